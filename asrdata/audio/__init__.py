@@ -1,0 +1,1 @@
+"""Headers and samples from files and tar members."""

@@ -1,0 +1,100 @@
+"""Where encoded audio lies, and opening it."""
+
+import contextlib
+import io
+import os
+import subprocess
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import msgspec
+import soundfile
+
+from asrdata.errors import RowError
+
+PIPE_PREFIX = "pipe:"
+
+
+class AudioFile(msgspec.Struct, frozen=True, gc=False):
+    """A file, a member of an uncompressed tar, or the output of a `pipe:` command."""
+
+    path: str
+    member: str | None = None
+    start_byte: int = 0
+    size_bytes: int = 0
+
+    def __str__(self) -> str:
+        return self.path if self.member is None else f"{self.path}/{self.member}"
+
+    @property
+    def is_command(self) -> bool:
+        return self.path.startswith(PIPE_PREFIX)
+
+
+class _Member(io.RawIOBase):
+    """A range of an open file that behaves as a file of its own."""
+
+    def __init__(self, tar: BinaryIO, start: int, size: int) -> None:
+        self._tar, self._start, self._size, self._position = tar, start, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._tar.seek(self._start + self._position)
+        data = self._tar.read(max(0, min(len(buffer), self._size - self._position)))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+
+@contextlib.contextmanager
+def open_bytes(file: AudioFile) -> Iterator[Any]:
+    """A binary stream over the encoded audio."""
+    if file.is_command:
+        yield io.BytesIO(_run(file.path.removeprefix(PIPE_PREFIX)))
+        return
+    try:
+        stream = open(file.path, "rb")  # noqa: SIM115
+    except OSError as error:
+        raise RowError("missing_audio", f"cannot open {file.path}: {error.strerror}") from error
+    with stream:
+        yield stream if file.member is None else _Member(stream, file.start_byte, file.size_bytes)
+
+
+@contextlib.contextmanager
+def open_sound(file: AudioFile) -> Iterator[soundfile.SoundFile]:
+    """A decoder for the audio. The format is told from the content, never from the name."""
+    with open_bytes(file) as stream:
+        # With a descriptor, libsndfile reads by itself and does not need the GIL.
+        handle = stream.fileno() if isinstance(stream, io.BufferedReader) else stream
+        try:
+            # libsndfile closes a descriptor when it fails, so it gets one of its own.
+            sound = soundfile.SoundFile(os.dup(handle) if isinstance(handle, int) else handle)
+        except soundfile.LibsndfileError as error:
+            raise _unreadable(file, stream, error) from error
+        with sound:
+            yield sound
+
+
+def _unreadable(file: AudioFile, stream: Any, error: soundfile.LibsndfileError) -> RowError:
+    stream.seek(0)
+    head = stream.read(1024)
+    if not head:
+        return RowError("empty_audio", f"{file} is empty (0 bytes)")
+    cause = error.error_string.rstrip(".")
+    if head.startswith(b"NIST") and b"shorten" in head:
+        cause = "it is shorten-compressed SPHERE; convert it with sph2pipe"
+    return RowError("undecodable_audio", f"cannot decode {file}: {cause}")
+
+
+def _run(command: str) -> bytes:
+    done = subprocess.run(command, shell=True, capture_output=True, stdin=subprocess.DEVNULL)
+    if done.returncode != 0:
+        said = done.stderr.decode(errors="replace").strip()[-200:]
+        raise RowError("undecodable_audio", f"{command!r} exited with {done.returncode}: {said}")
+    return done.stdout

@@ -1,0 +1,65 @@
+"""Decoding, resampling and encoding. Samples are float32 within ±1, as (channels, samples)."""
+
+import io
+import math
+
+import numpy as np
+import soundfile
+import soxr
+from numpy.typing import NDArray
+
+from asrdata.audio.location import AudioFile, open_sound
+from asrdata.errors import RowError
+
+Samples = NDArray[np.float32]
+
+_FLAC_MAX_CHANNELS = 8
+
+
+def to_samples(seconds: float, sample_rate: int) -> int:
+    """Round half up after dropping float noise, exactly as Lhotse does."""
+    return int(seconds * sample_rate + 0.500000005)
+
+
+def read_samples(file: AudioFile, start: int, count: int) -> Samples:
+    """Exactly `count` samples of every channel, from sample `start`."""
+    with open_sound(file) as sound:
+        # An MP3 frame borrows bits from earlier ones, so decoding needs a run-up.
+        run_up = min(start, sound.samplerate) if sound.format == "MP3" else 0
+        try:
+            if start > run_up:
+                sound.seek(start - run_up)
+            samples: Samples = sound.read(run_up + count, "float32", always_2d=True)[run_up:]
+        except soundfile.LibsndfileError as error:
+            cause = error.error_string.rstrip(".")
+            raise RowError("undecodable_audio", f"{file} is damaged: {cause}") from error
+        may_overflow = sound.subtype in ("FLOAT", "DOUBLE")
+    if len(samples) < count:
+        raise RowError("truncated_audio", f"{file} gave {len(samples):,} of {count:,} samples")
+    if may_overflow and not np.isfinite(samples).all():
+        raise RowError("non_finite_audio", f"{file} holds NaN or infinite samples")
+    return samples.T
+
+
+def resample(samples: Samples, from_rate: int, to_rate: int) -> Samples:
+    """As NeMo does it, through librosa: soxr's high quality, to a length that is rounded up."""
+    if from_rate == to_rate:
+        return samples
+    length = math.ceil(samples.shape[1] * to_rate / from_rate)
+    resampled = soxr.resample(samples.T, from_rate, to_rate, "HQ").T[:, :length]
+    return np.pad(resampled, ((0, 0), (0, length - resampled.shape[1])))
+
+
+def encode(samples: Samples, sample_rate: int) -> tuple[bytes, str]:
+    """A file's content and extension: 16-bit FLAC where that is exact, else 24-bit or float."""
+    scaled = samples.T * 32768.0
+    content = io.BytesIO()
+    if len(samples) > _FLAC_MAX_CHANNELS or scaled.max() > 32767 or scaled.min() < -32768:
+        soundfile.write(content, samples.T, sample_rate, "FLOAT", format="WAV")
+        return content.getvalue(), "wav"
+    if np.array_equal(scaled, whole := scaled.astype(np.int16)):
+        soundfile.write(content, whole, sample_rate, "PCM_16", format="FLAC")
+    else:
+        top_bits = np.rint(scaled * 256).astype(np.int32) << 8
+        soundfile.write(content, top_bits, sample_rate, "PCM_24", format="FLAC")
+    return content.getvalue(), "flac"

@@ -1,0 +1,1 @@
+"""The frozen settings, and reading them from NeMo's YAML and archives. No torch."""

@@ -1,0 +1,141 @@
+"""Where the data is: datasets, and weighted mixes of them, as NeMo's configs name them."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from asrdata.config.documents import Section, load_document, plain
+from asrdata.config.fields import check_number
+from asrdata.errors import UsageError, unknown_name
+
+_DATASET_TYPES = ("nemo", "nemo_tarred", "lhotse", "lhotse_shar", "group")
+_MAX_NESTING = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset:
+    """Files that are read one after the other. Each string may be a pattern or comma-joined."""
+
+    patterns: tuple[str, ...]
+    tarred: tuple[str, ...] = ()
+    tar_index: tuple[str, ...] = ()
+    text_field: str | None = None
+    lang_field: str | None = None
+    tags: Mapping[str, Any] = field(default_factory=dict)  # fields added to every row
+    base: str = ""  # the folder of the file that named it, for paths not found from here
+
+
+@dataclass(frozen=True)
+class Mix:
+    """Parts that are sampled from at random. A weight of None stands for the number of rows."""
+
+    parts: tuple["Dataset | Mix", ...]
+    weights: tuple[float | None, ...]
+
+
+Data = Dataset | Mix
+
+
+def datasets_in(data: Data) -> Iterator[Dataset]:
+    if isinstance(data, Dataset):
+        yield data
+    else:
+        for part in data.parts:
+            yield from datasets_in(part)
+
+
+def data_from_section(
+    section: Mapping[str, Any], base: str, *, mix_lists: bool = True, depth: int = 0
+) -> Data | None:
+    """The data of a `train_ds` section or of an `input_cfg` entry.
+
+    NeMo's Lhotse loader mixes a list of manifests; its classic loader (`mix_lists=False`) joins
+    them, unless the list is nested, which makes each entry a bucket.
+    """
+    if (entries := section.get("input_cfg")) is not None:
+        return data_from_input_cfg(entries, base, depth)
+    keys = ("shar_path", "cuts_path", "manifest_filepath")
+    paths = next((section[key] for key in keys if section.get(key) is not None), None)
+    if paths is None:
+        return None
+    is_tarred = mix_lists or section.get("is_tarred")
+    shards = section.get("tarred_audio_filepaths") if is_tarred else None
+    indexes = section.get("tarred_audio_index_filepaths") if is_tarred else None
+    nested = isinstance(paths, list) and any(isinstance(entry, list) for entry in paths)
+    if not isinstance(paths, list) or not (mix_lists or nested):
+        return Dataset(
+            patterns=_strings(paths),
+            tarred=_strings(shards),
+            tar_index=_strings(indexes),
+            base=base,
+        )
+    if shards is not None and (not isinstance(shards, list) or len(shards) != len(paths)):
+        raise UsageError("tarred_audio_filepaths needs one entry for each of manifest_filepath.")
+    parts, weights = [], []
+    for position, entry in enumerate(paths):
+        weighted = isinstance(entry, list) and len(entry) == 2 and not isinstance(entry[1], str)
+        weights.append(_weight(entry[1]) if weighted else None)
+        patterns = _strings(entry[0] if weighted else entry)
+        parts.append(
+            Dataset(patterns=patterns, tarred=_strings(shards and shards[position]), base=base)
+        )
+    return Mix(tuple(parts), tuple(weights))
+
+
+def data_from_input_cfg(entries: Any, base: str, depth: int = 0) -> Data:
+    """`entries` is NeMo's list of datasets and groups, or the path of a file that holds it."""
+    if depth > _MAX_NESTING:
+        raise UsageError("input_cfg includes itself.")
+    if isinstance(entries, str):
+        path = entries if os.path.exists(entries) else os.path.join(base, entries)
+        document = load_document(path)
+        root = document if isinstance(document, dict) else {"input_cfg": document}
+        entries, base = Section(root, origin=path).get("input_cfg"), os.path.dirname(path)
+    if not (entries and isinstance(entries, list) and all(isinstance(e, Mapping) for e in entries)):
+        raise UsageError("input_cfg must be a list of entries, each with a type and its paths.")
+    parts = tuple(_entry(entry, base, depth) for entry in entries)
+    weights = [entry.get("weight") for entry in entries]
+    if None in weights and any(weight is not None for weight in weights):
+        raise UsageError("In input_cfg, give every entry of a list a weight, or none of them.")
+    if len(parts) == 1:
+        return parts[0]
+    return Mix(parts, tuple(1.0 if weight is None else _weight(weight) for weight in weights))
+
+
+def _entry(entry: Mapping[str, Any], base: str, depth: int) -> Data:
+    if entry.get("type") not in _DATASET_TYPES:
+        raise unknown_name("input_cfg type", entry.get("type"), _DATASET_TYPES)
+    data = data_from_section(entry, base, depth=depth + 1)
+    if data is None:
+        raise UsageError(f"An input_cfg entry of type {entry['type']} names no data.")
+    return _inherit(data, entry)
+
+
+def _inherit(data: Data, entry: Mapping[str, Any]) -> Data:
+    if isinstance(data, Mix):
+        return replace(data, parts=tuple(_inherit(part, entry) for part in data.parts))
+    tags = plain(entry.get("tags") or {})
+    if not isinstance(tags, dict):
+        raise UsageError(f"The tags of an input_cfg entry must be a mapping, not {tags!r}.")
+    return replace(
+        data,
+        text_field=data.text_field or entry.get("text_field"),
+        lang_field=data.lang_field or entry.get("lang_field"),
+        tags={**data.tags, **tags},
+    )
+
+
+def _weight(value: Any) -> float:
+    check_number("A dataset's weight", value)
+    return float(value)
+
+
+def _strings(value: Any) -> tuple[str, ...]:
+    if value is None:
+        return ()
+    if isinstance(value, list):
+        return tuple(path for entry in value for path in _strings(entry))
+    if not isinstance(value, str):
+        raise UsageError(f"Expected a path or a list of paths in the config, not {plain(value)!r}.")
+    return (value,)

@@ -1,0 +1,155 @@
+"""Everything that we take from a NeMo training YAML, a `.nemo` archive or a recipe's config."""
+
+import dataclasses
+import os
+import tarfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from asrdata.config.datasets import Data, data_from_section
+from asrdata.config.documents import Section, load_document, plain
+from asrdata.config.features import FeaturizerConfig
+from asrdata.config.fields import check_number
+from asrdata.config.nemo_loader import is_unlimited, sampler_fields, uses_lhotse
+from asrdata.errors import UsageError, unknown_name
+from asrdata.files import PathLike
+
+ConfigLike = PathLike | Mapping[str, Any]
+
+_NEMO_PREPROCESSOR = "AudioToMelSpectrogramPreprocessor"
+# In training, NeMo has these on; our presets leave them off until asked.
+_NEMO_TRAINING_DEFAULTS = {"dither": 1e-5, "pad_to": 16}
+_HARMLESS_KEYS = ("_target_", "cls", "rng", "nb_max_freq", "use_grads", "max_duration")
+_NOT_MODELLED = (
+    "exact_pad",
+    "nb_augmentation_prob",
+    "stft_conv",
+    "stft_exact_pad",
+    "use_torchaudio",
+)
+
+
+@dataclass(frozen=True)
+class NemoConfig:
+    """A loaded config. Each part is read when a command asks for it."""
+
+    root: Section
+    path: str | None = None
+
+    @property
+    def model(self) -> Mapping[str, Any]:
+        return _subsection(self.root, "model") or self.root
+
+    @property
+    def train_ds(self) -> Mapping[str, Any]:
+        return _subsection(self.model, "train_ds")
+
+    def data(self) -> Data | None:
+        base = os.path.dirname(self.path or "")
+        is_classic = self.train_ds.get("batch_size") and not uses_lhotse(self.train_ds)
+        return data_from_section(self.train_ds, base, mix_lists=not is_classic)
+
+    def read_fields(self) -> dict[str, Any]:
+        """Fields of `ReadOptions`."""
+        keys = ("min_duration", "max_duration", "text_field", "lang_field")
+        fields = {key: self.train_ds.get(key) for key in keys}
+        fields = {key: value for key, value in fields.items() if not is_unlimited(value)}
+        fields["channel"] = self.train_ds.get("channel_selector")
+        fields["sample_rate"] = self.train_ds.get("sample_rate") or self.model.get("sample_rate")
+        return {key: value for key, value in fields.items() if value is not None}
+
+    def sampler_fields(self) -> tuple[dict[str, Any], list[str]]:
+        """Fields of `SamplerConfig`, and warnings."""
+        fields, warnings = sampler_fields(self.train_ds)
+        trainer = _subsection(self.root, "trainer")
+        devices, nodes = trainer.get("devices"), trainer.get("num_nodes") or 1
+        count = len(devices) if isinstance(devices, list) else devices
+        if isinstance(count, int) and count > 0:
+            check_number("trainer.num_nodes", nodes, whole=True)
+            fields["world_size"] = count * nodes
+        # Lightning reads an integer as a number of batches and a float as a share of them.
+        if isinstance(limit := trainer.get("limit_train_batches"), int) and limit > 0:
+            fields["steps"] = limit
+        return fields, warnings
+
+    def featurizer_fields(self) -> tuple[dict[str, Any], list[str]]:
+        """Fields of `FeaturizerConfig` (none if there is no preprocessor), and warnings."""
+        section = _subsection(self.model, "preprocessor")
+        if not section:
+            return {}, []
+        target = str(section.get("_target_") or section.get("cls") or _NEMO_PREPROCESSOR)
+        if not target.endswith(_NEMO_PREPROCESSOR):
+            raise UsageError(f"{self.root.origin}: {target} is not a log-mel preprocessor.")
+        given = plain(_subsection(section, "params") or section)
+        fields: dict[str, Any] = dict(_NEMO_TRAINING_DEFAULTS)
+        warnings = []
+        known = [field.name for field in dataclasses.fields(FeaturizerConfig)]
+        rate = given.get("sample_rate") or FeaturizerConfig.sample_rate
+        for key in ("window_size", "window_stride"):
+            if samples := given.pop(f"n_{key}", None):
+                check_number(f"n_{key}", samples, whole=True)
+                given[key] = (samples + 1e-6) / rate  # seconds are truncated back to samples
+        for key, value in given.items():
+            if key == "normalize" and isinstance(value, dict):
+                warnings.append("preprocessor.normalize holds fixed statistics: not applied.")
+                fields[key] = None
+            elif key in known:
+                fields[key] = value
+            elif key in _NOT_MODELLED:
+                if value:
+                    warnings.append(f"preprocessor.{key} is set, and asrdata does not model it.")
+            elif key not in _HARMLESS_KEYS:
+                raise unknown_name("preprocessor key", key, known)
+        return fields, warnings
+
+    def labels(self) -> list[str] | None:
+        """The alphabet of a character model."""
+        if "tokenizer" in self.model:
+            return None
+        labels = self.train_ds.get("labels") or self.model.get("labels")
+        return [str(label) for label in labels] if isinstance(labels, list) else None
+
+    def tokenizer(self) -> str | None:
+        """The file that holds the model's tokenizer, if the config has one and it is here."""
+        section = _subsection(self.model, "tokenizer")
+        if not section or section.get("type") == "agg":
+            return None
+        if self.path and tarfile.is_tarfile(self.path):
+            return self.path
+        model = os.path.join(str(section.get("dir")), "tokenizer.model")
+        return model if os.path.isfile(model) else None
+
+
+def load_config(config: ConfigLike | None) -> NemoConfig:
+    """A config from a file or a mapping; None gives one that says nothing."""
+    if config is None:
+        return NemoConfig(Section({}))
+    path = None if isinstance(config, Mapping) else os.fspath(config)
+    document = _as_builtin(config) if path is None else load_document(path)
+    if isinstance(document, dict):
+        loaded = NemoConfig(Section(document, origin=path or "config"), path)
+        if "train_ds" in loaded.model or "preprocessor" in loaded.model:
+            return loaded
+    raise UsageError(
+        f"{path or 'The config'} has neither a train_ds nor a preprocessor section, "
+        "at the top or under model."
+    )
+
+
+def _as_builtin(config: Any) -> Any:
+    """Plain containers from any mapping, without resolving OmegaConf's references yet."""
+    if type(config).__module__.startswith("omegaconf"):
+        from omegaconf import OmegaConf
+
+        return OmegaConf.to_container(config)
+    if isinstance(config, Mapping):
+        return {key: _as_builtin(value) for key, value in config.items()}
+    if isinstance(config, list | tuple):
+        return [_as_builtin(value) for value in config]
+    return os.fspath(config) if isinstance(config, os.PathLike) else config
+
+
+def _subsection(section: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    value = section.get(key)
+    return value if isinstance(value, Mapping) else {}

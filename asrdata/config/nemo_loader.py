@@ -1,0 +1,141 @@
+"""From a `train_ds` section to our sampler settings, with the defaults of NeMo 3.0."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from asrdata.config.fields import check_number, is_number
+from asrdata.config.sampler import NemoLoader
+from asrdata.errors import UsageError
+
+_NEMO_BUFFER_ROWS = 10_000
+_LHOTSE_ONLY = (
+    "batch_duration",
+    "use_bucketing",
+    "bucket_duration_bins",
+    "bucket_batch_size",
+    "input_cfg",
+    "cuts_path",
+    "shar_path",
+)
+# Keys that change which batches are made, with the values at which they do nothing.
+_NOT_MODELLED: dict[str, tuple[Any, ...]] = {
+    "augmentor": (),
+    "bucketing_weights": (),
+    "cut_into_windows_duration": (),
+    "force_iterable_dataset": (),
+    "force_map_dataset": (),
+    "is_concat": (),
+    "max_cer": (math.inf,),
+    "max_open_streams": (),
+    "max_tokens": (),
+    "max_utts": (0, -1),
+    "min_tokens": (),
+    "multi_config": (),
+    "pad_min_duration": (),
+    "prompt_format": (),
+    "reweight_temperature": (1.0,),
+    "slice_length": (),
+    "trim_silence": (),
+    "truncate_duration": (),
+    "use_dali": (),
+    "use_multimodal_sampling": (),
+    "use_start_end_token": (),
+}
+
+
+def uses_lhotse(train_ds: Mapping[str, Any]) -> bool:
+    """NeMo needs `use_lhotse`; a section that only its Lhotse loader could run implies it."""
+    implied = train_ds.get("batch_size") is None and any(map(train_ds.get, _LHOTSE_ONLY))
+    return bool(train_ds.get("use_lhotse", implied))
+
+
+def sampler_fields(train_ds: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """Fields of `SamplerConfig`, and warnings about keys that do not do what they seem to."""
+    warnings = [
+        f"train_ds.{key} changes the batches, and asrdata does not model it."
+        for key, idle in _NOT_MODELLED.items()
+        if train_ds.get(key) and train_ds[key] not in idle
+    ]
+    if uses_lhotse(train_ds):
+        fields = _lhotse_fields(train_ds, warnings)
+    elif train_ds.get("batch_size") is not None:
+        fields = _classic_fields(train_ds, warnings)
+    else:  # The section describes no loader, so our own defaults apply.
+        return _present(train_ds, "shuffle", "drop_last"), warnings
+    return {"shuffle": False, **_present(train_ds, "shuffle", "drop_last"), **fields}, warnings
+
+
+def _classic_fields(train_ds: Mapping[str, Any], warnings: list[str]) -> dict[str, Any]:
+    if ignored := [key for key in _LHOTSE_ONLY if train_ds.get(key)]:
+        warnings.append(f"NeMo ignores {', '.join(ignored)} unless use_lhotse: true is set.")
+    keys = ("bucketing_strategy", "bucketing_batch_size", "tarred_shard_strategy")
+    loader = NemoLoader(use_lhotse=False, **_present(train_ds, *keys))
+    return {"batch_size": train_ds["batch_size"], "nemo": loader}
+
+
+def _lhotse_fields(train_ds: Mapping[str, Any], warnings: list[str]) -> dict[str, Any]:
+    if "use_lhotse" not in train_ds:
+        warnings.append("NeMo needs use_lhotse: true to run this train_ds; asrdata assumes it.")
+    bins, sizes = train_ds.get("bucket_duration_bins"), train_ds.get("bucket_batch_size")
+    bucketing = bool(train_ds.get("use_bucketing") or bins or sizes)
+    if train_ds.get("num_buckets") and not bucketing:
+        warnings.append(
+            "num_buckets does nothing by itself: batches mix all lengths, which can make over "
+            "half of them padding. Set use_bucketing: true."
+        )
+    buffers = [_buffer_rows(train_ds, "shuffle_buffer_size")]
+    if bucketing:
+        buffers.append(_buffer_rows(train_ds, "bucket_buffer_size"))
+    loader = _lhotse_loader(train_ds)
+    fields: dict[str, Any] = {
+        "kind": "bucketing" if bucketing else "dynamic",
+        "bins": bins,
+        "buffer_size": sum(buffers),
+        "seed": loader.shard_seed if isinstance(loader.shard_seed, int) else 0,
+        "nemo": loader,
+        **_present(train_ds, "num_buckets", "perturb_speed"),
+    }
+    if sizes:  # They override the other limits, and NeMo ignores any beyond the last bin.
+        extra = isinstance(sizes, list) and isinstance(bins, list)
+        fields["bucket_batch_sizes"] = sizes[: len(bins or ())] if extra else sizes
+    else:
+        fields |= _present(train_ds, "batch_duration", "batch_size", "quadratic_duration")
+    if (rows := train_ds.get("num_cuts_for_bins_estimate")) is not None:
+        fields["bins_estimate_rows"] = rows
+    if train_ds.get("concatenate_samples"):
+        fields["concatenate"] = train_ds.get("concatenate_duration_factor", 1.0)
+        fields["concatenate_gap"] = train_ds.get("concatenate_gap_seconds", 0.1)
+    return fields
+
+
+def _lhotse_loader(train_ds: Mapping[str, Any]) -> NemoLoader:
+    keys = ("shard_seed", "concurrent_bucketing", "bucketing_2d_strict_mode", "force_finite")
+    fields = _present(train_ds, *keys, "num_workers")
+    if train_ds.get("pretokenize", True):  # Otherwise NeMo has no tokens to filter by.
+        limits = _present(train_ds, "min_tps", "max_tps")
+        fields |= {key: value for key, value in limits.items() if not is_unlimited(value)}
+    sizes = train_ds.get("bucket_batch_size")
+    if isinstance(limit := fields.get("max_tps"), tuple) and len(limit) != len(sizes or ()):
+        raise UsageError("A list in max_tps needs one value for each of bucket_batch_size.")
+    return NemoLoader(use_lhotse=True, **fields)
+
+
+def is_unlimited(limit: Any) -> bool:
+    """NeMo switches a limit off with -1, 0 or infinity."""
+    return is_number(limit) and (limit <= 0 or limit == math.inf)
+
+
+def _buffer_rows(train_ds: Mapping[str, Any], key: str) -> int:
+    rows: int = train_ds.get(key, _NEMO_BUFFER_ROWS) or 0
+    check_number(key, rows, whole=True, minimum=0)
+    return rows
+
+
+def _present(section: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    values = {key: section.get(key) for key in keys}
+    return {
+        key: tuple(value) if isinstance(value, list) else value
+        for key, value in values.items()
+        if value is not None
+    }

@@ -1,0 +1,148 @@
+"""How a run turns rows into batches."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from asrdata.config.fields import check_choice, check_flags, check_number, check_numbers
+from asrdata.errors import UsageError
+
+SAMPLERS = ("bucketing", "dynamic", "fixed")
+ENGINES = ("auto", "lhotse")
+BUCKETING_STRATEGIES = ("synced_randomized", "fully_randomized", "fixed_order")
+DEFAULT_BATCH_SECONDS = 600.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class NemoLoader:
+    """What NeMo's loaders do around the sampler. Fields carry the names of NeMo's keys."""
+
+    use_lhotse: bool
+    shard_seed: int | str = "trng"
+    concurrent_bucketing: bool = True
+    bucketing_2d_strict_mode: bool = True
+    force_finite: bool = False
+    num_workers: int = 0
+    min_tps: float | None = None
+    max_tps: float | tuple[float, ...] | None = None  # a tuple has one limit for each 2-D bucket
+    bucketing_strategy: str = "synced_randomized"
+    bucketing_batch_size: int | tuple[int, ...] | None = None
+    tarred_shard_strategy: str = "scatter"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.shard_seed, int):
+            check_choice("shard_seed", self.shard_seed, ("trng", "randomized"))
+        check_choice("bucketing_strategy", self.bucketing_strategy, BUCKETING_STRATEGIES)
+        check_choice("tarred_shard_strategy", self.tarred_shard_strategy, ("scatter", "replicate"))
+        check_flags(self, "concurrent_bucketing", "bucketing_2d_strict_mode", "force_finite")
+        check_numbers(self, "num_workers", whole=True, minimum=0)
+        check_numbers(self, "min_tps")
+        for name, whole in (("max_tps", False), ("bucketing_batch_size", True)):
+            if (values := getattr(self, name)) is not None:
+                for value in values if isinstance(values, tuple) else (values,):
+                    check_number(name, value, whole=whole)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SamplerConfig:
+    """A sampler and the run it serves. Fields carry the names of the command's options.
+
+    `kind` is `bucketing` (Lhotse's `DynamicBucketingSampler`), `dynamic` (`DynamicCutSampler`)
+    or `fixed` (NeMo's classic loader). Left out, it is `fixed` when `batch_size` stands alone
+    and `bucketing` otherwise.
+    """
+
+    kind: str | None = None
+    batch_duration: float | None = None  # seconds per batch; 600 if nothing else limits a batch
+    batch_size: int | None = None
+    quadratic_duration: float | None = None
+    num_buckets: int = 30
+    bins: Sequence[Any] | None = None  # inclusive upper edges: seconds, or (seconds, tokens)
+    bucket_batch_sizes: Sequence[int] | None = None
+    bins_estimate_rows: int = 10_000
+    buffer_size: int = 20_000
+    sync_buckets: bool = True
+    shuffle: bool = True
+    drop_last: bool = False
+    seed: int = 0
+    world_size: int = 1
+    epochs: int = 1
+    steps: int | None = None  # per epoch and rank
+    perturb_speed: bool = False  # before sampling: every row also at 0.9 and 1.1 times its speed
+    min_speed: float | None = None  # after sampling: the slowest speed that a row may be given
+    concatenate: float | None = None  # after sampling: `CutConcatenate`'s duration factor
+    concatenate_gap: float = 1.0  # seconds
+    engine: str = "auto"
+    nemo: NemoLoader | None = None  # set by reading a NeMo config
+
+    def __post_init__(self) -> None:
+        check_numbers(self, "batch_duration", "quadratic_duration", "min_speed", "concatenate")
+        check_numbers(self, "batch_size", "num_buckets", "bins_estimate_rows", whole=True)
+        check_numbers(self, "buffer_size", "world_size", "epochs", "steps", whole=True)
+        check_numbers(self, "seed", whole=True, minimum=-math.inf)
+        check_numbers(self, "concatenate_gap", minimum=0)
+        check_flags(self, "sync_buckets", "shuffle", "drop_last", "perturb_speed")
+        check_choice("sampler", self.kind, (None, *SAMPLERS))
+        check_choice("engine", self.engine, ENGINES)
+        self._settle_bins()
+        self._settle_kind()
+
+    def _settle_bins(self) -> None:
+        if self.bins is not None:
+            object.__setattr__(self, "bins", _checked_bins(self.bins))
+        if self.bucket_batch_sizes is None:
+            if self.has_token_bins:
+                raise UsageError("[seconds, tokens] bins need bucket_batch_sizes, one for each.")
+            return
+        sizes = _as_tuple("bucket_batch_sizes", self.bucket_batch_sizes)
+        for size in sizes:
+            check_number("Each of bucket_batch_sizes", size, whole=True)
+        if len(sizes) != len(self.bins or ()):
+            raise UsageError(
+                f"bucket_batch_sizes has {len(sizes)} values for {len(self.bins or ())} bins. "
+                "Give one size for each bin."
+            )
+        if self.batch_duration or self.batch_size:
+            raise UsageError("bucket_batch_sizes replaces batch_duration and batch_size: give one.")
+        object.__setattr__(self, "bucket_batch_sizes", tuple(map(int, sizes)))
+
+    def _settle_kind(self) -> None:
+        if self.kind is None:
+            size_alone = self.batch_size and not self.batch_duration and self.bins is None
+            object.__setattr__(self, "kind", "fixed" if size_alone else "bucketing")
+        if self.kind != "bucketing" and self.bins is not None:
+            raise UsageError(f"The {self.kind} sampler has no buckets: leave out the bins.")
+        if self.kind == "fixed":
+            if not self.batch_size or self.batch_duration or self.quadratic_duration:
+                raise UsageError("The fixed sampler takes batch_size and no duration per batch.")
+        elif not (self.batch_duration or self.batch_size or self.bucket_batch_sizes):
+            object.__setattr__(self, "batch_duration", DEFAULT_BATCH_SECONDS)
+
+    @property
+    def has_token_bins(self) -> bool:
+        return self.bins is not None and isinstance(self.bins[0], tuple)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def _as_tuple(name: str, values: Any) -> tuple[Any, ...]:
+    if isinstance(values, str) or not hasattr(values, "__len__") or len(values) == 0:
+        raise UsageError(f"{name} must be a list of numbers, not {values!r}.")
+    return tuple(values)
+
+
+def _checked_bins(given: Any) -> tuple[Any, ...]:
+    edges = [
+        tuple(edge) if hasattr(edge, "__len__") and not isinstance(edge, str) else (edge,)
+        for edge in _as_tuple("bins", given)
+    ]
+    if {len(edge) for edge in edges} not in ({1}, {2}):
+        raise UsageError(f"bins must be all seconds or all [seconds, tokens], not {given!r}.")
+    for edge in edges:
+        for value in edge:
+            check_number("Each edge in bins", value)
+    if edges != sorted(edges):
+        raise UsageError(f"bins must be in ascending order, not {given!r}.")
+    return tuple(tuple(map(float, edge)) if len(edge) == 2 else float(edge[0]) for edge in edges)

@@ -1,0 +1,41 @@
+"""What the library raises, and the category of its warnings."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class AsrDataError(Exception):
+    """Something is wrong with the data or the run. The message says what to do."""
+
+
+class UsageError(AsrDataError):
+    """A wrong call, or a source that cannot be opened."""
+
+
+class RowError(AsrDataError):
+    """One row is unusable. Whoever knows the row's file and line turns this into a `Problem`."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(kind, message)
+        self.kind = kind
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class AsrDataWarning(UserWarning):
+    """The result stands, but something about the data or the settings deserves a look."""
+
+
+def unknown_name(what: str, name: object, known: Iterable[str]) -> UsageError:
+    """The error for a misspelt name, with the closest known one or else all of them."""
+    choices = sorted(known)
+    closest = difflib.get_close_matches(str(name), choices, n=1)
+    hint = f"Did you mean {closest[0]!r}?" if closest else f"Choose from: {', '.join(choices)}."
+    return UsageError(f"Unknown {what} {name!r}. {hint}")
+
+
+def counted(number: int, noun: str) -> str:
+    """'1 row', '1,200 rows'."""
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("tch") else "s")

@@ -1,0 +1,1 @@
+"""Utterances from and to NeMo manifests, tarred sets, Lhotse cuts and Shar."""

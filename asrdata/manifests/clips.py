@@ -1,0 +1,177 @@
+"""An utterance held against its audio."""
+
+import os
+from collections.abc import Callable
+
+import msgspec
+import numpy as np
+
+from asrdata.audio.headers import AudioInfo, read_info
+from asrdata.audio.location import AudioFile
+from asrdata.audio.samples import Samples, read_samples, resample, to_samples
+from asrdata.errors import RowError
+from asrdata.manifests import lhotse_objects
+from asrdata.manifests.cut_rows import MALFORMED, malformed, stored_parts
+from asrdata.manifests.locating import audio_files, relocated_cut, source_path
+from asrdata.manifests.paths import audio_file
+from asrdata.manifests.problems import Problem
+from asrdata.manifests.utterance import Row, Utterance
+
+ROUNDING_SECONDS = 0.01  # manifests round durations to two or three decimals
+OVERRUN_SECONDS = 0.5  # Lhotse's own tolerance; MP3 headers are off by less
+
+ReadInfo = Callable[[AudioFile], AudioInfo]
+
+
+class Clip(msgspec.Struct, frozen=True, gc=False):
+    """A span of audio that exists. `files` is empty for a cut that only Lhotse can load."""
+
+    utterance: Utterance
+    duration: float  # seconds: as stated, or what the audio has if that is less
+    files: list[AudioFile] = []
+    infos: list[AudioInfo] = []
+    channels: list[int] = []  # of all the files' channels in order, those that the row means
+    cut: Row | None = None  # if the row is a cut: with absolute paths
+    note: Problem | None = None
+
+    @property
+    def offset(self) -> float:
+        return self.utterance.offset or 0.0
+
+    @property
+    def sample_rate(self) -> int:
+        return self.infos[0].sample_rate
+
+    @property
+    def file_seconds(self) -> float:
+        return min(info.seconds for info in self.infos)
+
+    @property
+    def has_all_channels(self) -> bool:
+        return self.channels == list(range(sum(info.channels for info in self.infos)))
+
+    @property
+    def is_whole_file(self) -> bool:
+        """Whether the row means all of one file, give or take the rounding of its duration."""
+        return (
+            len(self.files) == 1
+            and self.has_all_channels
+            and not self.offset
+            and self.file_seconds - self.duration <= ROUNDING_SECONDS
+        )
+
+
+def inspect(utterance: Utterance, info_of: ReadInfo = read_info) -> Clip:
+    """Find the audio, read its headers, and fit the row's span to it."""
+    cut = None
+    if utterance.is_cut:
+        cut = relocated_cut(utterance)
+        try:
+            files, channels = _plain_audio(cut)
+            if not files:
+                return _opaque_clip(utterance, cut, info_of)
+        except MALFORMED as error:
+            raise malformed(error) from error
+    else:
+        files = audio_files(utterance)
+    infos = [info_of(file) for file in files]
+    if len(files) > 1 and len({info.sample_rate for info in infos}) > 1:
+        raise RowError("bad_value", "the files of the channels have different sample rates")
+    available = sum([info.channels for info in infos])
+    if cut is None:
+        channels = list(range(available))
+    else:
+        _check_recording(cut["recording"], infos[0].sample_rate, available)
+    duration, note = _fitted(utterance, files, infos)
+    return Clip(utterance, duration, files, infos, channels, cut, note)
+
+
+def load_audio(
+    clip: Clip, sample_rate: int | None, channel: int | str | None
+) -> tuple[Samples, int]:
+    """The clip's samples as (channels, samples), and their rate."""
+    if clip.files:
+        rate = clip.sample_rate
+        start, count = to_samples(clip.offset, rate), to_samples(clip.duration, rate)
+        parts = [read_samples(file, start, count) for file in clip.files]
+        samples = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        if not clip.has_all_channels:
+            samples = samples[clip.channels]
+    else:
+        assert clip.cut is not None
+        samples, rate = lhotse_objects.load_audio(clip.cut)
+    if channel == "average":
+        samples = samples.mean(axis=0, keepdims=True)
+    elif isinstance(channel, int):
+        check_channel(channel, len(samples))
+        samples = samples[channel : channel + 1]
+    return resample(samples, rate, sample_rate or rate), sample_rate or rate
+
+
+def check_channel(channel: int, available: int) -> None:
+    if channel >= available:
+        message = f"there is no channel {channel}: the audio has {available}, counted from 0"
+        raise RowError("channel_mismatch", message)
+
+
+def _fitted(
+    utterance: Utterance, files: list[AudioFile], infos: list[AudioInfo]
+) -> tuple[float, Problem | None]:
+    rate, length = infos[0].sample_rate, min([info.samples for info in infos])
+    offset, stated = utterance.offset or 0.0, utterance.duration
+    left, wanted = length - to_samples(offset, rate), to_samples(stated, rate)
+    if 0 < wanted <= left:
+        return stated, None
+    if stated and not wanted:
+        raise RowError("too_short", f"the duration, {stated:g} s, is less than one sample")
+    ends = f"{files[0]} ends at {length / rate:g} s"
+    if any(info.truncated for info in infos):
+        raise RowError("truncated_audio", f"{ends}, before its header says it should")
+    if left <= 0:
+        raise RowError("span_outside_audio", f"the offset is {offset:g} s, but {ends}")
+    overrun = stated - left / rate
+    if overrun <= ROUNDING_SECONDS:
+        return left / rate, None
+    message = f"the row runs to {offset + stated:g} s, but {ends}"
+    # A whole file's row merely has its length wrong. A segment names audio that is not there.
+    if overrun > OVERRUN_SECONDS and (offset or utterance.is_cut):
+        raise RowError("span_outside_audio", message)
+    return left / rate, utterance.problem("duration_mismatch", message)
+
+
+def _plain_audio(cut: Row) -> tuple[list[AudioFile], list[int]]:
+    """The files and channels of a cut that is just a span of local audio; else nothing."""
+    recording = cut.get("recording")
+    if not recording or recording.get("transforms") or "tracks" in cut:
+        return [], []
+    entries = recording["sources"]
+    if not all(_is_local(entry) and not entry.get("video") for entry in entries):
+        return [], []
+    ids = [channel for entry in entries for channel in entry["channels"]]
+    wanted = cut["channel"] if isinstance(cut["channel"], list) else [cut["channel"]]
+    return [audio_file(source_path(entry)) for entry in entries], sorted(map(ids.index, wanted))
+
+
+def _opaque_clip(utterance: Utterance, cut: Row, info_of: ReadInfo) -> Clip:
+    """Mixed, transformed or features only: we can still see that every file is there."""
+    for part in stored_parts(cut):
+        if "channels" in part and "source" in part:
+            if _is_local(part) and not part.get("video"):
+                info_of(audio_file(source_path(part)))
+        elif (path := str(part.get("storage_path"))).startswith("/") and not os.path.exists(path):
+            raise RowError("missing_audio", f"the stored features {path} do not exist")
+    return Clip(utterance, utterance.duration, cut=cut)
+
+
+def _is_local(entry: Row) -> bool:
+    return entry["type"] == "command" or str(entry["source"]).startswith("/")
+
+
+def _check_recording(recording: Row, sample_rate: int, channels: int) -> None:
+    stated = recording.get("sampling_rate"), sum(len(s["channels"]) for s in recording["sources"])
+    if stated != (sample_rate, channels):
+        raise RowError(
+            "bad_value",
+            f"the cut says {stated[0]} Hz and {stated[1]} channel(s), "
+            f"but its audio has {sample_rate} Hz and {channels}",
+        )

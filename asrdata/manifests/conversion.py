@@ -1,0 +1,131 @@
+"""One streaming pass from a corpus to a file or folder in another format."""
+
+import functools
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from asrdata import progress
+from asrdata.errors import RowError
+from asrdata.files import Outputs
+from asrdata.manifests.clips import Clip
+from asrdata.manifests.problems import Ledger, RowCounts
+from asrdata.manifests.reading import map_clips, read_utterances
+from asrdata.manifests.sources import Corpus
+from asrdata.manifests.to_cuts import cut_from_clip, trusted_cut
+from asrdata.manifests.to_nemo import row_from_clip, trusted_row
+from asrdata.manifests.to_shards import store, write_shar, write_tarred
+from asrdata.manifests.utterance import Row, Utterance
+from asrdata.parallel import shards_of
+
+FORMATS = ("cuts", "nemo", "tarred", "shar")
+ROWS_PER_SHARD = 1000
+HEADER_SHARD_ROWS = 256
+DECODING_SHARD_ROWS = 8
+
+_encoder = msgspec.json.Encoder()
+
+
+def write_manifest(
+    corpus: Corpus,
+    to: str,
+    path: Path,
+    outputs: Outputs,
+    ledger: Ledger,
+    *,
+    trust_manifest: bool,
+    jobs: int | None,
+) -> RowCounts:
+    """Write `cuts` or `nemo`: JSON lines that point at the audio where it lies."""
+    from_clip: Callable[[Clip], Row] = cut_from_clip
+    from_row: Callable[[Utterance], Row] = trusted_cut
+    if to == "nemo":
+        folder = os.path.abspath(path.parent)
+        from_clip = functools.partial(row_from_clip, folder=folder)
+        from_row = functools.partial(trusted_row, folder=folder)
+    utterances = read_utterances(corpus, ledger)
+    if trust_manifest:
+        rows = _trusted(from_row, utterances, ledger)
+    else:
+        clips = map_clips(
+            from_clip,
+            utterances,
+            ledger,
+            jobs=jobs,
+            shard_rows=HEADER_SHARD_ROWS,
+            title="Converting",
+        )
+        rows = ((clip.duration, row) for clip, row in clips)
+    with outputs.open(path) as stream:
+        return ledger.close(*write_rows(rows, stream))
+
+
+def write_rows(rows: Iterable[tuple[float, Row]], stream: BinaryIO) -> tuple[int, float]:
+    """Write (seconds, row) pairs as JSON lines, and return their number and total seconds."""
+    count, seconds = 0, 0.0
+    # Few enough that the rows die young: the garbage collector would otherwise walk them all.
+    for block in shards_of(rows, 64):
+        durations, written = zip(*block, strict=True)
+        stream.write(_encoder.encode_lines(written))
+        count, seconds = count + len(block), seconds + sum(durations)
+    return count, seconds
+
+
+def write_shards(
+    corpus: Corpus,
+    to: str,
+    folder: Path,
+    outputs: Outputs,
+    ledger: Ledger,
+    *,
+    shards: int | None,
+    jobs: int | None,
+) -> tuple[RowCounts, int]:
+    """Write `tarred` or `shar`, in shards of equal size and in source order."""
+    total = count_utterances(corpus)
+    shards = min(total, shards or math.ceil(total / ROWS_PER_SHARD))
+    utterances = read_utterances(corpus, ledger)
+    stored = map_clips(
+        store,
+        utterances,
+        ledger,
+        jobs=jobs,
+        shard_rows=DECODING_SHARD_ROWS,
+        title="Packing",
+        total=total,
+    )
+    count, seconds = 0, 0.0
+
+    def shard_number(item: tuple[Clip, object]) -> int:
+        nonlocal count, seconds
+        count, seconds = count + 1, seconds + item[0].duration
+        return (count - 1) * shards // total
+
+    groups = (group for _, group in itertools.groupby(stored, shard_number))
+    written = (write_tarred if to == "tarred" else write_shar)(groups, folder, outputs)
+    return ledger.close(count, seconds), written
+
+
+def count_utterances(corpus: Corpus) -> int:
+    """A quick first pass, so that slow work knows its length and never starts on a bad manifest."""
+    ledger = Ledger(skip_bad=corpus.options.skip_bad)
+    count = sum(1 for _ in read_utterances(corpus, ledger))
+    return ledger.close(count, 0.0).utterances
+
+
+def _trusted(
+    from_row: Callable[[Utterance], Row], utterances: Iterable[Utterance], ledger: Ledger
+) -> Iterator[tuple[float, Row]]:
+    with progress.task("Converting") as advance:
+        for shard in shards_of(utterances, 4096):
+            for utterance in shard:
+                try:
+                    yield utterance.duration, from_row(utterance)
+                except RowError as error:
+                    ledger.add(utterance.problem(error.kind, error.message))
+            advance(len(shard))

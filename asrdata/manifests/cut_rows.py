@@ -1,0 +1,104 @@
+"""What a Lhotse cut says, read from its JSON without importing Lhotse."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from asrdata.audio.samples import to_samples
+from asrdata.errors import RowError
+from asrdata.manifests.nemo_rows import MAX_SECONDS, is_skipped
+from asrdata.manifests.problems import excerpt
+from asrdata.manifests.utterance import Row, Source, Utterance
+
+CUT_TYPES = ("MonoCut", "MultiCut", "MixedCut", "PaddingCut", "Cut")
+MALFORMED = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
+
+
+def cut_utterance(cut: Row, source: Source, line: int) -> Utterance:
+    try:
+        name, duration = cut["id"], cut_duration(cut)
+        spoken = supervisions(cut)
+        texts = [text for supervision in spoken if (text := supervision.get("text")) is not None]
+        text = " ".join(texts) if texts else None
+        times = [cut.get("start", 0), *(supervision["duration"] for supervision in spoken)]
+        skipped = is_skipped(cut.get("custom") or {})
+        valid = 0 < duration < MAX_SECONDS and all(0 <= time < MAX_SECONDS for time in times)
+    except MALFORMED as error:
+        raise malformed(error) from error
+    if not valid or not isinstance(name, str):
+        raise RowError("bad_value", f"the cut {excerpt(name)} has a bad id, start or duration")
+    offset = float(times[0]) or None
+    return Utterance(name, (), offset, float(duration), text, cut, source, line, True, skipped)
+
+
+def malformed(error: Exception) -> RowError:
+    if isinstance(error, KeyError):
+        return RowError("missing_field", f"the cut lacks the field {error}")
+    return RowError("bad_value", f"the cut is malformed: {error}")
+
+
+def cut_duration(cut: Row) -> Any:
+    if "tracks" not in cut:
+        return cut["duration"]
+    ends = (track.get("offset", 0) + cut_duration(track["cut"]) for track in _audible(cut))
+    return round(max(ends), 8)
+
+
+def supervisions(cut: Row) -> list[Row]:
+    """With times from the start of the cut."""
+    if "tracks" not in cut:
+        return cut.get("supervisions") or []
+    return [
+        {**supervision, "start": round(supervision["start"] + track.get("offset", 0), 8)}
+        for track in _audible(cut)
+        for supervision in supervisions(track["cut"])
+    ]
+
+
+def custom_fields(cut: Row) -> Row:
+    if "tracks" not in cut:
+        return cut.get("custom") or {}
+    return next(filter(None, (custom_fields(track["cut"]) for track in _audible(cut))), {})
+
+
+def stored_parts(node: Any) -> Iterator[Row]:
+    """Every mapping at any depth that Lhotse would read data through: audio sources and arrays."""
+    if isinstance(node, dict):
+        if "storage_type" in node or ("source" in node and "type" in node):
+            yield node
+        for key, value in node.items():
+            if key != LITERAL_KEY and isinstance(value, dict | list):
+                yield from stored_parts(value)
+    elif isinstance(node, list):
+        for value in node:
+            yield from stored_parts(value)
+
+
+def recording_entry(name: str, sources: list[Row], sample_rate: int, seconds: float) -> Row:
+    return {
+        "id": name,
+        "sources": sources,
+        "sampling_rate": sample_rate,
+        "num_samples": to_samples(seconds, sample_rate),
+        "duration": seconds,
+        "channel_ids": [channel for source in sources for channel in source["channels"]],
+    }
+
+
+def _audible(cut: Row) -> list[Row]:
+    return [track for track in cut["tracks"] if not track.get("mute")] or cut["tracks"]
+
+
+# Lhotse guesses the type of a mapping in `custom` from its keys: one with a "width" is loaded as
+# an image, and fails. We wrap such values in a mapping with this one key.
+LITERAL_KEY = "asrdata_literal"
+_GUESSED_FROM = frozenset(("width", "shape", "array", "sources", LITERAL_KEY))
+
+
+def escaped(value: Any) -> Any:
+    if isinstance(value, dict) and not _GUESSED_FROM.isdisjoint(value):
+        return {LITERAL_KEY: value}
+    return value
+
+
+def unescaped(value: Any) -> Any:
+    return value.get(LITERAL_KEY, value) if isinstance(value, dict) else value

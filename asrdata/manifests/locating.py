@@ -1,0 +1,99 @@
+"""From an utterance to the places where its audio lies."""
+
+import copy
+import re
+from typing import Any
+
+from asrdata.audio.location import PIPE_PREFIX, AudioFile
+from asrdata.errors import RowError
+from asrdata.manifests.cut_rows import MALFORMED, malformed, stored_parts
+from asrdata.manifests.nemo_rows import stated_shard
+from asrdata.manifests.paths import audio_file, is_url, require_pipes, resolve
+from asrdata.manifests.shar import member_path
+from asrdata.manifests.utterance import Row, Source, Utterance
+
+_URL_TO_SHELL = re.compile(r"\s*pipe:")
+
+
+def audio_files(utterance: Utterance) -> list[AudioFile]:
+    """Of a NeMo row: one file, or one for each channel."""
+    source = utterance.source
+    if source.shards is None:
+        return [audio_file(resolve(path, source)) for path in utterance.audio]
+    return [source.shards.find(name, shard_of(utterance)) for name in utterance.audio]
+
+
+def audio_paths(utterance: Utterance) -> list[str]:
+    """Like `audio_files`, but opens nothing that it can do without, and allows URLs."""
+    if utterance.source.shards is None:
+        return [resolve(path, utterance.source) for path in utterance.audio]
+    return [str(file) for file in audio_files(utterance)]
+
+
+def shard_of(utterance: Utterance) -> int | None:
+    # A sharded manifest's own number wins, as it does in NeMo.
+    shard = utterance.source.shard
+    return stated_shard(utterance.row) if shard is None else shard
+
+
+def source_entry(path: str, channels: list[int]) -> Row:
+    """Lhotse's `AudioSource` for a resolved path."""
+    kind = "file"
+    if not path.startswith("/"):
+        if path.startswith(PIPE_PREFIX):
+            kind, path = "command", path.removeprefix(PIPE_PREFIX)
+        elif is_url(path):
+            kind = "url"
+    # Lhotse hands a `file` named *.sph to sph2pipe through a shell, unquoted. As a `url` the
+    # same path is simply opened and decoded.
+    elif path[-4:].lower() == ".sph":
+        kind = "url"
+    return {"type": kind, "channels": channels, "source": path}
+
+
+def source_path(entry: Row) -> Any:
+    """The inverse of `source_entry`."""
+    return PIPE_PREFIX + entry["source"] if entry["type"] == "command" else entry["source"]
+
+
+def relocated_cut(utterance: Utterance) -> Row:
+    """A copy of a Lhotse cut that loads from any working directory, under its unique id."""
+    cut = copy.deepcopy(utterance.row)
+    try:
+        if utterance.source.format == "shar":
+            _point_into_tars(cut, utterance.source)
+        for part in stored_parts(cut):
+            _relocate(part, utterance.source)
+    except MALFORMED as error:
+        raise malformed(error) from error
+    cut["id"] = utterance.id
+    return cut
+
+
+def _point_into_tars(cut: Row, source: Source) -> None:
+    for field, value in {**(cut.get("custom") or {}), "recording": cut.get("recording")}.items():
+        for entry in value.get("sources", []) if isinstance(value, dict) else []:
+            if entry["type"] == "shar":
+                entry.update(type="file", source=member_path(source, field, cut["id"]))
+
+
+def _relocate(part: Row, source: Source) -> None:
+    if "storage_type" in part:
+        for key in ("storage_path", "storage_key"):
+            if _runs_command(location := str(part.get(key, ""))):
+                require_pipes(location, source)
+                return
+        if part.get("storage_path"):
+            part["storage_path"] = resolve(part["storage_path"], source)
+    elif part["type"] in ("file", "url", "command") and "channels" in part:
+        if _URL_TO_SHELL.match(part["source"]):
+            require_pipes(part["source"], source)
+        part.update(source_entry(resolve(source_path(part), source), part["channels"]))
+    elif part["type"] == "shar":
+        raise RowError("missing_audio", "the cut's audio is in a Shar folder; name that folder")
+
+
+def _runs_command(location: str) -> bool:
+    """As Lhotse's `pipe:` does, and Kaldi's `command |` in a feature's key."""
+    location = location.strip()
+    return location.startswith((PIPE_PREFIX, "|")) or location.partition("[")[0].endswith("|")

@@ -1,0 +1,79 @@
+"""Finding the files that rows name."""
+
+import os
+import re
+from collections.abc import Mapping
+
+from asrdata.audio.location import PIPE_PREFIX, AudioFile
+from asrdata.audio.tars import tar_members
+from asrdata.errors import RowError
+from asrdata.manifests.problems import excerpt
+from asrdata.manifests.utterance import Source
+
+_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+
+
+def is_url(path: str) -> bool:
+    return "://" in path and _URL.match(path) is not None
+
+
+def resolve(written: str, source: Source) -> str:
+    """An absolute path, a URL or an allowed command.
+
+    A relative path is tried beside the manifest and then in the working directory. If it is in
+    neither place, the answer is the first.
+    """
+    path = _remapped(written, source.options.remap) if source.options.remap else written
+    if path.startswith("/") and "\\" not in path and "/." not in path:
+        return path
+    if path.startswith(PIPE_PREFIX):
+        require_pipes(path, source)
+        return path
+    if is_url(path := path.removeprefix("file://")):
+        return path
+    spellings = (path, path.replace("\\", "/")) if "\\" in path else (path,)
+    candidates = [
+        os.path.join(folder, os.path.expanduser(spelling))
+        for spelling in spellings
+        for folder in (source.folder, "")
+    ]
+    found = next((c for c in candidates if _exists(c)), candidates[-2])
+    # Past a linked folder, ".." leads somewhere else than it seems to.
+    if "../" in found:
+        return os.path.join(os.path.realpath(os.path.dirname(found)), os.path.basename(found))
+    return os.path.abspath(found)
+
+
+def audio_file(path: str) -> AudioFile:
+    """The audio at a resolved path, which may have the form `shard.tar/member`."""
+    if is_url(path):
+        raise RowError("remote_audio", f"{path} is not a local file")
+    tar, found, member = path.partition(".tar/")
+    if not found or not os.path.isfile(tar := f"{tar}.tar"):
+        return AudioFile(path)
+    members = tar_members(tar)
+    if file := members.get(member) or members.get(f"./{member}"):
+        return file
+    raise RowError("missing_member", f"{tar} has no member {member}")
+
+
+def require_pipes(command: str, source: Source) -> None:
+    if not source.options.allow_pipes:
+        raise RowError("command_source", f"the row would run a command: {excerpt(command)}")
+
+
+def _exists(path: str) -> bool:
+    tar, found, _ = path.partition(".tar/")
+    return os.path.exists(path) or (bool(found) and os.path.isfile(f"{tar}.tar"))
+
+
+def _remapped(path: str, remap: Mapping[str, str]) -> str:
+    """The longest prefix wins, and must end where a folder's name ends."""
+    forward = path.replace("\\", "/")
+    for old in sorted(remap, key=len, reverse=True):
+        prefix = old.replace("\\", "/").rstrip("/")
+        if forward == prefix or forward.startswith(f"{prefix}/"):
+            new = os.fspath(remap[old])
+            new = new if is_url(new) else os.path.abspath(os.path.expanduser(new))
+            return new.rstrip("/") + forward[len(prefix) :]
+    return path

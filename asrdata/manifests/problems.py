@@ -1,0 +1,221 @@
+"""What can be wrong with a row, and the ledger in which every row is accounted for."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from asrdata.errors import AsrDataError, counted
+
+LISTED = 20
+
+
+class Kind(NamedTuple):
+    # `stop`: the rest of the file is lost, so not even skip_bad goes on. `bad`: the row is
+    # unusable. `filter`: it is left out on purpose. `note`: it is used.
+    effect: Literal["stop", "bad", "filter", "note"]
+    advice: str
+
+
+KINDS = {
+    "unreadable_file": Kind("stop", "Repair the file there, or get a whole copy of it."),
+    "line_too_long": Kind("stop", "Write one JSON object per line, each under 16 MiB."),
+    "bad_json": Kind("bad", "Write one JSON object per line."),
+    "bad_encoding": Kind("bad", "Save the file as UTF-8, e.g. iconv -f CP1252 -t UTF-8."),
+    "too_deep": Kind("bad", "Flatten the row's fields."),
+    "missing_field": Kind("bad", "Add the field to the row."),
+    "bad_value": Kind("bad", "Correct the value."),
+    "missing_text": Kind("bad", "Correct text_filepath, or put the text in the row."),
+    "missing_audio": Kind("bad", "Correct the path, or give --remap OLD=NEW if the data moved."),
+    "remote_audio": Kind("bad", "Fetch it and give --remap, or convert with --trust-manifest."),
+    "command_source": Kind("bad", "Give --allow-pipes if you trust the file's commands."),
+    "missing_member": Kind("bad", "Check that the manifest and the shards belong together."),
+    "empty_audio": Kind("bad", "Fetch the audio again, or remove the row."),
+    "truncated_audio": Kind("bad", "Fetch the audio again, or remove the row."),
+    "undecodable_audio": Kind("bad", "Convert it to WAV or FLAC, or remove the row."),
+    "non_finite_audio": Kind("bad", "Make the audio again, or remove the row."),
+    "span_outside_audio": Kind("bad", "Correct the offset and duration, which are in seconds."),
+    "channel_mismatch": Kind("bad", "Choose with --channel N or --channel average."),
+    "too_short": Kind("bad", "Remove the row, or set --min-duration."),
+    "not_convertible": Kind("bad", "Choose another format with --to."),
+    "unalignable": Kind("bad", "Correct the transcript, subsample less, or remove the row."),
+    "held_out_overlap": Kind("bad", "Remove the row from the training data."),
+    "min_duration": Kind("filter", "Lower --min-duration to keep these rows."),
+    "max_duration": Kind("filter", "Raise --max-duration to keep these rows."),
+    "min_tps": Kind("filter", "Lower min_tps to keep these rows."),
+    "max_tps": Kind("filter", "Raise max_tps to keep these rows."),
+    "skipme": Kind("filter", "Remove _skipme to keep these rows."),
+    "duration_mismatch": Kind("note", "State the true duration; `check --fix` writes it."),
+    "span_shorter": Kind("note", 'If that is meant, add "offset": 0; if not, fix the duration.'),
+    "rate_mismatch": Kind("note", "Correct the field, or resample the audio."),
+    "multi_channel": Kind("note", "Choose with --channel N or --channel average."),
+    "silence": Kind("note", "Listen to the audio, and remove the row if there is no speech."),
+    "duplicate_audio": Kind("note", "Remove the repeats, unless they are meant."),
+    "duplicate_id": Kind("note", "asrdata adds -dup1, -dup2; other tools may stop at equal ids."),
+    "held_out_text": Kind("note", "Remove the row if the test set must have unseen sentences."),
+    "empty_text": Kind("note", "Add the transcript, or name its key with --text-field."),
+    "unknown_characters": Kind("note", "Normalize the text, or add the characters to labels."),
+    "token_rate": Kind("note", "Check that the transcript belongs to the audio."),
+    "unlisted_member": Kind("note", "Add its row: NeMo's Lhotse loader stops at such a member."),
+    "nemo_fails": Kind("note", "Train from the output of `check --fix` or of `convert`."),
+    "nemo_drops": Kind("note", "Train from the output of `check --fix` or of `convert`."),
+    "nemo_misreads": Kind("note", "Train from the output of `check --fix` or of `convert`."),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    kind: str
+    source: str
+    line: int | None
+    message: str
+    seconds: float = 0.0  # of the row, if known
+    row: Any = field(default=None, repr=False, compare=False)  # as written, for `check --fix`
+
+    @property
+    def severity(self) -> str:
+        return "error" if KINDS[self.kind].effect in ("stop", "bad") else "warning"
+
+    @property
+    def place(self) -> str:
+        return self.source if self.line is None else f"{self.source}:{self.line}"
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}"
+
+    def to_dict(self) -> dict[str, Any]:
+        keys = ("kind", "severity", "source", "line", "message")
+        return {key: getattr(self, key) for key in keys}
+
+
+class BadRowsError(AsrDataError):
+    """Unusable rows. `problems` holds the first 20, and `count` says how many there are."""
+
+    def __init__(self, message: str, problems: Iterable[Problem] = (), count: int = 0) -> None:
+        super().__init__(message)
+        self.problems = tuple(problems)
+        self.count = count
+
+
+@dataclass(frozen=True)
+class Tally:
+    rows: int
+    hours: float
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    """`rows` were read: `utterances` of them are used, and `left_out` has the rest by reason."""
+
+    rows: int
+    utterances: int
+    hours: float
+    left_out: dict[str, Tally]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+class Ledger:
+    """Counts the rows of one pass over the sources, and keeps `keep` problems of each kind."""
+
+    def __init__(self, *, skip_bad: bool, keep: int | None = LISTED) -> None:
+        self.skip_bad = skip_bad
+        self.rows = 0
+        self.sources: dict[str, None] = {}  # in reading order
+        # (source, habit): ways of saving a file that we read and NeMo may not.
+        self.habits: dict[tuple[str, str], None] = {}
+        self._keep = keep
+        self._kept: list[Problem] = []
+        self._counts: Counter[str] = Counter()
+        self._seconds: dict[str, float] = {}
+
+    def add(self, problem: Problem) -> None:
+        self.add_unlisted(problem.kind, 1, problem.seconds)
+        if self._keep is None or self._counts[problem.kind] <= self._keep:
+            self._kept.append(problem)
+
+    def add_unlisted(self, kind: str, rows: int, seconds: float) -> None:
+        if rows:
+            self._counts[kind] += rows
+            self._seconds[kind] = self._seconds.get(kind, 0.0) + seconds
+
+    def problems(self, *effects: str) -> list[Problem]:
+        """The kept problems with these effects (or all), in source order."""
+        order = {source: position for position, source in enumerate(self.sources)}
+        chosen = [p for p in self._kept if not effects or KINDS[p.kind].effect in effects]
+        return sorted(chosen, key=lambda p: (order.get(p.source, len(order)), p.line or 0, p.kind))
+
+    def tallies(self, *effects: str) -> dict[str, Tally]:
+        return {
+            name: Tally(self._counts[name], self._seconds[name] / 3600)
+            for name, kind in KINDS.items()
+            if name in self._counts and (not effects or kind.effect in effects)
+        }
+
+    def count(self, *effects: str) -> int:
+        return sum(tally.rows for tally in self.tallies(*effects).values())
+
+    def stop_if_bad(self) -> None:
+        stopped, count = self.count("stop"), self.count("stop", "bad")
+        if stopped or (count and not self.skip_bad):
+            ending = "`asrdata check` lists every problem"
+            ending += "." if stopped else "; --skip-bad goes on without these rows."
+            raise self._bad_rows(f"{counted(count, 'bad row')}:", ending)
+
+    def close(self, utterances: int, seconds: float) -> RowCounts:
+        """Raise if the pass has failed, and otherwise account for its rows."""
+        self.stop_if_bad()
+        if not utterances:
+            raise self.nothing_left()
+        left_out = self.tallies("bad", "filter")
+        return RowCounts(self.rows, utterances, seconds / 3600, left_out)
+
+    def warnings(self) -> list[str]:
+        """What was left out, and what was noted."""
+        warnings = [
+            f"{name} left out {counted(tally.rows, 'row')} ({tally.hours:.3g} h)."
+            for name, tally in self.tallies("filter").items()
+        ]
+        for effect, title in (("bad", "Left out {}:"), ("note", "Used, with a caveat, {}:")):
+            if count := self.count(effect):
+                noun = "bad row" if effect == "bad" else "row"
+                warnings.append(self._listing(title.format(counted(count, noun)), effect))
+        return warnings
+
+    def nothing_left(self) -> AsrDataError:
+        if not self.rows:
+            return AsrDataError(f"There are no rows in {', '.join(self.sources)}.")
+        if filters := self.tallies("filter"):
+            removed = ", ".join(f"{name} removed {t.rows:,}" for name, t in filters.items())
+            advice = " ".join(KINDS[name].advice for name in filters)
+            return AsrDataError(f"No row of {self.rows:,} is left: {removed}. {advice}")
+        return self._bad_rows("Every row is bad:", "`asrdata check` lists every problem.")
+
+    def _bad_rows(self, title: str, ending: str) -> BadRowsError:
+        return BadRowsError(
+            f"{self._listing(title, 'stop', 'bad')}\n{ending}",
+            self.problems("stop", "bad")[:LISTED],
+            self.count("stop", "bad"),
+        )
+
+    def _listing(self, title: str, *effects: str) -> str:
+        listed = self.problems(*effects)[:LISTED]
+        lines = [title, *(f"  {one_line(str(problem))}" for problem in listed)]
+        if more := self.count(*effects) - len(listed):
+            lines.append(f"  ... and {more:,} more")
+        lines += dict.fromkeys(KINDS[kind].advice for kind in self.tallies(*effects))
+        return "\n".join(lines)
+
+
+def one_line(text: str) -> str:
+    """Users' text with line breaks and terminal control codes made visible."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def excerpt(value: object) -> str:
+    """A value, short enough to quote in a message."""
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."

@@ -1,0 +1,188 @@
+"""The one reader behind every command: sources in, utterances out, every row accounted for."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from asrdata import progress
+from asrdata.audio.headers import read_info
+from asrdata.errors import RowError
+from asrdata.manifests.clips import Clip, inspect
+from asrdata.manifests.cut_rows import CUT_TYPES, cut_utterance
+from asrdata.manifests.file_list import file_list_records
+from asrdata.manifests.ids import IdRegistry, derived_id
+from asrdata.manifests.nemo_rows import is_skipped, nemo_utterance, stated_id
+from asrdata.manifests.problems import Ledger, Problem, excerpt
+from asrdata.manifests.records import BadRecord, Records, json_records
+from asrdata.manifests.shar import with_json_fields
+from asrdata.manifests.sources import Corpus
+from asrdata.manifests.textfiles import BrokenFile, utf8_chunks
+from asrdata.manifests.utterance import Source, Utterance
+from asrdata.parallel import map_shards, shards_of
+
+Value = TypeVar("Value")
+Block = list[Utterance]
+OnRename = Callable[[Utterance], None]
+
+_SKIPPED = "the row is marked with _skipme"
+
+
+def read_blocks(
+    corpus: Corpus,
+    ledger: Ledger,
+    *,
+    fill_durations: bool = True,
+    on_rename: OnRename | None = None,
+) -> Iterator[Block]:
+    """Utterances in source order, with unique ids, before the duration filters.
+
+    A block never spans files. Audio is opened only for rows that state no duration.
+    """
+    ids = IdRegistry()
+    for source in corpus:
+        for records in _records(source, ledger):
+            ledger.rows += len(records)
+            block = _parsed(records, source, ledger)
+            if fill_durations and not all(map(attrgetter("duration"), block)):
+                block = _with_durations(block, ledger)
+            wanted = [utterance.id for utterance in block]
+            if (given := ids.claim(wanted)) is not wanted:
+                for position, name in enumerate(given):
+                    if name != wanted[position]:
+                        if on_rename:
+                            on_rename(block[position])
+                        block[position] = replace(block[position], id=name)
+            for utterance in (skipped := [u for u in block if u.skipped]):
+                ledger.add(utterance.problem("skipme", _SKIPPED))
+            if block := [u for u in block if not u.skipped] if skipped else block:
+                yield block
+
+
+def within_limits(blocks: Iterable[Block], corpus: Corpus, ledger: Ledger) -> Iterator[Utterance]:
+    """The utterances that pass the duration filters."""
+    options = corpus.options
+    for block in blocks:
+        if options.min_duration is None and options.max_duration is None:
+            yield from block
+            continue
+        for utterance in block:
+            for name, removes in options.duration_filters(utterance.duration).items():
+                if removes and utterance.duration:
+                    message = (
+                        f"{utterance.duration:g} s is beyond {name} {getattr(options, name):g}"
+                    )
+                    ledger.add(utterance.problem(name, message))
+                    break
+            else:
+                yield utterance
+
+
+def read_utterances(corpus: Corpus, ledger: Ledger) -> Iterator[Utterance]:
+    return within_limits(read_blocks(corpus, ledger), corpus, ledger)
+
+
+def map_clips(
+    work: Callable[[Clip], Value],
+    utterances: Iterable[Utterance],
+    ledger: Ledger,
+    *,
+    jobs: int | None,
+    shard_rows: int,
+    title: str,
+    total: int | None = None,
+) -> Iterator[tuple[Clip, Value]]:
+    """Inspect each utterance and do `work` on it, in parallel and in order.
+
+    Rows that raise a `RowError` go to the ledger instead.
+    """
+    shards = shards_of(utterances, shard_rows)
+    with progress.task(title, total) as advance:
+        for outcomes in map_shards(functools.partial(_on_shard, work), shards, jobs):
+            for outcome in outcomes:
+                if isinstance(outcome, Problem):
+                    ledger.add(outcome)
+                    continue
+                if outcome[0].note:
+                    ledger.add(outcome[0].note)
+                yield outcome
+            advance(len(outcomes))
+
+
+def _on_shard(work: Callable[[Clip], Value], shard: Block) -> list[tuple[Clip, Value] | Problem]:
+    info_of = functools.cache(read_info)  # Segments of one recording come together.
+    outcomes: list[tuple[Clip, Value] | Problem] = []
+    for utterance in shard:
+        try:
+            clip = inspect(utterance, info_of)
+            outcomes.append((clip, work(clip)))
+        except RowError as error:
+            outcomes.append(utterance.problem(error.kind, error.message))
+    return outcomes
+
+
+def _records(source: Source, ledger: Ledger) -> Iterator[Records]:
+    def on_habit(habit: str) -> None:
+        ledger.habits.setdefault((source.path, habit))
+
+    ledger.sources.setdefault(source.path)
+    chunks = utf8_chunks(source.path, on_habit)
+    try:
+        if source.format == "file_list":
+            yield from file_list_records(chunks)
+        elif source.format == "shar":
+            yield from with_json_fields(json_records(chunks, on_habit), source)
+        else:
+            yield from json_records(chunks, on_habit)
+    except BrokenFile as error:
+        message = f"{error}; the rest of the file was not read"
+        ledger.add(Problem(error.kind, source.path, error.line, message))
+
+
+def _parsed(records: Records, source: Source, ledger: Ledger) -> Block:
+    block = []
+    for line, row in records:
+        try:
+            if type(row) is not dict:
+                raise _not_a_row(row)
+            if "type" in row and row["type"] in CUT_TYPES:
+                if source.tags and "tracks" not in row and isinstance(row.get("custom", {}), dict):
+                    row["custom"] = {**row.get("custom", {}), **source.tags}
+                block.append(cut_utterance(row, source, line))
+            else:
+                if source.tags:
+                    row.update(source.tags)
+                block.append(nemo_utterance(row, source, line))
+        except RowError as error:
+            kind, message = error.kind, error.message
+            if isinstance(row, dict) and is_skipped(row):
+                kind, message = "skipme", _SKIPPED
+            written = row.text if isinstance(row, BadRecord) else row
+            ledger.add(Problem(kind, source.path, line, message, row=written))
+    return block
+
+
+def _not_a_row(value: Any) -> RowError:
+    if isinstance(value, BadRecord):
+        return value.error
+    return RowError("bad_json", f"expected a JSON object, not {excerpt(value)}")
+
+
+def _with_durations(block: Block, ledger: Ledger) -> Block:
+    info_of = functools.cache(read_info)
+    filled = []
+    for utterance in block:
+        if not (utterance.duration or utterance.skipped):
+            try:
+                duration = inspect(utterance, info_of).duration
+            except RowError as error:
+                ledger.add(utterance.problem(error.kind, f"no duration is stated, and {error}"))
+                continue
+            name = stated_id(utterance.row) or derived_id(
+                utterance.audio[0], utterance.offset, duration
+            )
+            utterance = replace(utterance, id=name, duration=duration)
+        filled.append(utterance)
+    return filled

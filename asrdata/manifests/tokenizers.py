@@ -1,0 +1,80 @@
+"""Counting the tokens of transcripts."""
+
+import importlib
+import os
+import tarfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from asrdata.config.documents import archive_member, load_document
+from asrdata.errors import UsageError
+
+Pieces = Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    name: str
+    split: Callable[[list[str]], Sequence[Pieces]]  # each text as a sequence of its tokens
+
+
+def load_tokenizer(name: str) -> Tokenizer:
+    """`chars`, `words`, a SentencePiece model, a `tokenizer.json`, or a `.nemo` archive."""
+    if name == "chars":
+        return Tokenizer(name, lambda texts: texts)
+    if name == "words":
+        return Tokenizer(name, lambda texts: [text.split() for text in texts])
+    if not os.path.isfile(name):
+        raise UsageError(f"The tokenizer must be chars, words or a file, and {name} is no file.")
+    if tarfile.is_tarfile(name):
+        return _from_archive(name)
+    with open(name, "rb") as file:
+        content = file.read()
+    is_json = content.removeprefix(b"\xef\xbb\xbf").lstrip(b" \t\r\n").startswith(b"{")
+    return _hugging_face(name, content) if is_json else _sentencepiece(name, content)
+
+
+def _from_archive(path: str) -> Tokenizer:
+    config = load_document(path)
+    section = config.get("tokenizer") if isinstance(config, dict) else None
+    if not isinstance(section, dict):  # a character model
+        return Tokenizer(path, load_tokenizer("chars").split)
+    if section.get("type", "bpe") != "bpe":
+        raise UsageError(
+            f"{path} has a tokenizer of type {section['type']}. Unpack the archive and give one "
+            "SentencePiece model or tokenizer.json."
+        )
+    member = os.path.basename(str(section.get("model_path") or "tokenizer.model"))
+    return _sentencepiece(path, archive_member(path, member.removeprefix("nemo:")))
+
+
+def _sentencepiece(name: str, content: bytes) -> Tokenizer:
+    processor = _extra("sentencepiece").SentencePieceProcessor()
+    try:
+        processor.LoadFromSerializedProto(content)
+    except (RuntimeError, ValueError) as error:
+        raise UsageError(
+            f"{name} is neither a SentencePiece model nor a tokenizer.json."
+        ) from error
+    return Tokenizer(name, processor.encode)
+
+
+def _hugging_face(name: str, content: bytes) -> Tokenizer:
+    library = _extra("tokenizers")
+    try:
+        tokenizer = library.Tokenizer.from_str(content.decode("utf-8-sig"))
+    except Exception as error:  # The library raises nothing more specific.
+        raise UsageError(f"{name} is not a tokenizer.json: {error}") from error
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return Tokenizer(
+        name, lambda texts: [e.ids for e in tokenizer.encode_batch(texts, add_special_tokens=False)]
+    )
+
+
+def _extra(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UsageError(f"This tokenizer needs one more package: pip install {module}") from error

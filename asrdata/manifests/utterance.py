@@ -1,0 +1,44 @@
+"""One row of any source, as all commands see it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+
+from asrdata.config.reading import ReadOptions
+from asrdata.manifests.problems import Problem
+from asrdata.manifests.shards import Shards
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """One file of rows, with all that is needed to understand them."""
+
+    path: str
+    options: ReadOptions
+    format: Literal["json", "file_list", "shar"] = "json"
+    folder: str = ""  # absolute; relative paths in the rows are tried here first
+    shards: Shards | None = None
+    shard: int | None = None  # the number in the name of a sharded manifest
+    tags: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Utterance(msgspec.Struct, frozen=True, gc=False):
+    """What a row states. Nothing in it has been held against the audio."""
+
+    id: str
+    audio: tuple[str, ...]  # paths as written: one, one per channel, or none for a Lhotse cut
+    offset: float | None  # seconds; None unless the row is a segment
+    duration: float  # seconds; 0 only until it has been read from the audio
+    text: str | None
+    row: Row  # as written
+    source: Source
+    line: int
+    is_cut: bool = False
+    skipped: bool = False  # marked with `_skipme`
+
+    def problem(self, kind: str, message: str) -> Problem:
+        return Problem(kind, self.source.path, self.line, message, self.duration, self.row)
