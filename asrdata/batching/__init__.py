@@ -1,0 +1,1 @@
+"""Lengths in, epoch out. NumPy and Numba only."""

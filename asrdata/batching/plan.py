@@ -1,0 +1,153 @@
+"""A training run's sampling, from which any epoch follows as a pure function of its number."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from asrdata.batching.buckets import NO_BUCKET, sampler_cost, size_limits
+from asrdata.batching.epoch import Epoch, Rows, in_turn, side_by_side
+from asrdata.batching.fixed import fixed_epoch, tarred_epoch
+from asrdata.batching.pool import Counts, Mask, Pool, Seconds
+from asrdata.batching.replay import replay
+from asrdata.batching.streams import Layout, stream_rows
+from asrdata.config.sampler import NemoLoader, SamplerConfig
+
+# Our replay, or a recording of the real sampler: (seconds, buckets, bins, config, epoch).
+Engine = Callable[[Seconds, Counts, Sequence[Any], SamplerConfig, int], Epoch]
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: SamplerConfig
+    pool: Pool
+    layout: Layout
+    kept: Mask  # the rows that pass the filters
+    bins: tuple[Any, ...]
+    buckets: Counts
+    engine: Engine = replay
+
+    @cached_property
+    def eligible(self) -> Mask:
+        """The rows that reach the sampler."""
+        eligible: Mask = self.kept & (self.buckets != NO_BUCKET)
+        return eligible
+
+    @cached_property
+    def steps(self) -> int | None:
+        """The most steps in an epoch. An endless run defaults to about one pass's worth."""
+        if self.config.steps or not self.layout.endless:
+            return self.config.steps
+        return math.ceil(int(self.eligible.sum()) / self._rows_per_batch / self.config.world_size)
+
+    @property
+    def ranks_disagree(self) -> bool:
+        """Whether each rank of NeMo's Lhotse loader draws a seed of its own."""
+        loader = self.config.nemo
+        if loader is None or not loader.use_lhotse:
+            return False
+        differs_by_worker = self.layout.tarred and loader.num_workers > 0
+        return loader.shard_seed == "trng" or (
+            loader.shard_seed == "randomized" and differs_by_worker
+        )
+
+    def epoch(self, number: int) -> Epoch:
+        config, loader = self.config, self.config.nemo
+        if config.kind == "fixed":
+            epoch = self._fixed(number)
+        elif loader and loader.use_lhotse and self.layout.tarred:
+            epoch = side_by_side([self._streamed(rank, loader, number) for rank in self._ranks])
+        elif self.ranks_disagree:
+            epoch = side_by_side([self._own_view(rank, number) for rank in self._ranks])
+        else:
+            epoch = self._sampled(config, number, self.steps)
+        return epoch.first_steps(self.steps)
+
+    def first_rows(self, count: int) -> Rows:
+        """Where Lhotse looks to estimate its bins."""
+        return self._stream(self.config, count, None)[:count]
+
+    @property
+    def _ranks(self) -> range:
+        return range(self.config.world_size)
+
+    @cached_property
+    def _rows_per_batch(self) -> float:
+        """Roughly, on average."""
+        config, seconds = self.config, self.pool.seconds[self.eligible]
+        limits = size_limits(self.bins, config)[self.buckets[self.eligible]]
+        sizes = np.minimum(
+            limits, (config.batch_duration or np.inf) / sampler_cost(seconds, config)
+        )
+        return float(1 / np.mean(1 / np.maximum(sizes, 1)))
+
+    def _fixed(self, number: int) -> Epoch:
+        loader = self.config.nemo
+        if loader and self.layout.tarred:
+            buckets = [rows[self.eligible[rows]] for rows in self.layout.datasets()]
+            return tarred_epoch(buckets, self.layout.shards, self.config, loader, number)
+        if not self.layout.endless:
+            rows = np.flatnonzero(self.eligible).astype(np.int32)
+        else:
+            rows = self.first_rows(
+                (self.steps or 1) * len(self._ranks) * (self.config.batch_size or 1)
+            )
+        return fixed_epoch(rows, self.config, number)
+
+    def _own_view(self, rank: int, number: int) -> Epoch:
+        """The rank samples for all ranks with its own seed, and keeps its share."""
+        config = replace(self.config, seed=self._own_seed(number, rank, 0))
+        epoch = self._sampled(config, number, self.steps)
+        return epoch.select(np.flatnonzero(epoch.ranks == rank))
+
+    def _streamed(self, rank: int, loader: NemoLoader, number: int) -> Epoch:
+        """On tarred data each worker samples all shards as if alone, and they take turns."""
+        workers = max(loader.num_workers, 1)
+        steps = self.steps and math.ceil(self.steps / workers)
+        epochs = []
+        for worker in range(workers):
+            seed = self._own_seed(number, rank, worker) if self.ranks_disagree else self.config.seed
+            config = replace(self.config, seed=seed, world_size=1)
+            epochs.append(self._sampled(config, number, steps, shuffle_shards=config.shuffle))
+        together = side_by_side(epochs)
+        return in_turn(together.rows, together.bounds)
+
+    def _own_seed(self, *place: int) -> int:
+        return int(np.random.SeedSequence([abs(self.config.seed), *place]).generate_state(1)[0])
+
+    def _sampled(
+        self, config: SamplerConfig, number: int, steps: int | None, shuffle_shards: bool = False
+    ) -> Epoch:
+        shard_seed = [abs(config.seed), number] if shuffle_shards else None
+        wanted = 0
+        if steps and self.layout.endless:
+            wanted = (
+                int(1.2 * steps * config.world_size * self._rows_per_batch) + config.buffer_size
+            )
+        while True:
+            stream = self._stream(config, wanted, shard_seed)
+            seconds, buckets = self.pool.seconds[stream], self.buckets[stream]
+            epoch = self.engine(seconds, buckets, self.bins, config, number).first_steps(steps)
+            # An endless stream was long enough if the sampler's buffer never saw its end.
+            if not wanted or len(epoch.rows) + config.buffer_size < len(stream):
+                return replace(epoch, rows=stream[epoch.rows])
+            wanted *= 2
+
+    def _stream(self, config: SamplerConfig, at_least: int, shard_seed: list[int] | None) -> Rows:
+        """Eligible rows in the order of their arrival: one pass, or at least so many if endless."""
+        count = int(at_least / self.eligible.mean()) + 1 if self.layout.endless else None
+        while True:
+            rows = stream_rows(
+                self.layout,
+                count,
+                seed=config.seed,
+                perturb_speed=config.perturb_speed,
+                shard_shuffler=None if shard_seed is None else np.random.default_rng(shard_seed),
+            )
+            rows = rows[self.eligible[rows]]
+            if count is None or len(rows) >= at_least:
+                return rows
+            count *= 2

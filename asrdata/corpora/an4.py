@@ -1,0 +1,45 @@
+"""AN4: `etc/an4_{train,test}.transcription`, and SPHERE or WAV files under `wav/`."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from asrdata.corpora.download import Archive, fetch_and_unpack
+from asrdata.corpora.parts import Part, Transcript, by_stem, files_under, numbered_lines, paired
+from asrdata.errors import AsrDataError, UsageError
+
+ARCHIVE = Archive("https://dldata-public.s3.us-east-2.amazonaws.com", "an4_sphere.tar.gz", None)
+_AUDIO_FOLDERS = {"train": "an4_clstk", "test": "an4test_clstk"}
+_LINE = re.compile(r"(?:<s>)?(?P<text>.*?)(?:</s>)?\s*\((?P<id>[^()]+)\)")
+
+
+def download(folder: Path, mirror: str | None) -> None:
+    fetch_and_unpack(ARCHIVE, folder, mirror)
+
+
+def scan(corpus: Path, keep_case: bool) -> Iterator[Part]:
+    root = corpus / "an4" if (corpus / "an4" / "etc").is_dir() else corpus
+    listings = {part: root / "etc" / f"an4_{part}.transcription" for part in _AUDIO_FOLDERS}
+    if not any(listing.is_file() for listing in listings.values()):
+        raise UsageError(f"{corpus} is not AN4: it has no etc/an4_train.transcription.")
+    for part, listing in listings.items():
+        if listing.is_file():
+            folder = root / "wav" / _AUDIO_FOLDERS[part]
+            # NeMo's script leaves a WAV copy beside each SPHERE file; one of the two will do.
+            suffixes = (".wav",) if any(folder.glob("*/*.wav")) else (".sph",)
+            audio = by_stem(files_under(folder, suffixes)) if folder.is_dir() else {}
+            yield paired(part, audio, _transcripts(listing, keep_case))
+
+
+def _transcripts(path: Path, keep_case: bool) -> Iterator[Transcript]:
+    for number, line in numbered_lines(path):
+        if not (match := _LINE.fullmatch(line)):
+            raise AsrDataError(f"{path}:{number}: the line does not end in (utterance-id). Add it.")
+        text = " ".join(match["text"].split())
+        speaker = [*match["id"].split("-"), ""][1]
+        # A speaker's code is f or m, and then their initials.
+        gender = {"gender": speaker[0].upper()} if speaker.startswith(("f", "m")) else {}
+        fields = {"speaker": speaker, **gender, "lang": "en"}
+        yield Transcript(
+            match["id"], text if keep_case else text.lower(), str(path), number, fields
+        )

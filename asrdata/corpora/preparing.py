@@ -1,0 +1,163 @@
+"""Writing a corpus's parts as NeMo manifests and Lhotse cuts, redoing only what has changed."""
+
+import contextlib
+import functools
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from asrdata import __version__
+from asrdata.config.reading import ReadOptions
+from asrdata.corpora.parts import Part
+from asrdata.errors import counted
+from asrdata.files import Outputs
+from asrdata.manifests.conversion import HEADER_SHARD_ROWS
+from asrdata.manifests.ids import IdRegistry, file_stem
+from asrdata.manifests.problems import LISTED, Ledger, one_line
+from asrdata.manifests.reading import map_clips
+from asrdata.manifests.to_cuts import cut_from_clip
+from asrdata.manifests.to_shards import json_line
+from asrdata.manifests.utterance import Source, Utterance
+
+_STATE_FILE = ".asrdata-prepared"
+
+
+@dataclass(frozen=True)
+class PreparedPart:
+    name: str
+    manifest: str | None  # None if the part has no usable pair
+    cuts: str | None
+    utterances: int
+    hours: float
+    speakers: int
+    without_text: tuple[str, ...]  # recordings, by path
+    without_audio: tuple[str, ...]  # transcripts, as file:line and name
+    warnings: tuple[str, ...]
+    up_to_date: bool = False  # nothing had changed since the last run
+
+
+class PartWriter:
+    def __init__(self, folder: Path, outputs: Outputs, skip_bad: bool, jobs: int | None) -> None:
+        self._folder, self._outputs, self._skip_bad, self._jobs = folder, outputs, skip_bad, jobs
+        self._state = _read_state(folder / _STATE_FILE)
+        self._changed = False
+
+    def write(self, part: Part) -> PreparedPart:
+        paths = self._folder / f"{part.name}.json", self._folder / f"cuts_{part.name}.jsonl.gz"
+        inputs = _fingerprint(part, self._skip_bad)
+        with contextlib.suppress(KeyError, TypeError, msgspec.ValidationError):
+            earlier = self._state[part.name]
+            if earlier["inputs"] == inputs and earlier["outputs"] == list(map(_stamp, paths)):
+                kept = msgspec.convert(earlier["part"], PreparedPart)
+                return replace(kept, manifest=str(paths[0]), cuts=str(paths[1]), up_to_date=True)
+        prepared = self._write(part, *paths)
+        if prepared.manifest:
+            # A file keeps its size and time when it takes its real name.
+            stamps = [_stamp(self._outputs.staged(path)) for path in paths]
+            self._state[part.name] = {"inputs": inputs, "outputs": stamps, "part": asdict(prepared)}
+            self._changed = True
+        return prepared
+
+    def finish(self) -> None:
+        if self._changed:
+            self._outputs.write(self._folder / _STATE_FILE, json.dumps(self._state).encode())
+
+    def _write(self, part: Part, manifest: Path, cuts: Path) -> PreparedPart:
+        without_audio = tuple(f"{t.source}:{t.line}: {t.key}" for t in part.without_audio)
+        unmatched = {
+            f"{counted(len(part.without_text), 'recording')} without text": part.without_text,
+            f"{counted(len(without_audio), 'transcript')} without a recording": without_audio,
+        }
+        warnings = [
+            _listing(f"{part.name}: left out {what}", items)
+            for what, items in unmatched.items()
+            if items
+        ]
+        empty = PreparedPart(
+            part.name,
+            None,
+            None,
+            0,
+            0.0,
+            0,
+            tuple(part.without_text),
+            without_audio,
+            tuple(warnings),
+        )
+        if not part.pairs:
+            self._outputs.supersede([manifest, cuts])
+            return empty
+        ledger = Ledger(skip_bad=self._skip_bad)
+        ledger.rows = len(part.pairs)
+        clips = map_clips(
+            cut_from_clip,
+            _utterances(part),
+            ledger,
+            jobs=self._jobs,
+            shard_rows=HEADER_SHARD_ROWS,
+            title=part.name,
+            total=len(part.pairs),
+        )
+        count, seconds, speakers = 0, 0.0, set()
+        with self._outputs.open(manifest) as rows_file, self._outputs.open(cuts) as cuts_file:
+            for clip, cut in clips:
+                rows_file.write(json_line({**clip.utterance.row, "duration": clip.duration}))
+                cuts_file.write(json_line(cut))
+                count, seconds = count + 1, seconds + clip.duration
+                speakers.add(clip.utterance.row.get("speaker"))
+        return replace(
+            empty,
+            manifest=str(manifest),
+            cuts=str(cuts),
+            utterances=count,
+            hours=ledger.close(count, seconds).hours,
+            speakers=len(speakers - {None}),
+            warnings=(*warnings, *ledger.warnings()),
+        )
+
+
+def _utterances(part: Part) -> Iterator[Utterance]:
+    """With a duration of 0, which inspecting the audio replaces."""
+    options = ReadOptions()
+    source_at = functools.cache(lambda path: Source(path, options))
+    ids = IdRegistry().claim([t.fields.get("id") or file_stem(path) for path, t in part.pairs])
+    for name, (path, transcript) in zip(ids, part.pairs, strict=True):
+        text = transcript.text
+        row = {"audio_filepath": path, "duration": 0.0, "text": text, **transcript.fields}
+        yield Utterance(
+            name, (path,), None, 0.0, text, row, source_at(transcript.source), transcript.line
+        )
+
+
+def _listing(title: str, items: Sequence[str]) -> str:
+    more = [f"... and {len(items) - LISTED:,} more, which --json lists"] * (len(items) > LISTED)
+    return "\n  ".join([f"{title}:", *map(one_line, items[:LISTED]), *more])
+
+
+def _fingerprint(part: Part, skip_bad: bool) -> str:
+    digest = hashlib.sha256(ascii((__version__, skip_bad, part.without_text)).encode())
+    for path, transcript in [*part.pairs, *(("", t) for t in part.without_audio)]:
+        digest.update(ascii((path, _stamp(path), transcript)).encode())
+    return digest.hexdigest()
+
+
+def _stamp(path: str | Path) -> list[int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return [status.st_size, status.st_mtime_ns]
+
+
+def _read_state(path: Path) -> dict[str, Any]:
+    """It only saves time, so one that is missing or damaged counts as empty."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=dict)
+    except (OSError, msgspec.DecodeError):
+        return {}

@@ -1,0 +1,1 @@
+"""What we find out about data and runs: problems, padding, worst batches, statistics."""

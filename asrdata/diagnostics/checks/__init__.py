@@ -1,0 +1,1 @@
+"""`asrdata check`: every problem in manifests and audio, in one pass."""

@@ -1,0 +1,61 @@
+"""The two files of `check --fix`: the usable rows, repaired, and the rest with their reasons."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from pathlib import Path
+
+from asrdata.diagnostics.checks.nemo_rules import misled_by_rate
+from asrdata.diagnostics.checks.rows import stops_early
+from asrdata.manifests.clips import Clip
+from asrdata.manifests.locating import relocated_cut
+from asrdata.manifests.nemo_rows import RATE_KEYS
+from asrdata.manifests.problems import Problem
+from asrdata.manifests.shards import SUB_SUFFIX, shard_number
+from asrdata.manifests.to_cuts import unadapted_cut
+from asrdata.manifests.to_nemo import row_fields, row_from_clip, set_audio, trusted_row
+from asrdata.manifests.utterance import Row, Utterance
+
+
+def rejected_path(fixed: Path) -> Path:
+    return fixed.with_name(f"{Path(fixed.name.removesuffix('.gz')).stem}.rejected.jsonl")
+
+
+def repaired(utterance: Utterance, clip: Clip | None, folder: str) -> Row:
+    """The row in the form that both of NeMo's loaders read as we do. A cut stays a cut."""
+    if utterance.is_cut:
+        return unadapted_cut(clip) if clip else relocated_cut(utterance)
+    if utterance.source.shards is not None:
+        row = _tarred(utterance, clip)
+    else:
+        row = row_from_clip(clip, folder) if clip else trusted_row(utterance, folder)
+    if clip and stops_early(clip):
+        row["offset"] = 0.0
+    for key in RATE_KEYS:
+        if misled_by_rate(utterance, clip):
+            row.pop(key, None)
+        elif clip and key in row:
+            row[key] = clip.sample_rate
+    row.pop("_skipme", None)
+    return row
+
+
+def rejections(problems: Iterable[Problem]) -> Iterator[Row]:
+    """One for each row, from problems in source order."""
+    for (source, line), group in groupby(problems, lambda problem: (problem.source, problem.line)):
+        own = list(group)
+        reasons = [{"kind": problem.kind, "message": problem.message} for problem in own]
+        yield {"source": source, "line": line, "reasons": reasons, "row": own[0].row}
+
+
+def _tarred(utterance: Utterance, clip: Clip | None) -> Row:
+    """It goes on naming a member of the same shards. Rows of one member get that very name."""
+    row = row_fields(utterance)
+    row["duration"] = clip.duration if clip else utterance.duration
+    if "offset" in row:
+        row["offset"] = utterance.offset or 0.0
+    if clip:
+        set_audio(row, clip.files[0].member)
+        row["shard_id"] = shard_number(clip.files[0].path)
+    else:
+        set_audio(row, SUB_SUFFIX.sub("", utterance.audio[0]))
+    return row

@@ -1,0 +1,32 @@
+"""How random an order is. Less padding costs randomness, so we report both."""
+
+import numpy as np
+
+from asrdata.batching.epoch import Epoch, Integers
+from asrdata.diagnostics.advice import rank_correlation
+
+_SAMPLE_ROWS = 200_000
+
+
+def mates(epoch: Epoch, following: Epoch, rows: int) -> float | None:
+    """The share of pairs in a batch that meet again in the next epoch, if there are pairs."""
+    pairs = _pairs(epoch.sizes)
+    if not pairs:
+        return None
+    next_batch = np.full(rows, -1, np.int32)
+    next_batch[following.rows] = np.repeat(
+        np.arange(len(following), dtype=np.int32), following.sizes
+    )
+    later = next_batch[epoch.rows]
+    both = (np.repeat(np.arange(len(epoch)) * len(following), epoch.sizes) + later)[later >= 0]
+    return _pairs(np.unique(both, return_counts=True)[1]) / pairs
+
+
+def order_correlation(epoch: Epoch, manifest_rows: int) -> float:
+    """Between a row's place in the manifest and its place in the epoch: 0 when well shuffled."""
+    sample = epoch.rows[:: -(-len(epoch.rows) // _SAMPLE_ROWS)] % manifest_rows
+    return rank_correlation(sample.astype(np.float64))
+
+
+def _pairs(sizes: Integers) -> int:
+    return int((sizes * (sizes - 1) // 2).sum())

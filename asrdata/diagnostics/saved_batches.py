@@ -1,0 +1,55 @@
+"""Writing the worst batches out, so that a training step can be tried on them."""
+
+import functools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from asrdata.audio.headers import read_info
+from asrdata.batching.epoch import Rows
+from asrdata.batching.pool import SPEEDS
+from asrdata.diagnostics.run import Run
+from asrdata.errors import RowError
+from asrdata.files import Outputs
+from asrdata.manifests import lhotse_objects
+from asrdata.manifests.problems import one_line
+from asrdata.manifests.to_cuts import stated_cut
+from asrdata.manifests.to_nemo import trusted_row
+from asrdata.manifests.to_shards import json_line
+from asrdata.manifests.utterance import Row, Utterance
+
+
+def save_batches(
+    run: Run, batches: Mapping[str, Rows], folder: Path, outputs: Outputs
+) -> tuple[list[str], list[str]]:
+    """Write `cuts_<name>.jsonl.gz` and `<name>.json` for each. Returns the files and warnings."""
+    count = len(run.lengths)
+    utterances = run.utterances(np.concatenate(list(batches.values())) % count)
+    info_of = functools.cache(read_info)
+
+    def as_cut(utterance: Utterance, speed: float) -> Row:
+        cut, _ = stated_cut(utterance, info_of)
+        return cut if speed == 1 else lhotse_objects.to_object(cut).perturb_speed(speed).to_dict()
+
+    def as_row(utterance: Utterance, _speed: float) -> Row:
+        return {**trusted_row(utterance, os.path.abspath(folder)), "id": utterance.id}
+
+    files, warnings = [], []
+    for name, rows in batches.items():
+        members = [(utterances[row % count], SPEEDS[row // count]) for row in rows.tolist()]
+        safe = "".join(c if c.isalnum() or c in "-_" else "_" for c in name)
+        for path, form in (
+            (folder / f"cuts_{safe}.jsonl.gz", as_cut),
+            (folder / f"{safe}.json", as_row),
+        ):
+            try:
+                content = b"".join(json_line(form(*member)) for member in members)
+            except RowError as error:
+                outputs.supersede([path])
+                warnings.append(f"Not saved as {path.suffix}: {one_line(error.message)}.")
+            else:
+                outputs.write(path, content)
+                files.append(str(path))
+    return files, list(dict.fromkeys(warnings))

@@ -1,0 +1,1 @@
+"""What runs inside a training job, or drives Lhotse's own samplers."""

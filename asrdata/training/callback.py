@@ -1,0 +1,42 @@
+"""Padding in the experiment log of a Lightning `Trainer`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from asrdata.errors import UsageError
+from asrdata.training.meter import PaddingMeter
+
+try:
+    from lightning.pytorch import Callback
+except ImportError as error:
+    raise UsageError("PaddingCallback needs one more package: pip install lightning") from error
+
+
+class PaddingCallback(Callback):
+    """Logs `padding/*` for the last `log_every_n_steps` batches, and `padding_epoch/*`.
+
+    `select` picks what the meter gets from a batch of a form that it does not know. The figures
+    are those of rank 0, which is the rank that logs.
+    """
+
+    def __init__(self, select: Callable[[Any], Any] | None = None) -> None:
+        self._select = select
+        self._recent, self._epoch = PaddingMeter(), PaddingMeter()
+
+    def on_train_batch_start(
+        self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
+    ) -> None:
+        selected = self._select(batch) if self._select else batch
+        self._recent.update(selected)
+        self._epoch.update(selected)
+        if self._recent.batches == trainer.log_every_n_steps:
+            _log(trainer, self._recent, "padding/")
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        _log(trainer, self._epoch, "padding_epoch/")
+
+
+def _log(trainer: Any, meter: PaddingMeter, prefix: str) -> None:
+    for logger in trainer.loggers:
+        logger.log_metrics(meter.scalars(prefix), step=trainer.global_step)
+    meter.reset()

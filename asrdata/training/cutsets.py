@@ -1,0 +1,100 @@
+"""Any source as a lazy Lhotse CutSet."""
+
+import functools
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from lhotse import AudioSource, CutSet
+from lhotse.lazy import LazyIteratorChain
+
+from asrdata.audio.headers import read_info
+from asrdata.audio.location import open_sound
+from asrdata.audio.samples import Samples, read_samples, to_samples
+from asrdata.errors import AsrDataWarning, RowError
+from asrdata.manifests.lhotse_objects import to_object
+from asrdata.manifests.paths import audio_file
+from asrdata.manifests.problems import Ledger, one_line
+from asrdata.manifests.reading import read_blocks, within_limits
+from asrdata.manifests.sources import Corpus
+from asrdata.manifests.to_cuts import stated_cut, trusted_cut
+
+
+def lazy_cuts(corpus: Corpus, trust_manifest: bool) -> CutSet:
+    return CutSet(_Cuts(corpus, trust_manifest))
+
+
+@dataclass(frozen=True)
+class _Cuts:
+    corpus: Corpus
+    trust_manifest: bool
+
+    def __iter__(self) -> Iterator[Any]:
+        ledger = Ledger(skip_bad=self.corpus.options.skip_bad)
+        count, warned = 0, False
+        for block in read_blocks(self.corpus, ledger):
+            ledger.stop_if_bad()
+            info_of = functools.cache(read_info)
+            for utterance in within_limits([block], self.corpus, ledger):
+                try:
+                    cut, doubt = (
+                        (trusted_cut(utterance), None)
+                        if self.trust_manifest
+                        else stated_cut(utterance, info_of)
+                    )
+                    if doubt and ledger.skip_bad:
+                        raise doubt
+                    loaded = to_object(cut)
+                except RowError as error:
+                    ledger.add(utterance.problem(error.kind, error.message))
+                    ledger.stop_if_bad()
+                    continue
+                if doubt and not warned:
+                    warned = True
+                    problem = one_line(str(utterance.problem(doubt.kind, doubt.message)))
+                    _warn(
+                        f"{problem}. Such cuts can be sampled but not loaded: run `asrdata check`."
+                    )
+                count += 1
+                yield _reading_tars_by_offset(loaded)
+        ledger.close(count, 0.0)
+        for warning in ledger.warnings():
+            _warn(warning)
+
+    def __len__(self) -> int:
+        return self._count
+
+    @functools.cached_property
+    def _count(self) -> int:
+        ledger = Ledger(skip_bad=self.corpus.options.skip_bad)
+        if ledger.skip_bad:  # Only the audio can tell which rows are bad.
+            return sum(1 for _ in self)
+        return sum(1 for _ in within_limits(read_blocks(self.corpus, ledger), self.corpus, ledger))
+
+    def __add__(self, other: Any) -> LazyIteratorChain:
+        return LazyIteratorChain(self, other)
+
+
+class _TarMember(AudioSource):  # type: ignore[misc]
+    """`shard.tar/member`, read by offset. Lhotse itself scans the whole tar for each load."""
+
+    def load_audio(self, offset: float = 0.0, duration: float | None = None, **_: Any) -> Samples:
+        file = audio_file(self.source)
+        with open_sound(file) as sound:
+            rate, length = sound.samplerate, sound.frames
+        start = to_samples(offset, rate)
+        count = length if duration is None else to_samples(duration, rate)
+        return read_samples(file, start, min(count, length - start))
+
+
+def _reading_tars_by_offset(cut: Any) -> Any:
+    sources = getattr(getattr(cut, "recording", None), "sources", [])
+    for position, source in enumerate(sources):
+        if source.type == "file" and ".tar/" in source.source:
+            sources[position] = _TarMember(source.type, source.channels, source.source)
+    return cut
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, AsrDataWarning, stacklevel=3)

@@ -1,0 +1,105 @@
+"""The padding of the batches that a training loop really sees."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from asrdata.errors import UsageError, counted
+
+_LENGTH_KEYS = (
+    ("features", "feature_lengths"),
+    ("audio", "audio_lengths"),
+    ("audio", "audio_lens"),
+    ("inputs", "input_lens"),
+)
+_TOKEN_KEYS = (("tokens", "token_lengths"), ("transcript", "transcript_lens"))
+
+
+class PaddingMeter:
+    """Call `update(batch)` at each step, and log `str(meter)` or `meter.scalars()` now and then.
+
+    Sums stay on the batch's device until they are read, so an update never waits for the GPU.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.batches = 0
+        self.utterances = 0
+        self._real: dict[str, Any] = {}
+        self._padded: dict[str, float] = {}
+
+    def update(self, batch: Any) -> None:
+        """Count a batch in any of these forms:
+
+        - a CutSet, or the dict of Lhotse's `K2SpeechRecognitionDataset`. Their supervisions count
+          as real, so padding that was filled with noise is still seen.
+        - a tuple `(inputs, lengths)` or NeMo's `(audio, lengths, tokens, token_lengths)`, with
+          time on the second axis.
+        - a dict or an object with `features` and `feature_lengths`, or `audio` and
+          `audio_lengths`; and perhaps `tokens` and `token_lengths`.
+        """
+        if isinstance(batch, Mapping) and "supervisions" in batch:
+            spans, inputs = batch["supervisions"], batch["inputs"]
+            self._add(
+                "audio", inputs, spans["num_frames" if "num_frames" in spans else "num_samples"]
+            )
+            size = len(inputs)
+        elif hasattr(batch, "is_lazy"):
+            cuts = list(batch)
+            real = sum(span.duration for cut in cuts for span in cut.supervisions or [cut])
+            size = len(cuts)
+            self._add_totals("audio", real, size * max((cut.duration for cut in cuts), default=0))
+        else:
+            audio, tokens = _pairs(batch)
+            self._add("audio", *audio)
+            if tokens:
+                self._add("tokens", *tokens)
+            size = len(audio[0])
+        self.batches += 1
+        self.utterances += size
+
+    def scalars(self, prefix: str = "padding/") -> dict[str, float]:
+        """Flat numbers for any tracker. `audio` and `tokens` are fractions of the padded size."""
+        values = {
+            name: 1 - float(self._real[name]) / padded
+            for name, padded in self._padded.items()
+            if padded
+        }
+        if self.batches:
+            values["batch_size"] = self.utterances / self.batches
+        return {prefix + name: value for name, value in values.items()}
+
+    def __str__(self) -> str:
+        values = self.scalars("")
+        ratios = [f"{name} {values[name]:.2%}" for name in ("audio", "tokens") if name in values]
+        return f"padding: {', '.join(ratios) or 'none seen'} in {counted(self.batches, 'batch')}"
+
+    def _add(self, name: str, padded: Any, lengths: Any) -> None:
+        real = lengths.sum() if hasattr(lengths, "sum") else sum(lengths)
+        self._add_totals(name, real, padded.shape[0] * padded.shape[1])
+
+    def _add_totals(self, name: str, real: Any, padded: float) -> None:
+        self._real[name] = self._real.get(name, 0) + real
+        self._padded[name] = self._padded.get(name, 0) + padded
+
+
+def _pairs(batch: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """(padded audio, lengths), and (padded tokens, lengths) or nothing."""
+    if isinstance(batch, tuple | list) and len(batch) >= 2:
+        has_tokens = len(batch) >= 4 and getattr(batch[2], "ndim", 0) == 2
+        return tuple(batch[:2]), tuple(batch[2:4]) if has_tokens else ()
+
+    def get(key: str) -> Any:
+        return batch.get(key) if isinstance(batch, Mapping) else getattr(batch, key, None)
+
+    def first_present(choices: tuple[tuple[str, str], ...]) -> tuple[Any, ...]:
+        pairs = ((get(padded), get(lengths)) for padded, lengths in choices)
+        return next((pair for pair in pairs if pair[0] is not None and pair[1] is not None), ())
+
+    if audio := first_present(_LENGTH_KEYS):
+        return audio, first_present(_TOKEN_KEYS)
+    raise UsageError(
+        f"PaddingMeter cannot find the lengths in a {type(batch).__name__}. "
+        "Pass the tuple (padded_inputs, lengths)."
+    )

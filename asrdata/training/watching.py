@@ -1,0 +1,106 @@
+"""Running a user's sampler without leaving a trace on it."""
+
+import contextlib
+import copy
+import functools
+import random
+import types
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from lhotse import CutSet
+from lhotse.cut import Cut
+
+from asrdata.errors import UsageError
+
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+_SHARED = (Cut, type, types.FunctionType, types.ModuleType, torch.nn.Module, torch.Tensor)
+_ITERATION_STATE = ("cuts_iter", "_iter")  # what Lhotse's `__iter__` makes afresh
+
+
+def private_copy(sampler: Any) -> Any:
+    """A sampler at the start of the original's epoch, sharing with it only cuts and functions.
+
+    Nothing standard will do: `copy.copy` shares the very `__dict__`, pickle fails on lambdas,
+    and `deepcopy` fails on a started sampler and would copy every cut of an eager CutSet.
+    """
+    return _copied(sampler, {})
+
+
+def looks_endless(value: Any, depth: int = 0) -> bool:
+    """Whether a sampler reads one of Lhotse's sources that never end."""
+    name = type(value).__name__
+    if name in ("StatelessSampler", "LazyInfiniteApproximateMultiplexer"):
+        return True
+    if name == "LazyRepeater" and value.times is None:
+        return True
+    if isinstance(value, list | tuple):
+        return any(looks_endless(item, depth + 1) for item in value[:100])
+    links = (
+        "cuts",
+        "data",
+        "samplers",
+        "iterator",
+        "iterators",
+        "source",
+        "data_source",
+        "_orig_cuts",
+    )
+    state = {} if isinstance(value, Cut) or depth > 50 else getattr(value, "__dict__", {})
+    return any(looks_endless(state[link], depth + 1) for link in links if link in state)
+
+
+@contextlib.contextmanager
+def global_generators_restored() -> Iterator[None]:
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.set_rng_state(states[2])
+
+
+def _copied(value: Any, copies: dict[int, Any]) -> Any:
+    if id(value) in copies:
+        return copies[id(value)]
+    kind = type(value)
+    result: Any
+    if isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom):
+        result = copy.deepcopy(value)
+    elif kind in (list, tuple, deque, set):
+        result = kind(_copied(item, copies) for item in value)
+    elif kind is dict:
+        result = {key: _copied(item, copies) for key, item in value.items()}
+    elif kind is functools.partial:
+        parts = value.func, value.args, value.keywords
+        function, arguments, keywords = (_copied(part, copies) for part in parts)
+        result = functools.partial(function, *arguments, **keywords)
+    elif kind is types.GeneratorType:
+        raise UsageError(
+            "The sampler reads from a generator, which a scan would use up. "
+            "Give it a CutSet, or anything else that can be iterated again."
+        )
+    else:
+        return _copied_object(value, copies)
+    copies[id(value)] = result
+    return result
+
+
+def _copied_object(value: Any, copies: dict[int, Any]) -> Any:
+    is_eager = isinstance(value, CutSet) and not value.is_lazy
+    is_opaque = hasattr(type(value), "__del__") or bool(getattr(type(value), "__slots__", None))
+    if is_eager or is_opaque or isinstance(value, _SHARED) or not hasattr(value, "__dict__"):
+        return value
+    try:
+        clone = copies[id(value)] = object.__new__(type(value))
+    except TypeError:  # Its class is written in C.
+        return value
+    for name, item in vars(value).items():
+        vars(clone)[name] = None if name in _ITERATION_STATE else _copied(item, copies)
+    if vars(clone).get("_just_restored_state"):
+        clone._just_restored_state = False
+    return clone
