@@ -1,0 +1,72 @@
+# `make help` lists the targets and their variables.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# As a module, it is this checkout's code even when the environment is shared with another.
+ASRDATA := "$(BIN)/python" -m asrdata
+RECIPES := librispeech an4 aishell folder
+
+# Paths may hold spaces, quotes and dollar signs.
+quote = '$(subst ','\'',$(1))'
+option = $(if $(value $(2)),$(1) $(call quote,$(value $(2))))
+out = $(call quote,$(or $(value OUT),data/$*))
+
+.PHONY: help install demo test test-peers lint format bench
+
+help:
+	@echo "make install            create the environment (VENV=$(VENV)) and install asrdata"
+	@echo "make demo               run everything on a small synthetic corpus (OUT=data/demo)"
+	@echo "make prepare-<corpus>   write manifests and cuts to OUT=data/<corpus>, from CORPUS=<folder>"
+	@echo "                        or else from a download (PARTS=a,b or all; MIRROR=<url>)"
+	@echo "make report-<corpus>    padding and worst batches, and OUT/report.html"
+	@echo "make stats-<corpus>     normalization statistics, in OUT/stats"
+	@echo "                        <corpus> is one of: $(RECIPES). ARGS=... adds options."
+	@echo "make test, make lint    the tests; ruff, mypy and import-linter"
+	@echo "make test-peers         the tests against NeMo (NEMO_PYTHON=<its python>)"
+	@echo "make bench              the benchmarks, beside Lhotse (and NeMo, given NEMO_PYTHON)"
+
+# By content and not by date, so that a fresh clone can reuse an environment.
+install:
+	@test -x "$(BIN)/python" || $(PYTHON) -m venv "$(VENV)"
+	@cat setup.cfg pyproject.toml | cmp -s - "$(VENV)/.installed" || { \
+		"$(BIN)/python" -m pip install --editable ".[dev]" && \
+		cat setup.cfg pyproject.toml > "$(VENV)/.installed"; }
+
+demo: install
+	@$(ASRDATA) demo $(call option,--output,OUT) $(ARGS)
+
+test: install
+	"$(BIN)/python" -m pytest -n auto --maxprocesses 4 -q $(ARGS)
+
+test-peers: install
+	"$(BIN)/python" -m pytest -m peer -q $(ARGS)
+
+lint: install
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	PYTHONPATH=. "$(BIN)/lint-imports"
+
+format: install
+	"$(BIN)/ruff" check --fix-only .
+	"$(BIN)/ruff" format .
+
+bench: install
+	"$(BIN)/python" -m benchmarks $(ARGS)
+
+$(RECIPES:%=prepare-%): prepare-%: install
+	@$(ASRDATA) prepare $* $(call option,,CORPUS) --output $(out) $(call option,--parts,PARTS) \
+		$(call option,--mirror,MIRROR) $(call option,--transcripts,TRANSCRIPTS) $(ARGS)
+
+# The training parts that were prepared, or else whatever parts there are.
+manifests = set -- $(out)/train*.json; test -e "$$1" || set -- $(out)/*.json; \
+	test -e "$$1" || { echo "There is no manifest in "$(out)": run make prepare-$* first." >&2; exit 2; }
+
+$(RECIPES:%=report-%): report-%: install
+	@$(manifests); $(ASRDATA) report "$$@" --config recipes/$*/config.yaml \
+		--output $(out)/report.html $(ARGS)
+
+$(RECIPES:%=stats-%): stats-%: install
+	@$(manifests); $(ASRDATA) stats "$$@" --config recipes/$*/config.yaml \
+		--output $(out)/stats $(ARGS)

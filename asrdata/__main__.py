@@ -1,0 +1,3 @@
+from asrdata.cli.main import main
+
+main()

@@ -1,0 +1,80 @@
+"""`padding` and `pessimistic`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from asrdata.api.inputs import SamplerLike, announce, open_inputs
+from asrdata.config.fields import check_number
+from asrdata.config.nemo import ConfigLike
+from asrdata.diagnostics.criteria import Criterion
+from asrdata.diagnostics.padding_ratios import PaddingResult, measure_padding
+from asrdata.diagnostics.run import prepare_run
+from asrdata.diagnostics.saved_batches import save_batches
+from asrdata.diagnostics.worst_batches import PessimisticResult, find_worst_batches
+from asrdata.errors import UsageError
+from asrdata.files import PathLike, atomic_outputs
+from asrdata.manifests.sources import Sources
+from asrdata.reports.csv_export import write_csv
+
+
+def padding(
+    sources: Sources | None = None,
+    *,
+    config: ConfigLike | None = None,
+    sampler: SamplerLike = None,
+    max_padding: float | None = None,
+    csv: PathLike | None = None,
+    jobs: int | None = None,
+    **reading: Any,
+) -> PaddingResult:
+    """Padding ratios, steps, and the balance between ranks, over every batch of a run.
+
+    No audio is opened. The result has `passed` false if audio padding exceeds the fraction
+    `max_padding`.
+    """
+    if max_padding is not None:
+        check_number("max_padding", max_padding, minimum=0)
+        if max_padding > 1:
+            raise UsageError(
+                f"max_padding is a fraction: for {max_padding:g}%, give {max_padding / 100:g}."
+            )
+    inputs = open_inputs(sources, config, reading)
+    result = measure_padding(
+        prepare_run(inputs.corpus, *inputs.sampler(sampler)), max_padding, jobs
+    )
+    with atomic_outputs(inputs.paths) as outputs:
+        write_csv(result, csv, outputs)
+    announce(result.warnings)
+    return result
+
+
+def pessimistic(
+    sources: Sources | None = None,
+    *,
+    output: PathLike | None = None,
+    config: ConfigLike | None = None,
+    sampler: SamplerLike = None,
+    criteria: Mapping[str, Criterion] | None = None,
+    csv: PathLike | None = None,
+    jobs: int | None = None,
+    **reading: Any,
+) -> PessimisticResult:
+    """The worst batch that a run will ever see, under each criterion.
+
+    `criteria` adds your own: functions from an epoch's batch arrays to a value for each batch,
+    such as `lambda b: b.size * (b.longest_seconds + 2)`. `output` is a folder in which each batch
+    is saved as cuts and as a NeMo manifest.
+    """
+    inputs = open_inputs(sources, config, reading)
+    run = prepare_run(inputs.corpus, *inputs.sampler(sampler))
+    result = find_worst_batches(run, criteria, jobs)
+    with atomic_outputs(inputs.paths) as outputs:
+        write_csv(result, csv, outputs)
+        if output is not None:
+            batches = {name: batch._rows for name, batch in result.batches.items()}
+            files, notes = save_batches(run, batches, Path(output), outputs)
+            result = replace(result, files=tuple(files), warnings=(*result.warnings, *notes))
+    announce(result.warnings)
+    return result

@@ -1,0 +1,97 @@
+"""`check`."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from asrdata.api.inputs import FeaturizerLike, Inputs, announce, open_inputs
+from asrdata.config.nemo import ConfigLike
+from asrdata.diagnostics.checks.repair import rejected_path, rejections, repaired
+from asrdata.diagnostics.checks.result import CheckResult
+from asrdata.diagnostics.checks.rows import CheckSettings, Examined
+from asrdata.diagnostics.checks.survey import check_corpus
+from asrdata.errors import AsrDataError
+from asrdata.files import Outputs, PathLike, atomic_outputs
+from asrdata.manifests.problems import KINDS
+from asrdata.manifests.sources import Corpus, Sources
+from asrdata.manifests.to_shards import json_line
+from asrdata.manifests.tokenizers import load_tokenizer
+from asrdata.reports.csv_export import write_csv
+
+_SHARED_WITH_HELD_OUT = ("remap", "allow_pipes", "channel")
+
+
+def check(
+    sources: Sources | None = None,
+    *,
+    config: ConfigLike | None = None,
+    audio: str = "headers",
+    against: Sources | None = None,
+    labels: Iterable[str] | None = None,
+    subsampling: str | int | None = None,
+    loss: str = "ctc",
+    featurizer: FeaturizerLike = None,
+    fix: PathLike | None = None,
+    csv: PathLike | None = None,
+    jobs: int | None = None,
+    **reading: Any,
+) -> CheckResult:
+    """Every problem in the rows and their audio. Problems are the result, and raise nothing.
+
+    `audio` is `headers`, `decode` (all samples) or `none`. `against` names a held-out set. `fix`
+    is a file for the usable rows, repaired; the others go to `<stem>.rejected.jsonl` beside it.
+    """
+    inputs = open_inputs(sources, config, reading)
+    settings = check_settings(
+        inputs, featurizer, labels, audio=audio, subsampling=subsampling, loss=loss
+    )
+    held_out = None
+    if against:
+        shared = {name: inputs.given.get(name) for name in _SHARED_WITH_HELD_OUT}
+        held_out = open_inputs(against, None, shared).corpus
+    with atomic_outputs([*inputs.paths, *(held_out.input_paths() if held_out else ())]) as outputs:
+        if fix is None:
+            result = check_corpus(inputs.corpus, settings, held_out, jobs)
+        else:
+            result = _check_and_fix(inputs.corpus, settings, held_out, jobs, Path(fix), outputs)
+        write_csv(result, csv, outputs)
+    announce(result.warnings)
+    return result
+
+
+def check_settings(
+    inputs: Inputs, featurizer: FeaturizerLike, labels: Iterable[str] | None = None, **fields: Any
+) -> CheckSettings:
+    alphabet = inputs.config.labels() if labels is None else labels
+    return CheckSettings(
+        tokenizer=load_tokenizer(inputs.corpus.options.tokenizer),
+        featurizer=inputs.featurizer(featurizer)[0],
+        labels=None if alphabet is None else frozenset("".join(alphabet)),
+        **fields,
+    )
+
+
+def _check_and_fix(
+    corpus: Corpus,
+    settings: CheckSettings,
+    held_out: Corpus | None,
+    jobs: int | None,
+    path: Path,
+    outputs: Outputs,
+) -> CheckResult:
+    folder, rejected = os.path.abspath(path.parent), rejected_path(path)
+    with outputs.open(path) as fixed_file, outputs.open(rejected) as rejected_file:
+
+        def write(examined: Examined) -> None:
+            fixed_file.write(json_line(repaired(examined.heard.utterance, examined.clip, folder)))
+
+        result = check_corpus(corpus, settings, held_out, jobs, write)
+        if broken := next((p for p in result.problems if KINDS[p.kind].effect == "stop"), None):
+            raise AsrDataError(
+                f"{broken}. A repaired manifest would lack those rows, so none is written."
+            )
+        left_out = (problem for problem in result.problems if KINDS[problem.kind].effect != "note")
+        rejected_file.writelines(map(json_line, rejections(left_out)))
+    return replace(result, files=(str(path), str(rejected)))

@@ -1,0 +1,119 @@
+"""From a command's arguments to its settings. A config supplies them, and arguments override it."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from asrdata.config.features import FeaturizerConfig, preset_config
+from asrdata.config.fields import build
+from asrdata.config.nemo import ConfigLike, NemoConfig, load_config
+from asrdata.config.reading import ReadOptions
+from asrdata.config.sampler import SamplerConfig
+from asrdata.errors import AsrDataWarning, UsageError
+from asrdata.manifests.sources import Corpus, Sources, data_from_arguments, open_corpus
+
+if TYPE_CHECKING:
+    from asrdata.frontend.featurizer import Featurizer
+
+# A whole config stands alone; a mapping changes only the fields that it names.
+SamplerLike: TypeAlias = SamplerConfig | Mapping[str, Any] | None
+FeaturizerLike: TypeAlias = "Featurizer | FeaturizerConfig | Mapping[str, Any] | str | None"
+
+_BUCKET_FIELDS = ("bins", "bucket_batch_sizes")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    corpus: Corpus
+    config: NemoConfig
+    given: Mapping[str, Any]  # the reading options that the caller chose
+
+    @property
+    def paths(self) -> list[str]:
+        """The files that no output may replace."""
+        others = (self.config.path, self.corpus.options.tokenizer)
+        return [*self.corpus.input_paths(), *filter(None, others)]
+
+    def sampler(self, sampler: SamplerLike) -> tuple[SamplerConfig, tuple[str, ...]]:
+        if isinstance(sampler, SamplerConfig):
+            return sampler, ()
+        fields, notes = self.config.sampler_fields()
+        changes = _chosen(sampler or {})
+        config = build(
+            SamplerConfig, {**_compatible(fields, changes), **changes}, "sampler setting"
+        )
+        return config, (*notes, *self._token_notes(config))
+
+    def featurizer(self, featurizer: FeaturizerLike) -> tuple[FeaturizerConfig, tuple[str, ...]]:
+        whole: Any = getattr(featurizer, "config", featurizer)
+        if isinstance(whole, FeaturizerConfig):
+            return whole, ()
+        changes = {"preset": featurizer} if isinstance(featurizer, str) else dict(whole or {})
+        fields, notes = self.config.featurizer_fields()
+        if (rate := self.corpus.options.sample_rate) and (
+            "sample_rate" in self.given or not fields
+        ):
+            fields["sample_rate"] = rate
+        preset = changes.pop("preset", None) or "nemo"
+        return preset_config(preset, {**fields, **changes}), tuple(notes)
+
+    def _token_notes(self, sampler: SamplerConfig) -> list[str]:
+        loader = sampler.nemo
+        if loader is None or "tokenizer" in self.given or self.config.tokenizer():
+            return []
+        if sampler.has_token_bins or loader.max_tps or loader.min_tps:
+            raise UsageError(
+                "The config limits tokens (max_tps, min_tps or 2-D bins), and its tokenizer is not "
+                "here. Give the model's with --tokenizer FILE, or --tokenizer chars."
+            )
+        if "tokenizer" in self.config.model:
+            return [
+                "The config's tokenizer is not here, so tokens are characters. See --tokenizer."
+            ]
+        return []
+
+
+def open_inputs(
+    sources: Sources | None, config: ConfigLike | None, reading: Mapping[str, Any]
+) -> Inputs:
+    loaded = load_config(config)
+    given = _chosen(reading)
+    fields = {**loaded.read_fields(), **_chosen({"tokenizer": loaded.tokenizer()}), **given}
+    options = build(ReadOptions, fields, "option")
+    data = data_from_arguments(sources) if sources else loaded.data()
+    if data is None:
+        raise UsageError(
+            "There is no data: name a SOURCE, or set train_ds.manifest_filepath in --config."
+        )
+    return Inputs(open_corpus(data, options), loaded, given)
+
+
+def announce(notes: Iterable[str]) -> None:
+    """A result carries its warnings; this also raises them, for callers who would not look."""
+    for note in notes:
+        warnings.warn(note, AsrDataWarning, stacklevel=3)
+
+
+def _chosen(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _compatible(fields: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A config's sampler fields, less those that the caller's choices replace."""
+    replaced: list[str] = []
+    kind, loader = changes.get("kind"), fields.get("nemo")
+    if "num_buckets" in changes or kind in ("dynamic", "fixed"):
+        replaced += _BUCKET_FIELDS
+    if changes.keys() & {"bins", "batch_duration", "batch_size"}:
+        replaced += ["bucket_batch_sizes"]
+    if changes.keys() & {"num_buckets", *_BUCKET_FIELDS}:
+        replaced += ["kind"]
+    if "bucket_batch_sizes" in changes:
+        replaced += ["batch_duration", "batch_size"]
+    if kind == "fixed":
+        replaced += ["batch_duration", "quadratic_duration"]
+    is_dynamic = kind in ("bucketing", "dynamic") or changes.keys() & {"batch_duration", "bins"}
+    if loader and (kind == "fixed" if loader.use_lhotse else is_dynamic):
+        replaced += ["nemo"]  # It is no longer that loader.
+    return {name: value for name, value in fields.items() if name not in replaced}

@@ -1,0 +1,49 @@
+"""`report`."""
+
+from typing import Any
+
+from asrdata.api.checking import check_settings
+from asrdata.api.inputs import FeaturizerLike, SamplerLike, announce, open_inputs
+from asrdata.config.nemo import ConfigLike
+from asrdata.diagnostics.checks.survey import check_corpus
+from asrdata.diagnostics.normalization import compute_stats
+from asrdata.diagnostics.padding_ratios import measure_padding
+from asrdata.diagnostics.run import prepare_run
+from asrdata.diagnostics.worst_batches import find_worst_batches
+from asrdata.files import PathLike, atomic_outputs
+from asrdata.manifests.sources import Sources
+from asrdata.reports.verdict import ReportResult
+
+
+def report(
+    sources: Sources | None = None,
+    *,
+    output: PathLike,
+    config: ConfigLike | None = None,
+    sampler: SamplerLike = None,
+    featurizer: FeaturizerLike = None,
+    audio: str = "headers",
+    stats: bool = False,
+    jobs: int | None = None,
+    **reading: Any,
+) -> ReportResult:
+    """All the diagnostics on one self-contained HTML page.
+
+    `audio` is as for `check`. `stats` adds normalization statistics, which decode all the audio.
+    """
+    from asrdata.reports.page import render_page
+
+    inputs = open_inputs(sources, config, reading)
+    settings = check_settings(inputs, featurizer, audio=audio)
+    with atomic_outputs(inputs.paths) as outputs, outputs.open(output) as page:
+        run = prepare_run(inputs.corpus, *inputs.sampler(sampler))
+        result = ReportResult(
+            output=str(output),
+            check=check_corpus(inputs.corpus, settings, None, jobs),
+            padding=measure_padding(run, None, jobs),
+            pessimistic=find_worst_batches(run, None, jobs),
+            stats=compute_stats(inputs.corpus, settings.featurizer, None, jobs) if stats else None,
+        )
+        page.write(render_page(result, run).encode(errors="backslashreplace"))
+    announce(result.warnings)
+    return result

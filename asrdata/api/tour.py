@@ -1,0 +1,70 @@
+"""`demo`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from asrdata.api.batches import pessimistic
+from asrdata.api.converting import ConvertResult, convert, read_cuts
+from asrdata.api.recipes import PrepareResult, prepare
+from asrdata.api.reporting import report
+from asrdata.api.statistics import stats
+from asrdata.config.sampler import SamplerConfig
+from asrdata.corpora.synthetic import write_synthetic_corpus
+from asrdata.diagnostics.normalization import StatsResult
+from asrdata.diagnostics.results import result_dict
+from asrdata.diagnostics.worst_batches import PessimisticResult
+from asrdata.files import PathLike, atomic_outputs
+from asrdata.reports.verdict import ReportResult
+
+_SAMPLER = SamplerConfig(batch_duration=100.0, num_buckets=5, world_size=2, epochs=10)
+
+
+@dataclass(frozen=True)
+class DemoResult:
+    prepare: PrepareResult
+    convert: ConvertResult
+    pessimistic: PessimisticResult
+    stats: StatsResult
+    batch_shape: tuple[int, ...]  # of the first batch of features from a Lhotse sampler
+    report: ReportResult  # It holds the results of check and padding.
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self.report.warnings
+
+    def __str__(self) -> str:
+        return f"demo on synthetic audio: {self.report}"
+
+    def to_dict(self) -> dict[str, Any]:
+        steps = ("prepare", "convert", "pessimistic", "stats", "report")
+        results = {step: getattr(self, step).to_dict() for step in steps}
+        return result_dict(self.warnings, synthetic=True, batch_shape=self.batch_shape, **results)
+
+
+def demo(*, output: PathLike = "data/demo", jobs: int | None = None) -> DemoResult:
+    """The whole pipeline, offline, on a generated corpus of synthetic audio."""
+    folder = Path(output)
+    with atomic_outputs() as outputs:
+        write_synthetic_corpus(folder / "synthetic-corpus", outputs)
+    prepared = prepare("librispeech", folder / "synthetic-corpus", output=folder, jobs=jobs)
+    train = folder / "train-synthetic.json"
+    return DemoResult(
+        prepared,
+        convert(train, output=folder / "converted.jsonl.gz", jobs=jobs),
+        pessimistic(train, output=folder / "pessimistic", sampler=_SAMPLER, jobs=jobs),
+        stats(train, output=folder / "stats", jobs=jobs),
+        _first_batch_shape(train),
+        report(train, output=folder / "report.html", sampler=_SAMPLER, stats=True, jobs=jobs),
+    )
+
+
+def _first_batch_shape(manifest: Path) -> tuple[int, ...]:
+    from lhotse.dataset import DynamicBucketingSampler, UnsupervisedWaveformDataset
+
+    from asrdata.frontend.featurizer import Featurizer
+
+    cuts = next(iter(DynamicBucketingSampler(read_cuts(manifest), max_duration=100, shuffle=True)))
+    batch = UnsupervisedWaveformDataset()[cuts]
+    features, _ = Featurizer.from_preset("nemo")(batch["audio"], batch["audio_lens"])
+    return tuple(features.shape)

@@ -1,0 +1,205 @@
+"""The commands. Each calls the function of its name, which is imported only then."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+import asrdata
+from asrdata.cli import options
+from asrdata.cli.output import run
+
+Group = dict[str, Any]
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(asrdata.__version__, message="asrdata %(version)s")
+@click.option("--debug", is_flag=True, expose_value=False, hidden=True)
+def commands() -> None:
+    """Check speech data and its batches before training.
+
+    A SOURCE is a NeMo manifest (also a.json,b.json or a brace pattern), a tarred set, Lhotse cuts,
+    a Shar folder, an input_cfg list or DALI's file_list. Start with `asrdata demo`.
+    """
+
+
+commands.command_class = options.GroupedCommand
+
+
+def _views() -> Any:
+    from asrdata.reports import terminal
+
+    return terminal
+
+
+@commands.command()
+@click.argument("recipe", type=click.Choice(["librispeech", "an4", "aishell", "folder"]))
+@click.argument("corpus", required=False, type=click.Path())
+@click.option("-o", "--output", required=True, metavar="DIR", help="Where to write.")
+@click.option("--parts", default="", metavar="A,B|all", help="Only these parts.")
+@click.option("--keep-case", is_flag=True, help="Do not lower-case LibriSpeech's or AN4's text.")
+@click.option("--transcripts", metavar="FILE", help="A CSV or TSV table, for the folder recipe.")
+@click.option("--mirror", metavar="URL", help="Download from here.")
+@click.option("--skip-bad", is_flag=True, help="Go on without unreadable audio, and report it.")
+@options.running
+def prepare(running: Group, **arguments: Any) -> None:
+    """Turn a corpus into NeMo manifests and Lhotse cuts.
+
+    Without CORPUS, it is downloaded: for librispeech, Mini LibriSpeech unless --parts names others.
+    """
+    run(
+        lambda: asrdata.prepare(**arguments, jobs=running["jobs"]),
+        lambda result: _views().prepare_view(result.parts),
+        running,
+    )
+
+
+@commands.command()
+@options.sources
+@click.option(
+    "-o", "--output", required=True, metavar="OUT", help="A file, or a folder for shards."
+)
+@click.option(
+    "--to", type=click.Choice(["cuts", "nemo", "tarred", "shar"]), default="cuts", show_default=True
+)
+@click.option("--trust-manifest", is_flag=True, help="Open no audio: believe the rows.")
+@click.option("--shards", type=int, metavar="N", help="[default: one for each 1,000 rows]")
+@options.reading
+@options.running
+def convert(reading: Group, running: Group, **arguments: Any) -> None:
+    """Write sources as Lhotse cuts, a NeMo manifest, a tarred set or Shar."""
+    run(
+        lambda: asrdata.convert(**arguments, **reading, jobs=running["jobs"]),
+        lambda result: [_views().text(str(result))],
+        running,
+    )
+
+
+@commands.command()
+@options.sources
+@click.option("--against", multiple=True, metavar="SOURCE", help="A held-out set. Repeatable.")
+@click.option("--labels", metavar="CHARACTERS", help="The model's alphabet, if no --config has it.")
+@click.option(
+    "--subsampling",
+    metavar="ENCODER|FACTOR",
+    help="Find transcripts too long for quartznet, conformer, citrinet, fastconformer, zipformer, "
+    "conv2d or wav2vec2.",
+)
+@click.option("--loss", type=click.Choice(["ctc", "pruned-rnnt"]), default="ctc", show_default=True)
+@click.option(
+    "--fix", metavar="OUT", help="Write the usable rows, repaired, and the rejected ones."
+)
+@click.option("--all", "list_all", is_flag=True, help="List more than 20 problems of a kind.")
+@options.csv
+@options.audio
+@options.reading
+@options.features
+@options.running
+def check(
+    list_all: bool, audio: Group, reading: Group, features: Group, running: Group, **arguments: Any
+) -> None:
+    """List every problem in manifests and audio. Exits with 1 if a row is unusable."""
+    arguments.update(audio=options.audio_mode_of(audio), featurizer=options.featurizer_of(features))
+    run(
+        lambda: asrdata.check(**arguments, **reading, jobs=running["jobs"]),
+        lambda result: _views().check_view(result, list_all),
+        running,
+    )
+
+
+@commands.command()
+@options.sources
+@click.option("--max-padding", type=float, metavar="FRACTION", help="Exit with 1 above this.")
+@options.csv
+@options.sampler
+@options.reading
+@options.running
+def padding(reading: Group, running: Group, **arguments: Any) -> None:
+    """Measure padding, steps and the balance between ranks."""
+    run(
+        lambda: asrdata.padding(**arguments, **reading, jobs=running["jobs"]),
+        _views().padding_view,
+        running,
+    )
+
+
+@commands.command()
+@options.sources
+@click.option("-o", "--output", metavar="DIR", help="Save each batch as cuts and as a manifest.")
+@options.csv
+@options.sampler
+@options.reading
+@options.running
+def pessimistic(reading: Group, running: Group, **arguments: Any) -> None:
+    """Find the worst batches of a run: at which epoch, step and rank."""
+    run(
+        lambda: asrdata.pessimistic(**arguments, **reading, jobs=running["jobs"]),
+        _views().pessimistic_view,
+        running,
+    )
+
+
+@commands.command()
+@options.sources
+@click.option("-o", "--output", metavar="DIR", help="For mean.npy, std.npy and stats.json.")
+@click.option(
+    "--estimator",
+    type=click.Choice(["pooled", "utterance"]),
+    help="For the .npy files.  [default: utterance if the featurizer normalizes, else pooled]",
+)
+@options.features
+@options.reading
+@options.running
+def stats(features: Group, reading: Group, running: Group, **arguments: Any) -> None:
+    """Compute normalization statistics."""
+    arguments.update(featurizer=options.featurizer_of(features))
+    run(
+        lambda: asrdata.stats(**arguments, **reading, jobs=running["jobs"]),
+        _views().stats_view,
+        running,
+    )
+
+
+@commands.command()
+@options.sources
+@click.option("-o", "--output", required=True, metavar="FILE.html", help="Where to write.")
+@click.option("--stats", is_flag=True, help="Add normalization statistics.")
+@options.audio
+@options.sampler
+@options.reading
+@options.features
+@options.running
+def report(audio: Group, reading: Group, features: Group, running: Group, **arguments: Any) -> None:
+    """Put all the diagnostics on one HTML page."""
+    arguments.update(audio=options.audio_mode_of(audio), featurizer=options.featurizer_of(features))
+    run(
+        lambda: asrdata.report(**arguments, **reading, jobs=running["jobs"]),
+        _views().report_view,
+        running,
+    )
+
+
+@commands.command()
+@click.option("-o", "--output", default="data/demo", show_default=True, metavar="DIR")
+@options.running
+def demo(output: str, running: Group) -> None:
+    """Run the whole pipeline on a small synthetic corpus, offline."""
+    run(lambda: asrdata.demo(output=output, jobs=running["jobs"]), _demo_view, running)
+
+
+def _demo_view(result: Any) -> Iterator[Any]:
+    views = _views()
+    batch = f"A Lhotse sampler's first batch gives features shaped {result.batch_shape}."
+    steps = {
+        "asrdata prepare": views.prepare_view(result.prepare.parts),
+        "asrdata convert": [views.text(str(result.convert))],
+        "asrdata check": views.check_view(result.report.check),
+        "asrdata padding": views.padding_view(result.report.padding),
+        "asrdata pessimistic": views.pessimistic_view(result.pessimistic),
+        "asrdata stats": views.stats_view(result.stats),
+        "read_cuts and Featurizer": [views.text(batch)],
+        "asrdata report": views.verdict_view(result.report),
+    }
+    yield views.text("The audio of this demo is synthetic: speech-like noise with random words.")
+    for title, view in steps.items():
+        yield from ("", views.text(f"== {title}", "bold cyan"), *view)

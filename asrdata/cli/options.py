@@ -1,0 +1,179 @@
+"""The option groups, each declared once. A group reaches a command as one dict."""
+
+import functools
+import json
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from asrdata.config.documents import parse_yaml
+from asrdata.config.features import PRESETS
+from asrdata.config.sampler import ENGINES, SAMPLERS
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+
+
+class GroupedOption(click.Option):
+    """Listed under `heading` in the help. Left out, its value is None, so a config can fill it."""
+
+    def __init__(self, *declarations: str, help: str, **settings: Any) -> None:
+        settings.setdefault("default", None)
+        super().__init__(declarations, help=help, **settings)
+        self.heading = "Options"
+
+
+def _group(heading: str, argument: str, *options: GroupedOption) -> Decorator:
+    for option in options:
+        option.heading = heading
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def collect(**values: Any) -> Any:
+            return command(
+                **{argument: {o.name: values.pop(str(o.name)) for o in options}}, **values
+            )
+
+        collect.__click_params__ = [*reversed(options), *getattr(command, "__click_params__", [])]  # type: ignore[attr-defined]
+        return collect
+
+    return decorate
+
+
+def _numbers(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    try:
+        values = json.loads(f"[{text.replace('(', '[').replace(')', ']')}]")
+    except ValueError:
+        raise click.BadParameter("give numbers with commas between, such as 5,10,20") from None
+    in_brackets = len(values) == 1 and isinstance(values[0], list)
+    return values[0] if in_brackets else values
+
+
+def _pairs(_context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+    if any("=" not in text for text in texts or ()):
+        raise click.BadParameter(f"write it as {option.metavar}")
+    return dict(text.split("=", 1) for text in texts) if texts else None
+
+
+def _fields(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+    pairs = _pairs(context, option, texts) or {}
+    return {name: parse_yaml(value, f"--set {name}") for name, value in pairs.items()}
+
+
+def _channel(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+    return int(text) if text and text.isdecimal() else text
+
+
+_option = GroupedOption
+
+# fmt: off
+reading = _group(
+    "Rows", "reading",
+    _option("--min-duration", type=float, metavar="SECONDS", help="Leave out shorter utterances."),
+    _option("--max-duration", type=float, metavar="SECONDS", help="Leave out longer utterances."),
+    _option("--skip-bad", is_flag=True, help="Go on without bad rows, and report them."),
+    _option("--tokenizer", metavar="chars|words|FILE",
+            help="FILE: a SentencePiece model, tokenizer.json or .nemo.  [default: chars]"),
+    _option("--text-field", metavar="KEY", help="The key of the transcript.  [default: text]"),
+    _option("--lang-field", metavar="KEY", help="The key of the language.  [default: lang]"),
+    _option("--remap", multiple=True, default=(), callback=_pairs, metavar="OLD=NEW",
+            help="Replace a path prefix, for data that has moved. Repeatable."),
+    _option("--tarred", metavar="PATTERN", help="A tarred set's shards: 'audio_{0..511}.tar'."),
+    _option("--tar-index", metavar="PATTERN", help="DALI's .index files for those shards."),
+    _option("--file-root", metavar="DIR", help="Where relative paths start, as for a file_list."),
+    _option("--sample-rate", type=int, metavar="HZ", help="Resample audio to this rate."),
+    _option("--channel", callback=_channel, metavar="N|average", help="Make audio mono."),
+    _option("--allow-pipes", is_flag=True, help="Let commands in the sources run."),
+)
+
+sampler = _group(
+    "Sampler", "sampler",
+    _option("--sampler", "kind", type=click.Choice(SAMPLERS),
+            help="Lhotse's DynamicBucketingSampler or DynamicCutSampler, or NeMo's classic "
+                 "loader.  [default: bucketing]"),
+    _option("--batch-duration", type=float, metavar="SECONDS",
+            help="Per batch: Lhotse's max_duration.  [default: 600]"),
+    _option("--batch-size", type=int, metavar="N",
+            help="Alone, a fixed size; beside --batch-duration, Lhotse's max_cuts."),
+    _option("--quadratic-duration", type=float, metavar="SECONDS",
+            help="A row of d seconds counts as d + d²/SECONDS."),
+    _option("--num-buckets", type=int, metavar="N", help="[default: 30]"),
+    _option("--bins", callback=_numbers, metavar="EDGES",
+            help="Inclusive upper edges: 5,10,20 or [[5,40],[5,80],...] with tokens."),
+    _option("--bucket-batch-sizes", callback=_numbers, metavar="SIZES", help="One for each bin."),
+    _option("--bins-estimate-rows", type=int, metavar="N",
+            help="Estimate bins from the first N rows.  [default: 10000]"),
+    _option("--buffer-size", type=int, metavar="ROWS", help="[default: 20000]"),
+    _option("--sync-buckets/--no-sync-buckets", help="Ranks aim for one bucket.  [default: on]"),
+    _option("--shuffle/--no-shuffle", help="[default: on]"),
+    _option("--drop-last/--no-drop-last", help="[default: off]"),
+    _option("--seed", type=int, metavar="N", help="[default: 0]"),
+    _option("--world-size", type=int, metavar="RANKS", help="[default: 1]"),
+    _option("--epochs", type=int, metavar="N", help="[default: 1]"),
+    _option("--steps", type=int, metavar="N", help="Per epoch and rank, for endless sources."),
+    _option("--perturb-speed/--no-perturb-speed",
+            help="Before sampling, add every row at 0.9 and 1.1 times its speed."),
+    _option("--min-speed", type=float, metavar="FACTOR",
+            help="After sampling, rows may be slowed to this speed. Assumes the worst."),
+    _option("--concatenate", type=float, metavar="FACTOR",
+            help="After sampling, CutConcatenate with this duration_factor."),
+    _option("--concatenate-gap", type=float, metavar="SECONDS", help="[default: 1]"),
+    _option("--engine", type=click.Choice(ENGINES),
+            help="lhotse: record the real sampler instead of replaying it.  [default: auto]"),
+)
+
+features = _group(
+    "Features", "features",
+    _option("--preset", type=click.Choice(list(PRESETS)), help="[default: nemo]"),
+    _option("--set", multiple=True, default=(), callback=_fields, metavar="FIELD=VALUE",
+            help="Change a featurizer field, such as features=80. Repeatable."),
+)
+
+running = _group(
+    "Running", "running",
+    _option("--jobs", "-j", type=click.IntRange(min=1), metavar="N", help="[default: all cores]"),
+    _option("--json", is_flag=True, help="Print the result as one JSON object."),
+    _option("--quiet", "-q", is_flag=True, help="Show no progress and no warnings."),
+    _option("--debug", is_flag=True, help="Show the traceback of an error."),
+)
+
+audio = _group(
+    "Audio", "audio",
+    _option("--decode", is_flag=True, help="Decode every sample, and not just the headers."),
+    _option("--no-audio", is_flag=True, help="Open no audio."),
+)
+# fmt: on
+
+csv = click.option("--csv", metavar="FILE", help="Also write the result's table as CSV.")
+
+
+def sources(command: Command) -> Command:
+    help_text = "A NeMo training YAML, a .nemo archive or a recipe's config. Options override it."
+    command = click.option("--config", metavar="FILE", help=help_text)(command)
+    return click.argument("sources", nargs=-1, metavar="SOURCE...", type=click.Path())(command)
+
+
+def featurizer_of(features: dict[str, Any]) -> dict[str, Any]:
+    return {"preset": features["preset"], **features["set"]}
+
+
+def audio_mode_of(audio: dict[str, Any]) -> str:
+    if audio["decode"] and audio["no_audio"]:
+        raise click.UsageError("--decode and --no-audio exclude each other.")
+    return "decode" if audio["decode"] else "none" if audio["no_audio"] else "headers"
+
+
+class GroupedCommand(click.Command):
+    def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for parameter in self.get_params(context):
+            if isinstance(parameter, click.Option) and (
+                record := parameter.get_help_record(context)
+            ):
+                sections.setdefault(getattr(parameter, "heading", "Options"), []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)

@@ -1,0 +1,66 @@
+"""The report as one HTML page that needs no other file, no script and no network."""
+
+import base64
+from collections.abc import Iterator
+from importlib import resources
+
+import jinja2
+import numpy as np
+
+from asrdata import __version__
+from asrdata.diagnostics.run import Run
+from asrdata.diagnostics.worst_batches import PessimisticResult
+from asrdata.errors import counted
+from asrdata.manifests.problems import one_line
+from asrdata.reports import plots, tables
+from asrdata.reports.verdict import ReportResult
+
+_PROBLEMS_LISTED = 50
+_TEXT_CHARACTERS = 240
+_PLOTTED = ("padded_duration", "padded_attention", "padded_lattice")
+
+
+def render_page(result: ReportResult, run: Run) -> str:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["visible"] = lambda value: one_line(str(value))
+    environment.filters["picture"] = lambda svg: base64.b64encode(svg).decode()
+    template = resources.files("asrdata.reports").joinpath("page.html.jinja").read_text("utf-8")
+    pool, kept, worst = run.plan.pool, run.plan.kept, result.pessimistic.batches
+    return environment.from_string(template).render(
+        result=result,
+        version=__version__,
+        tables=tables,
+        counted=counted,
+        listed=_PROBLEMS_LISTED,
+        culprits=tables.Table(
+            ("<line", "seconds", "tokens", "<transcript"), list(_culprits(result.pessimistic, run))
+        ),
+        durations=plots.durations(pool.seconds[kept], run.plan.bins),
+        tokens=plots.duration_against_tokens(pool.seconds[kept], pool.tokens[kept]),
+        buckets=plots.padding_by_bucket(result.padding),
+        costs={name: plots.cost_per_step(run, name, worst[name]) for name in _PLOTTED},
+        statistics={name: plots.statistic(result.stats, name) for name in ("mean", "std")}
+        if result.stats
+        else {},
+    )
+
+
+def _culprits(result: PessimisticResult, run: Run) -> Iterator[tuple[str, ...]]:
+    """The rows that set T or U in the worst padded shapes, with their text."""
+    pool = run.plan.pool
+    rows = [
+        batch_rows[column[batch_rows].argmax()] % len(run.lengths)
+        for name, formula in tables.FORMULAS.items()
+        for axis, column in (("T", pool.seconds), ("U", pool.tokens))
+        if axis in formula and len(batch_rows := result.batches[name]._rows)
+    ]
+    for row, utterance in run.utterances(np.array(rows)).items():
+        text = utterance.text or ""
+        yield (
+            f"{utterance.source.path}:{utterance.line}",
+            f"{utterance.duration:.2f}",
+            f"{pool.tokens[row]:,}",
+            text if len(text) <= _TEXT_CHARACTERS else f"{text[:_TEXT_CHARACTERS]}…",
+        )

@@ -1,0 +1,110 @@
+"""The report's pictures, as SVG."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+
+from asrdata.batching.pool import Counts, Seconds
+from asrdata.batching.shapes import batch_shapes
+from asrdata.diagnostics.criteria import CRITERIA
+from asrdata.diagnostics.normalization import StatsResult
+from asrdata.diagnostics.padding_ratios import PaddingResult
+from asrdata.diagnostics.run import Run
+from asrdata.diagnostics.worst_batches import WorstBatch
+from asrdata.reports.tables import FORMULAS, number
+
+_BLUE, _ORANGE, _RED, _GREY = "#2f6db3", "#e08a1e", "#c0342b", "#66707c"
+_HALF, _WIDE = (5.4, 3.2), (11.0, 2.5)  # inches
+_MAX_POINTS = 200_000
+
+
+def durations(seconds: Seconds, bins: Sequence[Any]) -> bytes:
+    axes = _axes(_HALF, "duration (s)", "utterances")
+    axes.hist(seconds, bins=70, range=(0, seconds.max()), color=_BLUE)
+    for position, edge in enumerate(sorted({np.ravel(edge)[0] for edge in bins})):
+        axes.axvline(edge, color=_ORANGE, linewidth=0.7, label=None if position else "bin edges")
+    if bins:
+        axes.legend(loc="best", framealpha=0.9)
+    return _svg(axes)
+
+
+def duration_against_tokens(seconds: Seconds, tokens: Counts) -> bytes:
+    axes = _axes(_HALF, "duration (s)", "tokens")
+    # Every row is drawn: a sample would hide the very outliers that this is for.
+    shades = LinearSegmentedColormap.from_list("density", ["#7fa8d6", "#0c2c52"])
+    counts, *edges = np.histogram2d(
+        seconds, tokens, (110, 70), [(0, seconds.max()), (0, tokens.max() + 1)]
+    )
+    density = np.ma.masked_equal(counts.T, 0)
+    axes.pcolormesh(*edges, np.ma.log(density), cmap=shades, rasterized=True)
+    axes.margins(0.03)
+    axes.use_sticky_edges = False
+    return _svg(axes)
+
+
+def padding_by_bucket(result: PaddingResult) -> bytes:
+    axes = _axes(_WIDE, "bucket", "padding")
+    buckets = np.array([bucket.bucket for bucket in result.buckets])
+    axes.bar(buckets - 0.2, [b.audio for b in result.buckets], 0.4, color=_BLUE, label="audio")
+    axes.bar(buckets + 0.2, [b.tokens for b in result.buckets], 0.4, color=_ORANGE, label="tokens")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1.0))
+    axes.legend(frameon=False, ncols=2)
+    return _svg(axes)
+
+
+def cost_per_step(run: Run, criterion: str, worst: WorstBatch) -> bytes:
+    """Every batch of the epoch in which the worst one occurs."""
+    epoch, config = run.plan.epoch(worst.epoch), run.plan.config
+    values = CRITERIA[criterion](batch_shapes(epoch, run.plan.pool, config))
+    axes = _axes(_WIDE, f"step of epoch {worst.epoch}", FORMULAS[criterion])
+    every = -(-len(values) // _MAX_POINTS)
+    size = 5 if len(values) < 1000 else 2
+    axes.plot(
+        epoch.steps[::every], values[::every], ".", color=_BLUE, markersize=size, rasterized=True
+    )
+    label = f"worst: {number(worst.value)} at step {worst.step}, rank {worst.rank}"
+    axes.plot(
+        worst.step, worst.value, "o", color=_RED, markerfacecolor="none", markersize=10, label=label
+    )
+    if criterion == "padded_duration" and config.batch_duration and not config.quadratic_duration:
+        axes.axhline(config.batch_duration, color=_ORANGE, linewidth=1, label="budget")
+    axes.set_ylim(0, 1.1 * max(axes.get_ylim()[1], 1e-9))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.legend(frameon=False, ncols=2, loc="lower right", bbox_to_anchor=(1, 0.97))
+    return _svg(axes)
+
+
+def statistic(result: StatsResult, name: str) -> bytes:
+    """`name` is `mean` or `std`."""
+    axes = _axes(_HALF, "mel bin", name)
+    for estimator, color in ("pooled", _BLUE), ("utterance", _ORANGE):
+        axes.plot(getattr(getattr(result, estimator), name), color=color, label=estimator)
+    axes.legend(frameon=False)
+    return _svg(axes)
+
+
+def _axes(inches: tuple[float, float], across: str, up: str) -> Axes:
+    # Without pyplot, so that the caller's back end and open figures stay as they are.
+    axes = Figure(figsize=inches, layout="constrained", dpi=150).subplots()
+    axes.set(xlabel=across, ylabel=up)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(_GREY)
+    axes.tick_params(colors=_GREY)
+    return axes
+
+
+def _svg(axes: Axes) -> bytes:
+    content = io.BytesIO()
+    figure = axes.figure
+    assert isinstance(figure, Figure)
+    FigureCanvasSVG(figure).print_figure(content, format="svg", metadata={"Date": None})
+    return content.getvalue()

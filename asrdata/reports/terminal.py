@@ -1,0 +1,142 @@
+"""Results for a terminal. Users' text goes through `text`: it is never markup or control codes."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import RenderableType
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from asrdata.errors import counted
+from asrdata.manifests.problems import LISTED, one_line
+from asrdata.reports import tables
+
+if TYPE_CHECKING:
+    from asrdata.corpora.preparing import PreparedPart
+    from asrdata.diagnostics.checks.result import CheckResult
+    from asrdata.diagnostics.normalization import StatsResult
+    from asrdata.diagnostics.padding_ratios import PaddingResult
+    from asrdata.diagnostics.worst_batches import PessimisticResult
+    from asrdata.reports.verdict import ReportResult
+
+View = Iterator[RenderableType]
+
+
+def text(content: str, style: str = "") -> Text:
+    return Text(one_line(content), style)
+
+
+def prepare_view(parts: "tuple[PreparedPart, ...]") -> View:
+    rows = [
+        (
+            *(part.name, f"{part.utterances:,}", f"{part.hours:,.2f}", f"{part.speakers:,}"),
+            *(part.manifest or "not written", part.cuts or "", "up to date" * part.up_to_date),
+        )
+        for part in parts
+    ]
+    headings = "<part", "utterances", "hours", "speakers", "<NeMo manifest", "<Lhotse cuts", "<"
+    yield from _table(tables.Table(headings, rows))
+
+
+def check_view(result: "CheckResult", list_all: bool = False) -> View:
+    limit = None if list_all else LISTED
+    for group in result.groups:
+        extent = (
+            f"{counted(group.rows, 'row')}, {group.hours:.3g} h" if group.rows else "no single row"
+        )
+        style = "bold red" if group.severity == "error" else "bold yellow"
+        yield text(f"{group.severity}: {group.kind} ({extent})", style)
+        yield from (text(f"  {problem}") for problem in group.problems[:limit])
+        if limit and len(group.problems) > limit:
+            yield text(f"  ... and {len(group.problems) - limit:,} more, which --all lists")
+        yield text(f"  {group.advice}", "cyan")
+        yield ""
+    if result.shards:
+        usable = [shard.usable_rows for shard in result.shards]
+        each = f"{min(usable):,} to {max(usable):,} usable rows"
+        yield text(f"{counted(len(usable), 'shard')}, each with {each}.")
+    audio = {"none": "not opened", "headers": "headers read", "decode": "decoded"}
+    yield text(f"{result}. Audio: {audio[result.settings['audio']]}.", "bold")
+    yield from _wrote(result.files)
+
+
+def padding_view(result: "PaddingResult") -> View:
+    yield _facts(
+        [*tables.run_facts(result.rows, result.settings), ("", ""), *tables.padding_facts(result)]
+    )
+    if len(result.buckets) > 1:
+        yield ""
+        yield from _table(tables.bucket_table(result))
+    if not result.passed:
+        yield text(
+            f"Failed: audio padding {result.audio:.2%} is above {result.max_padding:.2%}.",
+            "bold red",
+        )
+
+
+def pessimistic_view(result: "PessimisticResult") -> View:
+    yield _facts(tables.run_facts(result.rows, result.settings))
+    for table in tables.worst_table(result), tables.culprit_table(result):
+        yield ""
+        yield from _table(table)
+    yield ""
+    yield text(tables.bounds_fact(result), "dim")
+    if result.files:
+        yield text(f"Saved {counted(len(result.files), 'file')}, such as {result.files[0]}.")
+
+
+def stats_view(result: "StatsResult") -> View:
+    config = result.featurizer
+    featurizer = (
+        f"{config.features} mel bins, {config.window} window of {config.window_size * 1000:g} ms "
+        f"every {config.window_stride * 1000:g} ms, {config.sample_rate} Hz; "
+        "without dither, padding or normalization"
+    )
+    data = f"{tables.rows_fact(result.rows)}, {counted(result.frames, 'frame')}"
+    yield _facts([("Data", data), ("Featurizer", featurizer)])
+    yield ""
+    yield from _table(tables.stats_table(result))
+    yield from _wrote(result.files)
+
+
+def report_view(result: "ReportResult") -> View:
+    yield from padding_view(result.padding)
+    yield ""
+    yield from _table(tables.worst_table(result.pessimistic))
+    yield ""
+    yield from verdict_view(result)
+
+
+def verdict_view(result: "ReportResult") -> View:
+    yield text(result.verdict, "bold")
+    yield from (text(f"- {change.splitlines()[0]}") for change in result.changes)
+    yield from _wrote((result.output,))
+
+
+def _facts(facts: tables.Facts) -> RichTable:
+    grid = RichTable.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for name, value in facts:
+        grid.add_row(text(name), text(value))
+    return grid
+
+
+def _table(table: tables.Table) -> View:
+    shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in table.headings:
+        if heading.startswith("<"):
+            shown.add_column(heading[1:], overflow="fold")
+        else:
+            shown.add_column(heading, justify="right", no_wrap=True)
+    for row in table.rows:
+        shown.add_row(*map(text, row))
+    yield shown
+    if table.note:
+        yield text(table.note, "dim")
+
+
+def _wrote(files: tuple[str, ...]) -> View:
+    if files:
+        yield text(f"Wrote {', '.join(files)}")

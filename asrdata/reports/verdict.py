@@ -1,0 +1,86 @@
+"""All the diagnostics of a run together, and what they say should change."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from asrdata.diagnostics.checks.result import CheckResult
+from asrdata.diagnostics.normalization import StatsResult
+from asrdata.diagnostics.padding_ratios import PaddingResult
+from asrdata.diagnostics.results import result_dict
+from asrdata.diagnostics.worst_batches import PessimisticResult
+from asrdata.errors import counted
+from asrdata.manifests.problems import KINDS
+
+_HIGH_PADDING = 0.15
+_OVER_BUDGET = 1.05
+_LONG_TAIL = 3.0  # times the median batch
+
+
+@dataclass(frozen=True)
+class ReportResult:
+    output: str
+    check: CheckResult
+    padding: PaddingResult
+    pessimistic: PessimisticResult
+    stats: StatsResult | None
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self.padding.warnings
+
+    @property
+    def changes(self) -> tuple[str, ...]:
+        """What to change, the most pressing first."""
+        problems = [
+            f"{g.kind}: {counted(g.rows, 'row') if g.rows else g.problems[0].message}. {g.advice}"
+            for g in self.check.groups
+            if KINDS[g.kind].effect != "filter"
+        ]
+        return (*problems, *self.warnings, *self._batch_changes())
+
+    @property
+    def level(self) -> str:
+        return "error" if self.check.errors else "warning" if self.changes else "ok"
+
+    @property
+    def verdict(self) -> str:
+        if self.check.errors:
+            return f"Fix the data before training: {counted(self.check.errors, 'error')}."
+        if self.changes:
+            return f"Ready to train, with {counted(len(self.changes), 'thing')} to look at."
+        return "Ready to train: nothing to change."
+
+    def __str__(self) -> str:
+        return f"{self.verdict} See {self.output}"
+
+    def to_dict(self) -> dict[str, Any]:
+        parts = {name: getattr(self, name) for name in ("check", "padding", "pessimistic", "stats")}
+        return {
+            **result_dict(
+                self.warnings, output=self.output, verdict=self.verdict, changes=self.changes
+            ),
+            **{name: part and part.to_dict() for name, part in parts.items()},
+        }
+
+    def _batch_changes(self) -> Iterator[str]:
+        sampler, batches = self.padding.settings.sampler, self.pessimistic.batches
+        if self.padding.audio > _HIGH_PADDING:
+            remedy = (
+                "Raise --num-buckets" if sampler.kind == "bucketing" else "Use --sampler bucketing"
+            )
+            yield f"{self.padding.audio:.0%} of the audio is padding. {remedy}."
+        if (use := (self.padding.budget_use or {}).get("max", 0)) > _OVER_BUDGET:
+            worst = batches["padded_duration"]
+            yield (
+                f"Batches reach {use:.0%} of --batch-duration, because Lhotse adds a row before it "
+                f"looks at the budget. Size memory for {worst.size} rows of "
+                f"{worst.longest_seconds:.1f} s, or lower --batch-duration by {1 - 1 / use:.0%}."
+            )
+        lattice = batches["padded_lattice"]
+        if (factor := lattice.over_median or 0) > _LONG_TAIL:
+            row = lattice.longest_transcript_row
+            yield (
+                f"A transducer's lattice (B·T·U) reaches {factor:.1f} times the median batch, with "
+                f"{row.source}:{row.line}. Set --max-duration or --quadratic-duration."
+            )

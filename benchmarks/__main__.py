@@ -1,0 +1,66 @@
+"""`python -m benchmarks [convert] [diagnostics] ...`. Run nothing else on the machine meanwhile."""
+
+import os
+import sys
+from pathlib import Path
+
+from benchmarks.data import REAL_DATA, ROWS, audio_manifest, lengths_manifest
+from benchmarks.measure import Cost, ours, report, timed_job
+
+
+def convert(folder: Path) -> None:
+    output = folder / "out.jsonl.gz"
+    lengths, audio = lengths_manifest(folder), audio_manifest(folder)
+    peer = timed_job("lhotse_convert", lengths, output)
+    own = ours("convert", lengths, "-o", output, "--trust-manifest")
+    report("`convert --trust-manifest`; Lhotse's objects and writer", peer, own, "10×, 500 MB")
+    nemo = os.environ.get("NEMO_PYTHON")
+    peer = timed_job("nemo_convert", audio, output, python=nemo) if nemo else None
+    own = ours("convert", audio, "-o", output)
+    report("`convert`; NeMo's `LazyNeMoIterator` and Lhotse's writer", peer, own, "3×, 500 MB")
+    report("`check`", None, ours("check", audio, repeats=1))
+
+
+def diagnostics(folder: Path) -> None:
+    manifest, cuts = lengths_manifest(folder), folder / "cuts.jsonl.gz"
+    ours("convert", manifest, "-o", cuts, "--trust-manifest", repeats=1)
+    ours("pessimistic", manifest, repeats=1)  # Fills Numba's cache.
+    peer = timed_job("lhotse_scan", cuts)
+    one, thirty, many = (ours("pessimistic", manifest, "--epochs", n) for n in (1, 30, 101))
+    report("`pessimistic`; Lhotse's scan of one epoch", peer, one)
+    report("`pessimistic --epochs 30`; Lhotse's one epoch", peer, thirty, "5×")
+    report("the same from `cuts.jsonl.gz`", peer, ours("pessimistic", cuts, "--epochs", 30))
+    report(
+        "each further epoch", peer, Cost((many.seconds - one.seconds) / 100, many.megabytes), "150×"
+    )
+    alone = [ours("pessimistic", manifest, "--epochs", n, "--jobs", 1) for n in (1, 51)]
+    further = Cost((alone[1].seconds - alone[0].seconds) / 50, alone[1].megabytes)
+    report("each further epoch, on one core", peer, further)
+    large = ours("pessimistic", lengths_manifest(folder, 10 * ROWS), "--epochs", 30)
+    growth = f"{large.seconds / thirty.seconds:.1f}× the time"
+    report(f"`--epochs 30`, ten times the rows: {growth}", None, large, "12×, 1 GB")
+    report("`padding --epochs 30`", None, ours("padding", manifest, "--epochs", 30))
+    report("100,000 `PaddingMeter` updates", None, timed_job("meter_updates", 100_000))
+
+
+def stats(folder: Path) -> None:
+    for rows in 1_000, 10_000:
+        report(
+            f"`stats`, {rows:,} FLAC files",
+            None,
+            ours("stats", audio_manifest(folder, rows), repeats=1),
+        )
+
+
+def main() -> None:
+    if not (REAL_DATA / "lengths").is_dir():
+        raise SystemExit("Set ASRDATA_TEST_DATA to the real data: see docs/development.md.")
+    folder = Path(os.environ.get("ASRDATA_BENCH_DIR", "data/bench")).resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    suites = {suite.__name__: suite for suite in (convert, diagnostics, stats)}
+    print("| Work; peer | Peer | asrdata | Faster by | Target |\n|---|---|---|---|---|")
+    for name in sys.argv[1:] or suites:
+        suites[name](folder)
+
+
+main()

@@ -1,0 +1,66 @@
+"""The benchmarks' manifests, built from real LibriSpeech lengths, text and audio."""
+
+import bisect
+import itertools
+import json
+import os
+import random
+from pathlib import Path
+
+import soundfile
+
+ROWS = 281_241  # LibriSpeech's 960 hours
+REAL_DATA = Path(os.environ.get("ASRDATA_TEST_DATA", "../shared")).resolve() / "data"
+
+
+def lengths_manifest(folder: Path, rows: int = ROWS) -> Path:
+    """The lengths of train-clean-100 over and over, each with a real text of about that length."""
+    path = folder / f"lengths_{rows}.json"
+    if not path.exists():
+        listing = (REAL_DATA / "lengths/librispeech_train-clean-100.utt2num_samples").read_text()
+        real = [(name, int(n) / 16_000) for name, n in map(str.split, listing.splitlines())]
+        texts = sorted(
+            (row["duration"], row["text"].lower())
+            for file in sorted((REAL_DATA / "lengths").glob("libri*.jsonl"))
+            for row in map(json.loads, file.read_text().splitlines())
+        )
+        chooser = random.Random(0)
+
+        def row(number: int) -> dict:
+            name, seconds = real[number % len(real)]
+            near = bisect.bisect(texts, (seconds,)) + chooser.randint(-20, 20)
+            audio = f"/data/LibriSpeech/train/{name}-{number // len(real)}.flac"
+            text = texts[min(max(near, 0), len(texts) - 1)][1]
+            return {"audio_filepath": audio, "duration": seconds, "text": text}
+
+        _write(path, map(row, range(rows)))
+    return path
+
+
+def audio_manifest(folder: Path, rows: int = ROWS) -> Path:
+    """Every row has a file name of its own, which links to one of the real FLAC files."""
+    path = folder / f"audio_{rows}.json"
+    if not path.exists():
+        real = [
+            (file, soundfile.info(file).duration, text.lower())
+            for listing in sorted((REAL_DATA / "LibriSpeech").rglob("*.trans.txt"))
+            for name, text in (line.split(" ", 1) for line in listing.read_text().splitlines())
+            for file in [listing.with_name(f"{name}.flac")]
+        ]
+
+        def row(number: int, file: Path, seconds: float, text: str) -> dict:
+            link = folder / "audio" / str(number // 1000) / f"{file.stem}-{number}.flac"
+            if not link.is_symlink():
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(file)
+            return {"audio_filepath": str(link), "duration": seconds, "text": text}
+
+        _write(path, (row(n, *one) for n, one in zip(range(rows), itertools.cycle(real))))
+    return path
+
+
+def _write(path: Path, rows) -> None:
+    partial = path.with_suffix(".partial")
+    with partial.open("w") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
+    partial.replace(path)
