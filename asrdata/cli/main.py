@@ -1,5 +1,6 @@
 """The `asrdata` program: its exit codes, and errors without tracebacks."""
 
+import gc
 import os
 import signal
 import sys
@@ -23,6 +24,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if threading.current_thread() is threading.main_thread():
         # A scheduler's SIGTERM then unwinds like Ctrl-C, which removes half-written files.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Rows come in blocks of short-lived containers without cycles. At its usual pace, the garbage
+    # collector spends a third of the time of reading cuts on walking them.
+    gc.set_threshold(100_000)
     try:
         sys.exit(commands.main(arguments, "asrdata", standalone_mode=False) or 0)
     except (click.Abort, KeyboardInterrupt):

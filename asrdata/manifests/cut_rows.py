@@ -15,18 +15,20 @@ MALFORMED = (KeyError, TypeError, ValueError, AttributeError, IndexError, Overfl
 
 def cut_utterance(cut: Row, source: Source, line: int) -> Utterance:
     try:
-        name, duration = cut["id"], cut_duration(cut)
-        spoken = supervisions(cut)
-        texts = [text for supervision in spoken if (text := supervision.get("text")) is not None]
-        text = " ".join(texts) if texts else None
-        times = [cut.get("start", 0), *(supervision["duration"] for supervision in spoken)]
-        skipped = is_skipped(cut.get("custom") or {})
-        valid = 0 < duration < MAX_SECONDS and all(0 <= time < MAX_SECONDS for time in times)
+        name, start, duration = cut["id"], cut.get("start", 0), cut_duration(cut)
+        valid = type(name) is str and 0 < duration < MAX_SECONDS and 0 <= start < MAX_SECONDS
+        text = None
+        for supervision in supervisions(cut):
+            valid = valid and 0 <= supervision["duration"] < MAX_SECONDS
+            if (words := supervision.get("text")) is not None:
+                valid = valid and type(words) is str
+                text = words if text is None else f"{text} {words}"
+        skipped = "custom" in cut and is_skipped(cut["custom"] or {})
     except MALFORMED as error:
         raise malformed(error) from error
-    if not valid or not isinstance(name, str):
-        raise RowError("bad_value", f"the cut {excerpt(name)} has a bad id, start or duration")
-    offset = float(times[0]) or None
+    if not valid:
+        raise RowError("bad_value", f"the cut {excerpt(name)} has a bad id, time or text")
+    offset = float(start) or None
     return Utterance(name, (), offset, float(duration), text, cut, source, line, True, skipped)
 
 
@@ -66,7 +68,10 @@ def stored_parts(node: Any) -> Iterator[Row]:
         if "storage_type" in node or ("source" in node and "type" in node):
             yield node
         for key, value in node.items():
-            if key != LITERAL_KEY and isinstance(value, dict | list):
+            if key == "custom" and isinstance(value, dict):
+                # What we escaped is only data to Lhotse.
+                value = [field for field in value.values() if unescaped(field) is field]
+            if isinstance(value, dict | list):
                 yield from stored_parts(value)
     elif isinstance(node, list):
         for value in node:
@@ -101,4 +106,5 @@ def escaped(value: Any) -> Any:
 
 
 def unescaped(value: Any) -> Any:
-    return value.get(LITERAL_KEY, value) if isinstance(value, dict) else value
+    is_wrapped = isinstance(value, dict) and value.keys() == {LITERAL_KEY}
+    return value[LITERAL_KEY] if is_wrapped else value

@@ -7,6 +7,7 @@ from typing import Any
 from asrdata.audio.location import PIPE_PREFIX, AudioFile
 from asrdata.errors import RowError
 from asrdata.manifests.cut_rows import MALFORMED, malformed, stored_parts
+from asrdata.manifests.cut_schema import check_cut
 from asrdata.manifests.nemo_rows import stated_shard
 from asrdata.manifests.paths import audio_file, is_url, require_pipes, resolve
 from asrdata.manifests.shar import member_path
@@ -58,6 +59,7 @@ def source_path(entry: Row) -> Any:
 
 def relocated_cut(utterance: Utterance) -> Row:
     """A copy of a Lhotse cut that loads from any working directory, under its unique id."""
+    check_cut(utterance.row)
     cut = copy.deepcopy(utterance.row)
     try:
         if utterance.source.format == "shar":

@@ -1,6 +1,7 @@
 """Counting the tokens of transcripts."""
 
 import importlib
+import json
 import os
 import tarfile
 from collections.abc import Callable, Sequence
@@ -63,11 +64,12 @@ def _sentencepiece(name: str, content: bytes) -> Tokenizer:
 def _hugging_face(name: str, content: bytes) -> Tokenizer:
     library = _extra("tokenizers")
     try:
-        tokenizer = library.Tokenizer.from_str(content.decode("utf-8-sig"))
+        settings = {**json.loads(content), "padding": None, "truncation": None}
+        tokenizer = library.Tokenizer.from_str(json.dumps(settings))
+        if hasattr(tokenizer, "compile"):  # Since tokenizers 1.0, only a compiled one encodes.
+            tokenizer = tokenizer.compile()
     except Exception as error:  # The library raises nothing more specific.
         raise UsageError(f"{name} is not a tokenizer.json: {error}") from error
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
     return Tokenizer(
         name, lambda texts: [e.ids for e in tokenizer.encode_batch(texts, add_special_tokens=False)]
     )

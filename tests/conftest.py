@@ -1,0 +1,76 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import asrdata
+from asrdata.cli.main import main
+from tests.helpers import ROOT
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = (ROOT / os.environ.get("ASRDATA_TEST_DATA", "../shared")).resolve()
+    if not (folder / "data").is_dir():
+        pytest.skip("no real data: set ASRDATA_TEST_DATA (see docs/development.md)")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def librispeech(shared, tmp_path_factory):
+    """The folder of the prepared LibriSpeech sample."""
+    folder = tmp_path_factory.mktemp("librispeech")
+    asrdata.prepare("librispeech", shared / "data/LibriSpeech", output=folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    return asrdata.demo(output=tmp_path_factory.mktemp("demo"))
+
+
+@pytest.fixture(scope="session")
+def demo_folder(demo):
+    return Path(demo.report.output).parent
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        ran = Ran(stop.value.code, *capsys.readouterr())
+        assert "bug in asrdata" not in ran.err
+        return ran
+
+    return run
