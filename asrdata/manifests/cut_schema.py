@@ -1,6 +1,6 @@
-"""The parts of a Lhotse cut that we rely on when we follow it to its audio."""
+"""The parts of a Lhotse cut that we rely on."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, TypedDict
 
 import msgspec
 
@@ -42,6 +42,28 @@ class _Cut(msgspec.Struct):
     supervisions: list[_Supervision] = []
     tracks: list[_Track] = []
     custom: dict[str, Any] | None = None
+
+
+class _BriefSupervision(TypedDict, total=False):
+    duration: Any
+    text: Any
+
+
+class _BriefFields(TypedDict, total=False):
+    id: Any
+    start: Any
+    duration: Any
+    supervisions: list[_BriefSupervision]
+    tracks: Any
+    custom: Any
+
+
+class _BriefCut(_BriefFields):
+    type: Literal["MonoCut", "MultiCut", "MixedCut", "PaddingCut"]
+
+
+# Only what lengths need of a cut, which takes half the time. It refuses any other row.
+decode_brief_cut = msgspec.json.Decoder(_BriefCut).decode
 
 
 def check_cut(cut: Row) -> None:

@@ -72,7 +72,7 @@ def read_lengths(corpus: Corpus, tokenizer: Tokenizer, ledger: Ledger) -> Length
     dataset_rows = [0] * len(corpus.files)
     shard_numbers: dict[Any, int] = {}
     with progress.task("Reading lengths") as advance:
-        for block in read_blocks(corpus, ledger):
+        for block in read_blocks(corpus, ledger, lengths_only=True):
             source = block[0].source
             seconds.append(np.array([utterance.duration for utterance in block], np.float64))
             pieces = tokenizer.split([utterance.text or "" for utterance in block])

@@ -12,6 +12,7 @@ from asrdata.audio.headers import read_info
 from asrdata.errors import RowError
 from asrdata.manifests.clips import Clip, inspect
 from asrdata.manifests.cut_rows import CUT_TYPES, cut_utterance
+from asrdata.manifests.cut_schema import decode_brief_cut
 from asrdata.manifests.file_list import file_list_records
 from asrdata.manifests.ids import IdRegistry, derived_id
 from asrdata.manifests.nemo_rows import is_skipped, nemo_utterance, stated_id
@@ -35,15 +36,17 @@ def read_blocks(
     ledger: Ledger,
     *,
     fill_durations: bool = True,
+    lengths_only: bool = False,
     on_rename: OnRename | None = None,
 ) -> Iterator[Block]:
     """Utterances in source order, with unique ids, before the duration filters.
 
-    A block never spans files. Audio is opened only for rows that state no duration.
+    A block never spans files. Audio is opened only for rows that state no duration. With
+    `lengths_only`, a cut's `row` may lack its recording and features.
     """
     ids = IdRegistry()
     for source in corpus:
-        for records in _records(source, ledger):
+        for records in _records(source, ledger, lengths_only):
             ledger.rows += len(records)
             block = _parsed(records, source, ledger)
             if fill_durations and not all(map(attrgetter("duration"), block)):
@@ -123,7 +126,7 @@ def _on_shard(work: Callable[[Clip], Value], shard: Block) -> list[tuple[Clip, V
     return outcomes
 
 
-def _records(source: Source, ledger: Ledger) -> Iterator[Records]:
+def _records(source: Source, ledger: Ledger, lengths_only: bool) -> Iterator[Records]:
     def on_habit(habit: str) -> None:
         ledger.habits.setdefault((source.path, habit))
 
@@ -135,7 +138,7 @@ def _records(source: Source, ledger: Ledger) -> Iterator[Records]:
         elif source.format == "shar":
             yield from with_json_fields(json_records(chunks, on_habit), source)
         else:
-            yield from json_records(chunks, on_habit)
+            yield from json_records(chunks, on_habit, decode_brief_cut if lengths_only else None)
     except BrokenFile as error:
         message = f"{error}; the rest of the file was not read"
         ledger.add(Problem(error.kind, source.path, error.line, message))

@@ -1,10 +1,11 @@
 """JSON rows with their line numbers: from JSON lines, arrays and pretty-printed objects."""
 
 import codecs
+import contextlib
 import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -22,6 +23,7 @@ class BadRecord(msgspec.Struct, frozen=True):
 
 
 Records = list[tuple[int, Any]]  # (line, a JSON value or a BadRecord)
+Decode = Callable[[bytes], Any]
 
 _decode = msgspec.json.Decoder().decode
 # Python writes NaN and Infinity, which strict JSON lacks. As `Raw`, they are written back as such.
@@ -33,7 +35,10 @@ _STARTS_PRETTY = re.compile(rb'\s*\{[ \t\r]*\n\s*"')
 _TOO_DEEP = f"the row is nested more than {MAX_DEPTH} deep"
 
 
-def json_records(chunks: Iterator[bytes], on_habit: OnHabit) -> Iterator[Records]:
+def json_records(
+    chunks: Iterator[bytes], on_habit: OnHabit, shortcut: Decode | None = None
+) -> Iterator[Records]:
+    """`shortcut` is a quicker decoder to try first on each block of lines."""
     head = next(chunks, b"")
     chunks = itertools.chain([head], chunks)
     if _STARTS_ARRAY.match(head) or _is_pretty(head):
@@ -41,16 +46,18 @@ def json_records(chunks: Iterator[bytes], on_habit: OnHabit) -> Iterator[Records
         yield from _document_records(chunks)
         return
     for first_line, block in line_blocks(chunks):
-        yield _block_records(first_line, block, on_habit)
+        yield _block_records(first_line, block, on_habit, shortcut)
 
 
-def _block_records(first_line: int, block: bytes, on_habit: OnHabit) -> Records:
+def _block_records(
+    first_line: int, block: bytes, on_habit: OnHabit, shortcut: Decode | None
+) -> Records:
     lines = block.split(b"\n")
     if not _has_many_brackets(block):
-        try:
-            return list(enumerate(map(_decode, lines), first_line))
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            pass  # Only blocks with something unusual in them pay for the careful way below.
+        for decode in filter(None, (shortcut, _decode)):
+            with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+                return list(enumerate(map(decode, lines), first_line))
+    # Only blocks with something unusual in them pay for the careful way.
     records = []
     for number, line in enumerate(lines, first_line):
         # Files that were joined with `cat` have a BOM at each seam; DOS ends a file with ^Z.

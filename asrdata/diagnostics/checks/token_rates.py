@@ -1,6 +1,7 @@
 """Transcripts that are far too long or too short for their audio."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,6 +17,22 @@ _EDGE_SILENCE_SECONDS = 2.0  # a single word may come with this much silence and
 
 
 class TokenRates:
+    """Rows are compared within their script: a Chinese character says more than a Latin one."""
+
+    def __init__(self) -> None:
+        self._by_bytes_per_character: dict[int, _Rates] = defaultdict(_Rates)
+
+    def add(self, utterance: Utterance, seconds: float, tokens: int) -> None:
+        if tokens and seconds and (text := utterance.text):
+            script = round(len(text.encode()) / len(text))
+            self._by_bytes_per_character[script].add(utterance, seconds, tokens)
+
+    def outliers(self) -> Iterator[Problem]:
+        for rates in self._by_bytes_per_character.values():
+            yield from rates.outliers()
+
+
+class _Rates:
     """An outlier is both several times off the median rate and far outside the data's spread."""
 
     def __init__(self) -> None:
@@ -23,11 +40,10 @@ class TokenRates:
         self._lines, self._tokens, self._seconds = array("q"), array("q"), array("d")
 
     def add(self, utterance: Utterance, seconds: float, tokens: int) -> None:
-        if tokens and seconds:
-            self._sources.append(utterance.source.path)
-            self._lines.append(utterance.line)
-            self._tokens.append(tokens)
-            self._seconds.append(seconds)
+        self._sources.append(utterance.source.path)
+        self._lines.append(utterance.line)
+        self._tokens.append(tokens)
+        self._seconds.append(seconds)
 
     def outliers(self) -> Iterator[Problem]:
         if len(self._lines) < _MIN_ROWS:
