@@ -14,10 +14,12 @@ if TYPE_CHECKING:
     from asrdata.api.checking import check as check
     from asrdata.api.converting import convert as convert
     from asrdata.api.converting import read_cuts as read_cuts
+    from asrdata.api.loading import make_dataloader as make_dataloader
     from asrdata.api.recipes import prepare as prepare
     from asrdata.api.reporting import report as report
     from asrdata.api.statistics import stats as stats
     from asrdata.api.tour import demo as demo
+    from asrdata.api.tuning import tune as tune
     from asrdata.config.features import FeaturizerConfig as FeaturizerConfig
     from asrdata.config.sampler import SamplerConfig as SamplerConfig
     from asrdata.diagnostics.drop_ins import find_pessimistic_batches as find_pessimistic_batches
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from asrdata.frontend.featurizer import Featurizer as Featurizer
     from asrdata.training.callback import PaddingCallback as PaddingCallback
     from asrdata.training.meter import PaddingMeter as PaddingMeter
+    from asrdata.training.planned_sampler import PlannedSampler as PlannedSampler
 
 _MODULES = {
     "AsrDataError": "errors",
@@ -37,11 +40,13 @@ _MODULES = {
     "FeaturizerConfig": "config.features",
     "PaddingCallback": "training.callback",
     "PaddingMeter": "training.meter",
+    "PlannedSampler": "training.planned_sampler",
     "SamplerConfig": "config.sampler",
     "check": "api.checking",
     "convert": "api.converting",
     "demo": "api.tour",
     "find_pessimistic_batches": "diagnostics.drop_ins",
+    "make_dataloader": "api.loading",
     "padding": "api.batches",
     "pessimistic": "api.batches",
     "prepare": "api.recipes",
@@ -49,6 +54,7 @@ _MODULES = {
     "report": "api.reporting",
     "report_padding_ratio_estimate": "diagnostics.drop_ins",
     "stats": "api.statistics",
+    "tune": "api.tuning",
 }
 # `import *` must work without the optional Lightning.
 __all__ = [name for name in _MODULES if name != "PaddingCallback"]

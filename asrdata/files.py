@@ -22,6 +22,7 @@ class Outputs:
         self._staged: dict[Path, Path] = {}
         self._outdated: list[Path] = []
         self._new_folders: list[Path] = []
+        self.replaced_names: set[str] = set()  # of the files that exist and would be lost
 
     def stage(self, path: PathLike) -> Path:
         """Where to write the content of `path` for now."""
@@ -63,12 +64,24 @@ class Outputs:
             self._writable(path)
             self._outdated.append(path)
 
+    def protect(self, path: str) -> None:
+        """Add an input that only came to light while reading."""
+        final = Path(os.path.realpath(path))
+        if final in self._staged or final in map(Path.resolve, self._outdated):
+            raise _is_an_input(path)
+
     def _writable(self, path: PathLike) -> Path:
         final = Path(os.path.realpath(path))
         if str(final) in self._inputs:
-            raise UsageError(f"{path} is an input, and inputs are never changed. Write elsewhere.")
-        if final.exists() and not final.is_file():
+            raise _is_an_input(path)
+        # /dev/stdout leads to whatever file the shell has opened, which we would then replace.
+        is_stream = os.path.abspath(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+        if is_stream or (final.exists() and not final.is_file()):
             raise UsageError(f"Cannot write {path}: it is not a regular file. Give a file name.")
+        if blocker := next((folder for folder in final.parents if folder.is_file()), None):
+            raise UsageError(f"Cannot write {path}: {blocker.name} is a file, not a folder.")
+        if final.exists():
+            self.replaced_names |= {final.name, os.path.basename(path)}
         return final
 
     def _publish(self) -> None:
@@ -98,3 +111,7 @@ def atomic_outputs(inputs: Iterable[PathLike] = ()) -> Iterator[Outputs]:
         if isinstance(error, OSError):
             raise AsrDataError(f"Could not finish writing: {error}.") from error
         raise
+
+
+def _is_an_input(path: PathLike) -> UsageError:
+    return UsageError(f"{path} is an input, and inputs are never changed. Write elsewhere.")

@@ -22,8 +22,7 @@ def convert(folder: Path) -> None:
 
 
 def diagnostics(folder: Path) -> None:
-    manifest, cuts = lengths_manifest(folder), folder / "cuts.jsonl.gz"
-    ours("convert", manifest, "-o", cuts, "--trust-manifest", repeats=1)
+    manifest, cuts = lengths_manifest(folder), _cuts(folder)
     ours("pessimistic", manifest, repeats=1)  # Fills Numba's cache.
     peer = timed_job("lhotse_scan", cuts)
     one, thirty, many = (ours("pessimistic", manifest, "--epochs", n) for n in (1, 30, 101))
@@ -43,6 +42,36 @@ def diagnostics(folder: Path) -> None:
     report("100,000 `PaddingMeter` updates", None, timed_job("meter_updates", 100_000))
 
 
+def sampler(folder: Path) -> None:
+    manifest, cuts = lengths_manifest(folder), _cuts(folder)
+    timed_job("planned_start", lengths_manifest(folder, 1000))  # Fills Numba's cache.
+    peer = timed_job("lhotse_rank", cuts)
+    work = "an epoch of `PlannedSampler` on one of 8 ranks; `DynamicBucketingSampler`"
+    report(work, peer, timed_job("planned_rank", cuts), "10×")
+    report("the same from a NeMo manifest", peer, timed_job("planned_rank", manifest))
+    report("from `cuts.jsonl.gz` to the first batch", None, timed_job("planned_start", cuts))
+    large = lengths_manifest(folder, 10 * ROWS)
+    report(
+        "from a manifest of ten times the rows to the first batch",
+        None,
+        timed_job("planned_start", large),
+        "1 GB",
+    )
+    report("`tune`", None, ours("tune", manifest))
+
+
+def _cuts(folder: Path) -> Path:
+    ours(
+        "convert",
+        lengths_manifest(folder),
+        "-o",
+        folder / "cuts.jsonl.gz",
+        "--trust-manifest",
+        repeats=1,
+    )
+    return folder / "cuts.jsonl.gz"
+
+
 def stats(folder: Path) -> None:
     for rows in 1_000, 10_000:
         report(
@@ -57,7 +86,7 @@ def main() -> None:
         raise SystemExit("Set ASRDATA_TEST_DATA to the real data: see docs/development.md.")
     folder = Path(os.environ.get("ASRDATA_BENCH_DIR", "data/bench")).resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    suites = {suite.__name__: suite for suite in (convert, diagnostics, stats)}
+    suites = {suite.__name__: suite for suite in (convert, diagnostics, sampler, stats)}
     print("| Work; peer | Peer | asrdata | Faster by | Target |\n|---|---|---|---|---|")
     for name in sys.argv[1:] or suites:
         suites[name](folder)

@@ -36,6 +36,27 @@ def lhotse_scan(cuts):
     return lambda: find_pessimistic_batches(_bucketing(CutSet.from_file(cuts)))
 
 
+def lhotse_rank(cuts):
+    from lhotse import CutSet
+
+    sampler = _bucketing(CutSet.from_file(cuts), world_size=8, rank=0)
+    return lambda: sum(map(len, sampler))
+
+
+def planned_rank(source):
+    from asrdata import PlannedSampler
+
+    sampler = PlannedSampler(source, batch_duration=600, world_size=8, rank=0, trust_manifest=True)
+    return lambda: sum(map(len, sampler))
+
+
+def planned_start(source):
+    from asrdata import PlannedSampler
+
+    settings = {"batch_duration": 600, "world_size": 8, "rank": 0, "trust_manifest": True}
+    return lambda: next(iter(PlannedSampler(source, **settings)))
+
+
 def meter_updates(count):
     import torch
 

@@ -14,13 +14,14 @@ from asrdata.diagnostics.checks.rows import CheckSettings, Examined
 from asrdata.diagnostics.checks.survey import check_corpus
 from asrdata.errors import AsrDataError
 from asrdata.files import Outputs, PathLike, atomic_outputs
+from asrdata.manifests.locating import protect_inputs
 from asrdata.manifests.problems import KINDS
 from asrdata.manifests.sources import Corpus, Sources
 from asrdata.manifests.to_shards import json_line
 from asrdata.manifests.tokenizers import load_tokenizer
 from asrdata.reports.csv_export import write_csv
 
-_SHARED_WITH_HELD_OUT = ("remap", "allow_pipes", "channel")
+_SHARED_WITH_HELD_OUT = ("remap", "file_root", "allow_pipes", "channel", "text_field")
 
 
 def check(
@@ -49,7 +50,7 @@ def check(
     )
     held_out = None
     if against:
-        shared = {name: inputs.given.get(name) for name in _SHARED_WITH_HELD_OUT}
+        shared = {name: getattr(inputs.corpus.options, name) for name in _SHARED_WITH_HELD_OUT}
         held_out = open_inputs(against, None, shared).corpus
     with atomic_outputs([*inputs.paths, *(held_out.input_paths() if held_out else ())]) as outputs:
         if fix is None:
@@ -85,7 +86,8 @@ def _check_and_fix(
     with outputs.open(path) as fixed_file, outputs.open(rejected) as rejected_file:
 
         def write(examined: Examined) -> None:
-            fixed_file.write(json_line(repaired(examined.heard.utterance, examined.clip, folder)))
+            utterance = protect_inputs(examined.heard.utterance, outputs)
+            fixed_file.write(json_line(repaired(utterance, examined.clip, folder)))
 
         result = check_corpus(corpus, settings, held_out, jobs, write)
         if broken := next((p for p in result.problems if KINDS[p.kind].effect == "stop"), None):

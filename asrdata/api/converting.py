@@ -60,6 +60,8 @@ def convert(
     inputs = open_inputs(sources, config, reading)
     corpus, packs_audio = inputs.corpus, to in ("tarred", "shar")
     _check_arguments(inputs, to, packs_audio, trust_manifest, shards)
+    if not packs_audio and str(output).endswith("/"):
+        raise UsageError(f"--to {to} writes one file, and {output} names a folder.")
     ledger = Ledger(skip_bad=corpus.options.skip_bad)
     with atomic_outputs(inputs.paths) as outputs:
         target = corpus, to, Path(output), outputs, ledger
@@ -72,6 +74,11 @@ def convert(
         notes.append(
             "The output points at shard.tar/member. Plain Lhotse loads that, but scans the tar for "
             "every cut, and NeMo's classic loader cannot: --to shar is the form to train from."
+        )
+    if to == "cuts" and not str(output).endswith((".jsonl", ".jsonl.gz")):
+        notes.append(
+            "Lhotse opens cuts only if their name ends in .jsonl or .jsonl.gz, so rename the "
+            "output. For a NeMo manifest, give --to nemo."
         )
     if isinstance(corpus.data, Mix):
         notes.append("Each row is written once, in source order: the output has no weights.")

@@ -2,9 +2,10 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from asrdata.config.datasets import Dataset
 from asrdata.config.features import FeaturizerConfig, preset_config
 from asrdata.config.fields import build
 from asrdata.config.nemo import ConfigLike, NemoConfig, load_config
@@ -21,6 +22,8 @@ SamplerLike: TypeAlias = SamplerConfig | Mapping[str, Any] | None
 FeaturizerLike: TypeAlias = "Featurizer | FeaturizerConfig | Mapping[str, Any] | str | None"
 
 _BUCKET_FIELDS = ("bins", "bucket_batch_sizes")
+_LIMITS = ("batch_duration", "batch_size", "bucket_batch_sizes")
+_OWN_LIMITS = ("budget", "memory_profile")
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,28 @@ class Inputs:
         others = (self.config.path, self.corpus.options.tokenizer)
         return [*self.corpus.input_paths(), *filter(None, others)]
 
+    @property
+    def knows_tokenizer(self) -> bool:
+        """Whether tokens are counted as somebody chose, and not just by default."""
+        return "tokenizer" in self.given or self.config.tokenizer() is not None
+
     def sampler(self, sampler: SamplerLike) -> tuple[SamplerConfig, tuple[str, ...]]:
         if isinstance(sampler, SamplerConfig):
             return sampler, ()
-        fields, notes = self.config.sampler_fields()
         changes = _chosen(sampler or {})
-        config = build(
-            SamplerConfig, {**_compatible(fields, changes), **changes}, "sampler setting"
-        )
+        fields, notes = self.config.sampler_fields("world_size" in changes)
+        fields = {**_compatible(fields, changes), **changes}
+        if "num_buckets" in changes and not fields.keys() & {"token_buckets", *_OWN_LIMITS}:
+            fields.setdefault("kind", "bucketing")
+        config = build(SamplerConfig, fields, "sampler setting")
+        if "num_buckets" in changes and (config.kind in ("dynamic", "fixed") or config.bins):
+            notes.append(
+                "--num-buckets does nothing beside bins, or for a sampler without buckets."
+            )
+        if config.nemo and not fields.keys() & {*_LIMITS, *_OWN_LIMITS}:
+            notes.append("NeMo refuses a train_ds that does not limit a batch. This uses 600 s.")
+        if config.nemo and self.config.shards() and not self.corpus.is_tarred:
+            notes.append("The config's data is tarred and this source is not. See --tarred.")
         return config, (*notes, *self._token_notes(config))
 
     def featurizer(self, featurizer: FeaturizerLike) -> tuple[FeaturizerConfig, tuple[str, ...]]:
@@ -60,7 +77,7 @@ class Inputs:
 
     def _token_notes(self, sampler: SamplerConfig) -> list[str]:
         loader = sampler.nemo
-        if loader is None or "tokenizer" in self.given or self.config.tokenizer():
+        if loader is None or self.knows_tokenizer:
             return []
         if sampler.has_token_bins or loader.max_tps or loader.min_tps:
             raise UsageError(
@@ -82,6 +99,8 @@ def open_inputs(
     fields = {**loaded.read_fields(), **_chosen({"tokenizer": loaded.tokenizer()}), **given}
     options = build(ReadOptions, fields, "option")
     data = data_from_arguments(sources) if sources else loaded.data()
+    if isinstance(data, Dataset) and sources and loaded.shards() and loaded.data() is None:
+        data = replace(data, tarred=loaded.shards())  # The config lacks only its manifest.
     if data is None:
         raise UsageError(
             "There is no data: name a SOURCE, or set train_ds.manifest_filepath in --config."
@@ -107,13 +126,15 @@ def _compatible(fields: dict[str, Any], changes: Mapping[str, Any]) -> dict[str,
         replaced += _BUCKET_FIELDS
     if changes.keys() & {"bins", "batch_duration", "batch_size"}:
         replaced += ["bucket_batch_sizes"]
-    if changes.keys() & {"num_buckets", *_BUCKET_FIELDS}:
+    if changes.keys() & {"num_buckets", "token_buckets", *_OWN_LIMITS, *_BUCKET_FIELDS}:
         replaced += ["kind"]
-    if "bucket_batch_sizes" in changes:
-        replaced += ["batch_duration", "batch_size"]
+    if changes.keys() & {"bucket_batch_sizes", *_OWN_LIMITS}:
+        replaced += ["batch_duration", "batch_size", "quadratic_duration", "bucket_batch_sizes"]
+    if changes.keys() & set(_OWN_LIMITS):
+        replaced += ["bins"]
     if kind == "fixed":
         replaced += ["batch_duration", "quadratic_duration"]
     is_dynamic = kind in ("bucketing", "dynamic") or changes.keys() & {"batch_duration", "bins"}
-    if loader and (kind == "fixed" if loader.use_lhotse else is_dynamic):
+    if loader and kind != "planned" and (kind == "fixed" if loader.use_lhotse else is_dynamic):
         replaced += ["nemo"]  # It is no longer that loader.
     return {name: value for name, value in fields.items() if name not in replaced}

@@ -61,6 +61,8 @@ def prepare(
     if transcripts is not None and recipe != "folder":
         raise UsageError("--transcripts goes with the folder recipe.")
     wanted = parts.replace(",", " ").split() if isinstance(parts, str) else list(parts)
+    if Path(output).is_file():
+        raise UsageError(f"Cannot write into {output}: it is a file, not a folder.")
     downloads = Path(output) / "download"
     notes: list[str] = []
     if corpus is None:

@@ -58,10 +58,10 @@ def read_info(file: AudioFile) -> AudioInfo:
 
 
 def _intact_flac(path: str) -> AudioInfo | None:
-    """The header of a FLAC file whose last frame is there; None when in any doubt.
+    """The header of a FLAC file whose last frame is whole; None when in any doubt.
 
-    This takes a tenth of the time of opening the file and seeking to its end with libsndfile.
-    The layout is that of RFC 9639, sections 8.2 and 9.1.
+    This is several times as fast as opening the file and seeking to its end with libsndfile.
+    The layout is that of RFC 9639, sections 8.2 and 9.
     """
     try:
         with open(path, "rb", buffering=0) as file:
@@ -80,9 +80,25 @@ def _intact_flac(path: str) -> AudioInfo | None:
     number = chr((samples - 1) // block).encode("utf-8", "surrogatepass")
     start = len(tail)
     while (start := tail.rfind(b"\xff\xf8", 0, start)) >= 0:
-        if tail.startswith(number, start + 4):
+        if tail.startswith(number, start + 4) and _crc_holds(tail[start:]):
             return AudioInfo(rate, channels, samples, "FLAC")
     return None
+
+
+def _crc_holds(frame: bytes) -> bool:
+    """Whether the frame, as a polynomial over bits, is a multiple of (x + 1)(x^15 + x + 1).
+
+    That product is FLAC's CRC-16. Modulo the second factor, x^(15k) = x^k + 1 for any power of two
+    k, so the top of the number folds onto the rest in a few steps, with no loop over bytes.
+    """
+    number = int.from_bytes(frame, "big")
+    if number.bit_count() % 2:
+        return False
+    while number >> 15:
+        k = 1 << ((number.bit_length() - 1) // 15).bit_length() - 1
+        top = number >> 15 * k
+        number ^= top << 15 * k ^ top << k ^ top
+    return number == 0
 
 
 def _logs_truncation(log: str) -> bool:

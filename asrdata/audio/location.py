@@ -22,6 +22,7 @@ class AudioFile(msgspec.Struct, frozen=True, gc=False):
     member: str | None = None
     start_byte: int = 0
     size_bytes: int = 0
+    content: bytes | None = None  # if it has been read ahead
 
     def __str__(self) -> str:
         return self.path if self.member is None else f"{self.path}/{self.member}"
@@ -47,6 +48,9 @@ class _Member(io.RawIOBase):
         self._position += len(data)
         return len(data)
 
+    def readall(self) -> bytes:
+        return self.read(max(0, self._size - self._position))
+
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._position = max(0, offset + (0, self._position, self._size)[whence])
         return self._position
@@ -55,8 +59,9 @@ class _Member(io.RawIOBase):
 @contextlib.contextmanager
 def open_bytes(file: AudioFile) -> Iterator[Any]:
     """A binary stream over the encoded audio."""
-    if file.is_command:
-        yield io.BytesIO(_run(file.path.removeprefix(PIPE_PREFIX)))
+    if file.content is not None or file.is_command:
+        command = file.path.removeprefix(PIPE_PREFIX)
+        yield io.BytesIO(_run(command) if file.content is None else file.content)
         return
     try:
         stream = open(file.path, "rb")  # noqa: SIM115
@@ -64,6 +69,11 @@ def open_bytes(file: AudioFile) -> Iterator[Any]:
         raise RowError("missing_audio", f"cannot open {file.path}: {error.strerror}") from error
     with stream:
         yield stream if file.member is None else _Member(stream, file.start_byte, file.size_bytes)
+
+
+def in_memory(file: AudioFile) -> AudioFile:
+    with open_bytes(file) as stream:
+        return msgspec.structs.replace(file, content=stream.read())
 
 
 @contextlib.contextmanager

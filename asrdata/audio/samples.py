@@ -13,7 +13,7 @@ from asrdata.errors import RowError
 
 Samples = NDArray[np.float32]
 
-_FLAC_MAX_CHANNELS = 8
+_FLAC_MAX_CHANNELS, _FLAC_MAX_RATE = 8, 384_000
 
 
 def to_samples(seconds: float, sample_rate: int) -> int:
@@ -54,7 +54,8 @@ def encode(samples: Samples, sample_rate: int) -> tuple[bytes, str]:
     """A file's content and extension: 16-bit FLAC where that is exact, else 24-bit or float."""
     scaled = samples.T * 32768.0
     content = io.BytesIO()
-    if len(samples) > _FLAC_MAX_CHANNELS or scaled.max() > 32767 or scaled.min() < -32768:
+    suits_flac = len(samples) <= _FLAC_MAX_CHANNELS and sample_rate <= _FLAC_MAX_RATE
+    if not suits_flac or scaled.max() > 32767 or scaled.min() < -32768:
         soundfile.write(content, samples.T, sample_rate, "FLOAT", format="WAV")
         return content.getvalue(), "wav"
     if np.array_equal(scaled, whole := scaled.astype(np.int16)):

@@ -5,7 +5,9 @@ import numpy as np
 from asrdata.batching.compiled import compiled
 from asrdata.batching.epoch import Epoch, Rows, bounds_of, in_turn, side_by_side
 from asrdata.batching.pool import Counts
-from asrdata.batching.twister import Twister, next_word, torch_twister
+from asrdata.batching.replay import streaming_shuffle
+from asrdata.batching.streams import by_shuffled_shard
+from asrdata.batching.twister import Twister, next_word, python_twister, torch_twister
 from asrdata.config.sampler import NemoLoader, SamplerConfig
 from asrdata.errors import UsageError
 
@@ -30,7 +32,7 @@ def tarred_epoch(
         generator = np.random.default_rng([abs(config.seed), epoch, rank])
         shares = [_share(rows, shards, rank, config, loader) for rows in buckets]
         if config.shuffle:
-            shares = [generator.permutation(rows) for rows in shares]
+            shares = [_buffered(rows, shards, config, loader, generator) for rows in shares]
         order = _bucket_order(len(buckets), loader, epoch, generator)
         epochs.append(_batched([shares[b] for b in order], [sizes[b] for b in order], config))
     return side_by_side(epochs)
@@ -59,6 +61,20 @@ def _share(
         return rows[rank :: config.world_size]
     per_rank = len(numbers) // config.world_size
     return rows[shard_of_row // per_rank == rank] if per_rank else rows[:0]
+
+
+def _buffered(
+    rows: Rows,
+    shards: Counts,
+    config: SamplerConfig,
+    loader: NemoLoader,
+    generator: np.random.Generator,
+) -> Rows:
+    """Shards in a random order, and their rows through a buffer of `shuffle_n`."""
+    rows = by_shuffled_shard(rows, shards, generator)
+    held = 4 * (config.batch_size or 1) if loader.shuffle_n is None else loader.shuffle_n
+    twister = python_twister(int(generator.integers(2**32)))
+    return rows[streaming_shuffle(len(rows), min(held, len(rows) + 1), twister)] if held else rows
 
 
 def _bucket_order(

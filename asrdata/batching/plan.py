@@ -11,6 +11,7 @@ import numpy as np
 from asrdata.batching.buckets import NO_BUCKET, sampler_cost, size_limits
 from asrdata.batching.epoch import Epoch, Rows, in_turn, side_by_side
 from asrdata.batching.fixed import fixed_epoch, tarred_epoch
+from asrdata.batching.planned import Packing
 from asrdata.batching.pool import Counts, Mask, Pool, Seconds
 from asrdata.batching.replay import replay
 from asrdata.batching.streams import Layout, stream_rows
@@ -29,6 +30,7 @@ class Plan:
     bins: tuple[Any, ...]
     buckets: Counts
     engine: Engine = replay
+    packing: Packing | None = None  # for the planned sampler
 
     @cached_property
     def eligible(self) -> Mask:
@@ -47,7 +49,7 @@ class Plan:
     def ranks_disagree(self) -> bool:
         """Whether each rank of NeMo's Lhotse loader draws a seed of its own."""
         loader = self.config.nemo
-        if loader is None or not loader.use_lhotse:
+        if loader is None or not loader.use_lhotse or self.packing:
             return False
         differs_by_worker = self.layout.tarred and loader.num_workers > 0
         return loader.shard_seed == "trng" or (
@@ -56,7 +58,9 @@ class Plan:
 
     def epoch(self, number: int) -> Epoch:
         config, loader = self.config, self.config.nemo
-        if config.kind == "fixed":
+        if self.packing:
+            epoch = self.packing.epoch(number)
+        elif config.kind == "fixed":
             epoch = self._fixed(number)
         elif loader and loader.use_lhotse and self.layout.tarred:
             epoch = side_by_side([self._streamed(rank, loader, number) for rank in self._ranks])

@@ -1,16 +1,19 @@
 """The order in which rows reach a sampler: one dataset after another, repeated, or mixed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.batching.compiled import compiled
 from asrdata.batching.epoch import Integers, Rows
-from asrdata.batching.pool import SPEEDS, Counts
+from asrdata.batching.pool import SPEEDS, Counts, Mask
 from asrdata.batching.twister import python_uniforms
-from asrdata.config.datasets import Data, Dataset, datasets_in
+from asrdata.config.datasets import Data, Dataset, Mix, datasets_in
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ def stream_rows(
     """The first `count` rows of an endless stream, or with None, all the rows of one pass."""
     datasets = layout.datasets()
     if shard_shuffler is not None:
-        datasets = [_by_shuffled_shard(rows, layout.shards, shard_shuffler) for rows in datasets]
+        datasets = [by_shuffled_shard(rows, layout.shards, shard_shuffler) for rows in datasets]
     endless = count is not None
     stream = _stream(layout.data, datasets, seed, endless)
     if perturb_speed:
@@ -54,14 +57,39 @@ def stream_rows(
     return stream.take(stream.rows if count is None else count)
 
 
+def expected_repeats(layout: Layout, kept: Mask) -> NDArray[np.float64] | None:
+    """How often each row is due in an epoch of as many rows as are kept; None without weights."""
+    kept_rows = kept.reshape(-1, len(layout.shards)).sum(axis=0)
+    counts = [int(kept_rows[rows].sum()) for rows in layout.datasets()]
+    repeats = np.array(_shares(layout.data, counts)) * sum(counts) / np.maximum(counts, 1)
+    if np.allclose(repeats[np.array(counts) > 0], 1):
+        return None
+    return np.resize(np.repeat(repeats, layout.dataset_rows), len(kept))
+
+
+def _shares(data: Data, counts: list[int]) -> list[float]:
+    if isinstance(data, Dataset):
+        return [1.0]
+    parts = list(_parts(data, counts))
+    weights = [(w or sum(own)) * any(own) for w, (_, own) in zip(data.weights, parts, strict=True)]
+    return [
+        share * weight / (sum(weights) or 1)
+        for weight, (part, own) in zip(weights, parts, strict=True)
+        for share in _shares(part, own)
+    ]
+
+
+def _parts(mix: Mix, of_datasets: list[Value]) -> Iterator[tuple[Data, list[Value]]]:
+    """Each part, with the values that belong to its datasets."""
+    remaining = iter(of_datasets)
+    for part in mix.parts:
+        yield part, [next(remaining) for _ in datasets_in(part)]
+
+
 def _stream(data: Data, datasets: list[Rows], seed: int, endless: bool) -> _Stream:
     if isinstance(data, Dataset):
         return _Stream(len(datasets[0]), lambda count: np.resize(datasets[0], count))
-    parts, start = [], 0
-    for part in data.parts:
-        end = start + len(list(datasets_in(part)))
-        parts.append(_stream(part, datasets[start:end], seed, endless))
-        start = end
+    parts = [_stream(part, own, seed, endless) for part, own in _parts(data, datasets)]
     weights = [weight or part.rows for weight, part in zip(data.weights, parts, strict=True)]
     return _mixed(parts, weights, seed, endless)
 
@@ -108,6 +136,6 @@ def _choose_parts(
     return choices
 
 
-def _by_shuffled_shard(rows: Rows, shards: Counts, shuffler: np.random.Generator) -> Rows:
+def by_shuffled_shard(rows: Rows, shards: Counts, shuffler: np.random.Generator) -> Rows:
     places = shuffler.permutation(int(shards.max()) + 1)
     return rows[np.argsort(places[shards[rows]], kind="stable")]

@@ -141,6 +141,21 @@ def pessimistic(reading: Group, running: Group, **arguments: Any) -> None:
 
 @commands.command()
 @options.sources
+@click.option("-o", "--output", metavar="DIR", help="Save the snippets, and a plot.")
+@options.sampler
+@options.reading
+@options.running
+def tune(reading: Group, running: Group, **arguments: Any) -> None:
+    """Choose bucket bins and batch sizes, ready to paste."""
+    run(
+        lambda: asrdata.tune(**arguments, **reading, jobs=running["jobs"]),
+        _views().tune_view,
+        running,
+    )
+
+
+@commands.command()
+@options.sources
 @click.option("-o", "--output", metavar="DIR", help="For mean.npy, std.npy and stats.json.")
 @click.option(
     "--estimator",

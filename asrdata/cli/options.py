@@ -92,15 +92,20 @@ reading = _group(
 sampler = _group(
     "Sampler", "sampler",
     _option("--sampler", "kind", type=click.Choice(SAMPLERS),
-            help="Lhotse's DynamicBucketingSampler or DynamicCutSampler, or NeMo's classic "
-                 "loader.  [default: bucketing]"),
+            help="Lhotse's DynamicBucketingSampler or DynamicCutSampler, NeMo's classic loader, "
+                 "or our PlannedSampler.  [default: bucketing]"),
     _option("--batch-duration", type=float, metavar="SECONDS",
             help="Per batch: Lhotse's max_duration.  [default: 600]"),
     _option("--batch-size", type=int, metavar="N",
             help="Alone, a fixed size; beside --batch-duration, Lhotse's max_cuts."),
     _option("--quadratic-duration", type=float, metavar="SECONDS",
             help="A row of d seconds counts as d + d²/SECONDS."),
+    _option("--budget", metavar="LIMITS",
+            help="For planned and tune: such as 'B*T + 0.01*B*T*U <= 900, B <= 128'."),
+    _option("--memory-profile", metavar="FILE", help="For planned and tune: from oom --search."),
     _option("--num-buckets", type=int, metavar="N", help="[default: 30]"),
+    _option("--token-buckets", type=int, metavar="N",
+            help="For planned and tune: divide each bucket by tokens.  [default: 1]"),
     _option("--bins", callback=_numbers, metavar="EDGES",
             help="Inclusive upper edges: 5,10,20 or [[5,40],[5,80],...] with tokens."),
     _option("--bucket-batch-sizes", callback=_numbers, metavar="SIZES", help="One for each bin."),

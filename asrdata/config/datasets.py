@@ -10,6 +10,7 @@ from asrdata.config.fields import check_number
 from asrdata.errors import UsageError, unknown_name
 
 _DATASET_TYPES = ("nemo", "nemo_tarred", "lhotse", "lhotse_shar", "group")
+_LOADER_KEYS = ("shard_seed", "force_finite", "metadata_only", "max_open_streams", "slice_length")
 _MAX_NESTING = 20
 
 
@@ -24,6 +25,7 @@ class Dataset:
     lang_field: str | None = None
     tags: Mapping[str, Any] = field(default_factory=dict)  # fields added to every row
     base: str = ""  # the folder of the file that named it, for paths not found from here
+    has_loader_settings: bool = False  # its input_cfg entry has a seed, or the like, of its own
 
 
 @dataclass(frozen=True)
@@ -65,9 +67,9 @@ def data_from_section(
     nested = isinstance(paths, list) and any(isinstance(entry, list) for entry in paths)
     if not isinstance(paths, list) or not (mix_lists or nested):
         return Dataset(
-            patterns=_strings(paths),
-            tarred=_strings(shards),
-            tar_index=_strings(indexes),
+            patterns=path_list(paths),
+            tarred=path_list(shards),
+            tar_index=path_list(indexes),
             base=base,
         )
     if shards is not None and (not isinstance(shards, list) or len(shards) != len(paths)):
@@ -76,9 +78,9 @@ def data_from_section(
     for position, entry in enumerate(paths):
         weighted = isinstance(entry, list) and len(entry) == 2 and not isinstance(entry[1], str)
         weights.append(_weight(entry[1]) if weighted else None)
-        patterns = _strings(entry[0] if weighted else entry)
+        patterns = path_list(entry[0] if weighted else entry)
         parts.append(
-            Dataset(patterns=patterns, tarred=_strings(shards and shards[position]), base=base)
+            Dataset(patterns=patterns, tarred=path_list(shards and shards[position]), base=base)
         )
     return Mix(tuple(parts), tuple(weights))
 
@@ -123,6 +125,7 @@ def _inherit(data: Data, entry: Mapping[str, Any]) -> Data:
         text_field=data.text_field or entry.get("text_field"),
         lang_field=data.lang_field or entry.get("lang_field"),
         tags={**data.tags, **tags},
+        has_loader_settings=data.has_loader_settings or any(key in entry for key in _LOADER_KEYS),
     )
 
 
@@ -131,11 +134,11 @@ def _weight(value: Any) -> float:
     return float(value)
 
 
-def _strings(value: Any) -> tuple[str, ...]:
+def path_list(value: Any) -> tuple[str, ...]:
     if value is None:
         return ()
     if isinstance(value, list):
-        return tuple(path for entry in value for path in _strings(entry))
+        return tuple(path for entry in value for path in path_list(entry))
     if not isinstance(value, str):
         raise UsageError(f"Expected a path or a list of paths in the config, not {plain(value)!r}.")
     return (value,)

@@ -1,5 +1,6 @@
 """YAML files and `.nemo` archives, read without NeMo and without unpickling."""
 
+import os
 import posixpath
 import re
 import tarfile
@@ -106,6 +107,10 @@ class Section(Mapping[str, Any]):
         return None if text == "???" else text
 
     def _follow(self, reference: str, path: tuple[Any, ...], hops: int) -> Any:
+        if variable := re.fullmatch(r"oc\.env:(\w+)(?:,(.*))?", reference.strip()):
+            value = os.environ.get(variable[1], variable[2])
+            if value is not None:
+                return value.strip()
         keys = reference.strip().lstrip(".")
         levels_up = len(reference.strip()) - len(keys)
         target = (*(path[:-levels_up] if levels_up else ()), *re.findall(r"[^.\[\]]+", keys))

@@ -11,6 +11,8 @@ from asrdata.errors import UsageError, unknown_name
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
+_OF_SAMPLERS = ("batch_duration", "batch_size", "num_buckets", "world_size", "epochs", "seed")
+
 Settings = TypeVar("Settings", bound="DataclassInstance")
 
 
@@ -18,6 +20,10 @@ def build(kind: type[Settings], values: Mapping[str, Any], what: str) -> Setting
     """`kind(**values)`, with a suggestion for a misspelt name."""
     known = [field.name for field in dataclasses.fields(kind)]
     for name in values:
+        if name not in known and name in _OF_SAMPLERS:
+            raise UsageError(
+                f"{name} is a sampler's setting. Pass it as sampler={{{name!r}: ...}}."
+            )
         if name not in known:
             raise unknown_name(what, name, known)
     return kind(**values)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from asrdata.config.datasets import Data, data_from_section
+from asrdata.config.datasets import Data, data_from_section, path_list
 from asrdata.config.documents import Section, load_document, plain
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import check_number
@@ -50,27 +50,40 @@ class NemoConfig:
         is_classic = self.train_ds.get("batch_size") and not uses_lhotse(self.train_ds)
         return data_from_section(self.train_ds, base, mix_lists=not is_classic)
 
+    def shards(self) -> tuple[str, ...]:
+        is_tarred = self.train_ds.get("is_tarred") or uses_lhotse(self.train_ds)
+        return path_list(self.train_ds.get("tarred_audio_filepaths")) if is_tarred else ()
+
     def read_fields(self) -> dict[str, Any]:
         """Fields of `ReadOptions`."""
         keys = ("min_duration", "max_duration", "text_field", "lang_field")
         fields = {key: self.train_ds.get(key) for key in keys}
         fields = {key: value for key, value in fields.items() if not is_unlimited(value)}
-        fields["channel"] = self.train_ds.get("channel_selector")
+        # NeMo also takes a list or a field's name. Audio that needs those is then refused.
+        if (
+            isinstance(channel := self.train_ds.get("channel_selector"), int)
+            or channel == "average"
+        ):
+            fields["channel"] = channel
         fields["sample_rate"] = self.train_ds.get("sample_rate") or self.model.get("sample_rate")
         return {key: value for key, value in fields.items() if value is not None}
 
-    def sampler_fields(self) -> tuple[dict[str, Any], list[str]]:
+    def sampler_fields(self, knows_world_size: bool) -> tuple[dict[str, Any], list[str]]:
         """Fields of `SamplerConfig`, and warnings."""
         fields, warnings = sampler_fields(self.train_ds)
         trainer = _subsection(self.root, "trainer")
-        devices, nodes = trainer.get("devices"), trainer.get("num_nodes") or 1
-        count = len(devices) if isinstance(devices, list) else devices
-        if isinstance(count, int) and count > 0:
-            check_number("trainer.num_nodes", nodes, whole=True)
-            fields["world_size"] = count * nodes
+        if ranks := _world_size(trainer):
+            fields["world_size"] = ranks
+        elif "devices" in trainer and not knows_world_size:
+            warnings.append(
+                "trainer.devices does not say how many ranks there are, so this is for one. "
+                "Give --world-size."
+            )
         # Lightning reads an integer as a number of batches and a float as a share of them.
         if isinstance(limit := trainer.get("limit_train_batches"), int) and limit > 0:
             fields["steps"] = limit
+        elif isinstance(limit, float) and limit < 1:
+            warnings.append("A fraction in limit_train_batches is not modelled. Give --steps.")
         return fields, warnings
 
     def featurizer_fields(self) -> tuple[dict[str, Any], list[str]]:
@@ -94,6 +107,9 @@ class NemoConfig:
             if key == "normalize" and isinstance(value, dict):
                 warnings.append("preprocessor.normalize holds fixed statistics: not applied.")
                 fields[key] = None
+            elif key == "pad_to" and value == "max":
+                warnings.append("preprocessor.pad_to is max, and asrdata pads to the longest.")
+                fields[key] = 0
             elif key in known:
                 fields[key] = value
             elif key in _NOT_MODELLED:
@@ -137,17 +153,39 @@ def load_config(config: ConfigLike | None) -> NemoConfig:
     )
 
 
-def _as_builtin(config: Any) -> Any:
-    """Plain containers from any mapping, without resolving OmegaConf's references yet."""
-    if type(config).__module__.startswith("omegaconf"):
-        from omegaconf import OmegaConf
+def as_section_of(name: str, config: ConfigLike) -> ConfigLike:
+    """A mapping that is just the section `name` gets the key around it that a whole config has."""
+    if isinstance(config, Mapping) and not {"model", "preprocessor", "train_ds"} & set(config):
+        return {name: config}
+    return config
 
-        return OmegaConf.to_container(config)
+
+def _as_builtin(config: Any) -> Any:
+    """Plain containers from any mapping."""
+    if type(config).__module__.startswith("omegaconf"):
+        from omegaconf import OmegaConf, errors
+
+        try:  # A section's references may lead out of it, where only OmegaConf can follow.
+            return OmegaConf.to_container(config, resolve=True)
+        except errors.OmegaConfBaseException:
+            return OmegaConf.to_container(config)
     if isinstance(config, Mapping):
         return {key: _as_builtin(value) for key, value in config.items()}
     if isinstance(config, list | tuple):
         return [_as_builtin(value) for value in config]
     return os.fspath(config) if isinstance(config, os.PathLike) else config
+
+
+def _world_size(trainer: Mapping[str, Any]) -> int | None:
+    """None for `-1`, `auto`, or a value that only the launcher can fill in."""
+    try:
+        devices, nodes = trainer.get("devices"), trainer.get("num_nodes") or 1
+        if isinstance(devices, str) and "," in devices:
+            devices = [index for index in devices.split(",") if index.strip()]
+        count = len(devices) if isinstance(devices, list) else int(str(devices))
+        return count * int(nodes) if count > 0 else None
+    except (UsageError, ValueError, TypeError):
+        return None
 
 
 def _subsection(section: Mapping[str, Any], key: str) -> Mapping[str, Any]:

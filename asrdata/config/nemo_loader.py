@@ -1,7 +1,9 @@
 """From a `train_ds` section to our sampler settings, with the defaults of NeMo 3.0."""
 
+import difflib
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from asrdata.config.fields import check_number, is_number
@@ -18,6 +20,12 @@ _LHOTSE_ONLY = (
     "cuts_path",
     "shar_path",
 )
+_OFTEN_MISSPELT = (
+    *_LHOTSE_ONLY,
+    *("use_lhotse", "batch_size", "quadratic_duration", "num_buckets", "shard_seed", "shuffle"),
+    *("bucket_buffer_size", "shuffle_buffer_size", "min_duration", "max_duration", "drop_last"),
+    "bucketing_batch_size",
+)
 # Keys that change which batches are made, with the values at which they do nothing.
 _NOT_MODELLED: dict[str, tuple[Any, ...]] = {
     "augmentor": (),
@@ -30,6 +38,7 @@ _NOT_MODELLED: dict[str, tuple[Any, ...]] = {
     "max_open_streams": (),
     "max_tokens": (),
     "max_utts": (0, -1),
+    "metadata_only": (),
     "min_tokens": (),
     "multi_config": (),
     "pad_min_duration": (),
@@ -40,6 +49,7 @@ _NOT_MODELLED: dict[str, tuple[Any, ...]] = {
     "truncate_duration": (),
     "use_dali": (),
     "use_multimodal_sampling": (),
+    "use_semi_sorted_batching": (),
     "use_start_end_token": (),
 }
 
@@ -52,24 +62,29 @@ def uses_lhotse(train_ds: Mapping[str, Any]) -> bool:
 
 def sampler_fields(train_ds: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """Fields of `SamplerConfig`, and warnings about keys that do not do what they seem to."""
-    warnings = [
-        f"train_ds.{key} changes the batches, and asrdata does not model it."
-        for key, idle in _NOT_MODELLED.items()
-        if train_ds.get(key) and train_ds[key] not in idle
-    ]
+    unmodelled = tuple(
+        k for k, idle in _NOT_MODELLED.items() if train_ds.get(k) and train_ds[k] not in idle
+    )
+    warnings = [f"train_ds.{key} changes the batches, and is not modelled." for key in unmodelled]
+    for key in sorted(set(map(str, train_ds)) - {*_OFTEN_MISSPELT, *_NOT_MODELLED}):
+        if meant := difflib.get_close_matches(key, _OFTEN_MISSPELT, n=1, cutoff=0.92):
+            warnings.append(f"train_ds.{key} means nothing to NeMo. Did you mean {meant[0]}?")
     if uses_lhotse(train_ds):
         fields = _lhotse_fields(train_ds, warnings)
     elif train_ds.get("batch_size") is not None:
         fields = _classic_fields(train_ds, warnings)
     else:  # The section describes no loader, so our own defaults apply.
+        if any(map(train_ds.get, _LHOTSE_ONLY)):
+            warnings.append("With use_lhotse: false, NeMo needs a batch_size. These are defaults.")
         return _present(train_ds, "shuffle", "drop_last"), warnings
+    fields["nemo"] = replace(fields["nemo"], unmodelled=unmodelled)
     return {"shuffle": False, **_present(train_ds, "shuffle", "drop_last"), **fields}, warnings
 
 
 def _classic_fields(train_ds: Mapping[str, Any], warnings: list[str]) -> dict[str, Any]:
     if ignored := [key for key in _LHOTSE_ONLY if train_ds.get(key)]:
         warnings.append(f"NeMo ignores {', '.join(ignored)} unless use_lhotse: true is set.")
-    keys = ("bucketing_strategy", "bucketing_batch_size", "tarred_shard_strategy")
+    keys = ("bucketing_strategy", "bucketing_batch_size", "tarred_shard_strategy", "shuffle_n")
     loader = NemoLoader(use_lhotse=False, **_present(train_ds, *keys))
     return {"batch_size": train_ds["batch_size"], "nemo": loader}
 

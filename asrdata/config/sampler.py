@@ -1,14 +1,16 @@
 """How a run turns rows into batches."""
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from asrdata.config.budget import Budget, Limit, parse_limits
 from asrdata.config.fields import check_choice, check_flags, check_number, check_numbers
 from asrdata.errors import UsageError
 
-SAMPLERS = ("bucketing", "dynamic", "fixed")
+SAMPLERS = ("bucketing", "dynamic", "fixed", "planned")
 ENGINES = ("auto", "lhotse")
 BUCKETING_STRATEGIES = ("synced_randomized", "fully_randomized", "fixed_order")
 DEFAULT_BATCH_SECONDS = 600.0
@@ -29,6 +31,8 @@ class NemoLoader:
     bucketing_strategy: str = "synced_randomized"
     bucketing_batch_size: int | tuple[int, ...] | None = None
     tarred_shard_strategy: str = "scatter"
+    shuffle_n: int | None = None
+    unmodelled: tuple[str, ...] = ()  # keys that are set, change the batches, and are not followed
 
     def __post_init__(self) -> None:
         if not isinstance(self.shard_seed, int):
@@ -36,7 +40,7 @@ class NemoLoader:
         check_choice("bucketing_strategy", self.bucketing_strategy, BUCKETING_STRATEGIES)
         check_choice("tarred_shard_strategy", self.tarred_shard_strategy, ("scatter", "replicate"))
         check_flags(self, "concurrent_bucketing", "bucketing_2d_strict_mode", "force_finite")
-        check_numbers(self, "num_workers", whole=True, minimum=0)
+        check_numbers(self, "num_workers", "shuffle_n", whole=True, minimum=0)
         check_numbers(self, "min_tps")
         for name, whole in (("max_tps", False), ("bucketing_batch_size", True)):
             if (values := getattr(self, name)) is not None:
@@ -48,16 +52,19 @@ class NemoLoader:
 class SamplerConfig:
     """A sampler and the run it serves. Fields carry the names of the command's options.
 
-    `kind` is `bucketing` (Lhotse's `DynamicBucketingSampler`), `dynamic` (`DynamicCutSampler`)
-    or `fixed` (NeMo's classic loader). Left out, it is `fixed` when `batch_size` stands alone
-    and `bucketing` otherwise.
+    `kind` is `bucketing` (Lhotse's `DynamicBucketingSampler`), `dynamic` (`DynamicCutSampler`),
+    `fixed` (NeMo's classic loader) or `planned` (ours). Left out, it is `planned` with a setting
+    that only ours has, `fixed` when `batch_size` stands alone, and `bucketing` otherwise.
     """
 
     kind: str | None = None
     batch_duration: float | None = None  # seconds per batch; 600 if nothing else limits a batch
     batch_size: int | None = None
     quadratic_duration: float | None = None
+    budget: str | None = None  # planned only: such as "B*T + 0.01*B*T*U <= 900, B <= 128"
+    memory_profile: str | None = None  # planned only: a file from `asrdata oom --search`
     num_buckets: int = 30
+    token_buckets: int = 1  # planned only: within each bucket
     bins: Sequence[Any] | None = None  # inclusive upper edges: seconds, or (seconds, tokens)
     bucket_batch_sizes: Sequence[int] | None = None
     bins_estimate_rows: int = 10_000
@@ -79,12 +86,16 @@ class SamplerConfig:
     def __post_init__(self) -> None:
         check_numbers(self, "batch_duration", "quadratic_duration", "min_speed", "concatenate")
         check_numbers(self, "batch_size", "num_buckets", "bins_estimate_rows", whole=True)
-        check_numbers(self, "buffer_size", "world_size", "epochs", "steps", whole=True)
+        check_numbers(
+            self, "buffer_size", "world_size", "epochs", "steps", "token_buckets", whole=True
+        )
         check_numbers(self, "seed", whole=True, minimum=-math.inf)
         check_numbers(self, "concatenate_gap", minimum=0)
         check_flags(self, "sync_buckets", "shuffle", "drop_last", "perturb_speed")
         check_choice("sampler", self.kind, (None, *SAMPLERS))
         check_choice("engine", self.engine, ENGINES)
+        if (self.min_speed or 1) > 1:
+            raise UsageError(f"min_speed must be at most 1, such as 0.9, not {self.min_speed}.")
         self._settle_bins()
         self._settle_kind()
 
@@ -108,16 +119,36 @@ class SamplerConfig:
         object.__setattr__(self, "bucket_batch_sizes", tuple(map(int, sizes)))
 
     def _settle_kind(self) -> None:
+        own_limits = self.budget is not None or self.memory_profile is not None
+        needs_planned = own_limits or self.token_buckets > 1
         if self.kind is None:
             size_alone = self.batch_size and not self.batch_duration and self.bins is None
-            object.__setattr__(self, "kind", "fixed" if size_alone else "bucketing")
-        if self.kind != "bucketing" and self.bins is not None:
+            kind = "planned" if needs_planned else "fixed" if size_alone else "bucketing"
+            object.__setattr__(self, "kind", kind)
+        if needs_planned and self.kind != "planned":
+            raise UsageError("budget, memory_profile and token_buckets need --sampler planned.")
+        if self.kind in ("dynamic", "fixed") and self.bins is not None:
             raise UsageError(f"The {self.kind} sampler has no buckets: leave out the bins.")
         if self.kind == "fixed":
             if not self.batch_size or self.batch_duration or self.quadratic_duration:
                 raise UsageError("The fixed sampler takes batch_size and no duration per batch.")
-        elif not (self.batch_duration or self.batch_size or self.bucket_batch_sizes):
+        elif not (self.batch_duration or self.batch_size or self.bucket_batch_sizes or own_limits):
             object.__setattr__(self, "batch_duration", DEFAULT_BATCH_SECONDS)
+        if self.memory_profile is not None:
+            object.__setattr__(self, "memory_profile", os.fspath(self.memory_profile))
+        self.to_budget()
+
+    def to_budget(self) -> Budget:
+        """All the limits on a batch, but for a memory profile, which has to be read."""
+        limits = list(() if self.budget is None else parse_limits(self.budget))
+        if self.batch_duration:
+            quadratic = 1 / self.quadratic_duration if self.quadratic_duration else 0.0
+            limits.append(Limit((0, 1, quadratic, 0, 0), self.batch_duration))
+        if self.batch_size:
+            limits.append(Limit((1, 0, 0, 0, 0), self.batch_size))
+        edges = [edge if self.has_token_bins else (edge, math.inf) for edge in self.bins or ()]
+        shapes = zip(edges, self.bucket_batch_sizes or (), strict=False)
+        return Budget(tuple(limits), tuple((t, u, size) for (t, u), size in shapes))
 
     @property
     def has_token_bins(self) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 import http.client
+import os
 import shutil
 import tarfile
 import urllib.error
@@ -45,7 +46,7 @@ class Archive:
 def fetch_and_unpack(archive: Archive, folder: Path, mirror: str | None) -> None:
     """Unpack into `folder`, unless that has been done. A broken download is resumed."""
     partial = folder / f"{archive.name}.partial"
-    if not (folder / f".{archive.name}.unpacked").exists():
+    if not _is_unpacked(folder, archive.name):
         _download(archive.urls(mirror), partial)
         if archive.checksum and (actual := _digest(partial, archive.checksum)) != archive.checksum:
             partial.unlink()
@@ -63,9 +64,9 @@ def fetch_and_unpack(archive: Archive, folder: Path, mirror: str | None) -> None
 
 def unpack(archive: Path, folder: Path, name: str) -> None:
     """Only plain files with plain names come out, and none before the whole archive is read."""
-    done, staging = folder / f".{name}.unpacked", folder / f".{name}.unpacking"
-    if done.exists():
+    if _is_unpacked(folder, name):
         return
+    staging = folder / f".{name}.unpacking"
     shutil.rmtree(staging, ignore_errors=True)
     try:
         staging.mkdir(parents=True)
@@ -76,7 +77,8 @@ def unpack(archive: Path, folder: Path, name: str) -> None:
             for member in tar:
                 _extract(tar, member, staging, name)
                 advance(1)
-        for file in [path for path in staging.rglob("*") if path.is_file()]:
+        files = [path for path in staging.rglob("*") if path.is_file()]
+        for file in files:
             target = folder / file.relative_to(staging)
             target.parent.mkdir(parents=True, exist_ok=True)
             file.replace(target)
@@ -84,7 +86,14 @@ def unpack(archive: Path, folder: Path, name: str) -> None:
         raise AsrDataError(f"{name} is damaged ({error}). Fetch it again.") from error
     finally:
         shutil.rmtree(staging, ignore_errors=True)
-    done.touch()
+    deepest = max(files, key=lambda file: len(file.parts), default=staging)
+    (folder / f".{name}.unpacked").write_bytes(bytes(deepest.relative_to(staging)))
+
+
+def _is_unpacked(folder: Path, name: str) -> bool:
+    """The mark names one of the files, so that we notice if the corpus has been deleted."""
+    mark = folder / f".{name}.unpacked"
+    return mark.is_file() and (folder / os.fsdecode(mark.read_bytes())).exists()
 
 
 def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path, name: str) -> None:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from asrdata.corpora.parts import Part, Transcript, files_under, paired, text_of
 from asrdata.corpora.tables import read_table
-from asrdata.errors import UsageError
+from asrdata.errors import UsageError, counted
 
 _BESIDE = (".txt", ".lab", ".normalized.txt")
+_UNREADABLE = (".m4a", ".mp4", ".aac", ".aif", ".aiff", ".wma", ".webm", ".amr")
 _TABLES = (".csv", ".tsv")
 
 
@@ -19,24 +20,40 @@ def scan(corpus: Path, table: Path | None) -> Part:
     audio = {path: path for path in files_under(root)}
     if not audio:
         raise UsageError(f"{corpus} holds no WAV, FLAC, Ogg, Opus, MP3 or SPHERE file.")
-    transcripts = [] if table else list(_beside(root, list(audio)))
-    if not any(transcript.key in audio for transcript in transcripts):
-        if table := table or _only_table(root):
-            transcripts = list(_matched(read_table(table), list(audio), root, table))
-        else:
-            transcripts = [Transcript(path, "", path, 1) for path in audio]
-    return paired(root.name or "audio", audio, transcripts)
+    chosen, notes = list(() if table else _beside(root, list(audio))), []
+    beside = sum(transcript.key in audio for transcript in chosen)
+    if beside < len(audio) and (table := table or _only_table(root)):
+        listed = list(_matched(read_table(table), list(audio), root, table))
+        if beside <= sum(transcript.key in audio for transcript in listed):
+            chosen = listed
+        if beside:
+            used = table.name if chosen is listed else "the files beside the audio"
+            notes.append(f"Text lies both beside the audio and in {table.name}. Using {used}.")
+    elif not beside:
+        chosen += [Transcript(path, "", path, 1) for path in audio]
+    if others := list(files_under(root, _UNREADABLE)):
+        notes.append(
+            f"Left out {counted(len(others), 'file')} in formats that we do not read, such as "
+            f"{others[0]}. Convert them to WAV or FLAC."
+        )
+    return replace(paired(root.name or "audio", audio, chosen), warnings=tuple(notes))
 
 
 def _beside(root: Path, audio: list[str]) -> Iterator[Transcript]:
-    """`a.txt` or `a.wav.txt` for `a.wav`. A text that belongs to no audio keeps its own path."""
+    """`a.txt` or `a.wav.txt` for `a.wav`: beside it, or anywhere if both names are unique.
+
+    A text that belongs to no audio keeps its own path for a key.
+    """
     unclaimed = dict.fromkeys(files_under(root, _BESIDE))
-    texts = set(unclaimed)
+    uses = Counter(map(os.path.basename, [*unclaimed, *(os.path.splitext(p)[0] for p in audio)]))
+    texts = {path: path for path in unclaimed}
+    texts |= {name: path for path in unclaimed if uses[name := os.path.basename(path)] == 1}
     for path in audio:
-        names = (stem + end for stem in (os.path.splitext(path)[0], path) for end in _BESIDE)
-        if name := next(filter(texts.__contains__, names), None):
-            unclaimed.pop(name, None)
-            yield Transcript(path, " ".join(text_of(name).split()), name, 1)
+        stems = [os.path.splitext(path)[0], path]
+        stems += [bare] if uses[bare := os.path.basename(stems[0])] == 1 else []
+        if own := next(filter(None, (texts.get(s + end) for s in stems for end in _BESIDE)), None):
+            unclaimed.pop(own, None)
+            yield Transcript(path, " ".join(text_of(own).split()), own, 1)
     yield from (Transcript(name, "", name, 1) for name in unclaimed)
 
 
@@ -62,7 +79,10 @@ def _matched(
     for transcript in transcripts:
         written = transcript.key.replace("\\", "/")
         tried = [os.path.abspath(folder / written) for folder in (root, table.parent)]
-        name = next((n for n in (*tried, os.path.basename(written)) if n in known), None)
+        if os.path.isabs(written) or ":/" in written:  # It may have moved: try its path's tails.
+            steps = written.split("/")
+            tried += [os.path.abspath(root.joinpath(*steps[n:])) for n in range(1, len(steps))]
+        name = next((spelling for spelling in (*tried, written) if spelling in known), None)
         if name and uses[name] > 1:
             raise UsageError(
                 f"{table}:{transcript.line}: {uses[name]} files are called {transcript.key!r}. "

@@ -28,6 +28,7 @@ class Part:
     pairs: list[tuple[str, Transcript]]  # (absolute path of the audio, its transcript)
     without_text: list[str]  # paths
     without_audio: list[Transcript]
+    warnings: tuple[str, ...] = ()
 
 
 def paired(name: str, audio: Mapping[str, str], transcripts: Iterable[Transcript]) -> Part:

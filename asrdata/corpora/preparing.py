@@ -15,11 +15,12 @@ import msgspec
 from asrdata import __version__
 from asrdata.config.reading import ReadOptions
 from asrdata.corpora.parts import Part
-from asrdata.errors import counted
+from asrdata.errors import RowError, counted
 from asrdata.files import Outputs
 from asrdata.manifests.conversion import HEADER_SHARD_ROWS
-from asrdata.manifests.ids import IdRegistry, file_stem
-from asrdata.manifests.problems import LISTED, Ledger, one_line
+from asrdata.manifests.ids import IdRegistry
+from asrdata.manifests.nemo_rows import nemo_utterance
+from asrdata.manifests.problems import LISTED, Ledger, Problem, one_line
 from asrdata.manifests.reading import map_clips
 from asrdata.manifests.to_cuts import cut_from_clip
 from asrdata.manifests.to_shards import json_line
@@ -79,6 +80,7 @@ class PartWriter:
             for what, items in unmatched.items()
             if items
         ]
+        warnings += part.warnings
         empty = PreparedPart(
             part.name,
             None,
@@ -97,7 +99,7 @@ class PartWriter:
         ledger.rows = len(part.pairs)
         clips = map_clips(
             cut_from_clip,
-            _utterances(part),
+            _utterances(part, ledger),
             ledger,
             jobs=self._jobs,
             shard_rows=HEADER_SHARD_ROWS,
@@ -122,17 +124,26 @@ class PartWriter:
         )
 
 
-def _utterances(part: Part) -> Iterator[Utterance]:
-    """With a duration of 0, which inspecting the audio replaces."""
+def _utterances(part: Part, ledger: Ledger) -> Iterator[Utterance]:
+    """A whole file has a duration of 0, which inspecting the audio replaces."""
     options = ReadOptions()
     source_at = functools.cache(lambda path: Source(path, options))
-    ids = IdRegistry().claim([t.fields.get("id") or file_stem(path) for path, t in part.pairs])
-    for name, (path, transcript) in zip(ids, part.pairs, strict=True):
-        text = transcript.text
-        row = {"audio_filepath": path, "duration": 0.0, "text": text, **transcript.fields}
-        yield Utterance(
-            name, (path,), None, 0.0, text, row, source_at(transcript.source), transcript.line
-        )
+    utterances = []
+    for path, transcript in part.pairs:
+        row = {
+            "audio_filepath": path,
+            "duration": 0.0,
+            "text": transcript.text,
+            **transcript.fields,
+        }
+        try:
+            if path.encode(errors="replace").decode() != path:
+                raise RowError("bad_encoding", f"the name of {path} is not UTF-8; rename the file")
+            utterances.append(nemo_utterance(row, source_at(transcript.source), transcript.line))
+        except RowError as error:
+            ledger.add(Problem(error.kind, transcript.source, transcript.line, error.message))
+    ids = IdRegistry().claim([utterance.id for utterance in utterances])
+    return (msgspec.structs.replace(u, id=name) for u, name in zip(utterances, ids, strict=True))
 
 
 def _listing(title: str, items: Sequence[str]) -> str:
@@ -141,7 +152,9 @@ def _listing(title: str, items: Sequence[str]) -> str:
 
 
 def _fingerprint(part: Part, skip_bad: bool) -> str:
-    digest = hashlib.sha256(ascii((__version__, skip_bad, part.without_text)).encode())
+    digest = hashlib.sha256(
+        ascii((__version__, skip_bad, part.without_text, part.warnings)).encode()
+    )
     for path, transcript in [*part.pairs, *(("", t) for t in part.without_audio)]:
         digest.update(ascii((path, _stamp(path), transcript)).encode())
     return digest.hexdigest()

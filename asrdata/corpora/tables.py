@@ -1,13 +1,15 @@
 """Transcripts in a CSV or TSV table, as people and spreadsheets save them."""
 
+import contextlib
 import csv
 import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from asrdata.corpora.parts import Transcript, text_of
-from asrdata.errors import AsrDataError, UsageError
+from asrdata.corpora.parts import AUDIO_SUFFIXES, Transcript, text_of
+from asrdata.errors import AsrDataError, UsageError, counted
 
 # In order of preference.
 _AUDIO_COLUMNS = (
@@ -16,7 +18,8 @@ _AUDIO_COLUMNS = (
 )
 _TEXT_COLUMNS = ("text", "sentence", "transcript", "transcription", "normalized_text")
 _RENAMED = {"client_id": "speaker", "speaker_id": "speaker", "locale": "lang", "language": "lang"}
-# In a manifest these would say something about the audio, which the table is not asked.
+_START_COLUMNS, _END_COLUMNS = ("offset", "start", "start_time"), ("end", "end_time")
+# In a manifest these would say something about the audio, which is better asked itself.
 _RESERVED = ("audio_filepath", "text", "duration", "offset", "sampling_rate", "sample_rate", "type")
 _DELIMITERS = "\t|;,"
 _TITLE_ROWS = 10
@@ -28,24 +31,53 @@ def read_table(path: Path) -> Iterator[Transcript]:
     """With a header that names the columns, or without: a file's name, and then its text."""
     text = text_of(path).rstrip("\x1a")
     delimiter, header_line, header = _layout(text, path)
-    audio, words = (_column(header, names) for names in (_AUDIO_COLUMNS, _TEXT_COLUMNS))
-    audio, words = (0, 1) if audio is None or words is None else (audio, words)
-    for line, cells in _rows(text, delimiter, path):
-        if line <= header_line or (header_line and _names(cells) == header):
-            continue
+    rows = [
+        (line, cells)
+        for line, cells in _rows(text, delimiter, path)
+        if line > header_line and _names(cells) != header
+    ]
+    audio, words = _column(header, _AUDIO_COLUMNS) or 0, _column(header, _TEXT_COLUMNS)
+    words = 1 if words is None else words
+    if rows and not _names_audio("".join(rows[0][1][audio : audio + 1])):
+        named = (n for n, cell in enumerate(rows[0][1]) if n != words and _names_audio(cell))
+        audio = next(named, audio)
+    for line, cells in rows:
         while len(cells) > len(header) and not cells[-1]:
             cells.pop()
         if not max(audio, words) < len(cells) <= len(header):
+            advice = f"Put text that holds a {delimiter!r} in double quotes."
             raise AsrDataError(
-                f"{path}:{line}: the row has {len(cells)} cells, and the table has {len(header)} "
-                f"columns. Put text that holds a {delimiter!r} in double quotes."
+                f"{path}:{line}: the row has {counted(len(cells), 'cell')}, and the table has "
+                f"{len(header)} columns. {advice if len(cells) > len(header) else 'Complete it.'}"
             )
-        fields = {
-            f"table_{name}" if name in _RESERVED else _RENAMED.get(name, name): cell
+        others = {
+            name: cell
             for column, (name, cell) in enumerate(zip(header, cells, strict=False))
             if name and cell and column not in (audio, words)
         }
+        fields = _fields(others, f"{path}:{line}")
         yield Transcript(cells[audio], " ".join(cells[words].split()), str(path), line, fields)
+
+
+def _fields(cells: dict[str, str], place: str) -> dict[str, Any]:
+    """A row with a start is a segment of its file."""
+    span = {}
+    if start := next((name for name in _START_COLUMNS if name in cells), None):
+        end = next((name for name in _END_COLUMNS if name in cells), None)
+        try:
+            offset = float(cells.pop(start))
+            length = float(cells.pop(end)) - offset if end else float(cells.pop("duration", 0))
+        except ValueError as error:
+            raise AsrDataError(
+                f"{place}: write times as seconds, such as 1.5 ({error})."
+            ) from error
+        span = {"offset": offset, "duration": round(length, 8)}
+    renamed = {f"table_{n}" if n in _RESERVED else _RENAMED.get(n, n): c for n, c in cells.items()}
+    return {**span, **renamed}
+
+
+def _names_audio(cell: str) -> bool:
+    return cell.lower().endswith(AUDIO_SUFFIXES)
 
 
 def _layout(text: str, path: Path) -> tuple[str, int, Cells]:
@@ -57,13 +89,16 @@ def _layout(text: str, path: Path) -> tuple[str, int, Cells]:
             if None not in (_column(header, _AUDIO_COLUMNS), _column(header, _TEXT_COLUMNS)):
                 return delimiter, number, header
     first = lines[0][1] if lines else ""
-    if not (match := re.search(f"[{_DELIMITERS}]", first)):
+    match = re.search(f"[{_DELIMITERS}]", first)
+    _, cells = next(_rows(text, match[0], path), (0, [])) if match else (0, [])
+    if not match or {*_AUDIO_COLUMNS, *_TEXT_COLUMNS} & set(_names(cells)):
         raise UsageError(
             f"{path} is not a table of transcripts. It needs a column such as path or file_name, "
             "and one such as text or sentence."
         )
-    _, cells = next(_rows(text, match[0], path), (0, []))
-    if len(cells) > 2 and match[0] != "|":  # LJSpeech's form has the text second, and then more.
+    # LJSpeech's form has the text twice: as it was written, and normalized.
+    is_ljspeech = match[0] == "|" and len(cells) == 3 and 2 * len(cells[1]) >= len(cells[2])
+    if len(cells) > 2 and not is_ljspeech:
         raise UsageError(
             f"{path}: cannot tell which of {len(cells)} columns hold the file and the text. "
             "Name them path and text in a header."
@@ -72,20 +107,24 @@ def _layout(text: str, path: Path) -> tuple[str, int, Cells]:
 
 
 def _rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, Cells]]:
-    rows: Iterator[tuple[int, Cells]]
-    if delimiter in "\t|":
-        # Corpora write these without quoting, so a sentence may open a quotation and not close it.
-        lines = enumerate(text.split("\n"), 1)
-        rows = (
-            (n, [_unquoted(cell.strip()) for cell in line.split(delimiter)]) for n, line in lines
-        )
+    if delimiter in ",;":
+        rows = list(_quoted_rows(text, delimiter, path))
     else:
-        rows = _quoted_rows(text, delimiter, path)
+        # Corpora write these without quoting, so a sentence may open a quotation and not close it.
+        # Spreadsheets do quote, which shows in that no cell swallows other rows.
+        lines = enumerate(text.split("\n"), 1)
+        rows = [
+            (n, [_unquoted(cell.strip()) for cell in line.split(delimiter)]) for n, line in lines
+        ]
+        with contextlib.suppress(AsrDataError):
+            quoted = list(_quoted_rows(text, delimiter, path))
+            if not any("\n" in c and delimiter in c for _, cells in quoted for c in cells):
+                rows = quoted
     return ((line, cells) for line, cells in rows if any(cells))
 
 
 def _quoted_rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, Cells]]:
-    stream = io.StringIO(re.sub(r"[ \t]+(?=\r?$)", "", text, flags=re.MULTILINE), newline="")
+    stream = io.StringIO(re.sub(r" +(?=\r?$)", "", text, flags=re.MULTILINE), newline="")
     reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = 1
     try:

@@ -59,7 +59,7 @@ def _seeds(plan: Plan) -> Iterator[str]:
     elif plan.ranks_disagree and ranks > 1 and config.shuffle and not plan.layout.endless:
         yield (
             f"With shard_seed: trng (NeMo's default) each of the {ranks} ranks shuffles "
-            "differently, so an epoch misses a quarter or more of the rows and repeats others. "
+            "differently, so an epoch misses 20 to 35% of the rows and repeats others. "
             "Set shard_seed to an integer."
         )
 
@@ -92,7 +92,14 @@ def _beyond_the_bins(plan: Plan) -> Iterator[str]:
 
 def _estimated_bins(plan: Plan, options: ReadOptions, sample: Seconds) -> Iterator[str]:
     config = plan.config
-    if config.bins is not None or (config.nemo and config.nemo.use_lhotse and options.max_duration):
+    if config.bins is not None:
+        return
+    if config.nemo and config.nemo.use_lhotse and options.max_duration:
+        if np.quantile(sample, 0.99) < 0.6 * options.max_duration:
+            yield (
+                f"NeMo spaces the bins evenly up to max_duration ({options.max_duration:g} s), so "
+                "many buckets are nearly empty. Set bucket_duration_bins from `asrdata tune`."
+            )
         return
     start = np.sort(plan.pool.seconds[plan.first_rows(config.bins_estimate_rows)])
     if len(start) < config.num_buckets:
@@ -121,24 +128,27 @@ def _buffer(plan: Plan) -> Iterator[str]:
     seconds = np.bincount(buckets, plan.pool.seconds[plan.eligible], len(counts))[counts > 0]
     fitting = (config.batch_duration or np.inf) / sampler_cost(seconds / counts[counts > 0], config)
     needed = int(np.minimum(fitting, size_limits(plan.bins, config)[counts > 0]).sum())
-    if config.buffer_size < needed * config.world_size:
+    ranks = 1 if plan.layout.tarred else config.world_size  # There, each worker samples alone.
+    if config.buffer_size < needed * ranks:
         effect = "ranks draw from different buckets in one step"
         if config.buffer_size < needed:
             effect = "the epoch may end early" if config.drop_last else "batches leave under-filled"
         yield (
             f"The buffer is starved: it holds {config.buffer_size:,} rows, and a batch from every "
-            f"bucket for every rank takes {needed * config.world_size:,}, so {effect}. Raise "
-            f"--buffer-size (bucket_buffer_size) to {2 * needed * config.world_size:,} or more."
+            f"bucket for every rank takes {needed * ranks:,}, so {effect}. Raise "
+            f"--buffer-size (bucket_buffer_size) to {2 * needed * ranks:,} or more."
         )
 
 
 def _sorted_manifest(plan: Plan, sample: Seconds) -> Iterator[str]:
     config, rows = plan.config, int(plan.kept.sum())
-    fully_shuffled = config.shuffle and (config.kind == "fixed" or rows <= config.buffer_size)
+    holds_all = not plan.layout.tarred if config.kind == "fixed" else rows <= config.buffer_size
+    fully_shuffled = config.shuffle and holds_all
     if fully_shuffled or len(sample) < 20 or isinstance(plan.layout.data, Mix):
         return
     if abs(correlation := rank_correlation(sample)) > _SORTED_CORRELATION:
         remedy = f"raise --buffer-size to {rows:,}" if config.shuffle else "set --shuffle"
+        remedy = "raise shuffle_n" if config.shuffle and config.kind == "fixed" else remedy
         yield (
             f"The manifest is sorted by duration (rank correlation {correlation:.2f}), so every "
             f"epoch goes through the lengths in order. Shuffle the manifest, or {remedy}."

@@ -63,6 +63,7 @@ def report_padding_ratio_estimate(
 
     Whatever is not inside a supervision counts as padding. The sampler stays as it is.
     """
+    check_number("n_samples", n_samples, whole=True)
     counter = load_tokenizer(str(tokenizer))
     durations, supervised, tokens = [], [], []
     with global_generators_restored():

@@ -14,7 +14,7 @@ from asrdata.config.features import FeaturizerConfig
 from asrdata.diagnostics.moments import Moments, Vector
 from asrdata.diagnostics.results import frame, result_dict
 from asrdata.errors import RowError, counted
-from asrdata.manifests.clips import Clip, load_audio
+from asrdata.manifests.clips import Clip, mono_samples
 from asrdata.manifests.conversion import DECODING_SHARD_ROWS, count_utterances
 from asrdata.manifests.problems import Ledger, RowCounts
 from asrdata.manifests.reading import map_clips, read_utterances
@@ -151,13 +151,11 @@ def _moments(clip: Clip, featurizer: "Featurizer") -> Moments:
     import torch
 
     config = featurizer.config
-    samples, _ = load_audio(clip, config.sample_rate, clip.utterance.source.options.channel)
-    if len(samples) > 1:
-        raise RowError("channel_mismatch", f"the audio has {len(samples)} channels")
-    if config.frames(samples.shape[1]) < 2:
+    samples = mono_samples(clip, config.sample_rate)
+    if config.frames(len(samples)) < 2:
         raise RowError("too_short", f"{clip.duration:g} s is too short for two frames")
     with torch.inference_mode():
-        blocks = featurizer.raw_blocks(torch.from_numpy(samples[0]))
+        blocks = featurizer.raw_blocks(torch.from_numpy(samples))
         moments = functools.reduce(Moments.__add__, (Moments.of(block.numpy()) for block in blocks))
     if not np.isfinite(moments.mean).all():
         raise RowError("non_finite_audio", "the audio is so loud that its features are infinite")

@@ -13,6 +13,7 @@ from asrdata.batching.buckets import sampler_cost, size_limits
 from asrdata.batching.epoch import Epoch, Rows
 from asrdata.batching.plan import Plan
 from asrdata.batching.shapes import BatchShapes, batch_shapes
+from asrdata.config.datasets import Mix
 from asrdata.diagnostics.criteria import budget_use
 from asrdata.diagnostics.randomness import mates, order_correlation
 from asrdata.diagnostics.results import frame, result_dict
@@ -24,6 +25,7 @@ from asrdata.manifests.problems import LISTED, RowCounts
 if TYPE_CHECKING:
     import pandas as pd
 
+_BEYOND_CHANCE = 0.1
 QUANTILES = {"min": 0.0, "p5": 0.05, "median": 0.5, "p95": 0.95, "max": 1.0}
 
 
@@ -64,8 +66,9 @@ class PaddingResult:
     steps_by_epoch: tuple[tuple[int, ...], ...]  # for each epoch, each rank's
     batch_size: Mapping[str, float]  # quantiles
     budget_use: Mapping[str, float] | None  # quantiles, as shares of batch_duration
+    largest_padded_seconds: float  # B·T
     over_budget: float | None  # the share of batches
-    underfilled_batches: int  # in epoch 0: they left with room for another row
+    underfilled_batches: int | None  # in epoch 0, with room for another row; None if planned
     dropped: Coverage
     duplicated: Coverage
     waiting: float  # the share of ranks' time spent waiting, if a step takes as long as its B·T
@@ -111,7 +114,7 @@ class PaddingResult:
         same = (
             *("steps", "steps_by_epoch", "limit_train_batches", "batch_size", "budget_use"),
             *("over_budget", "underfilled_batches", "waiting", "mates", "order_correlation"),
-            *("max_padding", "passed"),
+            *("largest_padded_seconds", "max_padding", "passed"),
         )
         return result_dict(
             self.warnings,
@@ -131,10 +134,12 @@ class PaddingResult:
 
 @dataclass(frozen=True)
 class _Totals:
-    """Of one or more epochs. Its size does not grow with their rows or batches."""
+    """Of one or more epochs. Its size does not grow with their number."""
 
     by_bucket: NDArray[np.float64]  # batches, B, real and padded seconds, real and padded tokens
     max_size: NDArray[np.int64]
+    max_padded_seconds: float
+    seen: NDArray[np.bool_]  # for each row, in any epoch
     sizes: Counter[float]
     uses: Counter[float]
     over_budget: int
@@ -144,8 +149,11 @@ class _Totals:
     duplicated: tuple[int, ...]
 
     def __add__(self, later: "_Totals") -> "_Totals":
-        summed = {key: value + getattr(later, key) for key, value in vars(self).items()}
-        return _Totals(**{**summed, "max_size": np.maximum(self.max_size, later.max_size)})
+        def merged(key: str) -> Any:
+            ours, theirs = getattr(self, key), getattr(later, key)
+            return np.maximum(ours, theirs) if key.startswith("max_") else ours + theirs
+
+        return _Totals(**{key: merged(key) for key in vars(self)})
 
 
 def measure_padding(run: Run, max_padding: float | None, jobs: int | None) -> PaddingResult:
@@ -173,8 +181,9 @@ def measure_padding(run: Run, max_padding: float | None, jobs: int | None) -> Pa
         steps_by_epoch=totals.steps,
         batch_size=_quantiles(totals.sizes),
         budget_use=_quantiles(totals.uses) if totals.uses else None,
+        largest_padded_seconds=float(totals.max_padded_seconds),
         over_budget=float(totals.over_budget / batches) if totals.uses else None,
-        underfilled_batches=_underfilled(first, plan),
+        underfilled_batches=None if plan.packing else _underfilled(first, plan),
         dropped=coverage(totals.dropped, plan.kept & (times_seen == 0)),
         duplicated=coverage(totals.duplicated, times_seen > 1),
         waiting=_ratio(padded, totals.held_seconds) if plan.config.world_size > 1 else 0.0,
@@ -206,6 +215,8 @@ def _totals(epoch: Epoch, plan: Plan) -> _Totals:
     return _Totals(
         by_bucket=np.array([np.bincount(buckets, column, count) for column in _summed(shapes)]),
         max_size=max_size,
+        seen=seen,
+        max_padded_seconds=float(shapes.padded_seconds.max()),
         sizes=_histogram(shapes.size),
         uses=Counter() if use is None else _histogram(use.round(4)),
         over_budget=0 if use is None else int((use > 1 + 1e-12).sum()),
@@ -261,7 +272,16 @@ def _losses(totals: _Totals, plan: Plan) -> Iterator[str]:
     config = plan.config
     kept = int(plan.kept.sum())
     missed = max(totals.dropped) - (kept - int(plan.eligible.sum()))
-    if missed and plan.steps is None:
+    if plan.steps is not None and max(map(max, totals.steps)) >= plan.steps:
+        passes = totals.by_bucket[1].sum() / kept
+        never = float((plan.eligible & ~totals.seen).sum()) / kept
+        # Chance alone leaves exp(-passes) of the rows unseen; weights leave more on purpose.
+        if never > np.exp(-passes) + _BEYOND_CHANCE and not isinstance(plan.layout.data, Mix):
+            yield (
+                f"No epoch reaches {never:.0%} of the rows: each starts at the top of the manifest "
+                f"and stops after {plan.steps:,} steps. Raise limit_train_batches or --buffer-size."
+            )
+    elif missed and not (plan.packing and plan.packing.repeats is not None):
         if plan.ranks_disagree and config.world_size > 1:
             remedy = "Set shard_seed to an integer."
         elif config.drop_last:

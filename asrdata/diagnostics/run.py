@@ -1,7 +1,6 @@
 """A training run as the batch diagnostics see it: rows, filters, bins and an engine."""
 
-import functools
-import importlib.metadata
+import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -9,25 +8,29 @@ from typing import Any, TypeVar
 import numpy as np
 
 from asrdata import progress
-from asrdata.batching.buckets import assign_buckets, estimate_bins, even_bins
 from asrdata.batching.epoch import Epoch, Rows
 from asrdata.batching.plan import Plan
-from asrdata.batching.pool import SPEEDS, Mask, Pool
-from asrdata.batching.replay import TESTED_LHOTSE_VERSIONS
-from asrdata.batching.streams import Layout
-from asrdata.config.datasets import Mix
+from asrdata.batching.pool import SPEEDS
+from asrdata.config.datasets import Mix, datasets_in
 from asrdata.config.reading import ReadOptions
 from asrdata.config.sampler import SamplerConfig
 from asrdata.diagnostics.advice import sampling_warnings
 from asrdata.errors import AsrDataError
-from asrdata.manifests.lengths import Lengths, Origin, read_lengths
+from asrdata.manifests.lengths import Lengths, Origin, lengths_of, read_lengths
+from asrdata.manifests.nemo_rows import stated_rate
 from asrdata.manifests.problems import Ledger, RowCounts
-from asrdata.manifests.reading import read_blocks
+from asrdata.manifests.reading import Block, read_blocks
 from asrdata.manifests.sources import Corpus
-from asrdata.manifests.to_cuts import ASSUMED_SAMPLE_RATE
 from asrdata.manifests.tokenizers import load_tokenizer
 from asrdata.manifests.utterance import Utterance
 from asrdata.parallel import map_shards, worker_count
+from asrdata.training.planning import (
+    is_recorded,
+    lhotse_is_tested,
+    lhotse_version,
+    make_plan,
+    repeat_warnings,
+)
 
 Summary = TypeVar("Summary")
 
@@ -66,6 +69,16 @@ class Run:
     rows: RowCounts
     settings: RunSettings
     warnings: tuple[str, ...]
+    _read: Ledger
+    _notes: tuple[str, ...]
+
+    def with_sampler(self, config: SamplerConfig) -> "Run":
+        """The same rows, without reading them again."""
+        return run_from_lengths(self.corpus, self.lengths, self._read, config, self._notes)
+
+    def with_max_duration(self, seconds: float) -> "Run":
+        corpus = replace(self.corpus, options=replace(self.corpus.options, max_duration=seconds))
+        return replace(self, corpus=corpus).with_sampler(self.plan.config)
 
     def map_epochs(
         self, summarize: Callable[[int, Epoch], Summary], jobs: int | None
@@ -112,107 +125,65 @@ class Run:
 
 
 def prepare_run(corpus: Corpus, config: SamplerConfig, warnings: tuple[str, ...] = ()) -> Run:
-    options = corpus.options
-    ledger = Ledger(skip_bad=options.skip_bad)
-    lengths = read_lengths(corpus, load_tokenizer(options.tokenizer), ledger)
-    pool = Pool(lengths.seconds, lengths.tokens, lengths.supervised_seconds, lengths.supervisions)
-    if config.perturb_speed:
-        pool = pool.perturbed(options.sample_rate or ASSUMED_SAMPLE_RATE)
-    kept = _filtered(pool, len(lengths), options, config, ledger)
-    originals = kept[: len(lengths)]
-    rows = ledger.close(int(originals.sum()), float(lengths.seconds.sum(where=originals)))
-
-    plan = Plan(
-        config, pool, _layout(corpus, lengths, config), kept, (), np.zeros(len(pool), np.int32)
+    ledger = Ledger(skip_bad=corpus.options.skip_bad)
+    tokenizer, loader = load_tokenizer(corpus.options.tokenizer), config.nemo
+    if loader is None or not loader.use_lhotse:
+        return run_from_lengths(
+            corpus, read_lengths(corpus, tokenizer, ledger), ledger, config, warnings
+        )
+    quirks: set[str] = set()
+    lengths = lengths_of(
+        _noting_quirks(read_blocks(corpus, ledger), quirks), corpus, tokenizer, ledger
     )
-    recorded_because = _why_record(config)
-    estimate = estimate_bins
-    if recorded_because:
-        from asrdata.training.recording import lhotse_bins, record
-
-        plan, estimate = replace(plan, engine=record), lhotse_bins
-    if config.kind == "bucketing":
-        bins = _bins(plan, options, estimate)
-        plan = replace(plan, bins=bins, buckets=assign_buckets(pool, bins, config))
-    if not plan.eligible.any():
-        raise AsrDataError(
-            f"No row fits a bucket: the last bin is {plan.bins[-1]}. Raise the bins."
+    if quirks:
+        warnings += (
+            f"NeMo drops or shortens {' and '.join(sorted(quirks))}: see `asrdata check`.",
         )
-
-    method, note = _method(plan, corpus, recorded_because)
-    settings = RunSettings(corpus.names, options, config, plan.bins, plan.steps, method, note)
-    warnings = (*warnings, *ledger.warnings(), *sampling_warnings(plan, options))
-    return Run(corpus, lengths, plan, rows, settings, warnings)
-
-
-def _filtered(
-    pool: Pool, originals: int, options: ReadOptions, config: SamplerConfig, ledger: Ledger
-) -> Mask:
-    filters = options.duration_filters(pool.seconds)
-    if loader := config.nemo:
-        if loader.min_tps:
-            filters["min_tps"] = pool.tokens / pool.seconds < loader.min_tps
-        if loader.max_tps and not isinstance(loader.max_tps, tuple):
-            filters["max_tps"] = pool.tokens / pool.seconds > loader.max_tps
-    kept = np.ones(len(pool), bool)
-    for name, removes in filters.items():
-        removed = (removes & kept)[:originals]
-        ledger.add_unlisted(
-            name, int(removed.sum()), float(pool.seconds[:originals][removed].sum())
-        )
-        kept &= ~removes
-    return kept
+    if any(dataset.has_loader_settings for dataset in datasets_in(corpus.data)):
+        quirks.add("loader settings inside input_cfg")
+    config = replace(config, nemo=replace(loader, unmodelled=(*loader.unmodelled, *sorted(quirks))))
+    return run_from_lengths(corpus, lengths, ledger, config, warnings)
 
 
-def _layout(corpus: Corpus, lengths: Lengths, config: SamplerConfig) -> Layout:
-    loader, is_mix = config.nemo, isinstance(corpus.data, Mix)
-    tarred = corpus.is_tarred and loader is not None
-    if loader is None:
-        endless = is_mix
-    else:
-        endless = loader.use_lhotse and not loader.force_finite and (tarred or is_mix)
-    return Layout(corpus.data, lengths.dataset_rows, lengths.shards, tarred, endless)
+def _noting_quirks(blocks: Iterator[Block], quirks: set[str]) -> Iterator[Block]:
+    """Rows that NeMo's Lhotse loader samples otherwise than they say."""
+    for block in blocks:
+        for utterance in block:
+            if utterance.offset and not utterance.source.shards and stated_rate(utterance.row):
+                quirks.add("rows with an offset and a sample rate")
+            if utterance.row.get("validation_status", "pass") != "pass":
+                quirks.add("rows with a validation_status")
+        yield block
 
 
-def _bins(
-    plan: Plan, options: ReadOptions, estimate: Callable[[Any, int], tuple[float, ...]]
-) -> tuple[Any, ...]:
-    config = plan.config
-    if config.bins is not None:
-        return tuple(config.bins)
-    if config.nemo and config.nemo.use_lhotse and options.max_duration:
-        return even_bins(options.min_duration or 0.0, options.max_duration, config.num_buckets)
-    seconds = plan.pool.seconds[plan.first_rows(config.bins_estimate_rows)]
-    return estimate(seconds, min(config.num_buckets, len(seconds)))
+def run_from_lengths(
+    corpus: Corpus, lengths: Lengths, read: Ledger, config: SamplerConfig, notes: tuple[str, ...]
+) -> Run:
+    """`read` is the ledger of reading the lengths."""
+    ledger = copy.deepcopy(read)
+    plan, rows = make_plan(corpus, lengths, config, ledger)
+    settings = RunSettings(
+        corpus.names, corpus.options, config, plan.bins, plan.steps, *_method(plan, corpus)
+    )
+    advice = repeat_warnings(plan) if plan.packing else sampling_warnings(plan, corpus.options)
+    return Run(
+        corpus, lengths, plan, rows, settings, (*notes, *ledger.warnings(), *advice), read, notes
+    )
 
 
-def _why_record(config: SamplerConfig) -> str | None:
-    """Why the real sampler has to run, if it has to."""
-    if config.kind == "fixed":
-        return None
-    if config.engine == "lhotse":
-        return "as asked"
-    if lhotse_version() in TESTED_LHOTSE_VERSIONS:
-        return None
-    from asrdata.training.recording import replay_is_exact
-
-    return None if replay_is_exact(config) else "because it samples differently from our replay"
-
-
-@functools.cache
-def lhotse_version() -> str:
-    return importlib.metadata.version("lhotse")
-
-
-def _method(plan: Plan, corpus: Corpus, recorded_because: str | None) -> tuple[str, str]:
+def _method(plan: Plan, corpus: Corpus) -> tuple[str, str]:
+    if plan.packing:
+        return "replay", "The very batches of asrdata.PlannedSampler."
     if unknown := _why_unknowable(plan, corpus):
         return "simulation", f"The real order cannot be known: {unknown}."
     if plan.config.kind == "fixed":
         return "replay", "The very batches of a DataLoader over torch's DistributedSampler."
     lhotse = f"Lhotse {lhotse_version()}"
-    if recorded_because:
-        return "recording", f"Recorded from {lhotse}, {recorded_because}."
-    probed = "" if lhotse_version() in TESTED_LHOTSE_VERSIONS else ", verified on a probe"
+    if is_recorded(plan):
+        asked = plan.config.engine == "lhotse"
+        why = "as asked" if asked else "because it samples differently from our replay"
+        return "recording", f"Recorded from {lhotse}, {why}."
+    probed = "" if lhotse_is_tested() else ", verified on a probe"
     return "replay", f"The very batches of {lhotse}{probed}."
 
 
@@ -225,6 +196,8 @@ def _why_unknowable(plan: Plan, corpus: Corpus) -> str | None:
             if is_mix and config.kind == "fixed"
             else None
         )
+    if loader.unmodelled:
+        return f"asrdata does not model {', '.join(loader.unmodelled)}"
     if plan.layout.tarred:
         return "tarred shards are shuffled and shared out inside the loader's workers"
     if not loader.use_lhotse:

@@ -156,6 +156,12 @@ def bucket_bounds(plan: Plan) -> tuple[BucketBound, ...]:
     for bucket in np.flatnonzero(np.bincount(buckets)).tolist():
         own = seconds[buckets == bucket]
         most = int(limits[bucket])
+        if plan.packing:
+            groups = [g for g in plan.packing.groups if plan.buckets[g.rows[0]] == bucket]
+            worst = max(groups, key=lambda group: group.sizes[0] * group.longest_seconds)
+            size, longest = int(worst.sizes[0]), worst.longest_seconds
+            bounds.append(BucketBound(bucket, size, longest, size * longest))
+            continue
         if config.kind == "fixed":
             most = max(
                 batch_sizes(config, len(plan.layout.dataset_rows) if plan.layout.tarred else 1)

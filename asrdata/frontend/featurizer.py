@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from asrdata.config.features import FeaturizerConfig, preset_config
-from asrdata.config.nemo import ConfigLike, load_config
+from asrdata.config.nemo import ConfigLike, as_section_of, load_config
 from asrdata.errors import AsrDataError, AsrDataWarning, UsageError
 from asrdata.frontend import filters
 
@@ -37,11 +37,7 @@ class Featurizer(torch.nn.Module):
     @classmethod
     def from_nemo(cls, config: ConfigLike) -> "Featurizer":
         """From a training YAML, a `.nemo` archive, or a mapping: a config or its preprocessor."""
-        if hasattr(config, "keys") and not {"model", "preprocessor", "train_ds"} & set(
-            config.keys()
-        ):
-            config = {"preprocessor": config}
-        fields, notes = load_config(config).featurizer_fields()
+        fields, notes = load_config(as_section_of("preprocessor", config)).featurizer_fields()
         if not fields:
             raise UsageError("The config has no preprocessor section.")
         for note in notes:
@@ -80,6 +76,12 @@ class Featurizer(torch.nn.Module):
     def extra_repr(self) -> str:
         return repr(self.config)
 
+    def _apply(self, fn: Any, recurse: bool = True) -> "Featurizer":
+        """The constants follow a model to its device, but not to half precision."""
+        for name, constant in list(self.named_buffers()):
+            setattr(self, name, constant.to(fn(constant).device))
+        return self
+
     def _checked(self, audio: Any, lengths: Any) -> tuple[Tensor, Tensor]:
         audio = torch.as_tensor(audio)
         if audio.ndim != 2 or not audio.is_floating_point() or not len(audio):
@@ -113,11 +115,11 @@ class Featurizer(torch.nn.Module):
 
     def _features(self, frames: Tensor) -> Tensor:
         config = self.config
-        spectrum = torch.fft.rfft(frames * self.window.float(), n=config.fft_size)
+        spectrum = torch.fft.rfft(frames * self.window, n=config.fft_size)
         power = torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
         if config.mag_power != 2:
             power = power.pow(config.mag_power / 2)
-        features = power @ self.mel_filters.float()
+        features = power @ self.mel_filters
         if config.log:
             guard = config.log_zero_guard_value
             is_added = config.log_zero_guard_type == "add"

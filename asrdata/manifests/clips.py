@@ -75,8 +75,8 @@ def inspect(utterance: Utterance, info_of: ReadInfo = read_info) -> Clip:
     else:
         files = audio_files(utterance)
     infos = [info_of(file) for file in files]
-    if len(files) > 1 and len({info.sample_rate for info in infos}) > 1:
-        raise RowError("bad_value", "the files of the channels have different sample rates")
+    if len(files) > 1 and len({(info.sample_rate, info.samples) for info in infos}) > 1:
+        raise RowError("bad_value", "the files of the channels differ in sample rate or length")
     available = sum([info.channels for info in infos])
     if cut is None:
         channels = list(range(available))
@@ -106,6 +106,14 @@ def load_audio(
         check_channel(channel, len(samples))
         samples = samples[channel : channel + 1]
     return resample(samples, rate, sample_rate or rate), sample_rate or rate
+
+
+def mono_samples(clip: Clip, sample_rate: int) -> Samples:
+    """As (samples,), with the channel that the source's options choose."""
+    samples, _ = load_audio(clip, sample_rate, clip.utterance.source.options.channel)
+    if len(samples) > 1:
+        raise RowError("channel_mismatch", f"the audio has {len(samples)} channels")
+    return samples.reshape(-1)
 
 
 def check_channel(channel: int, available: int) -> None:

@@ -14,6 +14,7 @@ from asrdata import progress
 from asrdata.errors import RowError
 from asrdata.files import Outputs
 from asrdata.manifests.clips import Clip
+from asrdata.manifests.locating import protect_inputs
 from asrdata.manifests.problems import Ledger, RowCounts
 from asrdata.manifests.reading import map_clips, read_utterances
 from asrdata.manifests.sources import Corpus
@@ -48,7 +49,7 @@ def write_manifest(
         folder = os.path.abspath(path.parent)
         from_clip = functools.partial(row_from_clip, folder=folder)
         from_row = functools.partial(trusted_row, folder=folder)
-    utterances = read_utterances(corpus, ledger)
+    utterances = (protect_inputs(u, outputs) for u in read_utterances(corpus, ledger))
     if trust_manifest:
         rows = _trusted(from_row, utterances, ledger)
     else:
@@ -89,7 +90,7 @@ def write_shards(
     """Write `tarred` or `shar`, in shards of equal size and in source order."""
     total = count_utterances(corpus)
     shards = min(total, shards or math.ceil(total / ROWS_PER_SHARD))
-    utterances = read_utterances(corpus, ledger)
+    utterances = (protect_inputs(u, outputs) for u in read_utterances(corpus, ledger))
     stored = map_clips(
         store,
         utterances,

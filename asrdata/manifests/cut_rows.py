@@ -18,7 +18,7 @@ def cut_utterance(cut: Row, source: Source, line: int) -> Utterance:
         name, start, duration = cut["id"], cut.get("start", 0), cut_duration(cut)
         valid = type(name) is str and 0 < duration < MAX_SECONDS and 0 <= start < MAX_SECONDS
         text = None
-        for supervision in supervisions(cut):
+        for supervision in supervisions(cut, source.options.channel):
             valid = valid and 0 <= supervision["duration"] < MAX_SECONDS
             if (words := supervision.get("text")) is not None:
                 valid = valid and type(words) is str
@@ -45,15 +45,27 @@ def cut_duration(cut: Row) -> Any:
     return round(max(ends), 8)
 
 
-def supervisions(cut: Row) -> list[Row]:
-    """With times from the start of the cut."""
-    if "tracks" not in cut:
-        return cut.get("supervisions") or []
-    return [
-        {**supervision, "start": round(supervision["start"] + track.get("offset", 0), 8)}
-        for track in _audible(cut)
-        for supervision in supervisions(track["cut"])
-    ]
+def supervisions(cut: Row, channel: int | str | None = None) -> list[Row]:
+    """In order of time, counted from the start of the cut. `channel` is the one being kept."""
+    if "tracks" in cut:
+        spoken = [
+            {**supervision, "start": round(supervision["start"] + track.get("offset", 0), 8)}
+            for track in _audible(cut)
+            for supervision in supervisions(track["cut"])
+        ]
+    else:
+        spoken = cut.get("supervisions") or []
+    if (
+        isinstance(channel, int)
+        and isinstance(ids := cut.get("channel"), list)
+        and channel < len(ids)
+    ):
+        spoken = [s for s in spoken if ids[channel] in _listed(s.get("channel", ids))]
+    return sorted(spoken, key=lambda s: s.get("start", 0)) if len(spoken) > 1 else spoken
+
+
+def _listed(channels: Any) -> list[Any]:
+    return channels if isinstance(channels, list) else [channels]
 
 
 def custom_fields(cut: Row) -> Row:

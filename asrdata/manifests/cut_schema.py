@@ -45,6 +45,7 @@ class _Cut(msgspec.Struct):
 
 
 class _BriefSupervision(TypedDict, total=False):
+    start: Any
     duration: Any
     text: Any
 
@@ -55,6 +56,7 @@ class _BriefFields(TypedDict, total=False):
     duration: Any
     supervisions: list[_BriefSupervision]
     tracks: Any
+    audio_filepath: None  # A row that has one is NeMo's, whatever its type.
     custom: Any
 
 

@@ -1,7 +1,7 @@
 """A corpus as a few columns: all that batch diagnostics need, in about 30 bytes a row."""
 
 import bisect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -36,13 +36,18 @@ class Origins:
     first_rows: Sequence[int]
     blocks: Sequence[bytes]
 
+    def ids(self) -> Iterator[bytes]:
+        """All of them, as bytes to take a digest of."""
+        for block in self.blocks:
+            yield "".join(f"{name}\0" for name in _unpacked(block)[1]).encode()
+
     def of(self, rows: Iterable[int]) -> list[Origin]:
         unpacked: dict[int, Any] = {}
         origins = []
         for row in rows:
             block = bisect.bisect_right(self.first_rows, row) - 1
             if block not in unpacked:
-                unpacked[block] = msgspec.msgpack.decode(isal_zlib.decompress(self.blocks[block]))
+                unpacked[block] = _unpacked(self.blocks[block])
             source, ids, lines = unpacked[block]
             position = row - self.first_rows[block]
             origins.append(Origin(ids[position], source, lines[position]))
@@ -66,13 +71,24 @@ class Lengths:
 
 
 def read_lengths(corpus: Corpus, tokenizer: Tokenizer, ledger: Ledger) -> Lengths:
+    return lengths_of(
+        read_blocks(corpus, ledger, lengths_only=corpus.options.channel is None),
+        corpus,
+        tokenizer,
+        ledger,
+    )
+
+
+def lengths_of(
+    blocks: Iterable[Block], corpus: Corpus, tokenizer: Tokenizer, ledger: Ledger
+) -> Lengths:
     seconds, tokens, supervised, counts, shards = [], [], [], [], []
     first_rows, packed, rows = [], [], 0
     dataset_of = {source: number for number, files in enumerate(corpus.files) for source in files}
     dataset_rows = [0] * len(corpus.files)
     shard_numbers: dict[Any, int] = {}
     with progress.task("Reading lengths") as advance:
-        for block in read_blocks(corpus, ledger, lengths_only=True):
+        for block in blocks:
             source = block[0].source
             seconds.append(np.array([utterance.duration for utterance in block], np.float64))
             pieces = tokenizer.split([utterance.text or "" for utterance in block])
@@ -100,6 +116,10 @@ def read_lengths(corpus: Corpus, tokenizer: Tokenizer, ledger: Ledger) -> Length
         dataset_rows=tuple(dataset_rows),
         origins=Origins(first_rows, packed),
     )
+
+
+def _unpacked(block: bytes) -> Any:
+    return msgspec.msgpack.decode(isal_zlib.decompress(block))
 
 
 def _supervised(

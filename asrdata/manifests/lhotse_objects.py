@@ -17,9 +17,18 @@ def to_object(cut: Row) -> Any:
     from lhotse.cut.set import deserialize_cut
 
     try:
-        return deserialize_cut(json.loads(msgspec.json.encode(cut)))
+        return deserialize_cut(_copy(cut))
     except (*MALFORMED, AssertionError) as error:
         raise malformed(error) from error
+
+
+def _copy(cut: Row) -> Any:
+    """Lhotse takes its argument apart."""
+    encoded = msgspec.json.encode(cut)
+    try:
+        return msgspec.json.decode(encoded)
+    except msgspec.DecodeError:  # It holds a NaN.
+        return json.loads(encoded)
 
 
 def has_audio(cut: Row | None) -> bool:

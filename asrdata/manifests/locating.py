@@ -6,6 +6,7 @@ from typing import Any
 
 from asrdata.audio.location import PIPE_PREFIX, AudioFile
 from asrdata.errors import RowError
+from asrdata.files import Outputs
 from asrdata.manifests.cut_rows import MALFORMED, malformed, stored_parts
 from asrdata.manifests.cut_schema import check_cut
 from asrdata.manifests.nemo_rows import stated_shard
@@ -13,6 +14,16 @@ from asrdata.manifests.paths import audio_file, is_url, require_pipes, resolve
 from asrdata.manifests.shar import member_path
 from asrdata.manifests.utterance import Row, Source, Utterance
 
+_PLAIN_CUT_KEYS = {
+    "id",
+    "start",
+    "duration",
+    "channel",
+    "supervisions",
+    "recording",
+    "custom",
+    "type",
+}
 _URL_TO_SHELL = re.compile(r"\s*pipe:")
 
 
@@ -29,6 +40,24 @@ def audio_paths(utterance: Utterance) -> list[str]:
     if utterance.source.shards is None:
         return [resolve(path, utterance.source) for path in utterance.audio]
     return [str(file) for file in audio_files(utterance)]
+
+
+def protect_inputs(utterance: Utterance, outputs: Outputs) -> Utterance:
+    """Stop if an output would replace a file that this row names."""
+    if outputs.replaced_names:
+        row, written = utterance.row, utterance.audio
+        if utterance.is_cut:
+            written = tuple(
+                str(p.get("source") or p.get("storage_path")) for p in stored_parts(row)
+            )
+        elif "text_filepath" in row:
+            written += (str(row["text_filepath"]),)
+        for path in written:
+            if ".tar/" in path:
+                path = path.partition(".tar/")[0] + ".tar"
+            if path[path.rfind("/") + 1 :] in outputs.replaced_names:
+                outputs.protect(resolve(path, utterance.source))
+    return utterance
 
 
 def shard_of(utterance: Utterance) -> int | None:
@@ -60,6 +89,8 @@ def source_path(entry: Row) -> Any:
 def relocated_cut(utterance: Utterance) -> Row:
     """A copy of a Lhotse cut that loads from any working directory, under its unique id."""
     check_cut(utterance.row)
+    if _is_in_place(utterance):
+        return {**utterance.row, "id": utterance.id}
     cut = copy.deepcopy(utterance.row)
     try:
         if utterance.source.format == "shar":
@@ -70,6 +101,19 @@ def relocated_cut(utterance: Utterance) -> Row:
         raise malformed(error) from error
     cut["id"] = utterance.id
     return cut
+
+
+def _is_in_place(utterance: Utterance) -> bool:
+    """The usual cut, which names one file by its absolute path and so needs no deep copy."""
+    cut = utterance.row
+    sources = (cut.get("recording") or {}).get("sources", ())
+    if len(sources) != 1 or sources[0]["type"] != "file" or not cut.keys() <= _PLAIN_CUT_KEYS:
+        return False
+    customs = (part.get("custom") or {} for part in (cut, *cut.get("supervisions", ())))
+    if any(isinstance(value, dict) for custom in customs for value in custom.values()):
+        return False
+    in_place = source_entry(resolve(sources[0]["source"], utterance.source), sources[0]["channels"])
+    return bool(sources[0] == in_place) and not cut["recording"].get("transforms")
 
 
 def _point_into_tars(cut: Row, source: Source) -> None:

@@ -28,7 +28,7 @@ Value = TypeVar("Value")
 Block = list[Utterance]
 OnRename = Callable[[Utterance], None]
 
-_SKIPPED = "the row is marked with _skipme"
+_SKIPPED = "the row is marked with _skipme, which NeMo's classic loader ignores"
 
 
 def read_blocks(
@@ -144,20 +144,24 @@ def _records(source: Source, ledger: Ledger, lengths_only: bool) -> Iterator[Rec
         ledger.add(Problem(error.kind, source.path, error.line, message))
 
 
+def utterance_of(row: Any, source: Source, line: int) -> Utterance:
+    """What one record states, with the id that it would have if it were alone."""
+    if type(row) is not dict:
+        raise _not_a_row(row)
+    if "type" in row and row["type"] in CUT_TYPES and "audio_filepath" not in row:
+        if source.tags and "tracks" not in row and isinstance(row.get("custom", {}), dict):
+            row["custom"] = {**row.get("custom", {}), **source.tags}
+        return cut_utterance(row, source, line)
+    if source.tags:
+        row.update(source.tags)
+    return nemo_utterance(row, source, line)
+
+
 def _parsed(records: Records, source: Source, ledger: Ledger) -> Block:
     block = []
     for line, row in records:
         try:
-            if type(row) is not dict:
-                raise _not_a_row(row)
-            if "type" in row and row["type"] in CUT_TYPES:
-                if source.tags and "tracks" not in row and isinstance(row.get("custom", {}), dict):
-                    row["custom"] = {**row.get("custom", {}), **source.tags}
-                block.append(cut_utterance(row, source, line))
-            else:
-                if source.tags:
-                    row.update(source.tags)
-                block.append(nemo_utterance(row, source, line))
+            block.append(utterance_of(row, source, line))
         except RowError as error:
             kind, message = error.kind, error.message
             if isinstance(row, dict) and is_skipped(row):

@@ -60,12 +60,24 @@ def _block_records(
     # Only blocks with something unusual in them pay for the careful way.
     records = []
     for number, line in enumerate(lines, first_line):
-        # Files that were joined with `cat` have a BOM at each seam; DOS ends a file with ^Z.
-        if line := line.removeprefix(codecs.BOM_UTF8).strip(b" \t\r\f\x1a"):
+        if line := _trimmed(line):
             records.append((number, _careful_record(line)))
         else:
             on_habit("blank lines")
     return records
+
+
+def line_record(line: bytes) -> Any:
+    """A line that has been read as a good row before."""
+    try:
+        return _decode(line)
+    except msgspec.DecodeError:
+        return _careful_record(_trimmed(line))
+
+
+def _trimmed(line: bytes) -> bytes:
+    # Files that were joined with `cat` have a BOM at each seam; DOS ends a file with ^Z.
+    return line.removeprefix(codecs.BOM_UTF8).strip(b" \t\r\n\f\x1a")
 
 
 def _has_many_brackets(block: bytes) -> bool:

@@ -38,8 +38,10 @@ class Shards:
             members = self.members(position)
             if found := members.get(names[0]) or members.get(names[1]):
                 return found
+        elif shard is not None and None not in self._positions:
+            raise RowError("missing_member", f"the row is in shard {shard}, which is not there")
         for candidate in names:
-            matches = self._by_stem.get(_stem(candidate), [])
+            matches = [m for m in self._by_stem.get(_stem(candidate), []) if _could_be(m, name)]
             if position is not None:
                 matches = [m for m in matches if m.path == self.paths[position]] or matches
             matches = [m for m in matches if m.member == candidate] or matches
@@ -67,3 +69,9 @@ class Shards:
 
 def _stem(name: str) -> str:
     return posixpath.splitext(posixpath.basename(name))[0]
+
+
+def _could_be(member: AudioFile, name: str) -> bool:
+    """Not if both names have folders, and these differ."""
+    ours, theirs = (posixpath.dirname(posixpath.normpath(n)) for n in (name, member.member or ""))
+    return not (ours and theirs) or f"/{ours}".endswith(f"/{theirs}")

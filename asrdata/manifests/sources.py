@@ -21,6 +21,8 @@ Sources = PathLike | Sequence[PathLike]
 
 TARRED_MANIFEST = "tarred_audio_manifest.json"
 _SHAR_CUTS = re.compile(r"cuts\.\d+\.jsonl(\.gz)?")
+_SHARDED_MANIFEST = re.compile(r"manifest.*_\d+\.json")  # as NeMo tells them
+_TABLE_HEADER = re.compile(r"[\w\" ]+([,;\t][\w\" ]+)+\r?\n")
 _INPUT_CFG = re.compile(r"^(input_cfg\s*:|[ \t]*-[ \t]+(\w+\s*:|\{\s*type))", re.MULTILINE)
 _TRAINING_CONFIG = re.compile(r"^\s*(train_ds|preprocessor)\s*:", re.MULTILINE)
 
@@ -86,7 +88,7 @@ def _files(dataset: Dataset, options: ReadOptions) -> tuple[Source, ...]:
         beside = _tarred_folder(Path(path).absolute())
         if beside not in shards_by_folder:
             shards_by_folder[beside] = _shards(dataset, options, beside)
-        is_sharded = os.path.basename(path) != TARRED_MANIFEST and (beside or len(named) > 1)
+        is_sharded = _SHARDED_MANIFEST.search(os.path.basename(path))
         source = Source(
             path,
             options,
@@ -125,6 +127,8 @@ def _format(path: str) -> Literal["json", "file_list", "shar", "input_cfg"]:
         raise UsageError(f"{path} is not a manifest: it holds binary data.")
     if _TRAINING_CONFIG.search(head):
         raise UsageError(f"{path} is a training config. Give it as --config.")
+    if _TABLE_HEADER.match(head) and "\n{" not in head:
+        raise UsageError(f"{path} is a table. Use `asrdata prepare folder DIR --transcripts`.")
     if _INPUT_CFG.search(head):
         return "input_cfg"
     return "file_list" if LISTED_FILE.fullmatch(head.partition("\n")[0].strip()) else "json"

@@ -42,7 +42,8 @@ def utf8_chunks(
             elif chunk.startswith(codecs.BOM_UTF8):
                 on_habit("a byte-order mark")
                 chunk = chunk[3:]
-            old_mac = b"\n" not in chunk and b"\r" in chunk
+            if old_mac := b"\n" not in chunk and b"\r" in chunk:
+                on_habit("CR line ends")
             while chunk:
                 chunk = decoder.decode(chunk).encode() if decoder else chunk
                 yield chunk.replace(b"\r", b"\n") if old_mac else chunk

@@ -43,7 +43,7 @@ def trusted_row(utterance: Utterance, folder: str) -> Row:
 def row_fields(utterance: Utterance) -> Row:
     """Everything that the row says, as a NeMo row. Its path and times are still as written."""
     if utterance.is_cut:
-        row = _cut_fields(utterance.row)
+        row = _cut_fields(utterance.row, utterance.source.options.channel)
     else:
         row = dict(utterance.row)
         if utterance.source.options.lang_field != "lang":
@@ -89,13 +89,13 @@ def _located_row(utterance: Utterance, paths: list[str], duration: float, folder
     return row
 
 
-def _cut_fields(cut: Row) -> Row:
+def _cut_fields(cut: Row, channel: int | str | None) -> Row:
     custom = {key: unescaped(value) for key, value in custom_fields(cut).items()}
     as_written = custom.pop(AS_WRITTEN, None)
     custom.pop("dataloading_info", None)
     custom.pop("text", None)  # NeMo's adapter leaves a copy here, which may since have gone stale.
     row = {**custom, **(as_written if isinstance(as_written, dict) else {})}
-    spoken = supervisions(cut)
+    spoken = supervisions(cut, channel)
     for supervision in spoken[:1] if len(spoken) == 1 else []:
         row = {**(supervision.get("custom") or {}), **row}
     for key, theirs in (("speaker", "speaker"), ("gender", "gender"), ("lang", "language")):

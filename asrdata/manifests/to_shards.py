@@ -13,6 +13,7 @@ import yaml
 
 from asrdata.audio.location import open_bytes
 from asrdata.audio.samples import encode
+from asrdata.errors import UsageError
 from asrdata.files import Outputs
 from asrdata.manifests.clips import Clip, load_audio
 from asrdata.manifests.cut_rows import custom_fields, recording_entry, supervisions
@@ -83,13 +84,20 @@ def write_tarred(shards: Iterable[Shard], folder: Path, outputs: Outputs) -> int
         "manifest_filepath": f"sharded_manifests/manifest__OP_0..{count - 1}_CL_.json",
         "tarred_audio_filepaths": f"audio__OP_0..{count - 1}_CL_.tar",
     }
-    outputs.write(folder / "config.yaml", yaml.safe_dump({"train_ds": settings}).encode())
+    outputs.write(
+        folder / "tarred_audio_config.yaml", yaml.safe_dump({"train_ds": settings}).encode()
+    )
     return count
 
 
 def write_shar(shards: Iterable[Shard], folder: Path, outputs: Outputs) -> int:
-    # Lhotse takes every file in a Shar folder for a field, so none of an earlier set may stay.
-    outputs.supersede(_numbered(folder, r"\w+\.\d{6}\.(tar|jsonl|jsonl\.gz)"))
+    earlier = set(_numbered(folder, r"(cuts\.\d{6}\.jsonl\.gz|recording\.\d{6}\.tar)"))
+    if other := next((path for path in _numbered(folder, r"[^.].*") if path not in earlier), None):
+        raise UsageError(
+            f"{folder} holds {other.name}, and Lhotse takes every file in a Shar folder for a "
+            "field. Write to a folder of its own."
+        )
+    outputs.supersede(earlier)
     count = 0
     for count, shard in enumerate(shards, 1):
         with (
@@ -135,7 +143,7 @@ def _shar_cut(clip: Clip, stored: Stored) -> Row:
         "channel": channel,
         "supervisions": [
             _within({**supervision, "recording_id": name, "channel": channel}, clip, stored)
-            for supervision in supervisions(original)
+            for supervision in supervisions(original, clip.utterance.source.options.channel)
         ],
         "recording": recording_entry(name, [source], stored.sample_rate, stored.seconds),
         "type": "MultiCut" if stored.channels > 1 else "MonoCut",

@@ -1,5 +1,6 @@
 """Counting the tokens of transcripts."""
 
+import functools
 import importlib
 import json
 import os
@@ -18,6 +19,39 @@ Pieces = Sequence[Any]
 class Tokenizer:
     name: str
     split: Callable[[list[str]], Sequence[Pieces]]  # each text as a sequence of its tokens
+
+
+class Alphabet:
+    """Token ids for a character model: places in `labels`, or from 1 among those observed."""
+
+    def __init__(self, labels: Sequence[str] | None = None, unknown_id: int = -1) -> None:
+        self._given, self._unknown_id = labels, unknown_id
+        self._observed: set[str] = set()
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return ("<blank>", *sorted(self._observed)) if self._given is None else tuple(self._given)
+
+    @property
+    def unknown(self) -> list[str]:
+        return sorted(self._observed - set(self.labels))
+
+    def observer(self) -> Tokenizer:
+        """Counts characters, and notes which there are."""
+
+        def split(texts: list[str]) -> list[str]:
+            self._observed.update("".join(texts))
+            return texts
+
+        return Tokenizer("chars", split)
+
+    def tokenizer(self) -> Tokenizer:
+        ids = {label: number for number, label in enumerate(self.labels)}
+        return Tokenizer("chars", functools.partial(_character_ids, ids, self._unknown_id))
+
+
+def _character_ids(ids: dict[str, int], unknown_id: int, texts: list[str]) -> list[list[int]]:
+    return [[n for c in text if (n := ids.get(c, unknown_id)) >= 0] for text in texts]
 
 
 def load_tokenizer(name: str) -> Tokenizer:
@@ -70,9 +104,13 @@ def _hugging_face(name: str, content: bytes) -> Tokenizer:
             tokenizer = tokenizer.compile()
     except Exception as error:  # The library raises nothing more specific.
         raise UsageError(f"{name} is not a tokenizer.json: {error}") from error
-    return Tokenizer(
-        name, lambda texts: [e.ids for e in tokenizer.encode_batch(texts, add_special_tokens=False)]
-    )
+    return Tokenizer(name, functools.partial(_encoded_ids, tokenizer))
+
+
+def _encoded_ids(tokenizer: Any, texts: list[str]) -> list[list[int]]:
+    return [
+        list(encoding.ids) for encoding in tokenizer.encode_batch(texts, add_special_tokens=False)
+    ]
 
 
 def _extra(module: str) -> Any:

@@ -7,7 +7,8 @@ from typing import Any, Literal
 import msgspec
 
 from asrdata.config.reading import ReadOptions
-from asrdata.manifests.problems import Problem
+from asrdata.errors import AsrDataError, RowError
+from asrdata.manifests.problems import KINDS, Problem, one_line
 from asrdata.manifests.shards import Shards
 
 Row = dict[str, Any]
@@ -42,3 +43,8 @@ class Utterance(msgspec.Struct, frozen=True, gc=False):
 
     def problem(self, kind: str, message: str) -> Problem:
         return Problem(kind, self.source.path, self.line, message, self.duration, self.row)
+
+    def error(self, cause: RowError) -> AsrDataError:
+        """For where there is no ledger to collect bad rows in."""
+        problem = self.problem(cause.kind, cause.message)
+        return AsrDataError(f"{one_line(str(problem))}. {KINDS[cause.kind].advice}")

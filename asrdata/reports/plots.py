@@ -17,6 +17,7 @@ from asrdata.diagnostics.criteria import CRITERIA
 from asrdata.diagnostics.normalization import StatsResult
 from asrdata.diagnostics.padding_ratios import PaddingResult
 from asrdata.diagnostics.run import Run
+from asrdata.diagnostics.tuning import TuneResult
 from asrdata.diagnostics.worst_batches import WorstBatch
 from asrdata.reports.tables import FORMULAS, number
 
@@ -80,6 +81,29 @@ def cost_per_step(run: Run, criterion: str, worst: WorstBatch) -> bytes:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.legend(frameon=False, ncols=2, loc="lower right", bbox_to_anchor=(1, 0.97))
+    return _svg(axes)
+
+
+def trade_offs(result: TuneResult) -> bytes:
+    points = result.trade_offs
+    counts = [point.num_buckets for point in points]
+    axes = _axes((7.0, 3.8), "buckets", "share")
+    series = (
+        ("audio", "audio padding", _BLUE),
+        ("tokens", "token padding", _ORANGE),
+        ("mates", "mates", _RED),
+    )
+    for name, label, color in series:
+        axes.plot(counts, [getattr(p, name) or 0 for p in points], "o-", color=color, label=label)
+    fewest = min(point.steps for point in points)
+    extra = [point.steps / fewest - 1 for point in points]
+    axes.plot(counts, extra, "o-", color=_GREY, label=f"steps beyond {fewest:,}")
+    axes.axvline(result.recommended_buckets, color=_GREY, linestyle=":", label="recommended")
+    axes.set_xscale("log")
+    axes.set_xticks(counts, map(str, counts))
+    axes.minorticks_off()
+    axes.yaxis.set_major_formatter(PercentFormatter(1.0))
+    axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return _svg(axes)
 
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from asrdata.diagnostics.normalization import StatsResult
     from asrdata.diagnostics.padding_ratios import Coverage, PaddingResult
     from asrdata.diagnostics.run import RunSettings
+    from asrdata.diagnostics.tuning import TuneResult
     from asrdata.diagnostics.worst_batches import PessimisticResult
 
 Facts = list[tuple[str, str]]
@@ -49,16 +50,19 @@ def rows_fact(rows: RowCounts) -> str:
 def run_facts(rows: RowCounts, settings: "RunSettings") -> Facts:
     sampler, sources = settings.sampler, settings.sources
     more = f" and {len(sources) - 3:,} more" if len(sources) > 3 else ""
-    buckets = len(settings.bins) + (sampler.bucket_batch_sizes is None)
+    is_planned = sampler.kind == "planned"
+    buckets = len(settings.bins) + (not is_planned and sampler.bucket_batch_sizes is None)
     described = [
         str(sampler.kind),
         sampler.batch_duration and f"{sampler.batch_duration:g} s per batch",
         sampler.batch_size and f"batch size {sampler.batch_size}",
         sampler.bucket_batch_sizes and "a batch size for each bucket",
         sampler.quadratic_duration and f"quadratic duration {sampler.quadratic_duration:g}",
-        sampler.kind == "bucketing" and counted(buckets, "bucket"),
+        sampler.budget,
+        sampler.memory_profile and f"within {sampler.memory_profile}",
+        sampler.kind in ("bucketing", "planned") and counted(buckets, "bucket"),
         sampler.kind == "bucketing" and not sampler.sync_buckets and "unsynchronized",
-        sampler.kind != "fixed" and f"buffer {sampler.buffer_size:,}",
+        sampler.kind in ("bucketing", "dynamic") and f"buffer {sampler.buffer_size:,}",
         f"shuffled, seed {sampler.seed}" if sampler.shuffle else "not shuffled",
         sampler.drop_last and "drop last",
         sampler.perturb_speed and "three speeds",
@@ -91,12 +95,13 @@ def padding_facts(result: "PaddingResult") -> Facts:
         facts.append(("Budget use", f"{_quantiles(result.budget_use, '.0%')}; {over}"))
     if result.settings.sampler.world_size > 1:
         facts.append(("Waiting", f"{result.waiting:.1%} of the ranks' time, for the slowest"))
+    if result.underfilled_batches is not None:
+        facts.append(("Under-filled", f"{counted(result.underfilled_batches, 'batch')} in epoch 0"))
     mates = (
         "" if result.mates is None else f"{result.mates:.1%} of batch mates meet again next epoch; "
     )
     return [
         *facts,
-        ("Under-filled", f"{counted(result.underfilled_batches, 'batch')} in epoch 0"),
         ("Dropped", _coverage(result.dropped)),
         ("Duplicated", _coverage(result.duplicated)),
         ("Randomness", f"{mates}correlation with manifest order {result.order_correlation:.2f}"),
@@ -164,6 +169,59 @@ def bounds_fact(result: "PessimisticResult") -> str:
     return f"For information, B·T as sampled stays within this for every seed, by bucket: {bounds}."
 
 
+def comparison_table(result: "TuneResult") -> Table:
+    rows = [
+        (
+            *(name, f"{run.audio:.2%}", f"{run.tokens:.2%}", f"{run.steps:,}"),
+            *(number(run.largest_padded_seconds), _share(run.mates), f"{run.dropped.rows:,}"),
+        )
+        for name, run in (("before", result.before), ("after", result.after))
+    ]
+    return Table(
+        ("<", "audio padding", "token padding", "steps", "largest B·T", "mates", "dropped"), rows
+    )
+
+
+def trade_off_table(result: "TuneResult") -> Table:
+    rows = [
+        (
+            *(
+                str(p.num_buckets),
+                f"{p.audio:.2%}",
+                f"{p.tokens:.2%}",
+                f"{p.steps:,}",
+                _share(p.mates),
+            ),
+            "recommended" * (p.num_buckets == result.recommended_buckets),
+        )
+        for p in result.trade_offs
+    ]
+    note = "Mates: pairs in a batch that meet again next epoch. Choose a row with --num-buckets."
+    return Table(("buckets", "audio padding", "token padding", "steps", "mates", "<"), rows, note)
+
+
+def outlier_table(result: "TuneResult") -> Table:
+    rows = [
+        (f"{o.row.source}:{o.row.line}", f"{o.seconds:.2f}", f"{o.tokens:,}", f"{o.batch_size:,}")
+        for o in result.outliers
+    ]
+    return Table(("<costliest rows", "seconds", "tokens", "largest B"), rows)
+
+
+def saving_table(result: "TuneResult") -> Table:
+    rows = [
+        (
+            f"{s.max_duration:g}",
+            f"{s.rows_lost:,}",
+            f"{s.hours_lost:.3g}",
+            f"{s.audio:.2%}",
+            f"{s.steps:,}",
+        )
+        for s in result.savings
+    ]
+    return Table(("--max-duration", "rows lost", "hours lost", "audio padding", "steps"), rows)
+
+
 def stats_table(result: "StatsResult") -> Table:
     meanings = {
         "pooled": "all frames together: true CMVN",
@@ -180,6 +238,10 @@ def stats_table(result: "StatsResult") -> Table:
     ]
     note = f"Averages over the {len(result.mean)} bins. * is the one for mean.npy and std.npy."
     return Table(("<estimator", "mean", "std", "<of"), rows, note)
+
+
+def _share(value: float | None) -> str:
+    return "" if value is None else f"{value:.1%}"
 
 
 def _quantiles(values: Mapping[str, float], form: str) -> str:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from asrdata.diagnostics.checks.result import CheckResult
     from asrdata.diagnostics.normalization import StatsResult
     from asrdata.diagnostics.padding_ratios import PaddingResult
+    from asrdata.diagnostics.tuning import TuneResult
     from asrdata.diagnostics.worst_batches import PessimisticResult
     from asrdata.reports.verdict import ReportResult
 
@@ -53,9 +54,12 @@ def check_view(result: "CheckResult", list_all: bool = False) -> View:
         yield text(f"  {group.advice}", "cyan")
         yield ""
     if result.shards:
-        usable = [shard.usable_rows for shard in result.shards]
-        each = f"{min(usable):,} to {max(usable):,} usable rows"
-        yield text(f"{counted(len(usable), 'shard')}, each with {each}.")
+        usable = sorted(shard.usable_rows for shard in result.shards)
+        yield text(
+            f"Usable rows in each of {counted(len(usable), 'shard')}: at least {usable[0]:,}."
+        )
+    if rates := ", ".join(f"{rows:,} at {hz} Hz" for hz, rows in result.sample_rates):
+        yield text(f"Sample rates: {rates}.")
     audio = {"none": "not opened", "headers": "headers read", "decode": "decoded"}
     yield text(f"{result}. Audio: {audio[result.settings['audio']]}.", "bold")
     yield from _wrote(result.files)
@@ -84,6 +88,28 @@ def pessimistic_view(result: "PessimisticResult") -> View:
     yield text(tables.bounds_fact(result), "dim")
     if result.files:
         yield text(f"Saved {counted(len(result.files), 'file')}, such as {result.files[0]}.")
+
+
+def tune_view(result: "TuneResult") -> View:
+    yield _facts(tables.run_facts(result.before.rows, result.before.settings))
+    makers = (
+        tables.comparison_table,
+        tables.trade_off_table,
+        tables.outlier_table,
+        tables.saving_table,
+    )
+    for table in (make(result) for make in makers):
+        if table.rows:
+            yield ""
+            yield from _table(table)
+    for title, snippet in (
+        ("NeMo's train_ds", result.nemo_snippet),
+        ("Lhotse", result.lhotse_snippet),
+    ):
+        yield ""
+        yield text(f"# For {title}:", "bold")
+        yield from map(text, snippet.splitlines())
+    yield from _wrote(result.files)
 
 
 def stats_view(result: "StatsResult") -> View:

@@ -65,22 +65,21 @@ class ReportResult:
 
     def _batch_changes(self) -> Iterator[str]:
         sampler, batches = self.padding.settings.sampler, self.pessimistic.batches
+        is_augmented = sampler.min_speed or sampler.concatenate
         if self.padding.audio > _HIGH_PADDING:
-            remedy = (
-                "Raise --num-buckets" if sampler.kind == "bucketing" else "Use --sampler bucketing"
-            )
-            yield f"{self.padding.audio:.0%} of the audio is padding. {remedy}."
+            yield f"{self.padding.audio:.0%} of the audio is padding. Use `asrdata tune`."
         if (use := (self.padding.budget_use or {}).get("max", 0)) > _OVER_BUDGET:
             worst = batches["padded_duration"]
+            cause = "Lhotse adds a row before it looks at the budget"
             yield (
-                f"Batches reach {use:.0%} of --batch-duration, because Lhotse adds a row before it "
-                f"looks at the budget. Size memory for {worst.size} rows of "
-                f"{worst.longest_seconds:.1f} s, or lower --batch-duration by {1 - 1 / use:.0%}."
+                f"Batches reach {use:.0%} of --batch-duration, because "
+                f"{'they grow after sampling' if is_augmented else cause}. Size memory for "
+                f"{worst.size} rows of {worst.longest_seconds:.1f} s, or use `asrdata tune`."
             )
         lattice = batches["padded_lattice"]
         if (factor := lattice.over_median or 0) > _LONG_TAIL:
             row = lattice.longest_transcript_row
             yield (
                 f"A transducer's lattice (B·T·U) reaches {factor:.1f} times the median batch, with "
-                f"{row.source}:{row.line}. Set --max-duration or --quadratic-duration."
+                f"{row.source}:{row.line}. Limit it with `asrdata tune --budget`."
             )

@@ -13,7 +13,7 @@ except ImportError as error:
 
 
 class PaddingCallback(Callback):
-    """Logs `padding/*` for the last `log_every_n_steps` batches, and `padding_epoch/*`.
+    """Logs `padding/*` for the last `log_every_n_steps` steps, and `padding_epoch/*`.
 
     `select` picks what the meter gets from a batch of a form that it does not know. The figures
     are those of rank 0, which is the rank that logs.
@@ -29,7 +29,7 @@ class PaddingCallback(Callback):
         selected = self._select(batch) if self._select else batch
         self._recent.update(selected)
         self._epoch.update(selected)
-        if self._recent.batches == trainer.log_every_n_steps:
+        if self._recent.batches >= trainer.log_every_n_steps * trainer.accumulate_grad_batches:
             _log(trainer, self._recent, "padding/")
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:

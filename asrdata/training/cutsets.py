@@ -15,10 +15,11 @@ from asrdata.audio.samples import Samples, read_samples, to_samples
 from asrdata.errors import AsrDataWarning, RowError
 from asrdata.manifests.lhotse_objects import to_object
 from asrdata.manifests.paths import audio_file
-from asrdata.manifests.problems import Ledger, one_line
+from asrdata.manifests.problems import Ledger
 from asrdata.manifests.reading import read_blocks, within_limits
 from asrdata.manifests.sources import Corpus
 from asrdata.manifests.to_cuts import stated_cut, trusted_cut
+from asrdata.manifests.utterance import Utterance
 
 
 def lazy_cuts(corpus: Corpus, trust_manifest: bool) -> CutSet:
@@ -52,12 +53,9 @@ class _Cuts:
                     continue
                 if doubt and not warned:
                     warned = True
-                    problem = one_line(str(utterance.problem(doubt.kind, doubt.message)))
-                    _warn(
-                        f"{problem}. Such cuts can be sampled but not loaded: run `asrdata check`."
-                    )
+                    _warn(unloadable_warning(utterance, doubt))
                 count += 1
-                yield _reading_tars_by_offset(loaded)
+                yield reading_tars_by_offset(loaded)
         ledger.close(count, 0.0)
         for warning in ledger.warnings():
             _warn(warning)
@@ -88,12 +86,16 @@ class _TarMember(AudioSource):  # type: ignore[misc]
         return read_samples(file, start, min(count, length - start))
 
 
-def _reading_tars_by_offset(cut: Any) -> Any:
+def reading_tars_by_offset(cut: Any) -> Any:
     sources = getattr(getattr(cut, "recording", None), "sources", [])
     for position, source in enumerate(sources):
         if source.type == "file" and ".tar/" in source.source:
             sources[position] = _TarMember(source.type, source.channels, source.source)
     return cut
+
+
+def unloadable_warning(utterance: Utterance, cause: RowError) -> str:
+    return f"{utterance.error(cause)} Such cuts can be sampled but not loaded."
 
 
 def _warn(message: str) -> None:

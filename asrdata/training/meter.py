@@ -7,6 +7,7 @@ from asrdata.errors import UsageError, counted
 
 _LENGTH_KEYS = (
     ("features", "feature_lengths"),
+    ("features", "features_lens"),
     ("audio", "audio_lengths"),
     ("audio", "audio_lens"),
     ("inputs", "input_lens"),
@@ -39,6 +40,8 @@ class PaddingMeter:
         - a dict or an object with `features` and `feature_lengths`, or `audio` and
           `audio_lengths`; and perhaps `tokens` and `token_lengths`.
         """
+        if isinstance(batch, tuple) and batch and hasattr(batch[0], "is_lazy"):
+            batch = batch[0]
         if isinstance(batch, Mapping) and "supervisions" in batch:
             spans, inputs = batch["supervisions"], batch["inputs"]
             self._add(
@@ -47,7 +50,8 @@ class PaddingMeter:
             size = len(inputs)
         elif hasattr(batch, "is_lazy"):
             cuts = list(batch)
-            real = sum(span.duration for cut in cuts for span in cut.supervisions or [cut])
+            spoken = (sum(span.duration for span in cut.supervisions or [cut]) for cut in cuts)
+            real = sum(map(min, spoken, (cut.duration for cut in cuts)))  # Speakers may overlap.
             size = len(cuts)
             self._add_totals("audio", real, size * max((cut.duration for cut in cuts), default=0))
         else:
@@ -76,12 +80,27 @@ class PaddingMeter:
         return f"padding: {', '.join(ratios) or 'none seen'} in {counted(self.batches, 'batch')}"
 
     def _add(self, name: str, padded: Any, lengths: Any) -> None:
+        kind = str(getattr(lengths, "dtype", "int"))
+        if getattr(lengths, "ndim", 1) != 1 or "int" not in kind or padded.ndim < 2:
+            raise UsageError("PaddingMeter needs a padded tensor, and its lengths as integers.")
+        if (
+            str(getattr(lengths, "device", "cpu")) == "cpu"
+            and max(_listed(lengths)) > padded.shape[1]
+        ):
+            raise UsageError(
+                f"A length exceeds axis 1 of {tuple(padded.shape)}, which PaddingMeter takes for "
+                "time. Pass (inputs.transpose(1, 2), lengths)."
+            )
         real = lengths.sum() if hasattr(lengths, "sum") else sum(lengths)
         self._add_totals(name, real, padded.shape[0] * padded.shape[1])
 
     def _add_totals(self, name: str, real: Any, padded: float) -> None:
         self._real[name] = self._real.get(name, 0) + real
         self._padded[name] = self._padded.get(name, 0) + padded
+
+
+def _listed(lengths: Any) -> Any:
+    return lengths.tolist() if hasattr(lengths, "tolist") else lengths
 
 
 def _pairs(batch: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:

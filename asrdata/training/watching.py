@@ -13,11 +13,23 @@ import numpy as np
 import torch
 from lhotse import CutSet
 from lhotse.cut import Cut
+from lhotse.dataset.sampling.base import CutSampler
 
 from asrdata.errors import UsageError
 
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _SHARED = (Cut, type, types.FunctionType, types.ModuleType, torch.nn.Module, torch.Tensor)
+_ENDLESS = ("StatelessSampler", "LazyInfiniteApproximateMultiplexer")
+_LINKS = {
+    "cuts",
+    "data",
+    "samplers",
+    "iterator",
+    "iterators",
+    "source",
+    "data_source",
+    "_orig_cuts",
+}
 _ITERATION_STATE = ("cuts_iter", "_iter")  # what Lhotse's `__iter__` makes afresh
 
 
@@ -27,30 +39,37 @@ def private_copy(sampler: Any) -> Any:
     Nothing standard will do: `copy.copy` shares the very `__dict__`, pickle fails on lambdas,
     and `deepcopy` fails on a started sampler and would copy every cut of an eager CutSet.
     """
+    if any(map(_is_used_up_by_a_pass, _sources(sampler))):
+        raise UsageError(
+            "The sampler reads from a generator or another iterator, which a scan would use up. "
+            "Give it a CutSet, or anything else that can be iterated again."
+        )
     return _copied(sampler, {})
 
 
-def looks_endless(value: Any, depth: int = 0) -> bool:
-    """Whether a sampler reads one of Lhotse's sources that never end."""
-    name = type(value).__name__
-    if name in ("StatelessSampler", "LazyInfiniteApproximateMultiplexer"):
-        return True
-    if name == "LazyRepeater" and value.times is None:
-        return True
-    if isinstance(value, list | tuple):
-        return any(looks_endless(item, depth + 1) for item in value[:100])
-    links = (
-        "cuts",
-        "data",
-        "samplers",
-        "iterator",
-        "iterators",
-        "source",
-        "data_source",
-        "_orig_cuts",
+def looks_endless(sampler: Any) -> bool:
+    """Whether it reads one of Lhotse's sources that never end."""
+    return any(
+        type(source).__name__ in _ENDLESS
+        or (type(source).__name__ == "LazyRepeater" and source.times is None)
+        for source in _sources(sampler)
     )
-    state = {} if isinstance(value, Cut) or depth > 50 else getattr(value, "__dict__", {})
-    return any(looks_endless(state[link], depth + 1) for link in links if link in state)
+
+
+def _sources(value: Any) -> Iterator[Any]:
+    """A sampler, and everything that its cuts pass through."""
+    if isinstance(value, list | tuple):
+        for item in () if value and isinstance(value[0], Cut) else value:
+            yield from _sources(item)
+    else:
+        yield value
+        state = getattr(value, "__dict__", {})
+        for link in _LINKS & state.keys():
+            yield from _sources(state[link])
+
+
+def _is_used_up_by_a_pass(source: Any) -> bool:
+    return isinstance(source, Iterator) and not hasattr(source, "__dict__")
 
 
 @contextlib.contextmanager
@@ -79,11 +98,8 @@ def _copied(value: Any, copies: dict[int, Any]) -> Any:
         parts = value.func, value.args, value.keywords
         function, arguments, keywords = (_copied(part, copies) for part in parts)
         result = functools.partial(function, *arguments, **keywords)
-    elif kind is types.GeneratorType:
-        raise UsageError(
-            "The sampler reads from a generator, which a scan would use up. "
-            "Give it a CutSet, or anything else that can be iterated again."
-        )
+    elif kind is types.MethodType:
+        result = types.MethodType(value.__func__, _copied(value.__self__, copies))
     else:
         return _copied_object(value, copies)
     copies[id(value)] = result
@@ -101,6 +117,7 @@ def _copied_object(value: Any, copies: dict[int, Any]) -> Any:
         return value
     for name, item in vars(value).items():
         vars(clone)[name] = None if name in _ITERATION_STATE else _copied(item, copies)
-    if vars(clone).get("_just_restored_state"):
-        clone._just_restored_state = False
+    if isinstance(clone, CutSampler):
+        # A thread that fills buckets would outlive a scan that stops early, and block the exit.
+        vars(clone).update(_just_restored_state=False, concurrent=False)
     return clone

@@ -2,6 +2,7 @@
 train_ds:
   manifest_filepath: data/librispeech/train-clean-100.json
   sample_rate: 16000
+  labels: [" ", a, b, c, d, e, f, g, h, i, j, k, l, m, "n", o, p, q, r, s, t, u, v, w, x, "y", z, "'"]
   use_lhotse: true
   use_bucketing: true
   num_buckets: 30

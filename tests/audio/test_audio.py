@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from lhotse.utils import compute_num_samples
 
-from asrdata.audio.headers import read_info
+from asrdata.audio.headers import _intact_flac, read_info
 from asrdata.audio.location import AudioFile
 from asrdata.audio.samples import encode, read_samples, to_samples
 from asrdata.errors import RowError
@@ -88,3 +88,11 @@ def test_encoding_loses_nothing_audible_and_never_clips(scale, subtype, error):
     with soundfile.SoundFile(io.BytesIO(encode(samples, 16_000)[0])) as sound:
         assert sound.subtype == subtype
         np.testing.assert_allclose(sound.read(dtype="float32").T, samples, atol=error, rtol=0)
+
+
+@pytest.mark.parametrize("missing", [1, 100, 1000])
+def test_a_flac_that_lacks_its_very_end_is_truncated(missing):
+    write_audio("a.flac")
+    assert _intact_flac("a.flac")
+    Path("a.flac").write_bytes(Path("a.flac").read_bytes()[:-missing])
+    assert read_info(AudioFile("a.flac")).truncated

@@ -16,9 +16,8 @@ from asrdata import SamplerConfig
 from asrdata.api.inputs import open_inputs
 from asrdata.batching.shapes import batch_shapes
 from asrdata.batching.twister import python_twister, shuffled_range
-from asrdata.diagnostics import run as run_module
 from asrdata.diagnostics.run import prepare_run
-from asrdata.training import recording
+from asrdata.training import planning, recording
 from tests.helpers import durations, write_lengths, write_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -212,7 +211,7 @@ def test_the_lhotse_engine_gives_the_same_result(fields):
 
 def test_an_untested_lhotse_is_probed_and_recorded_if_it_differs(monkeypatch):
     source = write_lengths("m.json", durations(100))
-    monkeypatch.setattr(run_module, "TESTED_LHOTSE_VERSIONS", ())
+    monkeypatch.setattr(planning, "TESTED_LHOTSE_VERSIONS", ())
     probed = asrdata.padding(source, sampler={"batch_duration": 60}).settings
     assert probed.method == "replay"
     assert "verified on a probe" in probed.method_note

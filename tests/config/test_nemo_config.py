@@ -194,3 +194,52 @@ def test_the_classic_loader_reads_tarred_buckets_one_after_another():
     longest, largest = result.batches["single_longest_cut"], result.batches["max_num_cuts"]
     assert (largest.size, largest.step, longest.size, longest.step) == (10, 0, 5, 2)
     assert "never reads 1 of 3 shards" in result.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("train_ds", "trainer", "warning"),
+    [
+        ({}, {"devices": -1}, "Give --world-size"),
+        ({"use_bucketting": True}, {}, "Did you mean use_bucketing"),
+        ({"batch_duration": None}, {}, "does not limit a batch"),
+        ({"drop_last": True}, {"devices": "0,1,2,3", "limit_train_batches": 9999}, "misses up to"),
+        ({"shuffle": False}, {"limit_train_batches": 99}, "No epoch reaches"),
+        ({"use_bucketing": True, "max_duration": 60}, {}, "spaces the bins evenly"),
+    ],
+)
+def test_what_would_pass_unnoticed_gets_a_warning(train_ds, trainer, warning):
+    section = {"use_lhotse": True, "batch_duration": 100, "shard_seed": 0, **train_ds}
+    result = asrdata.padding(
+        "m.json", config={"train_ds": section, "trainer": trainer}, sampler={"epochs": 9}
+    )
+    assert warning in " ".join(result.warnings)
+
+
+def test_what_we_do_not_follow_is_no_replay():
+    exact = {"batch_duration": 100, "shard_seed": 0}
+    assert padding(**exact).settings.method == "replay"
+    assert padding(**exact, truncate_duration=5).settings.method == "simulation"
+    write_rows("m.json", [row(offset=1.0, sampling_rate=16_000)])
+    assert "offset and a sample rate" in padding(**exact).settings.method_note
+
+
+def test_a_source_fills_in_a_tarred_configs_missing_manifest():
+    train_ds = {
+        "manifest_filepath": "???",
+        "is_tarred": True,
+        "tarred_audio_filepaths": "a_{0..3}.tar",
+        "batch_size": 8,
+    }
+    assert "tarred" in asrdata.padding("m.json", config={"train_ds": train_ds}).settings.method_note
+
+
+def test_the_classic_loader_shuffles_tarred_rows_only_within_its_buffer():
+    train_ds = {
+        "manifest_filepath": tarred("t", np.sort(durations(2000)), 2),
+        "batch_size": 16,
+        "shuffle": True,
+    }
+    small, large = (
+        asrdata.padding(config={"train_ds": {**train_ds, "shuffle_n": n}}) for n in (8, 2048)
+    )
+    assert small.audio < 0.1 < 0.5 < large.audio

@@ -3,6 +3,7 @@
 import hashlib
 import http.server
 import os
+import shutil
 import socket
 import tarfile
 import threading
@@ -119,3 +120,9 @@ def test_an_archive_cannot_leave_its_folder(kind, tmp_path):
     with pytest.raises(AsrDataError, match="Refusing"):
         unpack(Path("bad.tar"), Path("out"), "bad.tar")
     assert (sorted(os.listdir()), os.listdir("out")) == (["bad.tar", "out"], [])
+
+
+def test_a_deleted_corpus_is_fetched_again(server):
+    prepare(server.url, parts="dev-clean")
+    shutil.rmtree("out/download/LibriSpeech")
+    assert prepare(server.url, parts="dev-clean") == {"dev-clean": 1}

@@ -178,3 +178,31 @@ def test_the_synthetic_corpus_has_librispeechs_shape(demo_folder):
     assert seconds.min() < 3 < 11 < seconds.mean() < np.median(seconds) < 15
     assert 0.7 < np.corrcoef(seconds, characters)[0, 1] < 0.97
     assert "SYNTHETIC" in (demo_folder / "synthetic-corpus/README.TXT").read_text()
+
+
+def test_a_table_may_hold_segments_and_never_lends_text_to_another_file(folder):
+    rows = [
+        "id\tclip\tstart\tend\ttext",
+        'x\ta.wav\t0.25\t0.75\t"two\nlines"',
+        "y\tother/a.wav\t0\t1\twrong",
+    ]
+    write_rows(folder / "t.tsv", rows)
+    (part,) = asrdata.prepare("folder", folder, output="out").parts
+    (written,) = read_rows(part.manifest)
+    assert (written["offset"], written["duration"], written["text"]) == (0.25, 0.5, "two lines")
+    assert len(part.without_audio) == 1
+
+
+@pytest.mark.parametrize("table", ["filename,duration\na.wav,1.0\n", "a.wav|spk1|hello there\n"])
+def test_a_table_without_a_clear_text_column_is_refused(folder, table):
+    (folder / "t.csv").write_text(table)
+    with pytest.raises(UsageError, match="text"):
+        asrdata.prepare("folder", folder, output="out")
+
+
+def test_text_in_a_folder_of_its_own_and_audio_that_we_cannot_read(folder):
+    write_rows(folder / "txt/a.txt", ["found"])
+    (folder / "c.m4a").touch()
+    result = asrdata.prepare("folder", folder, output="out")
+    assert texts("out/talks.json") == {"a.wav": "found"}
+    assert "c.m4a" in result.warnings[-1]

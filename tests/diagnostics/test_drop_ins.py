@@ -1,6 +1,7 @@
 import copy
 import random
 import re
+import threading
 from itertools import islice
 
 import lhotse
@@ -140,3 +141,20 @@ def test_the_padding_report_has_every_figure_of_lhotses(cuts, name):
     theirs = figures(lhotse.dataset.report_padding_ratio_estimate(SAMPLERS[name](cuts), 12))
     assert len(theirs) == 17
     assert figures(asrdata.report_padding_ratio_estimate(SAMPLERS[name](cuts), 12))[:17] == theirs
+
+
+def test_a_method_with_a_generator_of_its_own_is_not_advanced(cuts):
+    def mapped():
+        return bucketing(cuts).map(PerturbSpeed([0.9], p=0.5, randgen=random.Random(1)).__call__)
+
+    scanned = mapped()
+    asrdata.find_pessimistic_batches(scanned)
+    assert ids(scanned) == ids(mapped())
+
+
+def test_a_short_scan_leaves_no_thread_behind(cuts):
+    threads = threading.active_count()
+    assert asrdata.report_padding_ratio_estimate(
+        bucketing(cuts, concurrent=True, buffer_size=40), 2
+    )
+    assert threading.active_count() == threads

@@ -92,3 +92,10 @@ def test_cuda_equals_the_cpu():
     with torch.autocast("cuda"):
         features, _ = Featurizer().cuda()(audio.cuda(), lengths)
     torch.testing.assert_close(features.cpu(), Featurizer()(audio, lengths)[0], atol=1e-3, rtol=0)
+
+
+def test_casting_a_model_to_half_precision_leaves_the_features_alone():
+    audio = noise(0.5).T
+    assert torch.equal(
+        torch.nn.Sequential(Featurizer()).bfloat16()(audio)[0], Featurizer()(audio)[0]
+    )

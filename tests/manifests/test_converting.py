@@ -245,7 +245,7 @@ def test_a_shar_folder_from_lhotse_is_a_source():
     for ours in converted("shar"), list(asrdata.read_cuts("shar")):
         assert [cut.n for cut in ours] == [0, 1, 2]
         assert all(np.array_equal(cut.load_audio(), samples[cut.n]) for cut in ours)
-    with pytest.raises(UsageError, match="is an input"):
+    with pytest.raises(UsageError, match="folder of its own"):
         asrdata.convert("shar", output="shar", to="shar")
 
 
@@ -255,3 +255,25 @@ def test_the_output_does_not_depend_on_jobs():
     for jobs in 1, 3:
         asrdata.convert("m.json", output=f"{jobs}.jsonl.gz", jobs=jobs)
     assert Path("1.jsonl.gz").read_bytes() == Path("3.jsonl.gz").read_bytes()
+
+
+def test_a_channel_keeps_only_its_own_text_and_text_is_in_order_of_time():
+    write_audio("call.wav", 2.0, channels=2)
+    cut = Recording.from_file("call.wav").to_cut()
+    spans = ("later", 1.0, 0), ("customer", 0.5, 1), ("agent", 0.0, 0)
+    cut.supervisions = [
+        SupervisionSegment(text, "call", start, 0.5, channel, text)
+        for text, start, channel in spans
+    ]
+    CutSet.from_cuts([cut]).to_file("m.jsonl")
+    for to in "tarred", "shar":
+        asrdata.convert("m.jsonl", output=to, to=to, channel=0)
+        (written,) = asrdata.read_cuts(to)
+        assert " ".join(s.text for s in written.supervisions) == "agent later"
+
+
+def test_channel_files_must_be_equally_long():
+    write_audio("a.wav", 1.0)
+    write_audio("b.wav", 2.0)
+    with pytest.raises(BadRowsError, match="differ in sample rate or length"):
+        converted(write_rows("m.json", [{**row(), "audio_filepath": ["a.wav", "b.wav"]}]))

@@ -10,7 +10,16 @@ from lhotse import CutSet
 
 import asrdata
 from asrdata.errors import UsageError
-from tests.helpers import noise, read_rows, row, wav_bytes, write_audio, write_rows, write_tar
+from tests.helpers import (
+    noise,
+    read_rows,
+    row,
+    snapshot,
+    wav_bytes,
+    write_audio,
+    write_rows,
+    write_tar,
+)
 
 
 @pytest.fixture
@@ -106,7 +115,7 @@ def test_our_tarred_sets_hold_every_row_and_pass_our_own_check():
     assert sorted(Path("set").glob("*.tar")) == [Path("set/audio_0.tar"), Path("set/audio_1.tar")]
     assert [r["shard_id"] for r in read_rows("set/tarred_audio_manifest.json")] == [0, 0, 0, 1, 1]
     assert asrdata.check("set", audio="decode").problems == ()
-    cuts = list(asrdata.read_cuts(config="set/config.yaml"))
+    cuts = list(asrdata.read_cuts(config="set/tarred_audio_config.yaml"))
     assert [cut.id for cut in cuts] == [cut.id for cut in asrdata.read_cuts("m.json")]
     assert np.array_equal(np.hstack([cut.load_audio() for cut in cuts]), np.hstack([long, other]))
 
@@ -120,3 +129,22 @@ def test_an_id_cannot_lead_out_of_a_shard(to):
         names = tar.getnames()
     assert len(set(names)) == (4 if to == "tarred" else 8)
     assert not any("/" in name for name in names)
+
+
+@pytest.mark.parametrize("to", ["tarred", "shar"])
+def test_shards_that_the_rows_point_into_are_never_replaced(to):
+    write_audio("a.wav")
+    asrdata.convert(write_rows("m.json", [row()] * 2), output="set", to=to, shards=2)
+    asrdata.convert("set", output="cuts.jsonl")
+    before = snapshot(".")
+    with pytest.raises(UsageError, match="is an input"):
+        asrdata.convert("cuts.jsonl", output="set", to=to)
+    with pytest.raises(UsageError, match="is an input"):
+        asrdata.convert("m.json", output="a.wav")
+    assert snapshot(".") == before
+
+
+def test_a_row_never_gets_another_rows_member():
+    write_tar("audio_0.tar", {"x/1.wav": wav_bytes()})
+    write_rows("tarred_audio_manifest.json", [row("y/1.wav"), row("x/1.wav", shard_id=1)])
+    assert [p.line for p in asrdata.check(".").problems if p.kind == "missing_member"] == [1, 2]

@@ -138,7 +138,7 @@ def test_our_tarred_sets_and_repaired_manifests_load_completely_in_both_loaders(
     asrdata.convert("m.json", output=".", to="tarred", shards=3)
     asrdata.check("m.json", fix="fixed.json")
     common = {"sample_rate": 16_000, "batch_size": 2, "labels": LABELS, "force_finite": True}
-    sharded = {**common, **yaml.safe_load(Path("config.yaml").read_text())["train_ds"]}
+    sharded = {**common, **yaml.safe_load(Path("tarred_audio_config.yaml").read_text())["train_ds"]}
     single = {**sharded, "manifest_filepath": "tarred_audio_manifest.json"}
     fixed = {**common, "manifest_filepath": "fixed.json"}
     results = nemo(
@@ -171,3 +171,40 @@ def test_the_classic_loaders_buckets_come_in_our_order():
         assert [
             [b, t * 16_000] for b, t in zip(shapes.size, shapes.longest_seconds, strict=True)
         ] == expected
+
+
+@pytest.mark.parametrize("token_buckets", [1, 3])
+def test_tuned_snippets_lose_no_row_in_nemo(token_buckets):
+    rows = read_rows(write_lengths("m.json", durations(1500)))
+    write_rows("m.json", [{**r, "id": r["audio_filepath"], "sampling_rate": 16_000} for r in rows])
+    sampler = {"batch_duration": 100, "num_buckets": 8, "world_size": 2}
+    result = asrdata.tune("m.json", sampler=sampler, token_buckets=token_buckets, tokenizer="chars")
+    train_ds = {"manifest_filepath": "m.json", **yaml.safe_load(result.nemo_snippet)}
+    (ranks,) = nemo(["lhotse_batches", train_ds, 2, 0, None])
+    assert [len(rank) for rank in ranks] == [result.after.steps] * 2
+    assert len({name for rank in ranks for batch in rank for name in batch}) == 1500
+
+
+def test_the_data_loader_equals_nemos_character_dataset_on_an4(shared):
+    asrdata.prepare("an4", shared / "data/an4", output=".")
+    folder = shared / "data/an4-tarred"
+    common = {"sample_rate": 16_000, "labels": LABELS, "batch_size": 8}
+    plain = {**common, "manifest_filepath": "train.json,test.json"}
+    tarred = {
+        **common,
+        "manifest_filepath": f"{folder}/tarred_audio_manifest.json",
+        "is_tarred": True,
+    }
+    tarred["tarred_audio_filepaths"] = f"{folder}/audio_{{0..1}}.tar"
+    theirs = nemo(["classic_audio", plain], ["classic_audio", tarred])
+    assert list(map(len, theirs)) == [76, 32]
+    for train_ds, expected in zip((plain, tarred), theirs, strict=True):
+        ours = [
+            [
+                "".join(LABELS[t] for t in tokens[:count]),
+                hashlib.sha256(audio[:length].numpy().tobytes()).hexdigest(),
+            ]
+            for batch in asrdata.make_dataloader(train_ds)
+            for audio, length, tokens, count in zip(*batch, strict=True)
+        ]
+        assert ours == expected

@@ -90,3 +90,11 @@ def test_the_callback_writes_to_tensorboard():
     ]
     assert [e.value for e in events.Scalars("padding_epoch/audio")] == [0.125] * 2
     assert [e.value for e in events.Scalars("padding_epoch/tokens")] == [0.25] * 2
+
+
+@pytest.mark.parametrize(
+    "lengths", [torch.tensor([1000, 500]), torch.ones(2), torch.ones(2, 5).long()]
+)
+def test_the_meter_refuses_what_cannot_be_lengths(lengths):
+    with pytest.raises(asrdata.AsrDataError, match="PaddingMeter"):
+        asrdata.PaddingMeter().update((torch.zeros(2, 80, 1000), lengths))

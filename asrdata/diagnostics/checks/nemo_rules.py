@@ -60,7 +60,10 @@ def _fields(utterance: Utterance) -> Iterator[Finding]:
     if row.get("_skipme"):
         yield "nemo_drops", f"{_LHOTSE} takes _skipme: {row['_skipme']!r} for true"
     if row.get("validation_status", "pass") != "pass":
-        yield "nemo_drops", f"{_LHOTSE} drops a row whose validation_status is not 'pass'"
+        yield (
+            "nemo_drops",
+            f"{_LHOTSE} drops the row for as long as it has a validation_status but 'pass'",
+        )
 
 
 def _text(utterance: Utterance) -> Iterator[Finding]:

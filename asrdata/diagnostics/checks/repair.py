@@ -36,6 +36,8 @@ def repaired(utterance: Utterance, clip: Clip | None, folder: str) -> Row:
         elif clip and key in row:
             row[key] = clip.sample_rate
     row.pop("_skipme", None)
+    if not row["duration"]:  # Without the audio, it cannot be known.
+        del row["duration"]
     return row
 
 

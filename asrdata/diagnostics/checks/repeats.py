@@ -22,6 +22,7 @@ class Heard:
     audio: tuple[str, ...]  # resolved paths; empty if they are not known
     channels: tuple[int, ...] = ()
     digest: bytes | None = None  # of the samples, if they were decoded
+    derived_from: tuple[str, ...] = ()  # the files behind a mixed or transformed cut
 
     @property
     def place(self) -> str:
@@ -66,6 +67,12 @@ class HeldOut:
             if shared > _OVERLAP_SECONDS or heard.span == other.span:
                 yield "held_out_overlap", f"shares audio with the held-out {other.place}"
                 return
+        for path in heard.derived_from:
+            # Its span in the file is not known, so the text has to agree as well.
+            for other in self._by_file.get(_real((path,)), []):
+                if _bare(other.utterance.text) in _bare(heard.utterance.text):
+                    yield "held_out_overlap", f"is made from the held-out {other.place}"
+                    return
         if heard.digest and (same := self._by_digest.get(heard.digest)):
             yield "held_out_overlap", f"has the same samples as the held-out {same.place}"
             return

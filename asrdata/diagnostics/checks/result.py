@@ -37,6 +37,7 @@ class CheckResult:
     rows: int
     usable: int
     hours: float  # of the usable rows
+    sample_rates: tuple[tuple[int, int], ...]  # (Hz, usable rows)
     problems: tuple[Problem, ...]  # in source order
     shards: tuple[ShardUse, ...]
     settings: dict[str, Any]
@@ -84,6 +85,7 @@ class CheckResult:
             **result_dict(self.warnings, settings=self.settings, files=self.files),
             **counts,
             "passed": self.passed,
+            "sample_rates": [{"hz": hz, "rows": rows} for hz, rows in self.sample_rates],
             "kinds": {g.kind: {key: getattr(g, key) for key in summary} for g in self.groups},
             "shards": [asdict(shard) for shard in self.shards],
             "problems": [problem.to_dict() for problem in self.problems],

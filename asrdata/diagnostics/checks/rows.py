@@ -19,6 +19,7 @@ from asrdata.diagnostics.checks.repeats import Heard
 from asrdata.errors import RowError
 from asrdata.manifests import lhotse_objects
 from asrdata.manifests.clips import Clip, ReadInfo, check_channel, inspect, load_audio
+from asrdata.manifests.cut_rows import stored_parts
 from asrdata.manifests.locating import relocated_cut
 from asrdata.manifests.nemo_rows import stated_rate
 from asrdata.manifests.paths import resolve
@@ -85,7 +86,7 @@ def _examine(
     findings += _length_findings(seconds, tokens, settings) if seconds else []
     findings += nemo_findings(utterance, clip)
     channels = tuple(clip.channels) if clip and clip.files and not clip.has_all_channels else ()
-    heard = Heard(utterance, _paths(utterance, clip), channels, digest)
+    heard = Heard(utterance, _paths(utterance, clip), channels, digest, _derived_from(clip))
     return Examined(heard, clip, seconds, len(tokens), findings)
 
 
@@ -95,6 +96,11 @@ def _paths(utterance: Utterance, clip: Clip | None) -> tuple[str, ...]:
     with contextlib.suppress(RowError):
         return tuple(resolve(path, utterance.source) for path in utterance.audio)
     return ()
+
+
+def _derived_from(clip: Clip | None) -> tuple[str, ...]:
+    parts = stored_parts(clip.cut) if clip and not clip.files else ()
+    return tuple(part["source"] for part in parts if "channels" in part and "source" in part)
 
 
 def _header_findings(clip: Clip) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ from asrdata.diagnostics.checks.repeats import Duplicates, HeldOut
 from asrdata.diagnostics.checks.result import CheckResult, ShardUse
 from asrdata.diagnostics.checks.rows import CheckSettings, Examined, examine
 from asrdata.diagnostics.checks.token_rates import TokenRates
-from asrdata.errors import RowError
+from asrdata.errors import RowError, counted
 from asrdata.manifests.conversion import DECODING_SHARD_ROWS, HEADER_SHARD_ROWS
 from asrdata.manifests.locating import audio_files
 from asrdata.manifests.problems import KINDS, Ledger, Problem
@@ -29,11 +29,12 @@ def check_corpus(
     jobs: int | None,
     on_usable: Callable[[Examined], None] = lambda _: None,
 ) -> CheckResult:
-    held = _held_out(held_out, settings, jobs) if held_out else None
+    held, warnings = _held_out(held_out, settings, jobs) if held_out else (None, [])
     ledger = Ledger(skip_bad=True, keep=None)
     duplicates, rates = Duplicates(), TokenRates()
     listed: set[AudioFile] = set()
     rows_in_shard: Counter[str] = Counter()
+    sample_rates: Counter[int] = Counter()
     usable, seconds, nemo_sources = 0, 0.0, set()
 
     def on_rename(utterance: Utterance) -> None:
@@ -57,6 +58,8 @@ def check_corpus(
         if all(problem.severity != "error" for problem in problems):
             usable, seconds = usable + 1, seconds + examined.seconds
             rates.add(utterance, examined.seconds, examined.tokens)
+            if clip and clip.files:
+                sample_rates[clip.sample_rate] += 1
             if clip and clip.files and clip.files[0].member:
                 rows_in_shard[clip.files[0].path] += 1
             on_usable(examined)
@@ -65,10 +68,13 @@ def check_corpus(
     members = dict(_members(corpus)) if settings.audio != "none" else {}
     for problem in (*rates.outliers(), *habits, *_unlisted(members, listed)):
         ledger.add(problem)
+    if not usable:
+        warnings.append(str(ledger.nothing_left()).partition("\n")[0].rstrip(":"))
     return CheckResult(
         rows=ledger.rows,
         usable=usable,
         hours=seconds / 3600,
+        sample_rates=tuple(sorted(sample_rates.items())),
         problems=tuple(ledger.problems()),
         shards=tuple(
             ShardUse(path, len(own), rows_in_shard[path]) for path, own in members.items()
@@ -82,7 +88,7 @@ def check_corpus(
             "labels": settings.labels and sorted(settings.labels),
             **{name: getattr(settings, name) for name in ("audio", "subsampling", "loss")},
         },
-        warnings=() if usable else (str(ledger.nothing_left()).partition("\n")[0].rstrip(":"),),
+        warnings=tuple(warnings),
     )
 
 
@@ -98,13 +104,21 @@ def _examined(
             advance(len(shard))
 
 
-def _held_out(corpus: Corpus, settings: CheckSettings, jobs: int | None) -> HeldOut:
+def _held_out(
+    corpus: Corpus, settings: CheckSettings, jobs: int | None
+) -> tuple[HeldOut, list[str]]:
     """Its audio may be elsewhere, but a row that cannot be read would hide an overlap."""
     ledger = Ledger(skip_bad=False)
     utterances = (u for block in read_blocks(corpus, ledger, fill_durations=False) for u in block)
-    rows = [examined.heard for examined in _examined(utterances, settings, jobs)]
+    examined = list(_examined(utterances, settings, jobs))
+    rows = [one.heard for one in examined]
     ledger.close(len(rows), 0.0)
-    return HeldOut(rows)
+    if settings.audio == "none" or not (unheard := sum(not one.clip for one in examined)):
+        return HeldOut(rows), []
+    return HeldOut(rows), [
+        f"The audio of {counted(unheard, 'held-out row')} was not found, so only paths, text and "
+        "lengths were compared."
+    ]
 
 
 def _problems(utterance: Utterance, findings: list[Finding]) -> Iterator[Problem]:

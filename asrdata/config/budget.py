@@ -1,0 +1,113 @@
+"""How large a padded batch may be."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from asrdata.errors import UsageError
+from asrdata.files import PathLike
+
+PROFILE_FORMAT_VERSION = 1
+UNLIMITED = 2**31 - 1
+TERMS = ("B", "B*T", "B*T*T", "B*U", "B*T*U")
+
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
+_TERM = re.compile(rf"(?:({_NUMBER})\*)?(B(?:\*[TU])*)(?:/({_NUMBER}))?")
+_EXAMPLE = "such as 'B*T + 0.01*B*T*U <= 900, B <= 128'"
+
+Shape = tuple[float, float, int]  # the most seconds, the most tokens, and the batch size for them
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A weighted sum of `TERMS` may be at most `most`."""
+
+    weights: tuple[float, ...]
+    most: float
+
+    def row_cost(self, seconds: Any, tokens: Any) -> Any:
+        factors = 1.0, seconds, seconds * seconds, tokens, seconds * tokens
+        return sum(w * factor for w, factor in zip(self.weights, factors, strict=True) if w)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Every limit holds; and if there are shapes, the first that holds a batch gives its size."""
+
+    limits: tuple[Limit, ...] = ()
+    shapes: tuple[Shape, ...] = ()
+
+    def max_size(self, seconds: Any, tokens: Any) -> NDArray[np.int64]:
+        """The most rows in a batch that is padded to these lengths; 0 if not even one fits."""
+        seconds, tokens = np.broadcast_arrays(np.asarray(seconds, float), np.asarray(tokens, float))
+        sizes = np.full(seconds.shape, 0.0 if self.shapes else UNLIMITED)
+        for most_seconds, most_tokens, size in reversed(self.shapes):
+            sizes = np.where((seconds <= most_seconds) & (tokens <= most_tokens), size, sizes)
+        for limit in self.limits:
+            cost = np.maximum(limit.row_cost(seconds, tokens), limit.most / UNLIMITED)
+            fitting = np.floor(limit.most / cost)
+            sizes = np.minimum(sizes, fitting - (fitting * cost > limit.most))
+        return sizes.astype(np.int64)
+
+
+def parse_limits(text: str) -> tuple[Limit, ...]:
+    """From inequalities with commas between them."""
+    if not isinstance(text, str):
+        raise UsageError(f"The budget must be a string, {_EXAMPLE}, not {text!r}.")
+    spelled = re.sub(r"T(\^2|\*\*2|²)", "T*T", re.sub(r"\s", "", text)).replace("·", "*")
+    limits = []
+    for inequality in spelled.replace("≤", "<=").split(","):
+        left, _, right = inequality.partition("<=")
+        weights = dict.fromkeys(TERMS, 0.0)
+        for term in re.split(r"(?<!e)\+", left):
+            match = _TERM.fullmatch(term)
+            shape = match and "*".join(sorted(match[2].split("*")))
+            if not match or shape not in weights or float(match[3] or 1) == 0:
+                raise UsageError(
+                    f"Cannot read {term!r} in the budget. Add up multiples of B, B*T, B*T^2, B*U "
+                    f"and B*T*U, {_EXAMPLE}."
+                )
+            weights[str(shape)] += float(match[1] or 1) / float(match[3] or 1)
+        if not re.fullmatch(_NUMBER, right) or not 0 < float(right) < np.inf:
+            raise UsageError(f"Each part of the budget must end in <= and a number, {_EXAMPLE}.")
+        limits.append(Limit(tuple(weights.values()), float(right)))
+    return tuple(limits)
+
+
+class ProfiledShape(msgspec.Struct, frozen=True):
+    seconds: Annotated[float, msgspec.Meta(gt=0)]
+    tokens: Annotated[int, msgspec.Meta(ge=0)]
+    batch_size: Annotated[int, msgspec.Meta(ge=0, le=UNLIMITED)]
+
+
+class MemoryProfile(msgspec.Struct, frozen=True):
+    """Batch sizes that were seen to fit. The file's other keys only say how they were found."""
+
+    format_version: int
+    tokenizer: str
+    buckets: Annotated[list[ProfiledShape], msgspec.Meta(min_length=1)]
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        """Largest batches first: whatever fits inside a shape takes no more memory than it."""
+        ordered = sorted(self.buckets, key=lambda shape: -shape.batch_size)
+        return tuple((shape.seconds, shape.tokens, shape.batch_size) for shape in ordered)
+
+
+def read_profile(path: PathLike) -> MemoryProfile:
+    try:
+        with open(path, "rb") as file:
+            content = json.load(file)
+        version = content.get("format_version") if isinstance(content, dict) else None
+        if isinstance(version, int) and version > PROFILE_FORMAT_VERSION:
+            raise UsageError(f"{path} has format version {version}. Upgrade asrdata to read it.")
+        return msgspec.convert(content, MemoryProfile)
+    except OSError as error:
+        raise UsageError(f"Cannot open {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise UsageError(f"{path} is not a memory profile: {error}.") from error

@@ -1,0 +1,148 @@
+"""Cuts by row number, from files or from CutSets, built only when they are asked for."""
+
+import functools
+import json
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from lhotse import CutSet
+from lhotse.cut.set import deserialize_cut
+
+from asrdata.audio.headers import read_info
+from asrdata.batching.epoch import Rows
+from asrdata.config.datasets import Data, Dataset, Mix
+from asrdata.config.fields import check_number
+from asrdata.config.reading import ReadOptions
+from asrdata.errors import AsrDataWarning, RowError, UsageError
+from asrdata.files import PathLike, atomic_outputs
+from asrdata.manifests.lengths import Lengths, lengths_of
+from asrdata.manifests.lhotse_objects import to_object
+from asrdata.manifests.problems import Ledger
+from asrdata.manifests.reading import Block
+from asrdata.manifests.row_store import IndexedLines, RowStore, SpoolFolder
+from asrdata.manifests.sources import Corpus, data_from_arguments, open_corpus
+from asrdata.manifests.to_cuts import stated_cut, trusted_cut
+from asrdata.manifests.tokenizers import load_tokenizer
+from asrdata.manifests.utterance import Source, Utterance
+from asrdata.parallel import shards_of
+from asrdata.training.cutsets import reading_tars_by_offset, unloadable_warning
+
+
+@dataclass(frozen=True)
+class CutStore:
+    corpus: Corpus
+    lengths: Lengths
+    cuts: Callable[[Rows], list[Any]]
+
+
+def open_store(
+    given: Any,
+    weights: Sequence[float] | None,
+    options: ReadOptions,
+    ledger: Ledger,
+    cache_dir: PathLike | None,
+    trust_manifest: bool,
+) -> CutStore:
+    """`given` is a source or a CutSet, or a list of either kind."""
+    parts = list(given) if isinstance(given, list | tuple) else [given]
+    are_cut_sets = {isinstance(part, CutSet) for part in parts}
+    if len(are_cut_sets) != 1:
+        raise UsageError("Give paths or CutSets, not both or none. read_cuts(path) is a CutSet.")
+    if weights is not None and len(weights) != len(parts):
+        raise UsageError(f"There are {len(weights)} weights for {len(parts)} sources.")
+    for weight in weights or ():
+        check_number("Each weight", weight)
+    tokenizer = load_tokenizer(options.tokenizer)
+    if True in are_cut_sets:
+        sources = [Source(f"CutSet {number}", options) for number in range(len(parts))]
+        data = Mix((Dataset(patterns=()),) * len(parts), tuple(weights or [None] * len(parts)))
+        corpus = Corpus(data, tuple((source,) for source in sources), options)
+        from_sets = _FromCutSets(cache_dir)
+        blocks = (
+            b for pair in zip(parts, sources, strict=True) for b in from_sets.add(*pair, ledger)
+        )
+        return CutStore(corpus, lengths_of(blocks, corpus, tokenizer, ledger), from_sets)
+    mixed: Data = (
+        Mix(tuple(map(data_from_arguments, parts)), tuple(weights))
+        if weights
+        else data_from_arguments(parts)
+    )
+    corpus = open_corpus(mixed, options)
+    rows = RowStore(corpus, tokenizer, ledger, cache_dir)
+    return CutStore(corpus, rows.lengths, _FromFiles(rows, trust_manifest))
+
+
+class _FromFiles:
+    def __init__(self, rows: RowStore, trust_manifest: bool) -> None:
+        self._rows, self._trust_manifest, self._warned = rows, trust_manifest, False
+
+    def __call__(self, rows: Rows) -> list[Any]:
+        info_of = functools.cache(read_info)
+        cuts = []
+        for utterance in self._rows.utterances(rows):
+            try:
+                if self._trust_manifest or utterance.is_cut:  # A cut describes its own audio.
+                    cut, doubt = trusted_cut(utterance), None
+                else:
+                    cut, doubt = stated_cut(utterance, info_of)
+                cuts.append(reading_tars_by_offset(to_object(cut)))
+            except RowError as error:
+                raise utterance.error(error) from error
+            if doubt and not self._warned:
+                self._warned = True
+                warnings.warn(unloadable_warning(utterance, doubt), AsrDataWarning, stacklevel=3)
+        return cuts
+
+
+class _FromCutSets:
+    """An eager CutSet is indexed as it is. A lazy one is iterated once, into a spool."""
+
+    def __init__(self, cache_dir: PathLike | None) -> None:
+        self._spools = SpoolFolder(cache_dir)
+        self._parts: list[CutSet | IndexedLines] = []
+        self._first_rows = [0]
+
+    def add(self, cuts: CutSet, source: Source, ledger: Ledger) -> Iterator[Block]:
+        ledger.sources.setdefault(source.path)
+        path = self._spools.file(None) if cuts.is_lazy else None
+        numbered = enumerate(cuts if path is None else _spooled(cuts, path), 1)
+        for shard in shards_of(numbered, 1024):
+            ledger.rows += len(shard)
+            yield [_utterance(cut, source, number) for number, cut in shard]
+        self._parts.append(cuts if path is None else IndexedLines.of(path))
+        self._first_rows.append(ledger.rows)
+
+    def __call__(self, rows: Rows) -> list[Any]:
+        found: dict[int, Any] = {}
+        numbers = np.searchsorted(self._first_rows, rows, "right") - 1
+        for number in np.unique(numbers).tolist():
+            part, own = self._parts[number], rows[numbers == number]
+            positions = own - self._first_rows[number]
+            if isinstance(part, IndexedLines):
+                loaded = (deserialize_cut(json.loads(line)) for line in part.read(positions))
+                cuts = list(map(reading_tars_by_offset, loaded))
+            else:
+                cuts = [part[position] for position in positions.tolist()]
+            found.update(zip(own.tolist(), cuts, strict=True))
+        return [found[row] for row in rows.tolist()]
+
+
+def _spooled(cuts: Iterable[Any], path: PathLike) -> Iterator[Any]:
+    with atomic_outputs() as outputs, outputs.open(path) as spool:
+        for cut in cuts:
+            try:
+                spool.write(json.dumps(cut.to_dict()).encode() + b"\n")
+            except TypeError as error:
+                raise UsageError(
+                    f"The cut {cut.id} holds data in memory, which cannot be spooled ({error}). "
+                    "Give the path of its Shar folder or manifest instead."
+                ) from error
+            yield cut
+
+
+def _utterance(cut: Any, source: Source, number: int) -> Utterance:
+    text = " ".join(s.text for s in cut.supervisions if s.text is not None)
+    return Utterance(cut.id, (), None, float(cut.duration), text, {}, source, number)
