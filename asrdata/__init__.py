@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from asrdata.api.converting import convert as convert
     from asrdata.api.converting import read_cuts as read_cuts
     from asrdata.api.loading import make_dataloader as make_dataloader
+    from asrdata.api.memory import oom as oom
     from asrdata.api.recipes import prepare as prepare
     from asrdata.api.reporting import report as report
     from asrdata.api.statistics import stats as stats
@@ -47,6 +48,7 @@ _MODULES = {
     "demo": "api.tour",
     "find_pessimistic_batches": "diagnostics.drop_ins",
     "make_dataloader": "api.loading",
+    "oom": "api.memory",
     "padding": "api.batches",
     "pessimistic": "api.batches",
     "prepare": "api.recipes",

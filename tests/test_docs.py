@@ -56,7 +56,7 @@ def test_the_manual_names_every_field_kind_and_key(demo):
     words = set(re.findall(r"[\w-]+", " ".join(page.read_text("utf-8") for page in PAGES)))
     settings = asrdata.SamplerConfig, asrdata.FeaturizerConfig, ReadOptions
     fields = {field.name for kind in settings for field in dataclasses.fields(kind)}
-    keys = {key for key in keys_of(demo.to_dict()) if "synthetic" not in key}
+    keys = {key for key in keys_of(demo.to_dict()) if not re.search(r"-synthetic|frontier_\d", key)}
     assert len(keys) > 100
     assert (fields | keys | set(KINDS) | set(asrdata.__all__)) - words == set()
 

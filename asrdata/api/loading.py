@@ -124,10 +124,13 @@ def _sampling(inputs: Inputs, changes: dict[str, Any]) -> tuple[SamplerConfig, l
 
 def _tokens(inputs: Inputs) -> tuple[Alphabet | None, Tokenizer]:
     name = inputs.corpus.options.tokenizer
-    if name == "words" or ("tokenizer" in inputs.config.model and not inputs.knows_tokenizer):
+    tokenizer = load_tokenizer(name)
+    if (name != "chars" and not tokenizer.vocabulary) or (
+        "tokenizer" in inputs.config.model and not inputs.knows_tokenizer
+    ):
         raise UsageError("Token ids need labels, or the model's tokenizer: give tokenizer=FILE.")
     if name != "chars":
-        return None, load_tokenizer(name)
+        return None, tokenizer
     alphabet = Alphabet(inputs.config.labels(), inputs.config.train_ds.get("unk_index", -1))
     return alphabet, alphabet.observer()
 

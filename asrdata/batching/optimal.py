@@ -1,5 +1,6 @@
 """The bucket edges that leave the least padding."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from asrdata.batching.compiled import compiled
 from asrdata.batching.epoch import Integers
 from asrdata.batching.pool import Counts, Seconds
+from asrdata.config.sampler import SamplerConfig
 
 _MAX_TABLE_CELLS = 50_000_000  # buckets times distinct lengths: 200 MB
 
@@ -25,6 +27,24 @@ def optimal_edges(lengths: NDArray[Any], num_buckets: int) -> NDArray[Any]:
     values, rows_up_to = values[::-stride][::-1], rows_up_to[::-stride][::-1]
     buckets = min(num_buckets, len(values))
     return values[_best_ends(values.astype(np.float64), np.append(0.0, rows_up_to), buckets)]
+
+
+def duration_edges(seconds: Seconds, config: SamplerConfig) -> Seconds:
+    """Those of the config's bins that these rows need, or else the optimal ones."""
+    if config.bins is None:
+        return optimal_edges(seconds, config.num_buckets)
+    edges = np.append(np.unique([np.ravel(edge)[0] for edge in config.bins]), np.inf)
+    used: Seconds = edges[np.unique(np.searchsorted(edges, seconds))]
+    return np.append(used[:-1], seconds.max())
+
+
+def rounded_up(bins: tuple[Any, ...]) -> tuple[Any, ...]:
+    """With room in the last edge: NeMo goes by the header, and drops a row a hair beyond it."""
+    longest = np.ravel(bins[-1])[0]
+    last = math.ceil(round(longest * 100, 6) + 1) / 100
+    if not isinstance(bins[-1], tuple):
+        return (*bins[:-1], last)
+    return tuple((last if edge == longest else edge, most) for edge, most in bins)
 
 
 def optimal_bins(

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from asrdata.batching.epoch import Epoch, Integers, Rows, bounds_of, in_turn
-from asrdata.batching.optimal import optimal_bins, optimal_edges
+from asrdata.batching.optimal import duration_edges, optimal_bins
 from asrdata.batching.pool import Counts, Mask, Pool, Seconds
 from asrdata.config.budget import Budget
 from asrdata.config.sampler import SamplerConfig
@@ -83,11 +83,7 @@ def planned_buckets(
 ) -> tuple[tuple[Any, ...], Counts]:
     """The bins, and each row's bucket. Given bins are used for their durations."""
     seconds = pool.seconds[kept]
-    if config.bins is None:
-        edges = optimal_edges(seconds, config.num_buckets)
-    else:
-        edges = np.unique([np.ravel(edge)[0] for edge in config.bins])
-        edges = np.append(edges, seconds.max()) if seconds.max() > edges[-1] else edges
+    edges = duration_edges(seconds, config)
     buckets = np.zeros(len(pool), np.int32)
     bins, buckets[kept] = optimal_bins(seconds, pool.tokens[kept], edges, config.token_buckets)
     return bins, buckets

@@ -156,6 +156,52 @@ def tune(reading: Group, running: Group, **arguments: Any) -> None:
 
 @commands.command()
 @options.sources
+@click.option(
+    "--step", metavar="FILE.py:FACTORY", help="FACTORY(device) returns your training step."
+)
+@click.option(
+    "--model", type=click.Choice(["conformer-ctc", "conformer-rnnt"]), help="Or try ours."
+)
+@click.option(
+    "-o",
+    "--output",
+    default="oom",
+    show_default=True,
+    metavar="DIR",
+    help="For failing batches, or the profile.",
+)
+@click.option("--device", metavar="DEVICE", help="[default: cuda if there is one, else cpu]")
+@click.option("--memory-limit", metavar="SIZE", help="Such as 40GiB.  [default: the device's]")
+@click.option("--reserve", default="0", metavar="SIZE", help="Set aside, as for DDP's buffers.")
+@click.option("--autocast", is_flag=True, help="Run the step in mixed precision, with bfloat16.")
+@click.option("--float16", is_flag=True, help="The same, with float16.")
+@click.option("--synthetic", is_flag=True, help="Use noise of the same shapes, and no audio.")
+@click.option("--dry-run", is_flag=True, help="Estimate with fake tensors.")
+@click.option(
+    "--frontier", default=8, show_default=True, metavar="N", help="Further batches to try."
+)
+@click.option("--search", is_flag=True, help="Find the largest batch size for each bucket.")
+@click.option(
+    "--margin", default=0.1, show_default=True, metavar="FRACTION", help="Kept by --search."
+)
+@options.sampler
+@options.features
+@options.reading
+@options.running
+def oom(float16: bool, features: Group, reading: Group, running: Group, **arguments: Any) -> None:
+    """Run the worst batches through a training step. Exits with 1 if one does not fit."""
+    arguments.update(featurizer=options.featurizer_of(features))
+    if float16:
+        arguments.update(autocast="float16")
+    run(
+        lambda: asrdata.oom(**arguments, **reading, jobs=running["jobs"]),
+        _views().oom_view,
+        running,
+    )
+
+
+@commands.command()
+@options.sources
 @click.option("-o", "--output", metavar="DIR", help="For mean.npy, std.npy and stats.json.")
 @click.option(
     "--estimator",
@@ -211,6 +257,8 @@ def _demo_view(result: Any) -> Iterator[Any]:
         "asrdata check": views.check_view(result.report.check),
         "asrdata padding": views.padding_view(result.report.padding),
         "asrdata pessimistic": views.pessimistic_view(result.pessimistic),
+        "asrdata tune": [views.text(str(result.tune))],
+        "asrdata oom": views.oom_view(result.oom) if result.oom else ["Skipped: see the warning."],
         "asrdata stats": views.stats_view(result.stats),
         "read_cuts and Featurizer": [views.text(batch)],
         "asrdata report": views.verdict_view(result.report),

@@ -21,7 +21,7 @@ from asrdata.manifests.nemo_rows import stated_rate
 from asrdata.manifests.problems import Ledger, RowCounts
 from asrdata.manifests.reading import Block, read_blocks
 from asrdata.manifests.sources import Corpus
-from asrdata.manifests.tokenizers import load_tokenizer
+from asrdata.manifests.tokenizers import Tokenizer, load_tokenizer
 from asrdata.manifests.utterance import Utterance
 from asrdata.parallel import map_shards, worker_count
 from asrdata.training.planning import (
@@ -76,6 +76,12 @@ class Run:
         """The same rows, without reading them again."""
         return run_from_lengths(self.corpus, self.lengths, self._read, config, self._notes)
 
+    def without(self, rows: Rows) -> "Run":
+        """As if these rows had been removed from the manifest."""
+        removed = tuple((rows % len(self.lengths)).tolist())
+        lengths = replace(self.lengths, removed=removed)
+        return replace(self, lengths=lengths).with_sampler(self.plan.config)
+
     def with_max_duration(self, seconds: float) -> "Run":
         corpus = replace(self.corpus, options=replace(self.corpus.options, max_duration=seconds))
         return replace(self, corpus=corpus).with_sampler(self.plan.config)
@@ -124,9 +130,14 @@ class Run:
         return found
 
 
-def prepare_run(corpus: Corpus, config: SamplerConfig, warnings: tuple[str, ...] = ()) -> Run:
+def prepare_run(
+    corpus: Corpus,
+    config: SamplerConfig,
+    warnings: tuple[str, ...] = (),
+    tokenizer: Tokenizer | None = None,
+) -> Run:
     ledger = Ledger(skip_bad=corpus.options.skip_bad)
-    tokenizer, loader = load_tokenizer(corpus.options.tokenizer), config.nemo
+    tokenizer, loader = tokenizer or load_tokenizer(corpus.options.tokenizer), config.nemo
     if loader is None or not loader.use_lhotse:
         return run_from_lengths(
             corpus, read_lengths(corpus, tokenizer, ledger), ledger, config, warnings

@@ -39,11 +39,7 @@ def save_batches(
     files, warnings = [], []
     for name, rows in batches.items():
         members = [(utterances[row % count], SPEEDS[row // count]) for row in rows.tolist()]
-        safe = "".join(c if c.isalnum() or c in "-_" else "_" for c in name)
-        for path, form in (
-            (folder / f"cuts_{safe}.jsonl.gz", as_cut),
-            (folder / f"{safe}.json", as_row),
-        ):
+        for path, form in zip(batch_paths(name, folder), (as_cut, as_row), strict=True):
             try:
                 content = b"".join(json_line(form(*member)) for member in members)
             except RowError as error:
@@ -53,3 +49,9 @@ def save_batches(
                 outputs.write(path, content)
                 files.append(str(path))
     return files, list(dict.fromkeys(warnings))
+
+
+def batch_paths(name: str, folder: Path) -> tuple[Path, Path]:
+    """For the cuts, and for the manifest."""
+    safe = "".join(c if c.isalnum() or c in "-_" else "_" for c in name)
+    return folder / f"cuts_{safe}.jsonl.gz", folder / f"{safe}.json"

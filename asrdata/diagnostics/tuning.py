@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from asrdata.batching.optimal import optimal_bins, optimal_edges
+from asrdata.batching.optimal import optimal_bins, optimal_edges, rounded_up
 from asrdata.batching.shapes import batch_shapes
 from asrdata.config.budget import Budget
 from asrdata.config.sampler import SamplerConfig
@@ -16,7 +16,6 @@ from asrdata.diagnostics.results import frame, result_dict
 from asrdata.diagnostics.run import Run
 from asrdata.diagnostics.snippets import lhotse_snippet, nemo_snippet
 from asrdata.errors import AsrDataError
-from asrdata.manifests.clips import ROUNDING_SECONDS
 from asrdata.manifests.lengths import Origin
 from asrdata.training.planning import checked_budget
 
@@ -169,18 +168,12 @@ def _tuned_config(run: Run, budget: Budget, num_buckets: int, token_buckets: int
             "longest transcript together exceed the budget. Raise it, or remove the outliers "
             "that `asrdata check` lists."
         )
-    # NeMo goes by the audio's header, and drops a row that is a hair longer than the last edge.
-    last = math.ceil((edges[-1] + ROUNDING_SECONDS) * 100) / 100
-    if token_buckets == 1:
-        bins = (*bins[:-1], last)
-    else:
-        bins = tuple((last if edge == edges[-1] else edge, most) for edge, most in bins)
     sizes = np.minimum(sizes, len(seconds))
     loader = config.nemo if config.nemo and config.nemo.use_lhotse else None
     return replace(
         config,
         kind="bucketing",
-        bins=bins,
+        bins=rounded_up(bins),
         bucket_batch_sizes=sizes.tolist(),
         batch_duration=None,
         batch_size=None,

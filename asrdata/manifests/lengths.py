@@ -65,6 +65,7 @@ class Lengths:
     shards: NDArray[np.int32]  # rows of one file, or of one tar, share a number
     dataset_rows: tuple[int, ...]  # how many rows each dataset has
     origins: Origins
+    removed: tuple[int, ...] = ()  # rows to leave out, to see what difference that makes
 
     def __len__(self) -> int:
         return len(self.seconds)

@@ -19,6 +19,17 @@ Pieces = Sequence[Any]
 class Tokenizer:
     name: str
     split: Callable[[list[str]], Sequence[Pieces]]  # each text as a sequence of its tokens
+    vocabulary: int = 0  # how many ids there are; 0 if the tokens are not ids
+
+    def with_ids(self) -> "Tokenizer":
+        """For measuring memory, where any ids will do in place of words."""
+        if self.vocabulary:
+            return self
+        return Tokenizer(
+            self.name,
+            lambda texts: [[1 + n % 2 for n in range(len(tokens))] for tokens in self.split(texts)],
+            3,
+        )
 
 
 class Alphabet:
@@ -47,7 +58,9 @@ class Alphabet:
 
     def tokenizer(self) -> Tokenizer:
         ids = {label: number for number, label in enumerate(self.labels)}
-        return Tokenizer("chars", functools.partial(_character_ids, ids, self._unknown_id))
+        return Tokenizer(
+            "chars", functools.partial(_character_ids, ids, self._unknown_id), len(ids)
+        )
 
 
 def _character_ids(ids: dict[str, int], unknown_id: int, texts: list[str]) -> list[list[int]]:
@@ -92,19 +105,20 @@ def _sentencepiece(name: str, content: bytes) -> Tokenizer:
         raise UsageError(
             f"{name} is neither a SentencePiece model nor a tokenizer.json."
         ) from error
-    return Tokenizer(name, processor.encode)
+    return Tokenizer(name, processor.encode, processor.vocab_size())
 
 
 def _hugging_face(name: str, content: bytes) -> Tokenizer:
     library = _extra("tokenizers")
     try:
-        settings = {**json.loads(content), "padding": None, "truncation": None}
+        settings: Any = {**json.loads(content), "padding": None, "truncation": None}
         tokenizer = library.Tokenizer.from_str(json.dumps(settings))
+        vocabulary = len(settings["model"]["vocab"]) + len(settings.get("added_tokens") or ())
         if hasattr(tokenizer, "compile"):  # Since tokenizers 1.0, only a compiled one encodes.
             tokenizer = tokenizer.compile()
     except Exception as error:  # The library raises nothing more specific.
         raise UsageError(f"{name} is not a tokenizer.json: {error}") from error
-    return Tokenizer(name, functools.partial(_encoded_ids, tokenizer))
+    return Tokenizer(name, functools.partial(_encoded_ids, tokenizer), vocabulary)
 
 
 def _encoded_ids(tokenizer: Any, texts: list[str]) -> list[list[int]]:

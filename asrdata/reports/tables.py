@@ -4,10 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from asrdata.diagnostics.memory.probes import show_bytes
 from asrdata.errors import counted
 from asrdata.manifests.problems import RowCounts
 
 if TYPE_CHECKING:
+    from asrdata.diagnostics.memory.result import OomResult
+    from asrdata.diagnostics.memory.search import SearchResult
     from asrdata.diagnostics.normalization import StatsResult
     from asrdata.diagnostics.padding_ratios import Coverage, PaddingResult
     from asrdata.diagnostics.run import RunSettings
@@ -220,6 +223,66 @@ def saving_table(result: "TuneResult") -> Table:
         for s in result.savings
     ]
     return Table(("--max-duration", "rows lost", "hours lost", "audio padding", "steps"), rows)
+
+
+def memory_facts(result: "OomResult") -> Facts:
+    device, probing = result.device, result.probing
+    reserve = (
+        f", less a reserve of {show_bytes(device.reserve_bytes)}" if device.reserve_bytes else ""
+    )
+    if probing["dry_run"]:
+        measure = f"an estimate of tensors on {device.name}, without allocator and kernel workspace"
+    else:
+        measure = "live tensors" if device.name == "cpu" else "the CUDA allocator's peaks"
+    audio = "synthetic audio" if probing["synthetic"] else "real audio"
+    return [
+        ("Step", ", ".join(filter(None, (probing["step"], audio, probing["autocast"])))),
+        ("Memory", f"{show_bytes(device.limit_bytes)} on {device.name}{reserve}; peak: {measure}"),
+    ]
+
+
+def probe_table(result: "OomResult") -> Table:
+    names: dict[tuple[int, int, int], list[str]] = {}
+    for name, batch in result.batches.items():
+        names.setdefault((batch.epoch, batch.step, batch.rank), []).append(name)
+    has_reserved = any(batch.reserved_bytes for batch in result.batches.values())
+    rows = []
+    for place, own in names.items():
+        b = result.batches[own[0]]
+        label = ", ".join(FORMULAS[name] for name in own if name in FORMULAS) or own[0]
+        sizes = b.peak_bytes, *[b.reserved_bytes] * has_reserved, b.headroom_bytes
+        rows.append(
+            (
+                *(
+                    label,
+                    *map(str, place),
+                    str(b.size),
+                    f"{b.longest_seconds:.2f}",
+                    str(b.longest_tokens),
+                ),
+                *("" if size is None else show_bytes(size) for size in sizes),
+                b.verdict.replace("_", " ") + ", loss not finite" * (b.loss_is_finite is False),
+            )
+        )
+    memory = "peak", *["reserved"] * has_reserved, "headroom"
+    note = f"{SHAPE_LEGEND} Up to {result.probing['frontier']} frontier batches are tried."
+    return Table(
+        ("<worst in", "epoch", "step", "rank", "B", "T", "U", *memory, "<verdict"), rows, note
+    )
+
+
+def search_table(search: "SearchResult") -> Table:
+    rows = [
+        (
+            f"{b.seconds:g}",
+            f"{b.tokens:,}",
+            str(b.batch_size),
+            show_bytes(b.peak_bytes) if b.peak_bytes else "",
+        )
+        for b in search.buckets
+    ]
+    note = f"Each was confirmed with {search.margin:.0%} to spare, in {search.probes} probes."
+    return Table(("T", "U", "largest B", "peak"), rows, note)
 
 
 def stats_table(result: "StatsResult") -> Table:

@@ -1,5 +1,6 @@
 """Results for a terminal. Users' text goes through `text`: it is never markup or control codes."""
 
+import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from asrdata.reports import tables
 if TYPE_CHECKING:
     from asrdata.corpora.preparing import PreparedPart
     from asrdata.diagnostics.checks.result import CheckResult
+    from asrdata.diagnostics.memory.result import OomResult
     from asrdata.diagnostics.normalization import StatsResult
     from asrdata.diagnostics.padding_ratios import PaddingResult
     from asrdata.diagnostics.tuning import TuneResult
@@ -110,6 +112,28 @@ def tune_view(result: "TuneResult") -> View:
         yield text(f"# For {title}:", "bold")
         yield from map(text, snippet.splitlines())
     yield from _wrote(result.files)
+
+
+def oom_view(result: "OomResult") -> View:
+    yield _facts([*tables.run_facts(result.rows, result.settings), *tables.memory_facts(result)])
+    yield ""
+    if search := result.search:
+        yield from _table(tables.search_table(search))
+        if result.fits:
+            yield text(f"bucket_duration_bins: {json.dumps(search.bucket_duration_bins)}")
+            yield text(f"bucket_batch_size: {[bucket.batch_size for bucket in search.buckets]}")
+    else:
+        yield from _table(tables.probe_table(result))
+    failed = [batch for batch in result.batches.values() if not batch.fits]
+    for row, size in {
+        **{b.longest_row: f"{b.longest_seconds:g} s" for b in failed},
+        **{b.longest_transcript_row: f"{b.longest_tokens:,} tokens" for b in failed},
+    }.items():
+        yield text(f"{row.source}:{row.line} ({row.id}) pads a failing batch to {size}.")
+    yield ""
+    yield text(f"{result}.", "bold" if result.fits else "bold red")
+    if result.files:
+        yield text(f"Saved {counted(len(result.files), 'file')}, such as {result.files[0]}.")
 
 
 def stats_view(result: "StatsResult") -> View:

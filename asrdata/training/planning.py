@@ -35,6 +35,7 @@ def make_plan(
     if config.perturb_speed:
         pool = pool.perturbed(options.sample_rate or ASSUMED_SAMPLE_RATE)
     kept = _filtered(pool, len(lengths), options, config, ledger)
+    kept.reshape(-1, len(lengths))[:, list(lengths.removed)] = False
     originals = kept[: len(lengths)]
     rows = ledger.close(int(originals.sum()), float(lengths.seconds.sum(where=originals)))
     layout = _layout(corpus, lengths, config)

@@ -121,7 +121,17 @@ def test_the_demo_says_that_it_is_synthetic_and_shows_every_step(cli):
     ran = cli("demo", "-o", "demo")
     assert ran.code == 0
     assert "synthetic" in ran.out.splitlines()[0]
-    for step in "prepare", "convert", "check", "padding", "pessimistic", "stats", "report":
+    for step in (
+        "prepare",
+        "convert",
+        "check",
+        "padding",
+        "pessimistic",
+        "tune",
+        "oom",
+        "stats",
+        "report",
+    ):
         assert f"== asrdata {step}" in ran.out
 
 

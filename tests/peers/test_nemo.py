@@ -14,7 +14,7 @@ from asrdata.api.inputs import open_inputs
 from asrdata.batching.shapes import batch_shapes
 from asrdata.diagnostics.run import prepare_run
 from tests.batching.test_replay import replayed
-from tests.helpers import durations, read_rows, row, write_audio, write_lengths, write_rows
+from tests.helpers import ROOT, durations, read_rows, row, write_audio, write_lengths, write_rows
 
 pytestmark = pytest.mark.peer
 LABELS = list(" abcdefghijklmnopqrstuvwxyz'")
@@ -208,3 +208,45 @@ def test_the_data_loader_equals_nemos_character_dataset_on_an4(shared):
             for audio, length, tokens, count in zip(*batch, strict=True)
         ]
         assert ours == expected
+
+
+def test_the_oom_check_runs_a_nemo_model():
+    if not (python := os.environ.get("NEMO_PYTHON")):
+        pytest.skip("set NEMO_PYTHON to a Python that has nemo-toolkit[asr]")
+    modules = "nemo.collections.asr.modules"
+    encoder = {"feat_in": 80, "n_layers": 2, "d_model": 64, "n_heads": 4, "conv_kernel_size": 9}
+    model = {
+        "labels": LABELS,
+        "sample_rate": 16_000,
+        "train_ds": {"manifest_filepath": write_lengths("m.json", durations(12)), "batch_size": 4},
+        "preprocessor": {
+            "_target_": f"{modules}.AudioToMelSpectrogramPreprocessor",
+            "features": 80,
+        },
+        "encoder": {"_target_": f"{modules}.ConformerEncoder", **encoder},
+        "decoder": {
+            "_target_": f"{modules}.ConvASRDecoder",
+            "feat_in": 64,
+            "num_classes": 28,
+            "vocabulary": "${model.labels}",
+        },
+    }
+    Path("model.yaml").write_text(yaml.safe_dump({"model": model}))
+    step = f"{ROOT}/examples/nemo_step.py:make_step"
+    command = [
+        python,
+        "-m",
+        "asrdata",
+        "oom",
+        "--config",
+        "model.yaml",
+        "--step",
+        step,
+        "--synthetic",
+        "--json",
+    ]
+    environment = {**os.environ, "NEMO_CONFIG": "model.yaml", "PYTHONPATH": str(ROOT)}
+    ran = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr[-3000:]
+    batch = json.loads(ran.stdout)["batches"]["padded_attention"]
+    assert (batch["loss_is_finite"], batch["peak_bytes"] > 20e6) == (True, True)

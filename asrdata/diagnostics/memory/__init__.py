@@ -1,0 +1,1 @@
+"""`asrdata oom`: the worst batches, through a real training step."""

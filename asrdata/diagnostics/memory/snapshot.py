@@ -1,0 +1,115 @@
+"""Putting a training script's state back after we have run steps on it.
+
+The step is an opaque callable, so we look for what it might change among all live objects.
+"""
+
+import copy
+import functools
+import gc
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+from torch.utils._pytree import tree_map_only
+
+Restore = Callable[[], None]
+
+_KINDS = (torch.nn.Module, Optimizer, LRScheduler, torch.amp.GradScaler)
+_SCALARS = (bool, int, float, type(None))
+
+
+def take_snapshot() -> Restore:
+    """Copies are kept on the CPU, where they take no memory from a GPU."""
+    gc.collect()
+    owners = [item for item in gc.get_objects() if issubclass(type(item), _KINDS)]
+    tensors = {id(tensor): tensor for owner in owners for tensor in _tensors_of(owner)}
+    restores = [*map(_saved_tensor, tensors.values()), *map(_saved_owner, owners)]
+
+    def restore() -> None:
+        for one in restores:
+            one()
+
+    return restore
+
+
+def _tensors_of(owner: Any) -> list[torch.Tensor]:
+    if isinstance(owner, Optimizer):
+        found = [parameter for group in owner.param_groups for parameter in group["params"]]
+    else:
+        found = [
+            *vars(owner).get("_parameters", {}).values(),
+            *vars(owner).get("_buffers", {}).values(),
+        ]
+    return [
+        tensor
+        for tensor in found
+        if tensor is not None
+        and not tensor.is_sparse
+        and not (torch.nn.parameter.is_lazy(tensor) or tensor.is_meta)
+    ]
+
+
+def _saved_tensor(tensor: torch.Tensor) -> Restore:
+    value, requires_grad = _Stored(tensor), tensor.requires_grad
+    gradient = _Stored(tensor.grad) if tensor.is_leaf and tensor.grad is not None else None
+
+    def restore() -> None:
+        if tensor.is_leaf and not tensor.is_inference():
+            if not torch.equal(tensor.detach().cpu(), value.values):
+                # Through .data, so that a graph of the caller's that uses it stays valid.
+                tensor.data.copy_(value.values)
+            tensor.requires_grad_(requires_grad)
+            tensor.grad = gradient.values.to(tensor, copy=True) if gradient else None
+
+    return restore
+
+
+def _saved_owner(owner: Any) -> Restore:
+    if isinstance(owner, Optimizer):
+        state = {key: tree_map_only(torch.Tensor, _Stored, own) for key, own in owner.state.items()}
+        groups = [copy.deepcopy(_settings(group)) for group in owner.param_groups]
+        return functools.partial(_restore_optimizer, owner, state, groups)
+    if isinstance(owner, torch.nn.Module):
+        # Its mode and counters, and its buffers in case the step binds a new tensor to a name.
+        scalars = {
+            name: value for name, value in vars(owner).items() if isinstance(value, _SCALARS)
+        }
+        buffers = dict(vars(owner).get("_buffers", {}))
+        return lambda: _restore_module(owner, scalars, buffers)
+    saved = {name: _copied(value) for name, value in vars(owner).items()}
+    return lambda: vars(owner).update({name: _copied(value) for name, value in saved.items()})
+
+
+class _Stored:
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.values, self.device = tensor.detach().to("cpu", copy=True), tensor.device
+
+    def load(self) -> torch.Tensor:
+        return self.values.to(self.device, copy=True)
+
+
+def _restore_optimizer(optimizer: Optimizer, state: dict[Any, Any], groups: list[Any]) -> None:
+    optimizer.state.clear()
+    optimizer.state.update({k: tree_map_only(_Stored, _Stored.load, v) for k, v in state.items()})
+    for group, settings in zip(optimizer.param_groups, groups, strict=False):
+        group.update(copy.deepcopy(settings))
+
+
+def _restore_module(module: Any, scalars: dict[str, Any], buffers: dict[str, Any]) -> None:
+    vars(module).update(scalars)
+    for name, buffer in buffers.items():
+        now = module._buffers[name]
+        moved = buffer is not None and now is not None and now.device != buffer.device
+        module._buffers[name] = buffer.to(now.device) if moved else buffer
+
+
+def _settings(group: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in group.items() if name != "params"}
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.clone()
+    return copy.copy(value) if isinstance(value, list | dict) else value
