@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from asrdata.api.batches import padding as padding
     from asrdata.api.batches import pessimistic as pessimistic
     from asrdata.api.checking import check as check
+    from asrdata.api.comparing import compare as compare
     from asrdata.api.converting import convert as convert
     from asrdata.api.converting import read_cuts as read_cuts
     from asrdata.api.loading import make_dataloader as make_dataloader
@@ -44,6 +45,7 @@ _MODULES = {
     "PlannedSampler": "training.planned_sampler",
     "SamplerConfig": "config.sampler",
     "check": "api.checking",
+    "compare": "api.comparing",
     "convert": "api.converting",
     "demo": "api.tour",
     "find_pessimistic_batches": "diagnostics.drop_ins",

@@ -1,10 +1,11 @@
 """`python -m benchmarks [convert] [diagnostics] ...`. Run nothing else on the machine meanwhile."""
 
+import importlib.util
 import os
 import sys
 from pathlib import Path
 
-from benchmarks.data import REAL_DATA, ROWS, audio_manifest, lengths_manifest
+from benchmarks.data import REAL_DATA, ROWS, audio_manifest, lengths_manifest, long_manifest
 from benchmarks.measure import Cost, ours, report, timed_job
 
 
@@ -73,11 +74,27 @@ def _cuts(folder: Path) -> Path:
 
 
 def stats(folder: Path) -> None:
-    for rows in 1_000, 10_000:
+    manifest, few = audio_manifest(folder, 2_560), audio_manifest(folder, 20)
+    own = timed_job("our_stats", manifest, few)
+    report(
+        "`stats` on 2,560 FLAC files; decoding them alone",
+        timed_job("decoding", manifest),
+        own,
+        "0.6×",
+    )
+    if importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali"):
+        report("the same; DALI's CPU pipeline", timed_job("dali_stats", manifest), own, "1.3×")
+    if nemo := os.environ.get("NEMO_PYTHON"):
         report(
-            f"`stats`, {rows:,} FLAC files",
-            None,
-            ours("stats", audio_manifest(folder, rows), repeats=1),
+            "the same; NeMo's notebook", timed_job("nemo_stats", manifest, python=nemo), own, "6×"
+        )
+    for name, source in (
+        ("1,000 files", audio_manifest(folder, 1_000)),
+        ("10,000 files", audio_manifest(folder, 10_000)),
+        ("one recording of 3 h", long_manifest(folder)),
+    ):
+        report(
+            f"`stats` as a whole process, {name}", None, ours("stats", source, repeats=1), "1 GB"
         )
 
 

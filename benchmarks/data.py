@@ -59,6 +59,20 @@ def audio_manifest(folder: Path, rows: int = ROWS) -> Path:
     return path
 
 
+def long_manifest(folder: Path, hours: int = 3) -> Path:
+    """One FLAC file: a real utterance, over and over."""
+    path, audio = folder / "long.json", folder / "long.flac"
+    if not path.exists():
+        samples, rate = soundfile.read(
+            next((REAL_DATA / "LibriSpeech").rglob("*.flac")), dtype="int16"
+        )
+        with soundfile.SoundFile(audio, "w", rate, 1) as file:
+            while file.frames < hours * 3600 * rate:
+                file.write(samples)
+        _write(path, [{"audio_filepath": str(audio), "duration": soundfile.info(audio).duration}])
+    return path
+
+
 def _write(path: Path, rows) -> None:
     partial = path.with_suffix(".partial")
     with partial.open("w") as file:

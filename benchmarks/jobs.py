@@ -1,6 +1,7 @@
 """Work that is timed from the inside. Each job imports and sets up, and returns what to time."""
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -55,6 +56,75 @@ def planned_start(source):
 
     settings = {"batch_duration": 600, "world_size": 8, "rank": 0, "trust_manifest": True}
     return lambda: next(iter(PlannedSampler(source, **settings)))
+
+
+def decoding(manifest):
+    from concurrent.futures import ThreadPoolExecutor
+
+    import soundfile
+
+    def decode(path):
+        return len(soundfile.read(path, dtype="float32")[0])
+
+    return lambda: sum(ThreadPoolExecutor(os.cpu_count()).map(decode, _paths(manifest)))
+
+
+def our_stats(manifest, warm_up):
+    import asrdata
+
+    featurizer = {"features": 80, "window_size": 0.025}
+    asrdata.stats(warm_up, featurizer=featurizer)
+    return lambda: asrdata.stats(manifest, featurizer=featurizer)
+
+
+def dali_stats(manifest):
+    import numpy as np
+    from nvidia.dali import fn, pipeline_def, types
+
+    paths, size = _paths(manifest), 20
+
+    @pipeline_def(batch_size=size, num_threads=os.cpu_count(), device_id=None)
+    def pipeline():
+        audio, _ = fn.decoders.audio(
+            fn.readers.file(files=paths)[0], dtype=types.FLOAT, downmix=True
+        )
+        power = fn.spectrogram(
+            fn.preemphasis_filter(audio), nfft=512, window_length=400, window_step=160
+        )
+        mel = fn.mel_filter_bank(power, sample_rate=16_000, nfilter=80)
+        features = fn.to_decibels(mel + 2**-24, multiplier=np.log(10), reference=1.0, cutoff_db=-80)
+        mean = fn.reductions.mean(features, axes=[1], keep_dims=True)
+        return mean, fn.reductions.std_dev(features, mean, axes=[1], keep_dims=True, ddof=1)
+
+    built = pipeline()
+    built.build()
+    return lambda: [built.run() for _ in range(len(paths) // size)]
+
+
+def nemo_stats(manifest):
+    """The method of NeMo's statistics notebook: padded batches of 128 through its preprocessor."""
+    import torch
+    from nemo.collections.asr.data.audio_to_text import AudioToCharDataset
+    from nemo.collections.asr.modules import AudioToMelSpectrogramPreprocessor
+
+    dataset = AudioToCharDataset(manifest, list(" abcdefghijklmnopqrstuvwxyz'"), 16_000)
+    loader = torch.utils.data.DataLoader(dataset, 128, collate_fn=dataset.collate_fn)
+    preprocessor = AudioToMelSpectrogramPreprocessor(
+        features=80, window_size=0.025, normalize="NA"
+    ).eval()
+
+    def work():
+        for audio, lengths, _, _ in loader:
+            for features, frames in zip(
+                *preprocessor(input_signal=audio, length=lengths), strict=True
+            ):
+                torch.std_mean(features[:, :frames], dim=1)
+
+    return work
+
+
+def _paths(manifest):
+    return [json.loads(line)["audio_filepath"] for line in Path(manifest).read_text().splitlines()]
 
 
 def meter_updates(count):

@@ -33,7 +33,7 @@ def timed_job(name: str, *arguments: object, python: str = sys.executable) -> Co
 
 
 def report(work: str, peer: Cost | None, own: Cost, target: str = "") -> None:
-    ratio = f"{peer.seconds / own.seconds:.1f}×" if peer else ""
+    ratio = f"{float(f'{peer.seconds / own.seconds:.2g}'):,g}×" if peer else ""
     print(f"| {work} | {peer or ''} | {own} | {ratio} | {target} |", flush=True)
 
 

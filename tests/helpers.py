@@ -10,6 +10,7 @@ import tarfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 import soundfile
 
 ROOT = Path(__file__).parent.parent
@@ -87,3 +88,13 @@ def python(*arguments, cwd=None, env=None):
     environment = {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})}
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+
+
+def whisper_tiny():
+    """The model's name, or a skip where it cannot be fetched."""
+    hub, name = pytest.importorskip("huggingface_hub"), "openai/whisper-tiny"
+    try:
+        hub.hf_hub_download(name, "config.json")
+    except Exception as error:
+        pytest.skip(f"{name} cannot be fetched: {error}")
+    return name

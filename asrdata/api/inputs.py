@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from asrdata.config.datasets import Dataset
-from asrdata.config.features import FeaturizerConfig, preset_config
+from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import build
 from asrdata.config.nemo import ConfigLike, NemoConfig, load_config
+from asrdata.config.presets import preset_config
 from asrdata.config.reading import ReadOptions
 from asrdata.config.sampler import SamplerConfig
 from asrdata.errors import AsrDataWarning, UsageError
@@ -67,13 +68,15 @@ class Inputs:
         if isinstance(whole, FeaturizerConfig):
             return whole, ()
         changes = {"preset": featurizer} if isinstance(featurizer, str) else dict(whole or {})
-        fields, notes = self.config.featurizer_fields()
+        preset = changes.pop("preset", None)
+        # One of NeMo's versions is a base for the config's fields; another toolkit replaces them.
+        is_nemo = preset is None or str(preset).startswith("nemo")
+        fields, notes = self.config.featurizer_fields(preset) if is_nemo else ({}, [])
         if (rate := self.corpus.options.sample_rate) and (
             "sample_rate" in self.given or not fields
         ):
             fields["sample_rate"] = rate
-        preset = changes.pop("preset", None) or "nemo"
-        return preset_config(preset, {**fields, **changes}), tuple(notes)
+        return preset_config(preset or "nemo", {**fields, **changes}), tuple(notes)
 
     def _token_notes(self, sampler: SamplerConfig) -> list[str]:
         loader = sampler.nemo

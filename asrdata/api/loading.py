@@ -11,21 +11,26 @@ from asrdata.api.inputs import FeaturizerLike, Inputs, announce, open_inputs
 from asrdata.batching.epoch import Epoch, Integers
 from asrdata.batching.plan import Plan
 from asrdata.batching.sequential import sequential_epoch
+from asrdata.config.augmentation import Noise, Speed, read_augmentor, read_spec_augment
 from asrdata.config.datasets import Mix
 from asrdata.config.fields import check_number
 from asrdata.config.nemo import ConfigLike, as_section_of
 from asrdata.config.sampler import SamplerConfig
 from asrdata.errors import UsageError, counted
 from asrdata.files import PathLike
+from asrdata.manifests.conversion import count_utterances
 from asrdata.manifests.problems import Ledger, excerpt
+from asrdata.manifests.reading import read_utterances
 from asrdata.manifests.row_store import RowStore
 from asrdata.manifests.to_cuts import ASSUMED_SAMPLE_RATE
 from asrdata.manifests.tokenizers import Alphabet, Tokenizer, load_tokenizer
+from asrdata.manifests.utterance import Utterance
 from asrdata.training.planning import checked_budget, make_plan, repeat_warnings
 from asrdata.training.positions import Position, check_rank
 
 if TYPE_CHECKING:
     from asrdata.training.loader import PlannedLoader
+    from asrdata.training.preparation import Preparation
 
 _DYNAMIC_WINDOW_ROWS = 2048
 _NOT_APPLIED = (
@@ -41,6 +46,7 @@ def make_dataloader(
     *,
     featurizer: "FeaturizerLike | bool" = None,
     sampler: Mapping[str, Any] | None = None,
+    device: str | None = None,
     cache_dir: PathLike | None = None,
     **reading: Any,
 ) -> "PlannedLoader":
@@ -48,17 +54,23 @@ def make_dataloader(
 
     Batches hold features too if `featurizer` is given; True stands for the config's preprocessor.
     `sampler` adds planned-sampler settings that NeMo has no key for, such as `budget`.
+    `device` is where DALI runs under `use_dali`: by default on the GPU, if there is one.
     """
     from asrdata.frontend.featurizer import Featurizer
+    from asrdata.training.dali import DaliFeaturizer
+    from asrdata.training.devices import torch_device
     from asrdata.training.loader import Batches, PlannedLoader
 
     check_rank(rank, world_size)
     inputs = open_inputs(None, as_section_of("train_ds", config), reading)
     corpus, train_ds = inputs.corpus, inputs.config.train_ds
     settings, notes = _sampling(inputs, {**(sampler or {}), "world_size": world_size})
-    features = (
-        inputs.featurizer(None if featurizer is True else featurizer)[0] if featurizer else None
-    )
+    preparation = _preparation(inputs, featurizer, settings.seed, notes)
+    features, use_dali = preparation.features, train_ds.get("use_dali")
+    if slowest := max(
+        (t.max_speed_rate for t in preparation.transforms if isinstance(t, Speed)), default=None
+    ):
+        settings = replace(settings, min_speed=min(1.0, 1 / slowest))
     workers = train_ds.get("num_workers") or 0
     check_number("num_workers", workers, whole=True, minimum=0)
 
@@ -71,17 +83,19 @@ def make_dataloader(
     if corpus.is_tarred and not isinstance(corpus.data, Mix):
         identity = {"window_rows": _window_rows(train_ds, settings), "workers": max(workers, 1)}
         budget = checked_budget(plan, settings, rows.lengths, corpus.options)
-        columns = plan.pool, plan.kept, rows.lengths.shards
+        slowed = replace(plan.pool, seconds=plan.pool.seconds / (settings.min_speed or 1.0))
+        columns = slowed, plan.kept, rows.lengths.shards
         schedule = functools.partial(sequential_epoch, *columns, budget, settings, **identity)
     if alphabet:
         tokenizer = alphabet.tokenizer()
 
-    rate = features.sample_rate if features else corpus.options.sample_rate or ASSUMED_SAMPLE_RATE
+    in_workers = Featurizer(features).eval() if features and not use_dali else None
     loader = PlannedLoader(
-        Batches(rows, tokenizer, rate, Featurizer(features) if features else None, []),
+        Batches(rows, tokenizer, preparation, in_workers, []),
         schedule,
         Position.at_start(plan, rows.lengths, **identity),
         rank,
+        DaliFeaturizer(features, torch_device(device)) if features and use_dali else None,
         num_workers=workers,
         pin_memory=bool(train_ds.get("pin_memory")),
     )
@@ -95,6 +109,40 @@ def make_dataloader(
         )
     announce([*notes, *ledger.warnings(), *repeat_warnings(plan)])
     return loader
+
+
+def _preparation(inputs: Inputs, featurizer: Any, seed: int, notes: list[str]) -> "Preparation":
+    from asrdata.training.preparation import Preparation
+
+    train_ds, options = inputs.config.train_ds, inputs.corpus.options
+    features = None
+    if featurizer or train_ds.get("use_dali"):
+        features, own_notes = inputs.featurizer(
+            None if isinstance(featurizer, bool) else featurizer
+        )
+        notes += own_notes
+    transforms, unknown = read_augmentor(train_ds.get("augmentor"))
+    notes += [f"train_ds.augmentor.{name} is not applied." for name in unknown]
+    noises: list[Utterance] = []
+    for transform in transforms:
+        if isinstance(transform, Noise):
+            corpus = open_inputs(transform.manifest_path, None, {"channel": "average"}).corpus
+            count_utterances(corpus)
+            noises += read_utterances(corpus, Ledger(skip_bad=False))
+    trim = "dali" if train_ds.get("use_dali") else "nemo"
+    return Preparation(
+        sample_rate=features.sample_rate
+        if features
+        else options.sample_rate or ASSUMED_SAMPLE_RATE,
+        seed=seed,
+        trim=trim if train_ds.get("trim_silence") else None,
+        transforms=transforms,
+        noises=tuple(noises),
+        features=features,
+        masks=read_spec_augment(
+            inputs.config.model.get("spec_augment") or train_ds.get("spec_augment")
+        ),
+    )
 
 
 def _sampling(inputs: Inputs, changes: dict[str, Any]) -> tuple[SamplerConfig, list[str]]:
@@ -119,7 +167,12 @@ def _sampling(inputs: Inputs, changes: dict[str, Any]) -> tuple[SamplerConfig, l
         concatenate=None,
     )
     ignored = [f"train_ds.{key} is not applied." for key in _NOT_APPLIED if train_ds.get(key)]
-    return settings, [*(note for note in notes if "use_bucketing" not in note), *ignored]
+    # These warnings are for the diagnostics, which do not follow what we do apply here.
+    applied = ("use_bucketing", "augmentor", "trim_silence", "use_dali")
+    return settings, [
+        *(note for note in notes if not any(key in note for key in applied)),
+        *ignored,
+    ]
 
 
 def _tokens(inputs: Inputs) -> tuple[Alphabet | None, Tokenizer]:

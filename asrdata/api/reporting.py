@@ -6,9 +6,9 @@ from asrdata.api.checking import check_settings
 from asrdata.api.inputs import FeaturizerLike, SamplerLike, announce, open_inputs
 from asrdata.config.nemo import ConfigLike
 from asrdata.diagnostics.checks.survey import check_corpus
-from asrdata.diagnostics.normalization import compute_stats
 from asrdata.diagnostics.padding_ratios import measure_padding
 from asrdata.diagnostics.run import prepare_run
+from asrdata.diagnostics.statistics.survey import compute_stats
 from asrdata.diagnostics.worst_batches import find_worst_batches
 from asrdata.files import PathLike, atomic_outputs
 from asrdata.manifests.sources import Sources
@@ -42,7 +42,7 @@ def report(
             check=check_corpus(inputs.corpus, settings, None, jobs),
             padding=measure_padding(run, None, jobs),
             pessimistic=find_worst_batches(run, None, jobs),
-            stats=compute_stats(inputs.corpus, settings.featurizer, None, jobs) if stats else None,
+            stats=compute_stats(inputs.corpus, settings.featurizer, jobs) if stats else None,
         )
         page.write(render_page(result, run).encode(errors="backslashreplace"))
     announce(result.warnings)

@@ -15,8 +15,8 @@ from asrdata.api.tuning import tune
 from asrdata.config.sampler import SamplerConfig
 from asrdata.corpora.synthetic import write_synthetic_corpus
 from asrdata.diagnostics.memory.result import OomResult
-from asrdata.diagnostics.normalization import StatsResult
 from asrdata.diagnostics.results import result_dict
+from asrdata.diagnostics.statistics.result import StatsResult
 from asrdata.diagnostics.tuning import TuneResult
 from asrdata.diagnostics.worst_batches import PessimisticResult
 from asrdata.errors import UsageError

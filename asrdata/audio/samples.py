@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import soundfile
@@ -48,6 +49,20 @@ def resample(samples: Samples, from_rate: int, to_rate: int) -> Samples:
     length = math.ceil(samples.shape[1] * to_rate / from_rate)
     resampled = soxr.resample(samples.T, from_rate, to_rate, "HQ").T[:, :length]
     return np.pad(resampled, ((0, 0), (0, length - resampled.shape[1])))
+
+
+def resampled_chunks(
+    chunks: Iterable[Samples], count: int, from_rate: int, to_rate: int
+) -> Iterator[tuple[Samples, bool]]:
+    """`resample` for `count` mono samples that come in pieces; with whether each is the last."""
+    stream = soxr.ResampleStream(from_rate, to_rate, 1) if from_rate != to_rate else None
+    owed = math.ceil(count * to_rate / from_rate)
+    for chunk in chunks:
+        count -= len(chunk)
+        if stream:
+            chunk = stream.resample_chunk(np.ascontiguousarray(chunk), last=not count)[:owed]
+        owed -= len(chunk)
+        yield (chunk, False) if count else (np.pad(chunk, (0, owed)), True)
 
 
 def encode(samples: Samples, sample_rate: int) -> tuple[bytes, str]:

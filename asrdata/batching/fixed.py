@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from asrdata.batching.compiled import compiled
 from asrdata.batching.epoch import Epoch, Rows, bounds_of, in_turn, side_by_side
 from asrdata.batching.pool import Counts
 from asrdata.batching.replay import streaming_shuffle
 from asrdata.batching.streams import by_shuffled_shard
 from asrdata.batching.twister import Twister, next_word, python_twister, torch_twister
+from asrdata.compiled import compiled
 from asrdata.config.sampler import NemoLoader, SamplerConfig
 from asrdata.errors import UsageError
 

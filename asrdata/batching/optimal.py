@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asrdata.batching.compiled import compiled
 from asrdata.batching.epoch import Integers
 from asrdata.batching.pool import Counts, Seconds
+from asrdata.compiled import compiled
 from asrdata.config.sampler import SamplerConfig
 
 _MAX_TABLE_CELLS = 50_000_000  # buckets times distinct lengths: 200 MB

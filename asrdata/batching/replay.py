@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from asrdata.batching.buckets import sampler_cost, size_limits
-from asrdata.batching.compiled import compiled
 from asrdata.batching.epoch import Epoch, Integers, Rows, dealt
 from asrdata.batching.pool import Counts, Seconds
 from asrdata.batching.twister import Twister, below, python_twister, shuffled_range
+from asrdata.compiled import compiled
 from asrdata.config.sampler import SamplerConfig
 
 TESTED_LHOTSE_VERSIONS = ("1.33.0",)

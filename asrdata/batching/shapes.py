@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from asrdata.batching.compiled import compiled
 from asrdata.batching.epoch import Epoch, Integers, Rows
 from asrdata.batching.pool import Counts, Pool, Seconds
+from asrdata.compiled import compiled
 from asrdata.config.sampler import SamplerConfig
 
 # Lhotse adds durations with `sum`, which makes up for rounding errors since Python 3.12. Adding

@@ -7,10 +7,10 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from asrdata.batching.compiled import compiled
 from asrdata.batching.epoch import Integers, Rows
 from asrdata.batching.pool import SPEEDS, Counts, Mask
 from asrdata.batching.twister import python_uniforms
+from asrdata.compiled import compiled
 from asrdata.config.datasets import Data, Dataset, Mix, datasets_in
 
 Value = TypeVar("Value")

@@ -10,7 +10,7 @@ import random
 import numpy as np
 from numpy.typing import NDArray
 
-from asrdata.batching.compiled import compiled
+from asrdata.compiled import compiled
 
 Twister = NDArray[np.uint32]
 Indices = NDArray[np.int32]

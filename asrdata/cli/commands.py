@@ -208,6 +208,15 @@ def oom(float16: bool, features: Group, reading: Group, running: Group, **argume
     type=click.Choice(["pooled", "utterance"]),
     help="For the .npy files.  [default: utterance if the featurizer normalizes, else pooled]",
 )
+@click.option(
+    "--by", type=click.Choice(["speaker", "language", "source"]), help="Also for each group."
+)
+@click.option(
+    "--sample", type=float, metavar="N|SHARE", help="Use a random subset, and give errors."
+)
+@click.option("--seed", default=0, show_default=True, metavar="N", help="For --sample.")
+@click.option("--merge", is_flag=True, help="The sources are the outputs of earlier runs.")
+@click.option("--device", default="cpu", show_default=True, metavar="DEVICE")
 @options.features
 @options.reading
 @options.running
@@ -217,6 +226,30 @@ def stats(features: Group, reading: Group, running: Group, **arguments: Any) -> 
     run(
         lambda: asrdata.stats(**arguments, **reading, jobs=running["jobs"]),
         _views().stats_view,
+        running,
+    )
+
+
+@commands.command()
+@options.sources
+@click.option(
+    "--a",
+    required=True,
+    metavar="SPEC",
+    help="A preset or a NeMo config; dali:SPEC runs it in DALI.",
+)
+@click.option(
+    "--b", required=True, metavar="SPEC", help="The same. Add ,field=value to change a field."
+)
+@click.option("--mean-tolerance", default=1e-4, show_default=True)
+@click.option("--max-tolerance", default=1e-2, show_default=True)
+@options.reading
+@options.running
+def compare(reading: Group, running: Group, **arguments: Any) -> None:
+    """Measure the error between two featurizers. Exits with 1 beyond the tolerance."""
+    run(
+        lambda: asrdata.compare(**arguments, **reading, jobs=running["jobs"]),
+        _views().compare_view,
         running,
     )
 

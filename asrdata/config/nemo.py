@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import tarfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,11 +21,11 @@ ConfigLike = PathLike | Mapping[str, Any]
 _NEMO_PREPROCESSOR = "AudioToMelSpectrogramPreprocessor"
 # In training, NeMo has these on; our presets leave them off until asked.
 _NEMO_TRAINING_DEFAULTS = {"dither": 1e-5, "pad_to": 16}
+_FIXED = ("fixed_mean", "fixed_std")
 _HARMLESS_KEYS = ("_target_", "cls", "rng", "nb_max_freq", "use_grads", "max_duration")
 _NOT_MODELLED = (
     "exact_pad",
     "nb_augmentation_prob",
-    "stft_conv",
     "stft_exact_pad",
     "use_torchaudio",
 )
@@ -86,7 +87,7 @@ class NemoConfig:
             warnings.append("A fraction in limit_train_batches is not modelled. Give --steps.")
         return fields, warnings
 
-    def featurizer_fields(self) -> tuple[dict[str, Any], list[str]]:
+    def featurizer_fields(self, preset: str | None = None) -> tuple[dict[str, Any], list[str]]:
         """Fields of `FeaturizerConfig` (none if there is no preprocessor), and warnings."""
         section = _subsection(self.model, "preprocessor")
         if not section:
@@ -96,7 +97,7 @@ class NemoConfig:
             raise UsageError(f"{self.root.origin}: {target} is not a log-mel preprocessor.")
         given = plain(_subsection(section, "params") or section)
         fields: dict[str, Any] = dict(_NEMO_TRAINING_DEFAULTS)
-        warnings = []
+        warnings, is_periodic = [], False
         known = [field.name for field in dataclasses.fields(FeaturizerConfig)]
         rate = given.get("sample_rate") or FeaturizerConfig.sample_rate
         for key in ("window_size", "window_stride"):
@@ -105,8 +106,11 @@ class NemoConfig:
                 given[key] = (samples + 1e-6) / rate  # seconds are truncated back to samples
         for key, value in given.items():
             if key == "normalize" and isinstance(value, dict):
-                warnings.append("preprocessor.normalize holds fixed statistics: not applied.")
-                fields[key] = None
+                fields |= {key: "fixed", **{name: _flat(value.get(name)) for name in _FIXED}}
+            elif key == "stft_conv":  # It meant a periodic window, until NeMo 1.8 ignored it.
+                is_periodic = bool(value) and preset == "nemo-pre-1.0"
+            elif key == "window" and value in (None, "none"):
+                fields[key] = "rectangular"
             elif key == "pad_to" and value == "max":
                 warnings.append("preprocessor.pad_to is max, and asrdata pads to the longest.")
                 fields[key] = 0
@@ -117,7 +121,21 @@ class NemoConfig:
                     warnings.append(f"preprocessor.{key} is set, and asrdata does not model it.")
             elif key not in _HARMLESS_KEYS:
                 raise unknown_name("preprocessor key", key, known)
+        if is_periodic:
+            fields["window"] = "hann_periodic"
+        if preset is None and (trained_with := self._older_preset("params" in section)):
+            warnings.append(
+                "These are the features of today's NeMo. The model seems to have been trained "
+                f"with those of the preset {trained_with}."
+            )
         return fields, warnings
+
+    def _older_preset(self, has_old_layout: bool) -> str | None:
+        """Only a hint: a fine-tuned model can keep its ancestor's version."""
+        if has_old_layout:
+            return "nemo-pre-1.0"
+        version = re.match(r"(\d+)\.(\d+)", str(self.model.get("nemo_version")))
+        return "nemo-2.4" if version and (int(version[1]), int(version[2])) < (2, 5) else None
 
     def labels(self) -> list[str] | None:
         """The alphabet of a character model."""
@@ -186,6 +204,13 @@ def _world_size(trainer: Mapping[str, Any]) -> int | None:
         return count * int(nodes) if count > 0 else None
     except (UsageError, ValueError, TypeError):
         return None
+
+
+def _flat(values: Any) -> Any:
+    """NeMo's statistics may come as a row for each utterance of a batch."""
+    return (
+        values[0] if isinstance(values, list) and values and isinstance(values[0], list) else values
+    )
 
 
 def _subsection(section: Mapping[str, Any], key: str) -> Mapping[str, Any]:

@@ -1,33 +1,35 @@
-"""Log-mel features, as a torch module."""
+"""One featurizer for every convention, as a torch module and a Lhotse feature extractor."""
 
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import torch
+from lhotse.features.base import FeatureExtractor, register_extractor
+from lhotse.utils import compute_num_frames
 from torch import Tensor
 from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
 
-from asrdata.config.features import FeaturizerConfig, preset_config
+from asrdata.config.features import FeaturizerConfig
 from asrdata.config.nemo import ConfigLike, as_section_of, load_config
+from asrdata.config.presets import preset_config
+from asrdata.config.statistics import with_statistics
 from asrdata.errors import AsrDataError, AsrDataWarning, UsageError
-from asrdata.frontend import filters
+from asrdata.frontend import stages
+from asrdata.frontend.streaming import FeatureStream
+from asrdata.frontend.trimming import speech_span
 
-STD_GUARD = 1e-5  # NeMo adds this to a standard deviation before dividing by it
-_BLOCK_FRAMES = 512  # about a megabyte of spectrum, which stays in the CPU's cache
 
-
-class Featurizer(torch.nn.Module):
+class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
     """Turns padded audio into padded features. An utterance's result is the same in any batch."""
 
-    window: Tensor
-    mel_filters: Tensor
+    name = "asrdata"
+    config_type = FeaturizerConfig
 
     def __init__(self, config: FeaturizerConfig | None = None) -> None:
-        super().__init__()
-        self.config = config = config or FeaturizerConfig()
-        for name, values in ("window", filters.window), ("mel_filters", filters.mel_filters):
-            self.register_buffer(name, torch.tensor(values(config)).float(), persistent=False)
+        torch.nn.Module.__init__(self)
+        self.config = config or FeaturizerConfig()
+        self.constants = stages.Constants(self.config)
 
     @classmethod
     def from_preset(cls, name: str, **fields: Any) -> "Featurizer":
@@ -35,107 +37,145 @@ class Featurizer(torch.nn.Module):
         return cls(preset_config(name, fields))
 
     @classmethod
-    def from_nemo(cls, config: ConfigLike) -> "Featurizer":
-        """From a training YAML, a `.nemo` archive, or a mapping: a config or its preprocessor."""
-        fields, notes = load_config(as_section_of("preprocessor", config)).featurizer_fields()
+    def from_nemo(cls, config: ConfigLike, preset: str | None = None) -> "Featurizer":
+        """From a training YAML, a `.nemo` archive, or a mapping: a config or its preprocessor.
+
+        The features are those of today's NeMo, unless `preset` names an earlier one.
+        """
+        fields, notes = load_config(as_section_of("preprocessor", config)).featurizer_fields(preset)
         if not fields:
             raise UsageError("The config has no preprocessor section.")
         for note in notes:
             warnings.warn(note, AsrDataWarning, stacklevel=2)
-        return cls.from_preset("nemo", **fields)
+        return cls.from_preset(preset or "nemo", **fields)
+
+    def with_statistics(self, statistics: Any, estimator: str | None = None) -> "Featurizer":
+        """The same features, normalized with a result of `stats`, its folder or its `stats.json`.
+
+        Statistics of other features are refused.
+        """
+        fixed = type(self)(with_statistics(self.config, statistics, estimator))
+        return fixed.to(self.device).train(self.training)
+
+    def stream(self) -> FeatureStream:
+        """For one utterance that arrives in chunks. It adds no dither and no padding."""
+        return FeatureStream(self.config, self.constants)
 
     def forward(self, audio: Any, lengths: Any = None) -> tuple[Tensor, Tensor]:
         """(B, samples) within ±1, and (B,) -> (B, frames, bins) and (B,).
 
-        Without `lengths`, all samples count.
+        Tensors, NumPy arrays and anything with DLPack are taken without a copy. Without `lengths`,
+        all samples count.
         """
-        config = self.config
-        audio, lengths = self._checked(audio, lengths)
-        frames = config.frames(lengths)
+        config, constants = self.config, self.constants
+        audio, lengths = _prepared(*checked_audio(audio, lengths), config)
+        windows, frames = config.windows(lengths), config.frames(lengths)
+        if short := ((windows < 1) | (lengths < 1)).nonzero().flatten().tolist():
+            raise AsrDataError(f"Batch rows {short} are too short for one frame. Set min_duration.")
         with torch.autocast(audio.device.type, enabled=False):
-            if self.training and config.dither:
-                audio = audio + config.dither * torch.randn_like(audio)
-            # After pre-emphasis, so that an utterance's last sample does not leak into its padding.
-            audio = self._emphasized(audio).masked_fill(~_mask(lengths, audio.shape[1]), 0.0)
-            features = self._features(self._framed(audio)[:, : int(frames.max())])
-            valid = _mask(frames, features.shape[1])[..., None]
-            if config.normalize:
-                features = _normalized(features, valid, config.normalize)
-            features = features.masked_fill(~valid, config.pad_value)
-        if bad := (~features.isfinite()).flatten(1).any(dim=1).nonzero().flatten().tolist():
-            raise AsrDataError(f"The audio of batch rows {bad} holds NaN or infinite samples.")
-        extra = -features.shape[1] % config.pad_to if config.pad_to else 0
-        return pad(features, (0, 0, 0, extra), value=config.pad_value), frames
-
-    def raw_blocks(self, samples: Tensor) -> Iterator[Tensor]:
-        """One utterance's features before dither and normalization, a few seconds at a time."""
-        frames = self._framed(self._emphasized(samples))[: self.config.frames(len(samples))]
-        for block in frames.split(_BLOCK_FRAMES):
-            yield self._features(block)
+            dither = config.dither if self.training else 0.0
+            audio = audio if config.scale == 1 else audio * config.scale
+            if dither and config.dither_mode == "signal":
+                audio = audio + dither * torch.randn_like(audio)
+            signal = stages.with_edges(stages.emphasized(audio, config), lengths, config)
+            values, energy = stages.spectra(signal, int(windows.max()), config, constants, dither)
+            values, valid = (
+                stages.compressed(values, config),
+                stages.frame_mask(windows, values.shape[1]),
+            )
+            if config.dynamic_range:
+                peaks = values.masked_fill(~valid, -torch.inf).amax((1, 2), keepdim=True)
+                values = values.maximum(peaks - config.dynamic_range)
+            features = stages.finished(values, energy, config, constants).masked_fill(~valid, 0.0)
+            features = stages.spliced(features, config)
+            features = stages.normalized(
+                features, stages.frame_mask(frames, features.shape[1]), config, constants
+            )
+        return padded_output(features, frames, config), frames
 
     def extra_repr(self) -> str:
-        return repr(self.config)
+        changed = self.config.differences(FeaturizerConfig())
+        return ", ".join(f"{name}={str(value)[:40]}" for name, (value, _) in changed.items())
 
-    def _apply(self, fn: Any, recurse: bool = True) -> "Featurizer":
-        """The constants follow a model to its device, but not to half precision."""
-        for name, constant in list(self.named_buffers()):
-            setattr(self, name, constant.to(fn(constant).device))
-        return self
+    # The rest is Lhotse's interface.
 
-    def _checked(self, audio: Any, lengths: Any) -> tuple[Tensor, Tensor]:
-        audio = torch.as_tensor(audio)
-        if audio.ndim != 2 or not audio.is_floating_point() or not len(audio):
+    @property
+    def device(self) -> torch.device:
+        return self.constants.window.device
+
+    @property
+    def frame_shift(self) -> float:
+        return self.config.hop_samples * self.config.stacked / self.config.sample_rate
+
+    def feature_dim(self, sampling_rate: int) -> int:
+        return self.config.bins
+
+    def extract(self, samples: Any, sampling_rate: int) -> Any:
+        """(frames, bins). Lhotse insists on its own frame count, so the end is cut or repeated."""
+        if sampling_rate != self.config.sample_rate:
             raise UsageError(
-                "audio must hold floats within ±1, shaped (batch, samples), "
-                f"not {audio.dtype} shaped {tuple(audio.shape)}."
+                f"The featurizer is for {self.config.sample_rate} Hz: resample the cuts."
             )
-        lengths = [audio.shape[1]] * len(audio) if lengths is None else lengths
-        lengths = torch.as_tensor(lengths, device=audio.device).long()
-        if lengths.shape != audio.shape[:1] or lengths.max() > audio.shape[1]:
-            raise UsageError(
-                f"lengths must be {len(audio)} counts of at most {audio.shape[1]} samples."
-            )
-        if short := (self.config.frames(lengths) < 1).nonzero().flatten().tolist():
-            raise AsrDataError(
-                f"Batch rows {short} are too short for one frame ({self.config.hop_samples} "
-                "samples). Set a min_duration."
-            )
-        return audio.float(), lengths
+        audio = torch.atleast_2d(torch.as_tensor(samples, device=self.device))
+        features, frames = self(audio)
+        features = features.mT if self.config.layout == "bins_first" else features
+        wanted = compute_num_frames(audio.shape[1] / sampling_rate, self.frame_shift, sampling_rate)
+        features = features[:, torch.arange(wanted).clamp(max=int(frames.min()) - 1)].squeeze(0)
+        return features if isinstance(samples, Tensor) else features.cpu().numpy()
 
-    def _emphasized(self, audio: Tensor) -> Tensor:
-        if not self.config.preemph:
-            return audio
-        return torch.sub(audio, pad(audio[..., :-1], (1, 0)), alpha=self.config.preemph)
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "Featurizer":
+        return cls.from_preset("nemo", **{k: v for k, v in data.items() if k != "feature_type"})
 
-    def _framed(self, audio: Tensor) -> Tensor:
-        """A view as (..., frames, window). Each window lies where torch.stft would centre it."""
-        size, window = self.config.fft_size, self.config.window_samples
-        before = size // 2 - (size - window) // 2
-        return pad(audio, (before, window)).unfold(-1, window, self.config.hop_samples)
-
-    def _features(self, frames: Tensor) -> Tensor:
-        config = self.config
-        spectrum = torch.fft.rfft(frames * self.window, n=config.fft_size)
-        power = torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
-        if config.mag_power != 2:
-            power = power.pow(config.mag_power / 2)
-        features = power @ self.mel_filters
-        if config.log:
-            guard = config.log_zero_guard_value
-            is_added = config.log_zero_guard_type == "add"
-            features = (features + guard if is_added else features.clamp(min=guard)).log()
-        return features.tile(config.frame_splicing) if config.frame_splicing > 1 else features
+    def to_dict(self) -> dict[str, Any]:
+        fields = {k: list(v) if isinstance(v, tuple) else v for k, v in vars(self.config).items()}
+        return {**fields, "feature_type": self.name}
 
 
-def _mask(lengths: Tensor, size: int) -> Tensor:
-    return torch.arange(size, device=lengths.device) < lengths[:, None]
+register_extractor(Featurizer)
 
 
-def _normalized(features: Tensor, valid: Tensor, over: str) -> Tensor:
-    axes = (1,) if over == "per_feature" else (1, 2)
-    count = valid.expand_as(features).sum(axes, keepdim=True)
-    # Measured from the first frame, a constant bin is exactly 0, and not rounding noise over 1e-5.
-    features = features - (features[:, :1] if over == "per_feature" else features[:, :1, :1])
-    centred = (features - (features * valid).sum(axes, keepdim=True) / count) * valid
-    std = (centred.square().sum(axes, keepdim=True) / (count - 1).clamp(min=1)).sqrt()
-    return centred / (std + STD_GUARD)
+def checked_audio(audio: Any, lengths: Any) -> tuple[Tensor, Tensor]:
+    is_foreign = hasattr(audio, "__dlpack__") and not hasattr(audio, "__array__")
+    audio = torch.from_dlpack(audio) if is_foreign else torch.as_tensor(audio)
+    if audio.ndim != 2 or not audio.is_floating_point() or not len(audio):
+        raise UsageError(
+            "audio must hold floats within ±1, shaped (batch, samples), "
+            f"not {audio.dtype} shaped {tuple(audio.shape)}."
+        )
+    lengths = [audio.shape[1]] * len(audio) if lengths is None else lengths
+    lengths = torch.as_tensor(lengths, device=audio.device).long()
+    if lengths.shape != audio.shape[:1] or lengths.max() > audio.shape[1]:
+        raise UsageError(
+            f"lengths must be {len(audio)} counts of at most {audio.shape[1]} samples."
+        )
+    return audio.float(), lengths
+
+
+def padded_output(features: Tensor, frames: Tensor, config: FeaturizerConfig) -> Tensor:
+    """From (B, frames, bins) with anything beyond `frames`, to the configured padding and form."""
+    features = features.masked_fill(~stages.frame_mask(frames, features.shape[1]), config.pad_value)
+    extra = config.padded_frames(features.shape[1]) - features.shape[1]
+    if extra < 0:
+        raise AsrDataError(f"{features.shape[1]} frames exceed pad_frames. Set max_duration.")
+    features = stages.as_output(pad(features, (0, 0, 0, extra), value=config.pad_value), config)
+    if bad := (~features.isfinite()).flatten(1).any(dim=1).nonzero().flatten().tolist():
+        raise AsrDataError(
+            f"Batch rows {bad} have NaN or infinite samples, or features beyond {config.dtype}."
+        )
+    return features
+
+
+def _prepared(audio: Tensor, lengths: Tensor, config: FeaturizerConfig) -> tuple[Tensor, Tensor]:
+    """Trimmed, and filled up to `pad_audio`."""
+    if not (config.trim or config.pad_audio):
+        return audio, lengths
+    rows = [row[:length] for row, length in zip(audio, lengths.tolist(), strict=True)]
+    if config.trim:
+        spans = (
+            speech_span(row.detach().cpu().numpy(), config.trim, config.trim_db) for row in rows
+        )
+        rows = [row[start:end] for row, (start, end) in zip(rows, spans, strict=True)]
+    least = round((config.pad_audio or 0) * config.sample_rate)
+    rows = [pad(row, (0, max(0, least - len(row)))) for row in rows]
+    return pad_sequence(rows, batch_first=True), lengths.new_tensor([len(row) for row in rows])

@@ -1,14 +1,14 @@
 """An utterance held against its audio."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import msgspec
 import numpy as np
 
 from asrdata.audio.headers import AudioInfo, read_info
 from asrdata.audio.location import AudioFile
-from asrdata.audio.samples import Samples, read_samples, resample, to_samples
+from asrdata.audio.samples import Samples, read_samples, resample, resampled_chunks, to_samples
 from asrdata.errors import RowError
 from asrdata.manifests import lhotse_objects
 from asrdata.manifests.cut_rows import MALFORMED, malformed, stored_parts
@@ -114,6 +114,26 @@ def mono_samples(clip: Clip, sample_rate: int) -> Samples:
     if len(samples) > 1:
         raise RowError("channel_mismatch", f"the audio has {len(samples)} channels")
     return samples.reshape(-1)
+
+
+def mono_chunks(clip: Clip, sample_rate: int, seconds: float) -> Iterator[tuple[Samples, bool]]:
+    """The same samples in pieces of about `seconds`, each with whether it is the last."""
+    if not clip.files or clip.duration <= seconds:
+        yield mono_samples(clip, sample_rate), True
+        return
+    rate = clip.sample_rate
+    start, count, size = (to_samples(time, rate) for time in (clip.offset, clip.duration, seconds))
+
+    def piece(at: int) -> Samples:
+        utterance = msgspec.structs.replace(clip.utterance, offset=(start + at) / rate)
+        return mono_samples(
+            msgspec.structs.replace(
+                clip, utterance=utterance, duration=min(size, count - at) / rate
+            ),
+            rate,
+        )
+
+    yield from resampled_chunks(map(piece, range(0, count, size)), count, rate, sample_rate)
 
 
 def check_channel(channel: int, available: int) -> None:

@@ -44,6 +44,7 @@ KINDS = {
     "max_duration": Kind("filter", "Raise --max-duration to keep these rows."),
     "min_tps": Kind("filter", "Lower min_tps to keep these rows."),
     "max_tps": Kind("filter", "Raise max_tps to keep these rows."),
+    "sample": Kind("filter", "Leave out --sample to use all rows."),
     "skipme": Kind("filter", "Remove _skipme to keep these rows."),
     "duration_mismatch": Kind("note", "State the true duration; `check --fix` writes it."),
     "span_shorter": Kind("note", 'If that is meant, add "offset": 0; if not, fix the duration.'),
@@ -111,6 +112,18 @@ class RowCounts:
     utterances: int
     hours: float
     left_out: dict[str, Tally]
+
+    def __add__(self, other: "RowCounts") -> "RowCounts":
+        left_out = dict(self.left_out)
+        for kind, tally in other.left_out.items():
+            ours = left_out.get(kind, Tally(0, 0.0))
+            left_out[kind] = Tally(ours.rows + tally.rows, ours.hours + tally.hours)
+        return RowCounts(
+            self.rows + other.rows,
+            self.utterances + other.utterances,
+            self.hours + other.hours,
+            left_out,
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -41,9 +41,7 @@ def render_page(result: ReportResult, run: Run) -> str:
         tokens=plots.duration_against_tokens(pool.seconds[kept], pool.tokens[kept]),
         buckets=plots.padding_by_bucket(result.padding),
         costs={name: plots.cost_per_step(run, name, worst[name]) for name in _PLOTTED},
-        statistics={name: plots.statistic(result.stats, name) for name in ("mean", "std")}
-        if result.stats
-        else {},
+        statistics=result.stats and plots.statistics(result.stats),
     )
 
 

@@ -14,9 +14,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 from asrdata.batching.pool import Counts, Seconds
 from asrdata.batching.shapes import batch_shapes
 from asrdata.diagnostics.criteria import CRITERIA
-from asrdata.diagnostics.normalization import StatsResult
 from asrdata.diagnostics.padding_ratios import PaddingResult
 from asrdata.diagnostics.run import Run
+from asrdata.diagnostics.statistics.result import StatsResult
 from asrdata.diagnostics.tuning import TuneResult
 from asrdata.diagnostics.worst_batches import WorstBatch
 from asrdata.reports.tables import FORMULAS, number
@@ -107,11 +107,14 @@ def trade_offs(result: TuneResult) -> bytes:
     return _svg(axes)
 
 
-def statistic(result: StatsResult, name: str) -> bytes:
-    """`name` is `mean` or `std`."""
-    axes = _axes(_HALF, "mel bin", name)
-    for estimator, color in ("pooled", _BLUE), ("utterance", _ORANGE):
-        axes.plot(getattr(getattr(result, estimator), name), color=color, label=estimator)
+def statistics(result: StatsResult) -> bytes:
+    axes = _axes((11.0, 3.6), "bin", "mean, with a band of one standard deviation")
+    for name, color in ("pooled", _BLUE), ("utterance", _ORANGE):
+        own = result.summary.estimate(name)
+        axes.plot(own.mean, color=color, label=name)
+        axes.fill_between(
+            range(len(own.mean)), own.mean - own.std, own.mean + own.std, color=color, alpha=0.18
+        )
     axes.legend(frameon=False)
     return _svg(axes)
 

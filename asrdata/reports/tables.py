@@ -11,9 +11,9 @@ from asrdata.manifests.problems import RowCounts
 if TYPE_CHECKING:
     from asrdata.diagnostics.memory.result import OomResult
     from asrdata.diagnostics.memory.search import SearchResult
-    from asrdata.diagnostics.normalization import StatsResult
     from asrdata.diagnostics.padding_ratios import Coverage, PaddingResult
     from asrdata.diagnostics.run import RunSettings
+    from asrdata.diagnostics.statistics.result import StatsResult
     from asrdata.diagnostics.tuning import TuneResult
     from asrdata.diagnostics.worst_batches import PessimisticResult
 
@@ -301,6 +301,20 @@ def stats_table(result: "StatsResult") -> Table:
     ]
     note = f"Averages over the {len(result.mean)} bins. * is the one for mean.npy and std.npy."
     return Table(("<estimator", "mean", "std", "<of"), rows, note)
+
+
+def group_table(result: "StatsResult") -> Table:
+    estimates = {name: group.estimate(result.estimator) for name, group in result.groups.items()}
+    rows = [
+        (
+            name,
+            f"{result.groups[name].utterances:,}",
+            f"{own.mean.mean():.4f}",
+            f"{own.std.mean():.4f}",
+        )
+        for name, own in estimates.items()
+    ]
+    return Table((f"<{result.by}", "utterances", "mean", "std"), rows)
 
 
 def _share(value: float | None) -> str:

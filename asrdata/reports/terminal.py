@@ -1,6 +1,7 @@
 """Results for a terminal. Users' text goes through `text`: it is never markup or control codes."""
 
 import json
+import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from rich.console import RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from asrdata.diagnostics.statistics.exports import NEMO_CAVEAT
 from asrdata.errors import counted
 from asrdata.manifests.problems import LISTED, one_line
 from asrdata.reports import tables
@@ -16,9 +18,10 @@ from asrdata.reports import tables
 if TYPE_CHECKING:
     from asrdata.corpora.preparing import PreparedPart
     from asrdata.diagnostics.checks.result import CheckResult
+    from asrdata.diagnostics.comparison import CompareResult
     from asrdata.diagnostics.memory.result import OomResult
-    from asrdata.diagnostics.normalization import StatsResult
     from asrdata.diagnostics.padding_ratios import PaddingResult
+    from asrdata.diagnostics.statistics.result import StatsResult
     from asrdata.diagnostics.tuning import TuneResult
     from asrdata.diagnostics.worst_batches import PessimisticResult
     from asrdata.reports.verdict import ReportResult
@@ -139,7 +142,7 @@ def oom_view(result: "OomResult") -> View:
 def stats_view(result: "StatsResult") -> View:
     config = result.featurizer
     featurizer = (
-        f"{config.features} mel bins, {config.window} window of {config.window_size * 1000:g} ms "
+        f"{config.bins} {'mel ' * (config.bins == config.features)}bins, a window of {config.window_size * 1000:g} ms "
         f"every {config.window_stride * 1000:g} ms, {config.sample_rate} Hz; "
         "without dither, padding or normalization"
     )
@@ -147,7 +150,40 @@ def stats_view(result: "StatsResult") -> View:
     yield _facts([("Data", data), ("Featurizer", featurizer)])
     yield ""
     yield from _table(tables.stats_table(result))
-    yield from _wrote(result.files)
+    if errors := result.standard_errors:
+        largest = {key: values.max() for key, values in vars(errors[result.estimator]).items()}
+        yield text(
+            "From a sample. Standard errors reach {mean:.3f} for means and {std:.3f} for stds.".format(
+                **largest
+            )
+        )
+    if result.groups:
+        yield ""
+        yield from _table(tables.group_table(result))
+    if result.files:
+        folder, names = os.path.dirname(result.files[0]), map(os.path.basename, result.files)
+        yield text(f"Wrote to {folder or '.'}: {', '.join(names)}")
+        yield text(NEMO_CAVEAT, "yellow")
+
+
+def compare_view(result: "CompareResult") -> View:
+    counts = ", ".join(
+        f"{difference:+} in {count:,}" for difference, count in result.frame_differences.items()
+    )
+    facts = [("Data", tables.rows_fact(result.rows)), ("Frames, b less a", f"{counts} utterances")]
+    if row := result.worst_row:
+        facts.append(("Worst row", f"{row.source}:{row.line}"))
+    facts.append(
+        ("Tolerance", "mean {mean:g}, max {max:g}, equal frame counts".format(**result.tolerance))
+    )
+    yield _facts(facts)
+    if rows := [
+        (name, str(a)[:40], str(b)[:40]) for name, (a, b) in result.differing_settings.items()
+    ]:
+        yield ""
+        yield from _table(tables.Table(("<setting", "<a", "<b"), rows))
+    yield ""
+    yield text(f"{result}.", "bold" if result.passed else "bold red")
 
 
 def report_view(result: "ReportResult") -> View:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from asrdata.diagnostics.checks.result import CheckResult
-from asrdata.diagnostics.normalization import StatsResult
 from asrdata.diagnostics.padding_ratios import PaddingResult
 from asrdata.diagnostics.results import result_dict
+from asrdata.diagnostics.statistics.result import StatsResult
 from asrdata.diagnostics.worst_batches import PessimisticResult
 from asrdata.errors import counted
 from asrdata.manifests.problems import KINDS

@@ -42,6 +42,10 @@ class Batch:
         return replace(self, **changed)
 
 
+def padded_audio(audio: Sequence[Samples]) -> Tensor:
+    return pad_sequence([torch.from_numpy(np.asarray(one)) for one in audio], batch_first=True)
+
+
 def collate(
     audio: Sequence[Samples],
     tokens: Sequence[Sequence[int]],
@@ -49,7 +53,7 @@ def collate(
     featurizer: Featurizer | None,
 ) -> Batch:
     batch = Batch(
-        audio=pad_sequence([torch.from_numpy(np.asarray(one)) for one in audio], batch_first=True),
+        audio=padded_audio(audio),
         audio_lengths=torch.tensor([len(one) for one in audio]),
         tokens=pad_sequence(
             [torch.tensor(one, dtype=torch.long) for one in tokens], batch_first=True

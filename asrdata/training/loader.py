@@ -16,7 +16,7 @@ from asrdata.audio.location import in_memory
 from asrdata.batching.epoch import Epoch, Integers, Rows
 from asrdata.errors import RowError
 from asrdata.frontend.featurizer import Featurizer
-from asrdata.manifests.clips import Clip, inspect, mono_samples
+from asrdata.manifests.clips import Clip, inspect
 from asrdata.manifests.lhotse_objects import to_object
 from asrdata.manifests.row_store import RowStore
 from asrdata.manifests.to_cuts import unadapted_cut
@@ -24,6 +24,7 @@ from asrdata.manifests.tokenizers import Tokenizer
 from asrdata.training.batch import Batch, collate
 from asrdata.training.cutsets import reading_tars_by_offset
 from asrdata.training.positions import Position
+from asrdata.training.preparation import Preparation
 
 # From an epoch's number to its batches, and to the window of the shards that each lies in.
 Schedule = Callable[[int], tuple[Epoch, Integers]]
@@ -35,9 +36,10 @@ class Batches(IterableDataset[Batch]):
 
     rows: RowStore
     tokenizer: Tokenizer
-    sample_rate: int
-    featurizer: Featurizer | None
+    preparation: Preparation
+    featurizer: Featurizer | None  # None also when DALI makes the features, in the main process
     steps: list[tuple[int, Rows]]  # window, rows
+    epoch: int = 0
     first_step: int = 0
 
     def __iter__(self) -> Iterator[Batch]:
@@ -48,7 +50,7 @@ class Batches(IterableDataset[Batch]):
             batches = [rows for _, rows in group]
             clips = self._read_in_sequence(np.unique(np.concatenate(batches)))
             for rows in batches:
-                yield self._batch([clips[row] for row in rows.tolist()])
+                yield self._batch(rows.tolist(), [clips[row] for row in rows.tolist()])
 
     def _read_in_sequence(self, rows: Rows) -> dict[int, Clip]:
         """Tar members are kept as they are encoded, so a window takes no more memory than disk."""
@@ -64,16 +66,19 @@ class Batches(IterableDataset[Batch]):
                 raise utterance.error(error) from error
         return clips
 
-    def _batch(self, clips: list[Clip]) -> Batch:
+    def _batch(self, rows: list[int], clips: list[Clip]) -> Batch:
         audio, cuts = [], []
-        for clip in clips:
+        for row, clip in zip(rows, clips, strict=True):
             try:
-                audio.append(mono_samples(clip, self.sample_rate))
+                audio.append(self.preparation.audio(clip, self.epoch, row))
                 cuts.append(reading_tars_by_offset(to_object(unadapted_cut(clip))))
             except RowError as error:
                 raise clip.utterance.error(error) from error
         tokens = self.tokenizer.split([clip.utterance.text or "" for clip in clips])
-        return collate(audio, tokens, cuts, self.featurizer)
+        batch = collate(audio, tokens, cuts, None)
+        if self.featurizer is None:
+            return batch
+        return self.preparation.with_features(batch, self.epoch, rows, self.featurizer)
 
 
 class PlannedLoader(DataLoader[Batch]):
@@ -85,15 +90,17 @@ class PlannedLoader(DataLoader[Batch]):
     labels: tuple[str, ...] | None  # the character for each token id; None with a tokenizer
 
     def __init__(
-        self, batches: Batches, schedule: Schedule, position: Position, rank: int, **settings: Any
+        self,
+        batches: Batches,
+        schedule: Schedule,
+        position: Position,
+        rank: int,
+        dali: Callable[..., Any] | None,
+        **settings: Any,
     ) -> None:
         super().__init__(batches, batch_size=None, collate_fn=_unchanged, **settings)
-        self._batches, self._schedule, self._position, self._rank = (
-            batches,
-            schedule,
-            position,
-            rank,
-        )
+        self._batches, self._schedule, self._position = batches, schedule, position
+        self._rank, self._dali = rank, dali
         self._planned_epoch: int | None = None
         self._resuming = False
 
@@ -112,8 +119,14 @@ class PlannedLoader(DataLoader[Batch]):
         position.step = position.step if self._resuming else 0
         self._resuming = False
         if position.step < len(self):
-            self._batches.first_step = position.step
+            batches = self._batches
+            batches.epoch, batches.first_step = position.epoch, position.step
             for batch in super().__iter__():
+                if self._dali:
+                    rows = batches.steps[position.step][1].tolist()
+                    batch = batches.preparation.with_features(
+                        batch, position.epoch, rows, self._dali
+                    )
                 position.step += 1
                 yield batch
 

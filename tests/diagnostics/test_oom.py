@@ -20,7 +20,16 @@ from asrdata.diagnostics.memory.tracking import TensorTracker
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.training.batch import collate
 from tests.diagnostics import steps
-from tests.helpers import ROOT, durations, read_rows, row, write_audio, write_lengths, write_rows
+from tests.helpers import (
+    ROOT,
+    durations,
+    read_rows,
+    row,
+    whisper_tiny,
+    write_audio,
+    write_lengths,
+    write_rows,
+)
 
 STEPS = Path(steps.__file__)
 SMALL = {"batch_duration": 12, "num_buckets": 3}
@@ -323,11 +332,7 @@ def test_sizes():
 @pytest.mark.parametrize("example", ["plain", "lightning", "whisper"])
 def test_the_examples(example):
     if example == "whisper":
-        hub = pytest.importorskip("huggingface_hub")
-        try:
-            hub.hf_hub_download("openai/whisper-tiny", "config.json")
-        except Exception as error:
-            pytest.skip(f"openai/whisper-tiny cannot be fetched: {error}")
+        whisper_tiny()
     write_lengths("m.json", [2.0])
     step = f"{ROOT}/examples/{example}_step.py:make_step"
     batch = asrdata.oom("m.json", step=step, featurizer={"features": 80}, **CPU).batches[

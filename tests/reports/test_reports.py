@@ -24,7 +24,7 @@ class Page(HTMLParser):
 
 def test_the_page_is_self_contained_and_opens_with_the_verdict(demo):
     page = Page(demo.report.output)
-    assert len(page.sources) == 8
+    assert len(page.sources) == 7
     assert all(source.startswith("data:image/svg+xml") for source in page.sources)
     order = [
         demo.report.verdict,

@@ -13,6 +13,7 @@ from asrdata.audio.samples import Samples, encode, to_samples
 from asrdata.diagnostics.memory.probes import Item
 from asrdata.diagnostics.memory.tracing import Tracer
 from asrdata.errors import AsrDataError, RowError
+from asrdata.frontend import stages
 from asrdata.frontend.featurizer import Featurizer
 from asrdata.manifests.clips import inspect, mono_samples
 from asrdata.manifests.lhotse_objects import to_object
@@ -34,15 +35,15 @@ def shapes_only_batch(
 ) -> Batch:
     config = featurizer.config
     lengths = torch.tensor([to_samples(item.seconds, config.sample_rate) for item in items])
-    frames = config.frames(lengths)
-    padded_frames = int(frames.max()) + (-int(frames.max()) % config.pad_to if config.pad_to else 0)
+    frames = config.frames(lengths.clamp(min=round((config.pad_audio or 0) * config.sample_rate)))
+    shape = len(items), config.padded_frames(int(frames.max())), config.bins
     cuts = [_with_text(item, _no_audio(item, config.sample_rate)) for item in items]
     silent = [np.zeros(1, np.float32)] * len(items)
     batch = collate(silent, [item.tokens for item in items], cuts, None)
     return replace(
         replace(batch, audio_lengths=lengths, feature_lengths=frames).to(device),
         audio=tracer.empty((len(items), int(lengths.max())), device),
-        features=tracer.empty((len(items), padded_frames, config.bins), device),
+        features=stages.as_output(tracer.empty(shape, device), config),
     )
 
 

@@ -28,6 +28,7 @@ from asrdata.diagnostics.memory.tracing import Tracer
 from asrdata.diagnostics.memory.tracking import TensorTracker
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.frontend.featurizer import Featurizer
+from asrdata.training.devices import torch_device
 from asrdata.training.reference_models import reference_step
 from asrdata.training.watching import global_generators_restored
 
@@ -42,7 +43,7 @@ class Stepper:
 
     def __init__(self, settings: ProbeSettings, warm_up: Sequence[Item]) -> None:
         self._settings, self._warm_up = settings, warm_up
-        self._place = _torch_device(settings.device)
+        self._place = torch_device(settings.device)
         self.device = _described(self._place, settings)
         self._featurizer = Featurizer(settings.featurizer).eval()
         self._uses_allocator = self._place.type == "cuda" and not settings.dry_run
@@ -170,22 +171,6 @@ def in_process(settings: ProbeSettings, warm_up: Sequence[Item]) -> Iterator[InP
         finally:
             stepper.start_afresh()
             restore()
-
-
-def _torch_device(name: str | None) -> torch.device:
-    try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-    except RuntimeError as error:
-        raise UsageError(f"The device must be cpu, cuda or cuda:N, not {name!r}.") from error
-    if device.type == "cpu":
-        return device
-    if device.type != "cuda" or (device.index or 0) >= torch.cuda.device_count():
-        raise UsageError(
-            f"There is no device {name} here. Use --device cpu, perhaps with --dry-run."
-        )
-    return torch.device(
-        "cuda", torch.cuda.current_device() if device.index is None else device.index
-    )
 
 
 def _described(place: torch.device, settings: ProbeSettings) -> Device:

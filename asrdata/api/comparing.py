@@ -1,0 +1,67 @@
+"""`compare`."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from asrdata.api.inputs import announce, open_inputs
+from asrdata.config.documents import parse_yaml
+from asrdata.config.features import FeaturizerConfig
+from asrdata.config.fields import check_number
+from asrdata.config.nemo import ConfigLike, load_config
+from asrdata.config.presets import preset_config
+from asrdata.diagnostics.comparison import CompareResult, compare_featurizers
+from asrdata.errors import UsageError
+from asrdata.manifests.sources import Sources
+
+_DALI = "dali:"
+
+
+def compare(
+    sources: Sources | None = None,
+    *,
+    a: Any,
+    b: Any,
+    config: ConfigLike | None = None,
+    mean_tolerance: float = 1e-4,
+    max_tolerance: float = 1e-2,
+    jobs: int | None = None,
+    **reading: Any,
+) -> CompareResult:
+    """The error between two featurizers on your audio, without dither.
+
+    Each is a `Featurizer`, its config, or a string: a preset or a NeMo config's path, with
+    `dali:` before it to run it in DALI, and `,field=value` after it to change a field.
+    """
+    tolerance = {"mean": mean_tolerance, "max": max_tolerance}
+    for name, value in tolerance.items():
+        check_number(f"{name}_tolerance", value, minimum=0)
+    inputs = open_inputs(sources, config, reading)
+    notes: list[str] = []
+    named = {side: _featurizer(side, spec, notes) for side, spec in (("a", a), ("b", b))}
+    result = compare_featurizers(inputs.corpus, named, tolerance, jobs)
+    result = replace(result, warnings=(*notes, *result.warnings))
+    announce(result.warnings)
+    return result
+
+
+def _featurizer(side: str, spec: Any, notes: list[str]) -> tuple[str, Any]:
+    from asrdata.frontend.featurizer import Featurizer
+    from asrdata.training.dali import DaliFeaturizer
+
+    if isinstance(config := getattr(spec, "config", spec), FeaturizerConfig):
+        return side, Featurizer(replace(config, dither=0.0))
+    text = os.fspath(spec)
+    name, *changes = [text] if os.path.isfile(text) else text.removeprefix(_DALI).split(",")
+    if not all("=" in change for change in changes):
+        raise UsageError(f"Write --{side} as a preset or a config, and then ,field=value.")
+    fields = {key: parse_yaml(value, key) for key, value in (c.split("=", 1) for c in changes)}
+    if os.path.isfile(name):
+        path, name = name, fields.pop("preset", None)
+        from_config, own_notes = load_config(path).featurizer_fields(name)
+        if not from_config:
+            raise UsageError(f"{path} has no preprocessor section.")
+        fields, name = {**from_config, **fields}, name or "nemo"
+        notes += own_notes
+    config = preset_config(name, {**fields, "dither": 0.0})
+    return text, (DaliFeaturizer if text.startswith(_DALI) else Featurizer)(config)

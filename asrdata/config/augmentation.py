@@ -1,0 +1,115 @@
+"""Training transforms, under the names and with the defaults of NeMo's configs."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from asrdata.config.documents import plain
+from asrdata.config.fields import build, check_numbers
+from asrdata.errors import UsageError
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Transform:
+    prob: float = 1.0
+
+    def __post_init__(self) -> None:
+        numeric = [name for name in vars(self) if name != "manifest_path"]
+        check_numbers(self, *numeric, minimum=-math.inf)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Speed(_Transform):
+    """As in NeMo, a rate multiplies the length. A negative `num_rates` draws from the whole range."""
+
+    min_speed_rate: float = 0.9
+    max_speed_rate: float = 1.1
+    num_rates: int = 5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 < self.min_speed_rate <= self.max_speed_rate:
+            raise UsageError("min_speed_rate must be above 0, and at most max_speed_rate.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gain(_Transform):
+    min_gain_dbfs: float = -10.0
+    max_gain_dbfs: float = 10.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class WhiteNoise(_Transform):
+    min_level: float = -90.0  # dBFS
+    max_level: float = -46.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Noise(_Transform):
+    manifest_path: Any = None
+    min_snr_db: float = 10.0
+    max_snr_db: float = 50.0
+    max_gain_db: float = 300.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpecAugment:
+    freq_masks: int = 0
+    time_masks: int = 0
+    freq_width: int = 10
+    time_width: float = 10  # frames; as a float up to 1, a share of the utterance
+    rect_masks: int = 0
+    rect_time: int = 5
+    rect_freq: int = 20
+    mask_value: float = 0.0
+
+    def __post_init__(self) -> None:
+        counts = [name for name in vars(self) if name not in ("time_width", "mask_value")]
+        check_numbers(self, *counts, whole=True, minimum=0)
+        check_numbers(self, "time_width", minimum=0)
+        check_numbers(self, "mask_value", minimum=-math.inf)
+
+
+Transform = Speed | Gain | WhiteNoise | Noise
+
+_TRANSFORMS: Mapping[str, type[Transform]] = {
+    "speed": Speed,
+    "gain": Gain,
+    "white_noise": WhiteNoise,
+    "noise": Noise,
+}
+# These only choose among NeMo's ways of computing the same thing.
+_IGNORED = (
+    "_target_",
+    "cls",
+    "rng",
+    "sr",
+    "orig_sr",
+    "resample_type",
+    "use_vectorized_spec_augment",
+    "use_numba_spec_augment",
+)
+
+
+def read_augmentor(section: Any) -> tuple[tuple[Transform, ...], list[str]]:
+    """The transforms in their order, and the names of those that we do not have."""
+    given = plain(section or {})
+    if not isinstance(given, dict):
+        raise UsageError("augmentor must map the names of transforms to their settings.")
+    known = (
+        build(_TRANSFORMS[n], _used(given[n]), f"{n} setting") for n in given if n in _TRANSFORMS
+    )
+    return tuple(known), [name for name in given if name not in _TRANSFORMS]
+
+
+def read_spec_augment(section: Any) -> SpecAugment | None:
+    given = plain(section)
+    return build(SpecAugment, _used(given), "spec_augment setting") if given else None
+
+
+def _used(settings: Any) -> dict[str, Any]:
+    if not isinstance(settings, dict):
+        raise UsageError(f"A transform's settings must be a mapping, not {settings!r}.")
+    settings = settings.get("params") or settings
+    return {k: v for k, v in settings.items() if k not in _IGNORED and v is not None}

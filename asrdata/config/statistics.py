@@ -1,0 +1,60 @@
+"""Stored statistics, and the featurizer that they may be used with."""
+
+import json
+import os
+from dataclasses import replace
+from typing import Any
+
+from asrdata.config.features import FeaturizerConfig
+from asrdata.config.fields import check_choice
+from asrdata.config.presets import preset_config
+from asrdata.errors import UsageError
+
+STATS_FORMAT_VERSION = 1
+ESTIMATORS = ("pooled", "utterance")
+_NEEDED = {"featurizer", "estimator", "frames", "utterances", "all_features", *ESTIMATORS}
+
+
+def read_statistics(statistics: Any) -> dict[str, Any]:
+    """The content of `stats.json`: from that file, its folder, or a result of `stats`."""
+    if hasattr(statistics, "to_dict"):
+        return dict(statistics.to_dict())
+    path = os.path.join(statistics, "stats.json") if os.path.isdir(statistics) else statistics
+    try:
+        with open(path, "rb") as file:
+            stored = json.load(file)
+    except OSError as error:
+        raise UsageError(f"Cannot open {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError):
+        stored = None
+    version = stored.get("format_version") if isinstance(stored, dict) else None
+    if isinstance(version, int) and version > STATS_FORMAT_VERSION:
+        raise UsageError(f"{path} has format version {version}. Upgrade asrdata to read it.")
+    if not version or not stored.keys() >= _NEEDED:
+        raise UsageError(f"{path} is not a stats.json from `asrdata stats`.")
+    return dict(stored)
+
+
+def require_same_features(config: FeaturizerConfig, stored: dict[str, Any]) -> None:
+    theirs = preset_config("nemo", stored["featurizer"])
+    if differences := theirs.for_statistics().differences(config.for_statistics()):
+        listed = "; ".join(
+            f"{name} is {a!r} there and {b!r} here" for name, (a, b) in differences.items()
+        )
+        raise UsageError(f"The statistics are of other features: {listed}. Compute them again.")
+
+
+def with_statistics(
+    config: FeaturizerConfig, statistics: Any, estimator: str | None
+) -> FeaturizerConfig:
+    check_choice("estimator", estimator, (None, *ESTIMATORS))
+    stored = read_statistics(statistics)
+    require_same_features(config, stored)
+    estimator = estimator or stored["estimator"]
+    mean, std = stored[estimator]["mean"], stored[estimator]["std"]
+    if config.normalize == "all_features":
+        mean, std = (
+            [stored["all_features"][estimator][key]] * config.bins for key in ("mean", "std")
+        )
+    # A bin that never varied would otherwise be divided by 0.
+    return replace(config, normalize="fixed", fixed_mean=mean, fixed_std=[s or 1.0 for s in std])

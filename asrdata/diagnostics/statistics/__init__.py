@@ -1,0 +1,1 @@
+"""`asrdata stats`: normalization statistics, from one pass over the audio."""

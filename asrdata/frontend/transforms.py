@@ -1,0 +1,85 @@
+"""Training transforms. Each takes its randomness from the generator that it is given."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.random import Generator
+from torch import Tensor
+
+from asrdata.audio.samples import Samples, resample
+from asrdata.config.augmentation import Gain, Noise, SpecAugment, Speed, Transform, WhiteNoise
+
+NoiseSource = Callable[[Generator], Samples]
+
+
+def row_generator(seed: int, epoch: int, row: int) -> Generator:
+    """So that a row's transforms depend on neither its batch, its rank nor its worker."""
+    return np.random.default_rng([seed % 2**64, epoch, row])
+
+
+def augmented(
+    samples: Samples,
+    rate: int,
+    transforms: Sequence[Transform],
+    noise: NoiseSource | None,
+    generator: Generator,
+) -> Samples:
+    for transform in transforms:
+        if generator.random() >= transform.prob:
+            continue
+        match transform:
+            case Speed(min_speed_rate=low, max_speed_rate=high, num_rates=count):
+                factor = (
+                    generator.choice(np.linspace(low, high, int(count)))
+                    if count > 0
+                    else generator.uniform(low, high)
+                )
+                # Rounded down, so that a budget made for max_speed_rate holds.
+                length = max(1, int(len(samples) * factor))
+                samples = resample(samples[None], rate, round(rate * factor))[0, :length]
+            case Gain(min_gain_dbfs=low, max_gain_dbfs=high):
+                samples = samples * _amplitude(generator.uniform(low, high))
+            case WhiteNoise(min_level=low, max_level=high):
+                samples = with_white_noise(
+                    samples, _amplitude(generator.uniform(low, high)), generator
+                )
+            case Noise() if noise:
+                samples = _mixed(samples, noise(generator), transform, generator)
+    return samples
+
+
+def with_white_noise(samples: Samples, level: float, generator: Generator) -> Samples:
+    return samples + np.float32(level) * generator.standard_normal(len(samples), np.float32)
+
+
+def mask_in_place(features: Tensor, settings: SpecAugment, generator: Generator) -> None:
+    """SpecAugment on one utterance's (frames, bins), without its padding."""
+    frames, bins = features.shape
+
+    def span(size: int, widest: int) -> slice:
+        width = int(generator.integers(min(widest, size) + 1))
+        start = int(generator.integers(size - width + 1))
+        return slice(start, start + width)
+
+    is_share = isinstance(settings.time_width, float) and settings.time_width <= 1
+    time_width = max(1, int(frames * settings.time_width)) if is_share else int(settings.time_width)
+    for _ in range(settings.rect_masks):
+        features[span(frames, settings.rect_time), span(bins, settings.rect_freq)] = 0.0
+    for _ in range(settings.freq_masks):
+        features[:, span(bins, settings.freq_width)] = settings.mask_value
+    for _ in range(settings.time_masks):
+        features[span(frames, time_width)] = settings.mask_value
+
+
+def _mixed(samples: Samples, noise: Samples, settings: Noise, generator: Generator) -> Samples:
+    """Noise that is too short goes round again."""
+    noise = np.resize(np.roll(noise, -generator.integers(len(noise))), len(samples))
+    speech_db, noise_db = (
+        10 * np.log10(np.square(x, dtype=float).mean() + 1e-20) for x in (samples, noise)
+    )
+    gain_db = speech_db - noise_db - generator.uniform(settings.min_snr_db, settings.max_snr_db)
+    return samples + noise * _amplitude(min(gain_db, settings.max_gain_db))
+
+
+def _amplitude(decibels: float) -> float:
+    return float(10 ** (decibels / 20))

@@ -1,0 +1,157 @@
+"""A featurizer's config as a real DALI pipeline, on the CPU or a GPU."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from asrdata.config.features import FeaturizerConfig
+from asrdata.errors import AsrDataError, UsageError
+from asrdata.frontend import filters
+from asrdata.frontend.featurizer import checked_audio, padded_output
+from asrdata.frontend.trimming import trimmed
+
+_EXPRESSIBLE: dict[str, tuple[Any, ...]] = {
+    "trim": (None, "dali"),
+    "pad_audio": (None,),
+    "preemph_mode": ("signal", "signal_clamped"),
+    "centering": ("window", "fft"),
+    "edge": ("zeros", "reflect"),
+    "frame_count": ("floor", "floor+1", "ceil"),
+    "remove_dc": (False,),
+    "mag_power": (1, 2),
+    "mel_scale": ("slaney", "htk", None),
+    "dynamic_range": (None,),
+    "n_mfcc": (None,),
+}
+_BATCH_ROWS = 64  # A pipeline has a largest batch, so ours go through it in parts.
+
+
+class DaliFeaturizer:
+    """Called like a `Featurizer`, in evaluation mode. It is fed decoded audio."""
+
+    def __init__(self, config: FeaturizerConfig, device: Any = "cpu") -> None:
+        refused = [
+            name for name, values in _EXPRESSIBLE.items() if getattr(config, name) not in values
+        ]
+        refused += ["n_fft"] * (config.fft_size % 2)
+        if refused:
+            listed = ", ".join(f"{name}={getattr(config, name)!r}" for name in refused)
+            raise UsageError(
+                f"Our DALI pipeline cannot express {listed}. Use the torch featurizer."
+            )
+        try:
+            from nvidia import dali
+        except ImportError as error:
+            raise UsageError("DALI is not installed: pip install nvidia-dali-cuda120") from error
+        self.config, self._device = config, torch.device(device)
+        on_gpu = self._device.type == "cuda"
+        gpu = (
+            (torch.cuda.current_device() if self._device.index is None else self._device.index)
+            if on_gpu
+            else None
+        )
+        self._pipeline = dali.Pipeline(
+            _BATCH_ROWS,
+            torch.get_num_threads(),
+            gpu,
+            prefetch_queue_depth=1,
+            exec_async=False,
+            exec_pipelined=False,
+        )
+        with self._pipeline:
+            audio = dali.fn.external_source(name="audio", dtype=dali.types.FLOAT, ndim=1)
+            windows = dali.fn.external_source(name="windows", dtype=dali.types.INT64, ndim=1)
+            self._pipeline.set_outputs(
+                _graph(dali, audio.gpu() if on_gpu else audio, windows, config)
+            )
+        self._pipeline.build()
+
+    def __call__(self, audio: Any, lengths: Any = None) -> tuple[Tensor, Tensor]:
+        config = self.config
+        audio, lengths = checked_audio(audio, lengths)
+        rows = [row[:n] for row, n in zip(audio.cpu().numpy(), lengths.tolist(), strict=True)]
+        rows = [np.ascontiguousarray(trimmed(row, config.trim, config.trim_db)) for row in rows]
+        if short := [
+            n for n, row in enumerate(rows) if not len(row) or config.windows(len(row)) < 1
+        ]:
+            raise AsrDataError(f"Batch rows {short} are too short for one frame. Set min_duration.")
+        results = []
+        for start in range(0, len(rows), _BATCH_ROWS):
+            part = rows[start : start + _BATCH_ROWS]
+            self._pipeline.feed_input("audio", part)
+            self._pipeline.feed_input(
+                "windows", [np.array([config.windows(len(r))], np.int64) for r in part]
+            )
+            (output,) = self._pipeline.run()
+            # DALI uses its buffers again in the next run.
+            results += [_copied(output[row], self._device) for row in range(len(part))]
+        frames = torch.tensor([len(result) for result in results], device=self._device)
+        return padded_output(pad_sequence(results, batch_first=True), frames, config), frames
+
+
+def _copied(tensor: Any, device: torch.device) -> Tensor:
+    if device.type == "cpu":
+        return torch.from_numpy(np.array(tensor))
+    return torch.as_tensor(tensor, device=device).clone()
+
+
+def _graph(dali: Any, audio: Any, windows: Any, config: FeaturizerConfig) -> Any:
+    fn = dali.fn
+    audio = audio * float(config.scale)
+    if config.preemph:
+        border = "clamp" if config.preemph_mode == "signal_clamped" else "zero"
+        audio = fn.preemphasis_filter(audio, preemph_coeff=config.preemph, border=border)
+    # The window is given at the FFT's size, which puts it exactly where we want it.
+    before = config.fft_size // 2 - config.lead_samples
+    window = np.pad(
+        filters.window(config), (before, config.fft_size - config.window_samples - before)
+    )
+    values = fn.spectrogram(
+        audio,
+        nfft=config.fft_size,
+        window_length=config.fft_size,
+        window_step=config.hop_samples,
+        window_fn=window.tolist(),
+        power=int(config.mag_power),
+        reflect_padding=config.edge == "reflect",
+        layout="tf",
+    )
+    values = fn.slice(values, end=windows, start=windows * 0, axes=[0])
+    if config.mel_scale:
+        values = fn.mel_filter_bank(
+            values,
+            sample_rate=config.sample_rate,
+            nfilter=config.features,
+            freq_low=config.lowfreq,
+            freq_high=config.top_hz,
+            mel_formula=config.mel_scale,
+            normalize=config.mel_norm is not None,
+        )
+    if config.log:
+        guard = float(config.log_zero_guard_value)
+        guarded = (
+            values + guard if config.log_zero_guard_type == "add" else dali.math.max(values, guard)
+        )
+        values = dali.math.log(guarded) / math.log(config.log_base)
+    values = (values + float(config.output_shift)) * float(config.output_scale)
+    if config.stacked > 1:
+        values = fn.reshape(fn.pad(values, axes=[0], align=config.stacked), shape=[-1, config.bins])
+    elif config.frame_splicing > 1:
+        values = fn.cat(*[values] * config.frame_splicing, axis=1)
+    return _normalized(fn, values, config)
+
+
+def _normalized(fn: Any, values: Any, config: FeaturizerConfig) -> Any:
+    if config.normalize == "fixed":
+        mean, std = (np.array([own], np.float32) for own in (config.fixed_mean, config.fixed_std))
+        return (values - mean) / std
+    if config.normalize is None:
+        return values
+    over = {"axes": [0] if config.normalize == "per_feature" else [0, 1], "keep_dims": True}
+    mean = fn.reductions.mean(values, **over)
+    std = fn.reductions.std_dev(values, mean, ddof=config.normalize_ddof, **over)
+    return (values - mean) / (std + max(float(config.normalize_guard), 1e-15))

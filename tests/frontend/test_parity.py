@@ -1,0 +1,215 @@
+"""Every preset against its peer: live where the peer is installed, and else its stored output."""
+
+import json
+from pathlib import Path
+
+import lhotse
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+import asrdata
+from asrdata import AsrDataError, Featurizer
+from asrdata.config.presets import preset_config
+from asrdata.frontend.trimming import speech_span
+from asrdata.training.dali import DaliFeaturizer
+from tests.helpers import row, whisper_tiny, write_audio, write_rows
+
+REFERENCES = np.load(Path(__file__).with_name("references.npz"))
+AUDIO = REFERENCES["pcm"] / np.float32(32768)
+# Where a file's name and listed settings do not say it all.
+SPECIAL = {
+    "dali_as_nemo": ("nemo-2.4", {}),
+    "dali_trim": ("dali", {"trim": "dali", "trim_db": 30}),
+    "kaldi-fbank_80": (
+        "kaldi-fbank",
+        {"features": 80, "centering": "hop", "frame_count": "round", "highfreq": -400},
+    ),
+    "kaldi-mfcc_hires": (
+        "kaldi-mfcc",
+        {"use_energy": False, "features": 40, "n_mfcc": 40, "highfreq": -400},
+    ),
+    "whisper": ("whisper", {}),
+    "whisper_128": ("whisper", {"features": 128}),
+}
+
+
+def frames_that_agree(featurizer, audio, expected, most=1e-2):
+    features, frames = featurizer(audio[None])
+    assert features.shape[1:] == np.shape(expected)
+    error = np.abs(features[0].cpu().numpy() - np.asarray(expected))
+    assert error.mean() < 1e-4
+    assert error.max() < most
+    return frames.item()
+
+
+def test_every_golden_file(shared):
+    folder, compared = shared / "golden/features", {}
+    for name, entry in json.loads((folder / "index.json").read_text()).items():
+        listed = entry["settings"] if isinstance(entry["settings"], dict) else {}
+        preset, fields = SPECIAL.get(name, (name.partition("_")[0], listed))
+        for clip, golden in np.load(folder / f"{name}.npz").items():
+            path = next((shared / "data/LibriSpeech").rglob(f"{clip}.flac"))
+            audio = soundfile.read(
+                path, 24_037 if clip.startswith("7367") else -1, dtype="float32"
+            )[0]
+            featurizer = Featurizer.from_preset(preset, **fields)
+            compared[name, clip] = frames_that_agree(
+                featurizer, audio, golden, 2e-3 if "mfcc" in name else 1e-2
+            )
+    assert (len(compared), sum(compared.values())) == (44, 18_408)
+
+
+@pytest.mark.parametrize(
+    ("name", "frames"),
+    [("nemo", 77), ("dali", 78), ("dali-rnnt", 26), ("dali-inference", 26), ("dali_trim", 54)],
+)
+def test_stored_outputs_of_nemo_and_dali(name, frames):
+    preset, fields = SPECIAL.get(name, (name, {}))
+    assert (
+        frames_that_agree(Featurizer.from_preset(preset, **fields), AUDIO, REFERENCES[name])
+        == frames
+    )
+
+
+def test_nemos_trimming_is_librosas():
+    assert 0 < REFERENCES["librosa_span"][0] < REFERENCES["librosa_span"][1] < len(AUDIO)
+    assert speech_span(AUDIO, "nemo", 30) == tuple(REFERENCES["librosa_span"])
+
+
+def test_kaldi_as_torchaudio_has_it_and_lhotse():
+    from torchaudio.compliance import kaldi
+
+    scaled = torch.tensor(AUDIO[None] * 32768)
+    peers = {
+        "kaldi-fbank": kaldi.fbank(scaled),
+        "kaldi-mfcc": kaldi.mfcc(scaled, use_energy=True),
+        "lhotse-fbank": lhotse.Fbank().extract(AUDIO, 16_000),
+        "lhotse-mfcc": lhotse.Mfcc().extract(AUDIO, 16_000),
+    }
+    compared = [
+        frames_that_agree(Featurizer.from_preset(name), AUDIO, peer) for name, peer in peers.items()
+    ]
+    assert compared == [75, 75, 77, 77]
+
+
+def test_whisper_as_transformers_has_it():
+    transformers = pytest.importorskip("transformers")
+    theirs = transformers.WhisperFeatureExtractor()(AUDIO, sampling_rate=16_000).input_features[0].T
+    assert frames_that_agree(Featurizer.from_preset("whisper"), AUDIO, theirs) == 3000
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_whisper_transcribes_the_same_from_our_features(librispeech):
+    name = whisper_tiny()
+    from transformers import WhisperForConditionalGeneration, WhisperProcessor
+
+    processor, model = (
+        WhisperProcessor.from_pretrained(name),
+        WhisperForConditionalGeneration.from_pretrained(name),
+    )
+    (batch,) = asrdata.make_dataloader(
+        {"manifest_filepath": librispeech / "test-clean.json", "batch_size": 4}
+    )
+    ours, _ = Featurizer.from_preset("whisper", layout="bins_first")(
+        batch.audio, batch.audio_lengths
+    )
+    audio = [cut.load_audio()[0] for cut in batch.cuts]
+    theirs = processor(audio, sampling_rate=16_000, return_tensors="pt").input_features
+    texts = [
+        processor.batch_decode(model.generate(f, language="en"), skip_special_tokens=True)
+        for f in (ours, theirs)
+    ]
+    assert texts[0] == texts[1]
+    assert [len(text.split()) > 3 for text in texts[0]] == [True] * 4
+
+
+DALI_CASES = [
+    *(
+        (preset, {})
+        for preset in ("nemo", "nemo-2.4", "nemo-pre-1.0", "dali", "dali-rnnt", "dali-inference")
+    ),
+    (
+        "dali",
+        {
+            "trim": "dali",
+            "trim_db": 30,
+            "normalize": "all_features",
+            "mag_power": 1,
+            "frame_splicing": 2,
+        },
+    ),
+    (
+        "nemo",
+        {
+            "mel_scale": "htk",
+            "mel_norm": None,
+            "normalize": "fixed",
+            "fixed_mean": [1] * 64,
+            "fixed_std": [2] * 64,
+        },
+    ),
+]
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize(("preset", "fields"), DALI_CASES)
+def test_the_dali_back_end_equals_the_torch_one(preset, fields, device):
+    pytest.importorskip("nvidia.dali")
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    config = preset_config(preset, fields)
+    expected = Featurizer(config)(AUDIO[None])[0][0]
+    assert frames_that_agree(DaliFeaturizer(config, device), AUDIO, expected) == len(expected) > 20
+
+
+def test_what_dali_cannot_express_is_refused_by_name():
+    with pytest.raises(AsrDataError, match=r"preemph_mode='frame'.*remove_dc=True"):
+        DaliFeaturizer(preset_config("kaldi-fbank", {}))
+
+
+def test_compare(cli):
+    write_audio("a.wav")
+    write_rows("m.json", [row()])
+    Path("model.yaml").write_text("preprocessor: {features: 80, window_size: 0.025, n_fft: 512}")
+
+    def compare(a, b, *more):
+        ran = cli("compare", "m.json", "--a", a, "--b", b, "--json", *more)
+        return ran.code, ran.json
+
+    code, same = compare("model.yaml", "nemo,features=80,window_size=0.025")
+    assert (code, same["max_error"], same["frames"], list(same["differing_settings"])) == (
+        0,
+        0,
+        100,
+        ["pad_to"],
+    )
+    code, versions = compare("nemo", "nemo-2.4")
+    assert (code, versions["frame_differences"], versions["max_error"] > 1e-2) == (
+        1,
+        {"1": 1},
+        True,
+    )
+    assert versions["differing_settings"]["edge"] == {"a": "zeros", "b": "reflect"}
+    assert compare("nemo", "nemo,window=hamming")[0] == 1
+    assert (
+        compare("nemo", "nemo,window=hamming", "--mean-tolerance", 1, "--max-tolerance", 9)[0] == 0
+    )
+    assert "different sizes" in cli("compare", "m.json", "--a", "nemo", "--b", "kaldi-mfcc").out
+    assert "Did you mean 'whisper'" in compare("nemo", "wisper")[1]["error"]
+
+
+def test_compare_and_the_data_loader_with_dali():
+    pytest.importorskip("nvidia.dali")
+    for number in range(5):
+        write_audio(f"{number}.wav", 1 + number / 7, seed=number)
+    write_rows("m.json", [row(f"{n}.wav", None) for n in range(5)])
+    result = asrdata.compare("m.json", a="nemo-2.4", b="dali:nemo-2.4")
+    assert (result.passed, result.frames, result.max_error > 0) == (True, 646, True)
+    asrdata.convert("m.json", output="tarred", to="tarred")
+    for source in "m.json", "tarred":
+        train_ds = {"manifest_filepath": source, "batch_size": 5, "num_workers": 1}
+        (ours,) = asrdata.make_dataloader(train_ds, featurizer="nemo")
+        (dalis,) = asrdata.make_dataloader({**train_ds, "use_dali": True}, device="cpu")
+        torch.testing.assert_close(dalis.features, ours.features, atol=1e-3, rtol=0)
