@@ -12,7 +12,7 @@ quote = '$(subst ','\'',$(1))'
 option = $(if $(value $(2)),$(1) $(call quote,$(value $(2))))
 out = $(call quote,$(or $(value OUT),data/$*))
 
-.PHONY: help install demo test test-peers lint format bench
+.PHONY: help install install-peers demo test test-peers test-installation lint format bench
 
 help:
 	@echo "make install            create the environment (VENV=$(VENV)) and install asrdata"
@@ -23,15 +23,26 @@ help:
 	@echo "make stats-<corpus>     normalization statistics, in OUT/stats"
 	@echo "                        <corpus> is one of: $(RECIPES). ARGS=... adds options."
 	@echo "make test, make lint    the tests; ruff, mypy and import-linter"
-	@echo "make test-peers         the tests against NeMo (NEMO_PYTHON=<its python>)"
-	@echo "make bench              the benchmarks, beside Lhotse (and NeMo, given NEMO_PYTHON)"
+	@echo "make format             fix what ruff can"
+	@echo "make test-peers         the tests against DALI, NeMo (NEMO_PYTHON=<its python>) and Kaldi"
+	@echo "                        (KALDI_BIN=<its programs' folder>)"
+	@echo "make bench              the benchmarks, beside Lhotse and those peers"
+	@echo "                        These two first install DALI and kaldi-native-io."
+	@echo "make test-installation  install into new environments, and run the demo in each"
+	@echo "                        (CPU_TORCH=<pip's arguments for a CPU-only torch> adds one)"
 
-# By content and not by date, so that a fresh clone can reuse an environment.
+# Installs an extra unless it is there. By content and not by date, so that a fresh clone can reuse
+# an environment.
+install_extra = cat setup.cfg pyproject.toml | cmp -s - "$(VENV)/.installed-$(1)" || { \
+	"$(BIN)/python" -m pip install --editable ".[$(1)]" && \
+	cat setup.cfg pyproject.toml > "$(VENV)/.installed-$(1)"; }
+
 install:
 	@test -x "$(BIN)/python" || $(PYTHON) -m venv "$(VENV)"
-	@cat setup.cfg pyproject.toml | cmp -s - "$(VENV)/.installed" || { \
-		"$(BIN)/python" -m pip install --editable ".[dev]" && \
-		cat setup.cfg pyproject.toml > "$(VENV)/.installed"; }
+	@$(call install_extra,dev)
+
+install-peers: install
+	@$(call install_extra,peers)
 
 demo: install
 	@$(ASRDATA) demo $(call option,--output,OUT) $(ARGS)
@@ -39,8 +50,13 @@ demo: install
 test: install
 	"$(BIN)/python" -m pytest -n auto --maxprocesses 4 -q $(ARGS)
 
-test-peers: install
-	"$(BIN)/python" -m pytest -m peer -q $(ARGS)
+# DALI's tests are not marked as a peer's: `make test` runs them too, wherever DALI is installed.
+test-peers: install-peers
+	"$(BIN)/python" -m pytest -m "" -k "peers or dali" -q tests/peers tests/frontend/test_parity.py \
+		$(ARGS)
+
+test-installation: install
+	"$(BIN)/python" -m pytest -m installation -q --durations=0 tests/test_installation.py $(ARGS)
 
 lint: install
 	"$(BIN)/ruff" check .
@@ -52,7 +68,7 @@ format: install
 	"$(BIN)/ruff" check --fix-only .
 	"$(BIN)/ruff" format .
 
-bench: install
+bench: install-peers
 	"$(BIN)/python" -m benchmarks $(ARGS)
 
 $(RECIPES:%=prepare-%): prepare-%: install

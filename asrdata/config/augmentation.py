@@ -21,7 +21,7 @@ class _Transform:
 
 @dataclass(frozen=True, kw_only=True)
 class Speed(_Transform):
-    """As in NeMo, a rate multiplies the length. A negative `num_rates` draws from the whole range."""
+    """As in NeMo, a rate multiplies the length. A negative `num_rates` allows any rate."""
 
     min_speed_rate: float = 0.9
     max_speed_rate: float = 1.1

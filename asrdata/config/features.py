@@ -143,7 +143,8 @@ class FeaturizerConfig:
             and min(self.fixed_std or ()) > 0
         ):
             raise UsageError(
-                f"normalize: fixed goes with a fixed_mean and a positive fixed_std of {self.bins} values."
+                "normalize: fixed goes with a fixed_mean and a positive fixed_std of "
+                f"{self.bins} values."
             )
 
     @property

@@ -50,7 +50,8 @@ class CompareResult:
         unequal = sum(count for difference, count in self.frame_differences.items() if difference)
         return (
             f"{verdict}: mean error {self.mean_error:.2g}, max {self.max_error:.2g} over "
-            f"{counted(self.frames, 'frame')}; frame counts differ in {counted(unequal, 'utterance')}"
+            f"{counted(self.frames, 'frame')}; "
+            f"frame counts differ in {counted(unequal, 'utterance')}"
         )
 
     def to_dict(self) -> dict[str, Any]:

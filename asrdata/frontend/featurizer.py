@@ -1,5 +1,6 @@
 """One featurizer for every convention, as a torch module and a Lhotse feature extractor."""
 
+from torch.utils.dlpack import from_dlpack
 import warnings
 from typing import Any
 
@@ -137,7 +138,7 @@ register_extractor(Featurizer)
 
 def checked_audio(audio: Any, lengths: Any) -> tuple[Tensor, Tensor]:
     is_foreign = hasattr(audio, "__dlpack__") and not hasattr(audio, "__array__")
-    audio = torch.from_dlpack(audio) if is_foreign else torch.as_tensor(audio)
+    audio = from_dlpack(audio) if is_foreign else torch.as_tensor(audio)
     if audio.ndim != 2 or not audio.is_floating_point() or not len(audio):
         raise UsageError(
             "audio must hold floats within ±1, shaped (batch, samples), "

@@ -61,7 +61,7 @@ def beyond_edges(
 
 
 def with_edges(signal: Tensor, lengths: Tensor, config: FeaturizerConfig) -> Tensor:
-    """Each row continued past its own two ends, so that padding in a batch never reaches a frame."""
+    """Each row continued past its own two ends, so that a batch's padding never reaches a frame."""
     lead, trail = config.lead_samples, config.window_samples + config.hop_samples
     steps = torch.arange(max(lead, trail), device=signal.device)
     after = lengths[:, None] + steps[:trail]
@@ -78,7 +78,7 @@ def with_edges(signal: Tensor, lengths: Tensor, config: FeaturizerConfig) -> Ten
 def spectra(
     signal: Tensor, count: int, config: FeaturizerConfig, constants: Constants, dither: float = 0.0
 ) -> tuple[Tensor, Tensor | None]:
-    """Of the first `count` windows: mel or plain spectra, and each window's energy if it is used."""
+    """Of the first `count` windows: mel or plain spectra, and each window's energy if needed."""
     windows = signal.unfold(-1, config.window_samples, config.hop_samples)[..., :count, :]
     if config.remove_dc:
         windows = windows - windows.mean(-1, keepdim=True)

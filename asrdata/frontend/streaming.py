@@ -20,7 +20,7 @@ def needs_whole_utterance(config: FeaturizerConfig) -> list[str]:
 
 
 class FeatureStream:
-    """One utterance. What `feed` and `finish` return, joined, is what the featurizer gives offline."""
+    """One utterance. The results of `feed` and `finish`, joined, are the offline features."""
 
     def __init__(
         self, config: FeaturizerConfig, constants: stages.Constants, fused: "FusedMel | None" = None

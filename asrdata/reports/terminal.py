@@ -140,22 +140,22 @@ def oom_view(result: "OomResult") -> View:
 
 
 def stats_view(result: "StatsResult") -> View:
-    config = result.featurizer
-    featurizer = (
-        f"{config.bins} {'mel ' * (config.bins == config.features)}bins, a window of {config.window_size * 1000:g} ms "
-        f"every {config.window_stride * 1000:g} ms, {config.sample_rate} Hz; "
-        "without dither, padding or normalization"
-    )
+    featurizer = "none: the features were stored"
+    if config := result.featurizer:
+        featurizer = (
+            f"{config.bins} {'mel ' * (config.bins == config.features)}bins, a window of "
+            f"{config.window_size * 1000:g} ms every {config.window_stride * 1000:g} ms, "
+            f"{config.sample_rate} Hz; without dither, padding or normalization"
+        )
     data = f"{tables.rows_fact(result.rows)}, {counted(result.frames, 'frame')}"
     yield _facts([("Data", data), ("Featurizer", featurizer)])
     yield ""
     yield from _table(tables.stats_table(result))
     if errors := result.standard_errors:
-        largest = {key: values.max() for key, values in vars(errors[result.estimator]).items()}
+        error = errors[result.estimator]
         yield text(
-            "From a sample. Standard errors reach {mean:.3f} for means and {std:.3f} for stds.".format(
-                **largest
-            )
+            f"From a sample. Standard errors reach {error.mean.max():.3f} for means and "
+            f"{error.std.max():.3f} for stds."
         )
     if result.groups:
         yield ""

@@ -64,7 +64,7 @@ class DaliFeaturizer:
         )
         with self._pipeline:
             audio = dali.fn.external_source(name="audio", dtype=dali.types.FLOAT, ndim=1)
-            windows = dali.fn.external_source(name="windows", dtype=dali.types.INT64, ndim=1)
+            windows = dali.fn.external_source(name="windows", dtype=dali.types.INT32, ndim=1)
             self._pipeline.set_outputs(
                 _graph(dali, audio.gpu() if on_gpu else audio, windows, config)
             )
@@ -84,7 +84,7 @@ class DaliFeaturizer:
             part = rows[start : start + _BATCH_ROWS]
             self._pipeline.feed_input("audio", part)
             self._pipeline.feed_input(
-                "windows", [np.array([config.windows(len(r))], np.int64) for r in part]
+                "windows", [np.array([config.windows(len(r))], np.int32) for r in part]
             )
             (output,) = self._pipeline.run()
             # DALI uses its buffers again in the next run.

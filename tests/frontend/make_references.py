@@ -27,7 +27,10 @@ def nemo():
     return features[0, :, : frames[0]].T.numpy()
 
 
-def dali(floor=math.log(1e-20), stack=1, ddof=0, window=None, trim_db=None):
+FLOOR = math.log(1e-20)
+
+
+def dali(floor=FLOOR, stack=1, ddof=0, window=None, trim_db=None):
     @pipeline_def(batch_size=1, num_threads=1, device_id=None)
     def pipeline():
         samples = fn.external_source(lambda: [audio], dtype=types.FLOAT)

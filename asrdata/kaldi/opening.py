@@ -1,0 +1,94 @@
+"""From a location to a cursor: files, memory maps, standard input and commands."""
+
+import contextlib
+import io
+import mmap
+import os
+import stat
+import sys
+import weakref
+from collections.abc import Iterator
+from typing import Any, cast
+
+from asrdata.errors import UsageError
+from asrdata.kaldi.commands import reading_from
+from asrdata.kaldi.cursor import Cursor
+from asrdata.kaldi.locations import Location
+
+# Otherwise Linux refuses a private mapping larger than memory. Python names the flag from 3.13.
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+
+
+class Mappings:
+    """One memory map a file, which lasts as long as any array that looks into it."""
+
+    def __init__(self) -> None:
+        self._by_file: weakref.WeakValueDictionary[tuple[int, ...], mmap.mmap]
+        self._by_file = weakref.WeakValueDictionary()
+
+    def of(self, file: io.FileIO, status: os.stat_result) -> mmap.mmap:
+        identity = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+        if (mapping := self._by_file.get(identity)) is None:
+            # Copy-on-write: torch ignores a read-only flag, and would crash on its first write.
+            mapping = mmap.mmap(file.fileno(), status.st_size, mmap.MAP_PRIVATE | _NO_RESERVE)
+            self._by_file[identity] = mapping
+        return mapping
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Mappings, ()
+
+
+class _StandardInput(io.RawIOBase):
+    def readinto(self, buffer: Any, /) -> int:
+        return cast(io.BufferedReader, sys.stdin.buffer).readinto1(buffer)
+
+
+@contextlib.contextmanager
+def open_cursor(
+    location: Location, allow_pipes: bool = False, mappings: Mappings | None = None
+) -> Iterator[Cursor]:
+    """A cursor of the caller's own, so threads and forked workers never share a position."""
+    if location.is_pipe:
+        with reading_from(location.path, allow_pipes) as output:
+            yield Cursor(output, f"{location.path} |")
+    elif location.path == "-" and not location.offset:
+        yield Cursor(_StandardInput(), "standard input")
+    else:
+        with _open_file(location.path) as file:
+            cursor = _file_cursor(file, location.path, mappings)
+            if location.offset:
+                cursor.seek(location.offset)
+            yield cursor
+
+
+@contextlib.contextmanager
+def open_value(
+    location: Location, allow_pipes: bool = False, mappings: Mappings | None = None
+) -> Iterator[Cursor]:
+    """For reading one value. A command is then left to finish, since it may still fail."""
+    with open_cursor(location, allow_pipes, mappings) as cursor:
+        yield cursor
+        if location.is_pipe:
+            cursor.take_rest()
+
+
+def _open_file(path: str) -> io.FileIO:
+    try:
+        return io.FileIO(path)
+    except (OSError, ValueError) as error:
+        advice = "Check the path."
+        if isinstance(error, FileNotFoundError) and not os.path.isabs(path):
+            advice = "As in Kaldi, a relative path starts at the working directory."
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"Cannot open {path}: {cause}. {advice}") from error
+
+
+def _file_cursor(file: io.FileIO, path: str, mappings: Mappings | None) -> Cursor:
+    status = os.fstat(file.fileno())
+    if not stat.S_ISREG(status.st_mode):
+        return Cursor(file, path)
+    try:
+        mapping = mappings.of(file, status) if mappings and status.st_size else None
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot map {path} into memory: {error}. Pass mmap=False.") from error
+    return Cursor(file, path, status.st_size, mapping)
