@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from asrdata.api.comparing import compare as compare
     from asrdata.api.converting import convert as convert
     from asrdata.api.converting import read_cuts as read_cuts
+    from asrdata.api.extracting import features as features
     from asrdata.api.loading import make_dataloader as make_dataloader
     from asrdata.api.memory import oom as oom
     from asrdata.api.recipes import prepare as prepare
@@ -32,12 +33,15 @@ if TYPE_CHECKING:
     from asrdata.errors import AsrDataWarning as AsrDataWarning
     from asrdata.frontend.featurizer import Featurizer as Featurizer
     from asrdata.training.callback import PaddingCallback as PaddingCallback
+    from asrdata.training.chain import ChainDataset as ChainDataset
+    from asrdata.training.chain import collate_chain as collate_chain
     from asrdata.training.meter import PaddingMeter as PaddingMeter
     from asrdata.training.planned_sampler import PlannedSampler as PlannedSampler
 
 _MODULES = {
     "AsrDataError": "errors",
     "AsrDataWarning": "errors",
+    "ChainDataset": "training.chain",
     "Featurizer": "frontend.featurizer",
     "FeaturizerConfig": "config.features",
     "PaddingCallback": "training.callback",
@@ -45,9 +49,11 @@ _MODULES = {
     "PlannedSampler": "training.planned_sampler",
     "SamplerConfig": "config.sampler",
     "check": "api.checking",
+    "collate_chain": "training.chain",
     "compare": "api.comparing",
     "convert": "api.converting",
     "demo": "api.tour",
+    "features": "api.extracting",
     "find_pessimistic_batches": "diagnostics.drop_ins",
     "make_dataloader": "api.loading",
     "oom": "api.memory",

@@ -1,5 +1,6 @@
 """Outputs that appear whole or not at all."""
 
+import errno, re, signal, socket, threading, zlib
 import contextlib
 import os
 import secrets
@@ -13,26 +14,35 @@ from asrdata.errors import AsrDataError, UsageError
 
 PathLike = str | os.PathLike[str]
 
+_HOST = f"{zlib.crc32(socket.gethostname().encode()):08x}"
+_STAGED_HERE = re.compile(rf"\..+\.{_HOST}-(\d{{1,9}})-[0-9a-f]{{8}}\.partial")
+
 
 class Outputs:
     """Files written under hidden names, which take their real names together at the end."""
 
     def __init__(self, inputs: Iterable[PathLike]) -> None:
         self._inputs = {os.path.realpath(path) for path in inputs}
+        self.input_names = {os.path.basename(path) for path in self._inputs}
+        self._finals: set[Path] = set()
         self._staged: dict[Path, Path] = {}
         self._outdated: list[Path] = []
+        self._folders: set[Path] = set()
         self._new_folders: list[Path] = []
         self.replaced_names: set[str] = set()  # of the files that exist and would be lost
 
     def stage(self, path: PathLike) -> Path:
         """Where to write the content of `path` for now."""
-        final = self._writable(path)
+        final = self.writable(path)
         if final in self._staged:
             raise UsageError(f"Two outputs would both be written to {path}.")
-        staged = final.with_name(f".{final.name[:100]}.{secrets.token_hex(4)}.partial")
+        owner = f"{_HOST}-{os.getpid()}-{secrets.token_hex(4)}"
+        staged = final.with_name(f".{final.name[:50]}.{owner}.partial")
         try:
-            self._new_folders += reversed([f for f in final.parents if not f.exists()])
-            final.parent.mkdir(parents=True, exist_ok=True)
+            if final.parent not in self._folders:
+                self._folders.add(final.parent)
+                self._new_folders += make_folder(final.parent)
+                _remove_abandoned(final.parent)
             staged.touch()
         except OSError as error:
             raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
@@ -61,16 +71,16 @@ class Outputs:
     def supersede(self, paths: Iterable[Path]) -> None:
         """Remove these files of an earlier run at the end, unless they are written again."""
         for path in paths:
-            self._writable(path)
+            self.writable(path)
             self._outdated.append(path)
 
     def protect(self, path: str) -> None:
         """Add an input that only came to light while reading."""
-        final = Path(os.path.realpath(path))
-        if final in self._staged or final in map(Path.resolve, self._outdated):
+        if Path(os.path.realpath(path)) in self._finals:
             raise _is_an_input(path)
 
-    def _writable(self, path: PathLike) -> Path:
+    def writable(self, path: PathLike) -> Path:
+        """The real path of an output, unless it is an input or cannot be a file."""
         final = Path(os.path.realpath(path))
         if str(final) in self._inputs:
             raise _is_an_input(path)
@@ -82,6 +92,7 @@ class Outputs:
             raise UsageError(f"Cannot write {path}: {blocker.name} is a file, not a folder.")
         if final.exists():
             self.replaced_names |= {final.name, os.path.basename(path)}
+        self._finals.add(final)
         return final
 
     def _publish(self) -> None:
@@ -94,9 +105,7 @@ class Outputs:
     def _discard(self) -> None:
         for staged in self._staged.values():
             staged.unlink(missing_ok=True)
-        for folder in reversed(self._new_folders):
-            with contextlib.suppress(OSError):
-                folder.rmdir()
+        remove_if_empty(self._new_folders)
 
 
 @contextlib.contextmanager
@@ -105,12 +114,59 @@ def atomic_outputs(inputs: Iterable[PathLike] = ()) -> Iterator[Outputs]:
     outputs = Outputs(inputs)
     try:
         yield outputs
-        outputs._publish()
+        with uninterrupted():
+            outputs._publish()
     except BaseException as error:
         outputs._discard()
         if isinstance(error, OSError):
-            raise AsrDataError(f"Could not finish writing: {error}.") from error
+            raise unfinished(error) from error
         raise
+
+
+def unfinished(error: OSError) -> AsrDataError:
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    advice = " Free some space, or write elsewhere." if is_full else ""
+    return AsrDataError(f"Could not finish writing: {error}.{advice}")
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Holds back Ctrl-C and SIGTERM, so that files which belong together are renamed together."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if is_main and callable(signal.getsignal(n))]
+    held: list[int] = []
+    handlers = {number: signal.signal(number, lambda n, _: held.append(n)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for arrived in held:
+            signal.raise_signal(arrived)
+
+
+def make_folder(folder: Path) -> list[Path]:
+    """Returns the folders that are new, outermost first."""
+    new = [path for path in (*reversed(folder.parents), folder) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    return new
+
+
+def remove_if_empty(folders: list[Path]) -> None:
+    for folder in reversed(folders):
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """What a killed process on this machine had staged."""
+    for name in os.listdir(folder):
+        if found := _STAGED_HERE.fullmatch(name):
+            with contextlib.suppress(OSError):
+                try:
+                    os.kill(int(found[1]), 0)
+                except ProcessLookupError:
+                    (folder / name).unlink()
 
 
 def _is_an_input(path: PathLike) -> UsageError:

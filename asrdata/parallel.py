@@ -1,16 +1,31 @@
-"""One ordered, bounded map over shards of work."""
+"""One ordered, bounded map over shards of work: on this machine's cores, or on a cluster."""
 
+import contextlib
+import functools
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import islice
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
-from asrdata.errors import UsageError
+from asrdata import __version__
+from asrdata.errors import AsrDataError, UsageError
 
 Shard = TypeVar("Shard")
 Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Workers that somebody else has started. They get their work pickled."""
+
+    executor: Executor
+    slots: Callable[[], int]  # how many shards it can work on at once, for now
+
+
+Jobs: TypeAlias = Cluster | int | None  # a number of threads; None is one for each core
 
 
 def worker_count(jobs: int | None) -> int:
@@ -32,25 +47,65 @@ def shards_of(items: Iterable[Shard], size: int) -> Iterator[list[Shard]]:
 
 
 def map_shards(
-    work: Callable[[Shard], Result], shards: Iterable[Shard], jobs: int | None
+    work: Callable[[Shard], Result], shards: Iterable[Shard], jobs: Jobs
 ) -> Iterator[Result]:
     """Results in the order of the shards, so that they never depend on `jobs`.
 
-    Workers are threads: decoding, FFTs and our compiled loops all release the GIL, and threads
-    need no `__main__` guard in the caller's script and no second import of torch.
+    Local workers are threads: decoding, FFTs and our compiled loops all release the GIL, and
+    threads need no `__main__` guard, import torch only once, and cannot be left behind.
     """
-    workers = worker_count(jobs)
-    if workers == 1:
+    if isinstance(jobs, Cluster):
+        tasks = (functools.partial(_on_worker, __version__, work, shard) for shard in shards)
+        yield from _in_order(tasks, jobs, _worker_failures)
+    elif (workers := worker_count(jobs)) == 1:
         yield from map(work, shards)
-        return
-    pool = ThreadPoolExecutor(workers)
+    else:
+        with ThreadPoolExecutor(workers) as pool:
+            tasks = (functools.partial(work, shard) for shard in shards)
+            yield from _in_order(tasks, Cluster(pool, lambda: workers), contextlib.nullcontext)
+
+
+def _in_order(
+    tasks: Iterable[Callable[[], Result]],
+    cluster: Cluster,
+    guard: Callable[[], contextlib.AbstractContextManager[None]],
+) -> Iterator[Result]:
     in_flight: deque[Future[Result]] = deque()
+
+    def oldest() -> Result:
+        with guard():
+            result = in_flight[0].result()
+        in_flight.popleft()
+        return result
+
     try:
-        for shard in shards:
-            in_flight.append(pool.submit(work, shard))
-            if len(in_flight) > 2 * workers:
-                yield in_flight.popleft().result()
+        for task in tasks:
+            with guard():
+                in_flight.append(cluster.executor.submit(task))
+                most = 2 * cluster.slots()
+            while len(in_flight) > most:
+                yield oldest()
         while in_flight:
-            yield in_flight.popleft().result()
+            yield oldest()
     finally:
-        pool.shutdown(cancel_futures=True)
+        for future in in_flight:
+            future.cancel()
+
+
+def _on_worker(version: str, work: Callable[[Shard], Result], shard: Shard) -> Result:
+    if version != __version__:
+        raise UsageError(f"A worker has asrdata {__version__}, not {version}. Install the same.")
+    return work(shard)
+
+
+@contextlib.contextmanager
+def _worker_failures() -> Iterator[None]:
+    try:
+        yield
+    except AsrDataError:
+        raise
+    except Exception as error:
+        raise AsrDataError(
+            f"The workers failed: {type(error).__name__}: {str(error).rstrip('.')}. Check that "
+            "they are running, have asrdata installed and have enough memory."
+        ) from error

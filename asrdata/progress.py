@@ -3,9 +3,15 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from typing import NamedTuple
 
 Advance = Callable[[int], None]
-Display = Callable[[str, int | None, str], contextlib.AbstractContextManager[Advance]]
+
+
+class Display(NamedTuple):
+    task: Callable[[str, int | None, str], contextlib.AbstractContextManager[Advance]]
+    note: Callable[[str], None]
+
 
 _display: ContextVar[Display | None] = ContextVar("display", default=None)
 
@@ -15,7 +21,13 @@ def task(
 ) -> contextlib.AbstractContextManager[Advance]:
     """A context that gives a function to call with each amount of work done."""
     display = _display.get()
-    return display(title, total, unit) if display else contextlib.nullcontext(lambda _: None)
+    return display.task(title, total, unit) if display else contextlib.nullcontext(lambda _: None)
+
+
+def note(message: str) -> None:
+    """For what somebody who is watching should know now, and is no part of the result."""
+    if display := _display.get():
+        display.note(message)
 
 
 @contextlib.contextmanager

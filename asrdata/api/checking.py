@@ -1,5 +1,8 @@
 """`check`."""
 
+from asrdata.parallel import Jobs
+from asrdata.errors import UsageError
+from asrdata.api.workers import open_workers
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -37,6 +40,8 @@ def check(
     fix: PathLike | None = None,
     csv: PathLike | None = None,
     jobs: int | None = None,
+    executor: Any = None,
+    scheduler: str | None = None,
     **reading: Any,
 ) -> CheckResult:
     """Every problem in the rows and their audio. Problems are the result, and raise nothing.
@@ -52,11 +57,16 @@ def check(
     if against:
         shared = {name: getattr(inputs.corpus.options, name) for name in _SHARED_WITH_HELD_OUT}
         held_out = open_inputs(against, None, shared).corpus
-    with atomic_outputs([*inputs.paths, *(held_out.input_paths() if held_out else ())]) as outputs:
+    if fix is not None and any(source.format == "kaldi" for source in inputs.corpus):
+        raise UsageError(
+            "--fix writes manifests. For a data directory, use `convert --to kaldi --skip-bad`."
+        )
+    paths = [*inputs.paths, *(held_out.input_paths() if held_out else ())]
+    with open_workers(jobs, executor, scheduler) as workers, atomic_outputs(paths) as outputs:
         if fix is None:
-            result = check_corpus(inputs.corpus, settings, held_out, jobs)
+            result = check_corpus(inputs.corpus, settings, held_out, workers)
         else:
-            result = _check_and_fix(inputs.corpus, settings, held_out, jobs, Path(fix), outputs)
+            result = _check_and_fix(inputs.corpus, settings, held_out, workers, Path(fix), outputs)
         write_csv(result, csv, outputs)
     announce(result.warnings)
     return result
@@ -67,7 +77,6 @@ def check_settings(
 ) -> CheckSettings:
     alphabet = inputs.config.labels() if labels is None else labels
     return CheckSettings(
-        tokenizer=load_tokenizer(inputs.corpus.options.tokenizer),
         featurizer=inputs.featurizer(featurizer)[0],
         labels=None if alphabet is None else frozenset("".join(alphabet)),
         **fields,
@@ -78,7 +87,7 @@ def _check_and_fix(
     corpus: Corpus,
     settings: CheckSettings,
     held_out: Corpus | None,
-    jobs: int | None,
+    jobs: Jobs,
     path: Path,
     outputs: Outputs,
 ) -> CheckResult:

@@ -1,5 +1,7 @@
 """`convert` and `read_cuts`."""
 
+from asrdata.manifests.to_kaldi import write_data_directory
+from asrdata.api.workers import open_workers
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +19,8 @@ from asrdata.manifests.sources import Sources
 
 if TYPE_CHECKING:
     from lhotse import CutSet
+
+_ONE_FILE = ("cuts", "nemo")
 
 
 @dataclass(frozen=True)
@@ -49,9 +53,11 @@ def convert(
     trust_manifest: bool = False,
     shards: int | None = None,
     jobs: int | None = None,
+    executor: Any = None,
+    scheduler: str | None = None,
     **reading: Any,
 ) -> ConvertResult:
-    """Write the sources as `cuts` or `nemo` (a file), or as `tarred` or `shar` (a folder).
+    """Write the sources as `cuts` or `nemo` (a file), or `tarred`, `shar` or `kaldi` (a folder).
 
     `trust_manifest` opens no audio: files are taken to be mono, at the rate that the row states
     (or else `sample_rate`, or 16 kHz), and to hold the row's span.
@@ -60,17 +66,19 @@ def convert(
     inputs = open_inputs(sources, config, reading)
     corpus, packs_audio = inputs.corpus, to in ("tarred", "shar")
     _check_arguments(inputs, to, packs_audio, trust_manifest, shards)
-    if not packs_audio and str(output).endswith("/"):
+    if to in _ONE_FILE and str(output).endswith("/"):
         raise UsageError(f"--to {to} writes one file, and {output} names a folder.")
-    ledger = Ledger(skip_bad=corpus.options.skip_bad)
-    with atomic_outputs(inputs.paths) as outputs:
+    ledger, notes = Ledger(skip_bad=corpus.options.skip_bad), list[str]()
+    with open_workers(jobs, executor, scheduler) as workers, atomic_outputs(inputs.paths) as outputs:
         target = corpus, to, Path(output), outputs, ledger
-        if packs_audio:
-            rows, shards = write_shards(*target, shards=shards, jobs=jobs)
+        if to == "kaldi":
+            rows, notes = write_data_directory(corpus, Path(output), outputs, ledger, workers)
+        elif packs_audio:
+            rows, shards = write_shards(*target, shards=shards, jobs=workers)
         else:
-            rows = write_manifest(*target, trust_manifest=trust_manifest, jobs=jobs)
-    notes = ledger.warnings()
-    if corpus.is_tarred and not packs_audio:
+            rows = write_manifest(*target, trust_manifest=trust_manifest, jobs=workers)
+    notes += ledger.warnings()
+    if corpus.is_tarred and to in _ONE_FILE:
         notes.append(
             "The output points at shard.tar/member. Plain Lhotse loads that, but scans the tar for "
             "every cut, and NeMo's classic loader cannot: --to shar is the form to train from."
@@ -106,8 +114,8 @@ def read_cuts(
 def _check_arguments(
     inputs: Inputs, to: str, packs_audio: bool, trust_manifest: bool, shards: int | None
 ) -> None:
-    if packs_audio and trust_manifest:
-        raise UsageError(f"--to {to} stores the audio, so it cannot be used with --trust-manifest.")
+    if trust_manifest and to not in _ONE_FILE:
+        raise UsageError(f"--to {to} needs the audio, so it cannot be used with --trust-manifest.")
     if shards is not None:
         check_number("shards", shards, whole=True)
         if not packs_audio:

@@ -78,6 +78,11 @@ class Inputs:
             fields["sample_rate"] = rate
         return preset_config(preset or "nemo", {**fields, **changes}), tuple(notes)
 
+    def chooses_featurizer(self, featurizer: FeaturizerLike) -> bool:
+        """Whether the caller or the config says anything about features."""
+        given = _chosen(featurizer) if isinstance(featurizer, Mapping) else featurizer
+        return bool(given or self.config.featurizer_fields(None)[0] or "sample_rate" in self.given)
+
     def _token_notes(self, sampler: SamplerConfig) -> list[str]:
         loader = sampler.nemo
         if loader is None or self.knows_tokenizer:

@@ -1,5 +1,6 @@
 """`prepare`."""
 
+from asrdata.api.workers import open_workers
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -51,6 +52,8 @@ def prepare(
     mirror: str | None = None,
     skip_bad: bool = False,
     jobs: int | None = None,
+    executor: Any = None,
+    scheduler: str | None = None,
 ) -> PrepareResult:
     """Write `<part>.json` (NeMo) and `cuts_<part>.jsonl.gz` (Lhotse) for each part of a corpus.
 
@@ -73,8 +76,8 @@ def prepare(
     wanted = [] if "all" in wanted else wanted
     table = None if transcripts is None else Path(transcripts)
     found = _scan(recipe, root, wanted, keep_case, table, downloads / "wav")
-    with atomic_outputs([table] if table else []) as outputs:
-        writer = PartWriter(Path(output), outputs, skip_bad, jobs)
+    with open_workers(jobs, executor, scheduler) as workers, atomic_outputs([table] if table else []) as outputs:
+        writer = PartWriter(Path(output), outputs, skip_bad, workers)
         written = tuple(writer.write(part) for part in found if not wanted or part.name in wanted)
         if missing := set(wanted) - {part.name for part in written}:
             raise UsageError(f"{root} has no part {', '.join(sorted(missing))}.")

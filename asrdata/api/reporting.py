@@ -1,5 +1,6 @@
 """`report`."""
 
+from asrdata.api.workers import open_workers
 from typing import Any
 
 from asrdata.api.checking import check_settings
@@ -25,6 +26,8 @@ def report(
     audio: str = "headers",
     stats: bool = False,
     jobs: int | None = None,
+    executor: Any = None,
+    scheduler: str | None = None,
     **reading: Any,
 ) -> ReportResult:
     """All the diagnostics on one self-contained HTML page.
@@ -35,14 +38,14 @@ def report(
 
     inputs = open_inputs(sources, config, reading)
     settings = check_settings(inputs, featurizer, audio=audio)
-    with atomic_outputs(inputs.paths) as outputs, outputs.open(output) as page:
+    with open_workers(jobs, executor, scheduler) as workers, atomic_outputs(inputs.paths) as outputs, outputs.open(output) as page:
         run = prepare_run(inputs.corpus, *inputs.sampler(sampler))
         result = ReportResult(
             output=str(output),
-            check=check_corpus(inputs.corpus, settings, None, jobs),
+            check=check_corpus(inputs.corpus, settings, None, workers),
             padding=measure_padding(run, None, jobs),
             pessimistic=find_worst_batches(run, None, jobs),
-            stats=compute_stats(inputs.corpus, settings.featurizer, jobs) if stats else None,
+            stats=compute_stats(inputs.corpus, settings.featurizer, workers) if stats else None,
         )
         page.write(render_page(result, run).encode(errors="backslashreplace"))
     announce(result.warnings)

@@ -1,5 +1,12 @@
 """`stats`."""
 
+from contextlib import nullcontext
+from asrdata.workspace import open_workspace
+from asrdata.api.inputs import Inputs
+from asrdata.files import Outputs
+from asrdata.manifests.sources import Corpus
+from asrdata.config.features import FeaturizerConfig
+from asrdata.api.workers import open_workers
 import functools
 import os
 from dataclasses import replace
@@ -33,6 +40,8 @@ def stats(
     merge: bool = False,
     device: Any = "cpu",
     jobs: int | None = None,
+    executor: Any = None,
+    scheduler: str | None = None,
     **reading: Any,
 ) -> StatsResult:
     """The mean and standard deviation of each feature bin, by both estimators.
@@ -40,35 +49,64 @@ def stats(
     `output` is a folder for `stats.json`, other toolkits' files, and `mean.npy` and `std.npy`,
     which hold `estimator`: by default `utterance` if the featurizer normalizes each utterance, and
     `pooled` if not. With `merge`, the sources are the folders or `stats.json` of earlier runs.
+    After an interruption, the same call goes on from the finished shards.
     """
     check_choice("estimator", estimator, (None, *ESTIMATORS))
     check_choice("grouping", by, (None, *GROUPINGS))
     if sample is not None:
         check_number("sample", sample)
+    files = {} if output is None else {name: Path(output, name) for name in (*FILES, _PLOT)}
     if merge:
-        given = [sources] if isinstance(sources, str | os.PathLike) else list(sources or ())
-        if not given:
-            raise UsageError("Name the statistics to merge.")
-        paths = [*given, *(Path(path) / "stats.json" for path in given)]
-    else:
-        inputs = open_inputs(sources, config, reading)
-        features, notes = inputs.featurizer(featurizer)
-        paths = list(inputs.paths)
-    with atomic_outputs(paths) as outputs:
-        # Staged first, so that a folder we cannot write to does not cost hours.
-        names = () if output is None else (*FILES, _PLOT)
-        staged = {name: outputs.stage(Path(output or "") / name) for name in names}
-        if merge:
-            result = functools.reduce(StatsResult.__add__, map(load_stats, given))
-            result = replace(result, estimator=estimator or result.estimator)
-        else:
-            choices = {"estimator": estimator, "by": by, "sample": sample, "seed": seed}
-            result = compute_stats(inputs.corpus, features, jobs, device=str(device), **choices)
-            result = replace(result, warnings=(*notes, *result.warnings))
-        for name, path in staged.items():
-            path.write_bytes(FILES.get(name, _plot)(result))
+        return _merged(sources, estimator, files)
+    inputs = open_inputs(sources, config, reading)
+    corpus, features, notes = _what_to_measure(inputs, featurizer)
+    with (
+        open_workers(jobs, executor, scheduler) as workers,
+        nullcontext() if output is None else open_workspace(Path(output), "stats") as workspace,
+        atomic_outputs(inputs.paths) as outputs,
+    ):
+        for path in files.values():  # Checked first, so that a wrong name does not cost hours.
+            outputs.writable(path)
+        result = compute_stats(
+            corpus,
+            features,
+            workers,
+            estimator=estimator,
+            by=by,
+            sample=sample,
+            seed=seed,
+            device=str(device),
+            workspace=workspace,
+        )
+        result = _written(replace(result, warnings=(*notes, *result.warnings)), files, outputs)
     announce(result.warnings)
-    return replace(result, files=tuple(str(Path(output or "") / name) for name in names))
+    return result
+
+
+def _what_to_measure(
+    inputs: Inputs, featurizer: FeaturizerLike
+) -> tuple[Corpus, FeaturizerConfig | None, tuple[str, ...]]:
+    """Stored features, if every source has a feats.scp and nobody asks for other features."""
+    if not inputs.chooses_featurizer(featurizer) and (stored := inputs.corpus.stored_features()):
+        return stored, None, ()
+    return inputs.corpus, *inputs.featurizer(featurizer)
+
+
+def _merged(sources: Sources | None, estimator: str | None, files: dict[str, Path]) -> StatsResult:
+    given = [sources] if isinstance(sources, str | os.PathLike) else list(sources or ())
+    if not given:
+        raise UsageError("Name the statistics to merge.")
+    result = functools.reduce(StatsResult.__add__, map(load_stats, given))
+    with atomic_outputs([*given, *(Path(path, "stats.json") for path in given)]) as outputs:
+        result = _written(replace(result, estimator=estimator or result.estimator), files, outputs)
+    announce(result.warnings)
+    return result
+
+
+def _written(result: StatsResult, files: dict[str, Path], outputs: Outputs) -> StatsResult:
+    for name, path in files.items():
+        outputs.write(path, FILES.get(name, _plot)(result))
+    return replace(result, files=tuple(map(str, files.values())))
 
 
 def _plot(result: StatsResult) -> bytes:

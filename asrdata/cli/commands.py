@@ -19,7 +19,8 @@ def commands() -> None:
     """Check speech data and its batches before training.
 
     A SOURCE is a NeMo manifest (also a.json,b.json or a brace pattern), a tarred set, Lhotse cuts,
-    a Shar folder, an input_cfg list or DALI's file_list. Start with `asrdata demo`.
+    a Shar folder, a Kaldi data directory, an input_cfg list or DALI's file_list. Start with
+    `asrdata demo`.
     """
 
 
@@ -41,14 +42,14 @@ def _views() -> Any:
 @click.option("--transcripts", metavar="FILE", help="A CSV or TSV table, for the folder recipe.")
 @click.option("--mirror", metavar="URL", help="Download from here.")
 @click.option("--skip-bad", is_flag=True, help="Go on without unreadable audio, and report it.")
-@options.running
+@options.running_anywhere
 def prepare(running: Group, **arguments: Any) -> None:
     """Turn a corpus into NeMo manifests and Lhotse cuts.
 
     Without CORPUS, it is downloaded: for librispeech, Mini LibriSpeech unless --parts names others.
     """
     run(
-        lambda: asrdata.prepare(**arguments, jobs=running["jobs"]),
+        lambda: asrdata.prepare(**arguments, **options.workers_of(running)),
         lambda result: _views().prepare_view(result.parts),
         running,
     )
@@ -57,19 +58,19 @@ def prepare(running: Group, **arguments: Any) -> None:
 @commands.command()
 @options.sources
 @click.option(
-    "-o", "--output", required=True, metavar="OUT", help="A file, or a folder for shards."
+    "-o", "--output", required=True, metavar="OUT", help="A file for cuts and nemo; else a folder."
 )
 @click.option(
-    "--to", type=click.Choice(["cuts", "nemo", "tarred", "shar"]), default="cuts", show_default=True
+    "--to", type=click.Choice(["cuts", "nemo", "tarred", "shar", "kaldi"]), default="cuts", show_default=True
 )
 @click.option("--trust-manifest", is_flag=True, help="Open no audio: believe the rows.")
 @click.option("--shards", type=int, metavar="N", help="[default: one for each 1,000 rows]")
 @options.reading
-@options.running
+@options.running_anywhere
 def convert(reading: Group, running: Group, **arguments: Any) -> None:
-    """Write sources as Lhotse cuts, a NeMo manifest, a tarred set or Shar."""
+    """Write sources as Lhotse cuts, a NeMo manifest, a tarred set, Shar or a Kaldi directory."""
     run(
-        lambda: asrdata.convert(**arguments, **reading, jobs=running["jobs"]),
+        lambda: asrdata.convert(**arguments, **reading, **options.workers_of(running)),
         lambda result: [_views().text(str(result))],
         running,
     )
@@ -94,14 +95,14 @@ def convert(reading: Group, running: Group, **arguments: Any) -> None:
 @options.audio
 @options.reading
 @options.features
-@options.running
+@options.running_anywhere
 def check(
     list_all: bool, audio: Group, reading: Group, features: Group, running: Group, **arguments: Any
 ) -> None:
     """List every problem in manifests and audio. Exits with 1 if a row is unusable."""
     arguments.update(audio=options.audio_mode_of(audio), featurizer=options.featurizer_of(features))
     run(
-        lambda: asrdata.check(**arguments, **reading, jobs=running["jobs"]),
+        lambda: asrdata.check(**arguments, **reading, **options.workers_of(running)),
         lambda result: _views().check_view(result, list_all),
         running,
     )
@@ -117,7 +118,7 @@ def check(
 def padding(reading: Group, running: Group, **arguments: Any) -> None:
     """Measure padding, steps and the balance between ranks."""
     run(
-        lambda: asrdata.padding(**arguments, **reading, jobs=running["jobs"]),
+        lambda: asrdata.padding(**arguments, **reading, **options.workers_of(running)),
         _views().padding_view,
         running,
     )
@@ -133,7 +134,7 @@ def padding(reading: Group, running: Group, **arguments: Any) -> None:
 def pessimistic(reading: Group, running: Group, **arguments: Any) -> None:
     """Find the worst batches of a run: at which epoch, step and rank."""
     run(
-        lambda: asrdata.pessimistic(**arguments, **reading, jobs=running["jobs"]),
+        lambda: asrdata.pessimistic(**arguments, **reading, **options.workers_of(running)),
         _views().pessimistic_view,
         running,
     )
@@ -148,7 +149,7 @@ def pessimistic(reading: Group, running: Group, **arguments: Any) -> None:
 def tune(reading: Group, running: Group, **arguments: Any) -> None:
     """Choose bucket bins and batch sizes, ready to paste."""
     run(
-        lambda: asrdata.tune(**arguments, **reading, jobs=running["jobs"]),
+        lambda: asrdata.tune(**arguments, **reading, **options.workers_of(running)),
         _views().tune_view,
         running,
     )
@@ -194,7 +195,7 @@ def oom(float16: bool, features: Group, reading: Group, running: Group, **argume
     if float16:
         arguments.update(autocast="float16")
     run(
-        lambda: asrdata.oom(**arguments, **reading, jobs=running["jobs"]),
+        lambda: asrdata.oom(**arguments, **reading, **options.workers_of(running)),
         _views().oom_view,
         running,
     )
@@ -219,13 +220,34 @@ def oom(float16: bool, features: Group, reading: Group, running: Group, **argume
 @click.option("--device", default="cpu", show_default=True, metavar="DEVICE")
 @options.features
 @options.reading
-@options.running
+@options.running_anywhere
 def stats(features: Group, reading: Group, running: Group, **arguments: Any) -> None:
     """Compute normalization statistics."""
     arguments.update(featurizer=options.featurizer_of(features))
     run(
-        lambda: asrdata.stats(**arguments, **reading, jobs=running["jobs"]),
+        lambda: asrdata.stats(**arguments, **reading, **options.workers_of(running)),
         _views().stats_view,
+        running,
+    )
+
+
+@commands.command()
+@options.sources
+@click.option("-o", "--output", required=True, metavar="DIR", help="Where to write.")
+@click.option(
+    "--format", type=click.Choice(["npy", "ark", "lhotse"]), default="npy", show_default=True
+)
+@click.option("--compress", is_flag=True, help="Lossy: Kaldi's compression, or Lhotse's lilcom.")
+@click.option("--device", default="cpu", show_default=True, metavar="DEVICE")
+@options.features
+@options.reading
+@options.running_anywhere
+def features(features: Group, reading: Group, running: Group, **arguments: Any) -> None:
+    """Store features, with a manifest that points to them."""
+    arguments.update(featurizer=options.featurizer_of(features))
+    run(
+        lambda: asrdata.features(**arguments, **reading, **options.workers_of(running)),
+        lambda result: [_views().text(str(result))],
         running,
     )
 
@@ -248,7 +270,7 @@ def stats(features: Group, reading: Group, running: Group, **arguments: Any) -> 
 def compare(reading: Group, running: Group, **arguments: Any) -> None:
     """Measure the error between two featurizers. Exits with 1 beyond the tolerance."""
     run(
-        lambda: asrdata.compare(**arguments, **reading, jobs=running["jobs"]),
+        lambda: asrdata.compare(**arguments, **reading, **options.workers_of(running)),
         _views().compare_view,
         running,
     )
@@ -262,12 +284,12 @@ def compare(reading: Group, running: Group, **arguments: Any) -> None:
 @options.sampler
 @options.reading
 @options.features
-@options.running
+@options.running_anywhere
 def report(audio: Group, reading: Group, features: Group, running: Group, **arguments: Any) -> None:
     """Put all the diagnostics on one HTML page."""
     arguments.update(audio=options.audio_mode_of(audio), featurizer=options.featurizer_of(features))
     run(
-        lambda: asrdata.report(**arguments, **reading, jobs=running["jobs"]),
+        lambda: asrdata.report(**arguments, **reading, **options.workers_of(running)),
         _views().report_view,
         running,
     )
@@ -278,7 +300,7 @@ def report(audio: Group, reading: Group, features: Group, running: Group, **argu
 @options.running
 def demo(output: str, running: Group) -> None:
     """Run the whole pipeline on a small synthetic corpus, offline."""
-    run(lambda: asrdata.demo(output=output, jobs=running["jobs"]), _demo_view, running)
+    run(lambda: asrdata.demo(output=output, **options.workers_of(running)), _demo_view, running)
 
 
 def _demo_view(result: Any) -> Iterator[Any]:

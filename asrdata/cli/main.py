@@ -29,8 +29,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     gc.set_threshold(100_000)
     try:
         sys.exit(commands.main(arguments, "asrdata", standalone_mode=False) or 0)
-    except (click.Abort, KeyboardInterrupt):
-        say("error", "Interrupted. No output was changed.")
+    except (click.Abort, KeyboardInterrupt) as interrupt:
+        advice = str(interrupt.__cause__ or interrupt) or "No file is left half written."
+        say("error", f"Interrupted. {advice}")
         sys.exit(_INTERRUPTED)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()

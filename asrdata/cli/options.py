@@ -137,12 +137,17 @@ features = _group(
             help="Change a featurizer field, such as features=80. Repeatable."),
 )
 
-running = _group(
-    "Running", "running",
+_RUNNING = (
     _option("--jobs", "-j", type=click.IntRange(min=1), metavar="N", help="[default: all cores]"),
     _option("--json", is_flag=True, help="Print the result as one JSON object."),
     _option("--quiet", "-q", is_flag=True, help="Show no progress and no warnings."),
     _option("--debug", is_flag=True, help="Show the traceback of an error."),
+)
+running = _group("Running", "running", *_RUNNING)
+running_anywhere = _group(
+    "Running", "running",
+    _option("--scheduler", metavar="ADDRESS", help="Open the audio on this Dask cluster."),
+    *_RUNNING,
 )
 
 audio = _group(
@@ -159,6 +164,10 @@ def sources(command: Command) -> Command:
     help_text = "A NeMo training YAML, a .nemo archive or a recipe's config. Options override it."
     command = click.option("--config", metavar="FILE", help=help_text)(command)
     return click.argument("sources", nargs=-1, metavar="SOURCE...", type=click.Path())(command)
+
+
+def workers_of(running: dict[str, Any]) -> dict[str, Any]:
+    return {name: running[name] for name in ("jobs", "scheduler") if name in running}
 
 
 def featurizer_of(features: dict[str, Any]) -> dict[str, Any]:

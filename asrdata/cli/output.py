@@ -1,5 +1,6 @@
 """Results to stdout; progress, warnings and errors to stderr."""
 
+from asrdata.cli.displays import BARS, LOG_LINES
 import contextlib
 import json
 import sys
@@ -18,7 +19,7 @@ def run(
     work: Callable[[], Any], view: Callable[[Any], Iterable[Any]], running: dict[str, Any]
 ) -> None:
     """Do a command's work and show its result. Exits with 1 if that is a failed check."""
-    display = None if running["quiet"] else _bar if sys.stderr.isatty() else _log_lines
+    display = None if running["quiet"] else BARS if sys.stderr.isatty() else LOG_LINES
     with warnings.catch_warnings(), progress.shown_by(display):
         warnings.simplefilter("ignore", AsrDataWarning)  # The result carries them.
         result = work()
@@ -55,34 +56,3 @@ def _print_view(parts: Iterable[Any]) -> None:
         lines = "\n".join(line.rstrip() for line in captured.get().splitlines())
         encoding = sys.stdout.encoding or "utf-8"
         click.echo(lines.encode(encoding, "backslashreplace").decode(encoding))
-
-
-@contextlib.contextmanager
-def _bar(title: str, total: int | None, unit: str) -> Iterator[progress.Advance]:
-    from rich import progress as bars
-    from rich.console import Console
-
-    amount = bars.DownloadColumn() if unit == "bytes" else bars.MofNCompleteColumn()
-    columns = bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), amount
-    with bars.Progress(
-        *columns, bars.TimeRemainingColumn(), console=Console(stderr=True), transient=True
-    ) as bar:
-        task = bar.add_task(title, total=total)
-        yield lambda done: bar.advance(task, done)
-
-
-_SECONDS_BETWEEN_LINES = 30.0
-
-
-@contextlib.contextmanager
-def _log_lines(title: str, total: int | None, unit: str) -> Iterator[progress.Advance]:
-    done, last = 0, time.monotonic()
-
-    def advance(amount: int) -> None:
-        nonlocal done, last
-        done += amount
-        if time.monotonic() - last > _SECONDS_BETWEEN_LINES:
-            last = time.monotonic()
-            click.echo(f"{title}: {done:,}{f' of {total:,}' if total else ''} {unit}", err=True)
-
-    yield advance

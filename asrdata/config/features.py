@@ -1,16 +1,15 @@
 """The featurizer's conventions as one frozen value."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from asrdata.config.fields import check_choice, check_flags, check_number, check_numbers
+from asrdata.config.fields import build, check_choice, check_flags, check_number, check_numbers
 from asrdata.errors import UsageError
 
 CHOICES: dict[str, tuple[str | None, ...]] = {
     "trim": (None, "nemo", "dali"),
-    "dither_mode": ("signal", "power"),
     "preemph_mode": ("signal", "signal_clamped", "frame"),
     "centering": ("window", "fft", "hop", None),
     "edge": ("zeros", "reflect", "mirror"),
@@ -51,7 +50,6 @@ class FeaturizerConfig:
     pad_audio: float | None = None  # seconds; shorter audio gets zeros, which count as frames
     scale: float = 1.0
     dither: float = 0.0  # standard deviation after scaling; in training mode only
-    dither_mode: str = "signal"
     preemph: float | None = 0.97
     preemph_mode: str = "signal"
     window_size: float = 0.02  # seconds
@@ -63,6 +61,7 @@ class FeaturizerConfig:
     window: str | Sequence[float] = "hann"
     n_fft: int | None = None  # by default, the power of two that holds the window
     mag_power: float = 2.0
+    power_offset: float = 0.0  # added to every frequency of the spectrum
     mel_scale: str | None = "slaney"  # None gives a plain spectrogram
     features: int = 64  # mel bins
     lowfreq: float = 0.0  # Hz
@@ -101,6 +100,7 @@ class FeaturizerConfig:
         check_numbers(self, "window_size", "window_stride", "mag_power", "scale", "trim_db")
         check_numbers(self, "pad_audio", "log_zero_guard_value", "dynamic_range", "output_scale")
         check_numbers(self, "dither", "lowfreq", "lifter", "normalize_guard", minimum=0)
+        check_numbers(self, "power_offset", minimum=0)
         check_numbers(self, "pad_value", "highfreq", "output_shift", minimum=-math.inf)
         check_numbers(self, "log_base", minimum=2)
         check_number("preemph", self.preemph or 0, minimum=0)
@@ -189,6 +189,10 @@ class FeaturizerConfig:
         """How many windows make one frame of the output."""
         return self.frame_splicing if self.splicing == "stack" else 1
 
+    @property
+    def frame_seconds(self) -> float:
+        return self.hop_samples * self.stacked / self.sample_rate
+
     def windows(self, samples: Any) -> Any:
         """How many windows a number of samples gives, or less than 1; also for tensors."""
         hop, odd = self.hop_samples, self.fft_size % 2
@@ -206,7 +210,7 @@ class FeaturizerConfig:
         """What statistics describe: the features without dither, normalization or padding."""
         plain = FeaturizerConfig()
         names = (
-            *("pad_audio", "dither", "dither_mode", "normalize_ddof", "normalize_guard"),
+            *("pad_audio", "dither", "normalize_ddof", "normalize_guard"),
             *("fixed_mean", "fixed_std", "pad_to", "pad_frames", "pad_value", "layout", "dtype"),
         )
         return replace(self, normalize=None, **{name: getattr(plain, name) for name in names})
@@ -219,6 +223,10 @@ class FeaturizerConfig:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> "FeaturizerConfig":
+        return build(cls, fields, "featurizer setting")
 
 
 def _numbers(name: str, values: Any) -> tuple[float, ...]:

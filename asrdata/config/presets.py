@@ -53,7 +53,7 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
     "dali-inference": {
         **_DALI,
         **_STACKED,
-        "dither_mode": "power",
+        "power_offset": 1e-10,  # MLPerf's stand-in for dither, which is not random
         "centering": "fft",
         "window": "hann",
         "normalize_ddof": 1,
@@ -84,4 +84,4 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
 def preset_config(name: str, fields: Mapping[str, Any]) -> FeaturizerConfig:
     if name not in PRESETS:
         raise unknown_name("preset", name, PRESETS)
-    return build(FeaturizerConfig, {**PRESETS[name], **fields}, "featurizer setting")
+    return FeaturizerConfig.from_dict({**PRESETS[name], **fields})

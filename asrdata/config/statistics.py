@@ -35,8 +35,16 @@ def read_statistics(statistics: Any) -> dict[str, Any]:
     return dict(stored)
 
 
-def require_same_features(config: FeaturizerConfig, stored: dict[str, Any]) -> None:
-    theirs = preset_config("nemo", stored["featurizer"])
+def require_same_features(config: FeaturizerConfig | None, stored: dict[str, Any]) -> None:
+    """None stands for stored features."""
+    if config is None or stored["featurizer"] is None:
+        if config or stored["featurizer"]:
+            raise UsageError(
+                "Statistics of stored features do not say how those were made, so they cannot be "
+                "matched with a featurizer. Compute them from the audio, with --preset."
+            )
+        return
+    theirs = FeaturizerConfig.from_dict(stored["featurizer"])
     if differences := theirs.for_statistics().differences(config.for_statistics()):
         listed = "; ".join(
             f"{name} is {a!r} there and {b!r} here" for name, (a, b) in differences.items()

@@ -1,5 +1,6 @@
 """Writing a corpus's parts as NeMo manifests and Lhotse cuts, redoing only what has changed."""
 
+from asrdata.parallel import Jobs
 import contextlib
 import functools
 import hashlib
@@ -21,7 +22,7 @@ from asrdata.manifests.conversion import HEADER_SHARD_ROWS
 from asrdata.manifests.ids import IdRegistry
 from asrdata.manifests.nemo_rows import nemo_utterance
 from asrdata.manifests.problems import LISTED, Ledger, Problem, one_line
-from asrdata.manifests.reading import map_clips
+from asrdata.manifests.mapping import map_clips
 from asrdata.manifests.to_cuts import cut_from_clip
 from asrdata.manifests.to_shards import json_line
 from asrdata.manifests.utterance import Source, Utterance
@@ -44,7 +45,7 @@ class PreparedPart:
 
 
 class PartWriter:
-    def __init__(self, folder: Path, outputs: Outputs, skip_bad: bool, jobs: int | None) -> None:
+    def __init__(self, folder: Path, outputs: Outputs, skip_bad: bool, jobs: Jobs) -> None:
         self._folder, self._outputs, self._skip_bad, self._jobs = folder, outputs, skip_bad, jobs
         self._state = _read_state(folder / _STATE_FILE)
         self._changed = False
@@ -102,7 +103,7 @@ class PartWriter:
             _utterances(part, ledger),
             ledger,
             jobs=self._jobs,
-            shard_rows=HEADER_SHARD_ROWS,
+            decoding=False,
             title=part.name,
             total=len(part.pairs),
         )

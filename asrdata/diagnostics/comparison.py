@@ -1,5 +1,6 @@
 """How far two featurizers' results lie apart on the same audio."""
 
+from asrdata.parallel import Jobs
 import threading
 from collections import Counter
 from collections.abc import Mapping
@@ -11,10 +12,11 @@ import numpy as np
 from asrdata.diagnostics.results import frame, result_dict
 from asrdata.errors import AsrDataError, RowError, UsageError, counted
 from asrdata.manifests.clips import Clip, mono_samples
-from asrdata.manifests.conversion import DECODING_SHARD_ROWS, count_utterances
+from asrdata.manifests.reading import count_utterances
 from asrdata.manifests.lengths import Origin
 from asrdata.manifests.problems import Ledger, RowCounts
-from asrdata.manifests.reading import map_clips, read_utterances
+from asrdata.manifests.reading import read_utterances
+from asrdata.manifests.mapping import map_clips
 from asrdata.manifests.sources import Corpus
 
 if TYPE_CHECKING:
@@ -112,7 +114,7 @@ def compare_featurizers(
         read_utterances(corpus, ledger),
         ledger,
         jobs=jobs,
-        shard_rows=DECODING_SHARD_ROWS,
+        decoding=True,
         title="Comparing",
         total=total,
     ):

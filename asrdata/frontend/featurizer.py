@@ -74,16 +74,13 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
         if short := ((windows < 1) | (lengths < 1)).nonzero().flatten().tolist():
             raise AsrDataError(f"Batch rows {short} are too short for one frame. Set min_duration.")
         with torch.autocast(audio.device.type, enabled=False):
-            dither = config.dither if self.training else 0.0
             audio = audio if config.scale == 1 else audio * config.scale
-            if dither and config.dither_mode == "signal":
-                audio = audio + dither * torch.randn_like(audio)
+            if config.dither and self.training:
+                audio = audio + config.dither * torch.randn_like(audio)
             signal = stages.with_edges(stages.emphasized(audio, config), lengths, config)
-            values, energy = stages.spectra(signal, int(windows.max()), config, constants, dither)
-            values, valid = (
-                stages.compressed(values, config),
-                stages.frame_mask(windows, values.shape[1]),
-            )
+            values, energy = stages.spectra(signal, int(windows.max()), config, constants)
+            values = stages.compressed(values, config)
+            valid = stages.frame_mask(windows, values.shape[1])
             if config.dynamic_range:
                 peaks = values.masked_fill(~valid, -torch.inf).amax((1, 2), keepdim=True)
                 values = values.maximum(peaks - config.dynamic_range)
@@ -106,7 +103,7 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
 
     @property
     def frame_shift(self) -> float:
-        return self.config.hop_samples * self.config.stacked / self.config.sample_rate
+        return self.config.frame_seconds
 
     def feature_dim(self, sampling_rate: int) -> int:
         return self.config.bins
@@ -120,8 +117,8 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
         audio = torch.atleast_2d(torch.as_tensor(samples, device=self.device))
         features, frames = self(audio)
         features = features.mT if self.config.layout == "bins_first" else features
-        wanted = compute_num_frames(audio.shape[1] / sampling_rate, self.frame_shift, sampling_rate)
-        features = features[:, torch.arange(wanted).clamp(max=int(frames.min()) - 1)].squeeze(0)
+        chosen = lhotse_frames(int(frames.min()), audio.shape[1] / sampling_rate, self.config)
+        features = features[:, chosen].squeeze(0)
         return features if isinstance(samples, Tensor) else features.cpu().numpy()
 
     @classmethod
@@ -134,6 +131,12 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
 
 
 register_extractor(Featurizer)
+
+
+def lhotse_frames(frames: int, seconds: float, config: FeaturizerConfig) -> Tensor:
+    """Which of our frames make up the number that Lhotse expects for this duration."""
+    wanted = compute_num_frames(seconds, config.frame_seconds, config.sample_rate)
+    return torch.arange(wanted).clamp(max=frames - 1)
 
 
 def checked_audio(audio: Any, lengths: Any) -> tuple[Tensor, Tensor]:

@@ -32,13 +32,8 @@ class FusedMel:
     def if_suited(cls, config: FeaturizerConfig) -> "FusedMel | None":
         size = config.fft_size
         works_on_frames = config.remove_dc or config.use_energy or config.preemph_mode == "frame"
-        if (
-            size & (size - 1)
-            or size < 8
-            or config.mag_power != 2
-            or works_on_frames
-            or not config.mel_scale
-        ):
+        is_plain_mel = config.mag_power == 2 and not config.power_offset and config.mel_scale
+        if size & (size - 1) or size < 8 or works_on_frames or not is_plain_mel:
             return None
         angles = 2 * np.pi * np.arange(size // 2 + 1) / size
         window = np.pad(filters.window(config), (0, size - config.window_samples))

@@ -76,7 +76,7 @@ def with_edges(signal: Tensor, lengths: Tensor, config: FeaturizerConfig) -> Ten
 
 
 def spectra(
-    signal: Tensor, count: int, config: FeaturizerConfig, constants: Constants, dither: float = 0.0
+    signal: Tensor, count: int, config: FeaturizerConfig, constants: Constants
 ) -> tuple[Tensor, Tensor | None]:
     """Of the first `count` windows: mel or plain spectra, and each window's energy if needed."""
     windows = signal.unfold(-1, config.window_samples, config.hop_samples)[..., :count, :]
@@ -87,10 +87,10 @@ def spectra(
         windows = windows - config.preemph * torch.cat([windows[..., :1], windows[..., :-1]], -1)
     spectrum = torch.fft.rfft(windows * constants.window, n=config.fft_size)
     power = torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
-    if dither and config.dither_mode == "power":
-        power = power + dither**2
     if config.mag_power != 2:
         power = power.pow(config.mag_power / 2)
+    if config.power_offset:
+        power = power + config.power_offset
     return power @ constants.mel_filters if config.mel_scale else power, energy
 
 

@@ -89,10 +89,8 @@ class FeatureStream:
         start = self._windows * config.hop_samples - config.lead_samples
         signal = self._span(start, start + (count - 1) * config.hop_samples + config.window_samples)
         if self._fused:
-            values, energy = (
-                torch.from_numpy(self._fused(signal.numpy(), count, config.window_samples)),
-                None,
-            )
+            values = torch.from_numpy(self._fused(signal.numpy(), count, config.window_samples))
+            energy = None
         else:
             values, energy = stages.spectra(signal, count, config, self._constants)
         self._windows += count

@@ -45,28 +45,38 @@ class _StandardInput(io.RawIOBase):
 
 @contextlib.contextmanager
 def open_cursor(
-    location: Location, allow_pipes: bool = False, mappings: Mappings | None = None
+    location: Location,
+    allow_pipes: bool = False,
+    mappings: Mappings | None = None,
+    *,
+    key: str | None = None,
 ) -> Iterator[Cursor]:
     """A cursor of the caller's own, so threads and forked workers never share a position."""
-    if location.is_pipe:
-        with reading_from(location.path, allow_pipes) as output:
-            yield Cursor(output, f"{location.path} |")
-    elif location.path == "-" and not location.offset:
-        yield Cursor(_StandardInput(), "standard input")
-    else:
-        with _open_file(location.path) as file:
+    with contextlib.ExitStack() as opened:
+        if location.is_pipe:
+            output = opened.enter_context(reading_from(location.path, allow_pipes))
+            cursor = Cursor(output, f"{location.path} |")
+        elif location.path == "-" and not location.offset:
+            cursor = Cursor(_StandardInput(), "standard input")
+        else:
+            file = opened.enter_context(_open_file(location.path))
             cursor = _file_cursor(file, location.path, mappings)
-            if location.offset:
-                cursor.seek(location.offset)
-            yield cursor
+        cursor.key = key
+        if location.offset:
+            cursor.seek(location.offset)
+        yield cursor
 
 
 @contextlib.contextmanager
 def open_value(
-    location: Location, allow_pipes: bool = False, mappings: Mappings | None = None
+    location: Location,
+    allow_pipes: bool = False,
+    mappings: Mappings | None = None,
+    *,
+    key: str | None = None,
 ) -> Iterator[Cursor]:
     """For reading one value. A command is then left to finish, since it may still fail."""
-    with open_cursor(location, allow_pipes, mappings) as cursor:
+    with open_cursor(location, allow_pipes, mappings, key=key) as cursor:
         yield cursor
         if location.is_pipe:
             cursor.take_rest()

@@ -4,6 +4,7 @@ import struct
 from dataclasses import dataclass
 
 import numpy as np
+import soundfile
 
 from asrdata.errors import AsrDataError
 from asrdata.kaldi.cursor import Array, Cursor
@@ -48,6 +49,17 @@ def wave_size(path: str, offset: int) -> int:
     with open_cursor(Location(path, offset)) as cursor:
         skip_wave(cursor)
         return cursor.position - offset
+
+
+def decode_wave(path: str, channel: int | None) -> Wave:
+    """What `flac` or `sph2pipe` would make of a file."""
+    try:
+        samples, rate = soundfile.read(path, dtype="float32", always_2d=True)
+        return Wave(samples.T if channel is None else samples.T[[channel]], rate)
+    except (soundfile.LibsndfileError, IndexError) as error:
+        cause = getattr(error, "error_string", "It lacks that channel.")
+        advice = "Check the file, or let the command run with allow_pipes=True."
+        raise AsrDataError(f"Cannot decode {path}: {cause} {advice}") from error
 
 
 def read_wave(cursor: Cursor) -> Wave:

@@ -1,5 +1,6 @@
 """One streaming pass from a corpus to a file or folder in another format."""
 
+from asrdata.parallel import Jobs
 import functools
 import itertools
 import math
@@ -16,7 +17,8 @@ from asrdata.files import Outputs
 from asrdata.manifests.clips import Clip
 from asrdata.manifests.locating import protect_inputs
 from asrdata.manifests.problems import Ledger, RowCounts
-from asrdata.manifests.reading import map_clips, read_utterances
+from asrdata.manifests.reading import count_utterances, read_utterances
+from asrdata.manifests.mapping import map_clips
 from asrdata.manifests.sources import Corpus
 from asrdata.manifests.to_cuts import cut_from_clip, trusted_cut
 from asrdata.manifests.to_nemo import row_from_clip, trusted_row
@@ -24,10 +26,8 @@ from asrdata.manifests.to_shards import store, write_shar, write_tarred
 from asrdata.manifests.utterance import Row, Utterance
 from asrdata.parallel import shards_of
 
-FORMATS = ("cuts", "nemo", "tarred", "shar")
+FORMATS = ("cuts", "nemo", "tarred", "shar", "kaldi")
 ROWS_PER_SHARD = 1000
-HEADER_SHARD_ROWS = 256
-DECODING_SHARD_ROWS = 8
 
 _encoder = msgspec.json.Encoder()
 
@@ -40,7 +40,7 @@ def write_manifest(
     ledger: Ledger,
     *,
     trust_manifest: bool,
-    jobs: int | None,
+    jobs: Jobs,
 ) -> RowCounts:
     """Write `cuts` or `nemo`: JSON lines that point at the audio where it lies."""
     from_clip: Callable[[Clip], Row] = cut_from_clip
@@ -58,7 +58,7 @@ def write_manifest(
             utterances,
             ledger,
             jobs=jobs,
-            shard_rows=HEADER_SHARD_ROWS,
+            decoding=False,
             title="Converting",
         )
         rows = ((clip.duration, row) for clip, row in clips)
@@ -85,7 +85,7 @@ def write_shards(
     ledger: Ledger,
     *,
     shards: int | None,
-    jobs: int | None,
+    jobs: Jobs,
 ) -> tuple[RowCounts, int]:
     """Write `tarred` or `shar`, in shards of equal size and in source order."""
     total = count_utterances(corpus)
@@ -96,7 +96,7 @@ def write_shards(
         utterances,
         ledger,
         jobs=jobs,
-        shard_rows=DECODING_SHARD_ROWS,
+        decoding=True,
         title="Packing",
         total=total,
     )
@@ -110,13 +110,6 @@ def write_shards(
     groups = (group for _, group in itertools.groupby(stored, shard_number))
     written = (write_tarred if to == "tarred" else write_shar)(groups, folder, outputs)
     return ledger.close(count, seconds), written
-
-
-def count_utterances(corpus: Corpus) -> int:
-    """A quick first pass, so that slow work knows its length and never starts on a bad manifest."""
-    ledger = Ledger(skip_bad=corpus.options.skip_bad)
-    count = sum(1 for _ in read_utterances(corpus, ledger))
-    return ledger.close(count, 0.0).utterances
 
 
 def _trusted(

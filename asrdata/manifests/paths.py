@@ -23,7 +23,7 @@ def resolve(written: str, source: Source) -> str:
     A relative path is tried beside the manifest and then in the working directory. If it is in
     neither place, the answer is the first.
     """
-    path = _remapped(written, source.options.remap) if source.options.remap else written
+    path = _remapped(written, source) if source.options.remap else written
     if path.startswith("/") and "\\" not in path and "/." not in path:
         return path
     if path.startswith(PIPE_PREFIX):
@@ -35,7 +35,7 @@ def resolve(written: str, source: Source) -> str:
     candidates = [
         os.path.join(folder, os.path.expanduser(spelling))
         for spelling in spellings
-        for folder in (source.folder, "")
+        for folder in (source.folder or source.working_folder, source.working_folder)
     ]
     found = next((c for c in candidates if _exists(c)), candidates[-2])
     # Past a linked folder, ".." leads somewhere else than it seems to.
@@ -67,13 +67,14 @@ def _exists(path: str) -> bool:
     return os.path.exists(path) or (bool(found) and os.path.isfile(f"{tar}.tar"))
 
 
-def _remapped(path: str, remap: Mapping[str, str]) -> str:
+def _remapped(path: str, source: Source) -> str:
     """The longest prefix wins, and must end where a folder's name ends."""
-    forward = path.replace("\\", "/")
+    forward, remap = path.replace("\\", "/"), source.options.remap
     for old in sorted(remap, key=len, reverse=True):
         prefix = old.replace("\\", "/").rstrip("/")
         if forward == prefix or forward.startswith(f"{prefix}/"):
             new = os.fspath(remap[old])
-            new = new if is_url(new) else os.path.abspath(os.path.expanduser(new))
+            if not is_url(new):
+                new = os.path.abspath(os.path.join(source.working_folder, os.path.expanduser(new)))
             return new.rstrip("/") + forward[len(prefix) :]
     return path

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from asrdata.errors import AsrDataError, counted
@@ -38,6 +38,9 @@ KINDS = {
     "channel_mismatch": Kind("bad", "Choose with --channel N or --channel average."),
     "too_short": Kind("bad", "Remove the row, or set --min-duration."),
     "not_convertible": Kind("bad", "Choose another format with --to."),
+    "duplicate_key": Kind("bad", "Remove one of the lines."),
+    "tables_disagree": Kind("bad", "Correct the files, or run Kaldi's utils/fix_data_dir.sh."),
+    "bad_features": Kind("bad", "Compute the features again, or give --remap if they moved."),
     "unalignable": Kind("bad", "Correct the transcript, subsample less, or remove the row."),
     "held_out_overlap": Kind("bad", "Remove the row from the training data."),
     "min_duration": Kind("filter", "Lower --min-duration to keep these rows."),
@@ -45,6 +48,7 @@ KINDS = {
     "min_tps": Kind("filter", "Lower min_tps to keep these rows."),
     "max_tps": Kind("filter", "Raise max_tps to keep these rows."),
     "sample": Kind("filter", "Leave out --sample to use all rows."),
+    "unused_recording": Kind("filter", "Add segments for it, or remove it from wav.scp."),
     "skipme": Kind("filter", "Remove _skipme to keep these rows."),
     "duration_mismatch": Kind("note", "State the true duration; `check --fix` writes it."),
     "span_shorter": Kind("note", 'If that is meant, add "offset": 0; if not, fix the duration.'),
@@ -129,6 +133,15 @@ class RowCounts:
         return asdict(self)
 
 
+@dataclass(frozen=True)
+class Entries:
+    """What a ledger holds of problems, as a value that can be saved."""
+
+    kept: list[Problem]
+    counts: dict[str, int]
+    seconds: dict[str, float]
+
+
 class Ledger:
     """Counts the rows of one pass over the sources, and keeps `keep` problems of each kind."""
 
@@ -152,6 +165,15 @@ class Ledger:
         if rows:
             self._counts[kind] += rows
             self._seconds[kind] = self._seconds.get(kind, 0.0) + seconds
+
+    def entries(self) -> Entries:
+        kept = [replace(problem, row=None) for problem in self._kept]
+        return Entries(kept, dict(self._counts), dict(self._seconds))
+
+    def absorb(self, entries: Entries) -> None:
+        self._kept += entries.kept
+        for kind, rows in entries.counts.items():
+            self.add_unlisted(kind, rows, entries.seconds[kind])
 
     def problems(self, *effects: str) -> list[Problem]:
         """The kept problems with these effects (or all), in source order."""

@@ -24,7 +24,6 @@ from asrdata.manifests.textfiles import BrokenFile, utf8_chunks
 from asrdata.manifests.utterance import Source, Utterance
 from asrdata.parallel import map_shards, shards_of
 
-Value = TypeVar("Value")
 Block = list[Utterance]
 OnRename = Callable[[Utterance], None]
 
@@ -87,43 +86,15 @@ def read_utterances(corpus: Corpus, ledger: Ledger) -> Iterator[Utterance]:
     return within_limits(read_blocks(corpus, ledger), corpus, ledger)
 
 
-def map_clips(
-    work: Callable[[Clip], Value],
-    utterances: Iterable[Utterance],
-    ledger: Ledger,
-    *,
-    jobs: int | None,
-    shard_rows: int,
-    title: str,
-    total: int | None = None,
-) -> Iterator[tuple[Clip, Value]]:
-    """Inspect each utterance and do `work` on it, in parallel and in order.
-
-    Rows that raise a `RowError` go to the ledger instead.
-    """
-    shards = shards_of(utterances, shard_rows)
-    with progress.task(title, total) as advance:
-        for outcomes in map_shards(functools.partial(_on_shard, work), shards, jobs):
-            for outcome in outcomes:
-                if isinstance(outcome, Problem):
-                    ledger.add(outcome)
-                    continue
-                if outcome[0].note:
-                    ledger.add(outcome[0].note)
-                yield outcome
-            advance(len(outcomes))
-
-
-def _on_shard(work: Callable[[Clip], Value], shard: Block) -> list[tuple[Clip, Value] | Problem]:
-    info_of = functools.cache(read_info)  # Segments of one recording come together.
-    outcomes: list[tuple[Clip, Value] | Problem] = []
-    for utterance in shard:
-        try:
-            clip = inspect(utterance, info_of)
-            outcomes.append((clip, work(clip)))
-        except RowError as error:
-            outcomes.append(utterance.problem(error.kind, error.message))
-    return outcomes
+def count_utterances(corpus: Corpus) -> int:
+    """A quick first pass, so that slow work knows its length and never starts on a bad manifest."""
+    ledger = Ledger(skip_bad=corpus.options.skip_bad)
+    count = 0
+    with progress.task("Counting") as advance:
+        for rows in shards_of(read_utterances(corpus, ledger), 4096):
+            count += len(rows)
+            advance(len(rows))
+    return ledger.close(count, 0.0).utterances
 
 
 def _records(source: Source, ledger: Ledger, lengths_only: bool) -> Iterator[Records]:

@@ -1,5 +1,8 @@
 """Matching the rows of a tarred set to the members of its shards."""
 
+import secrets
+from typing import Any
+from dataclasses import field
 import functools
 import posixpath
 import re
@@ -24,6 +27,11 @@ def shard_number(path: str) -> int | None:
 class Shards:
     paths: tuple[str, ...]
     indexes: tuple[str, ...] = ()  # DALI's index files, one for each path
+    _token: str = field(default_factory=secrets.token_hex, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker gets the same object for every task, and so indexes the members only once."""
+        return _on_worker, (self.paths, self.indexes, self._token)
 
     def members(self, position: int) -> Mapping[str, AudioFile]:
         return tar_members(self.paths[position], self.indexes[position] if self.indexes else None)
@@ -65,6 +73,11 @@ class Shards:
                 if not name.endswith((".json", ".txt")):
                     members.setdefault(_stem(name), []).append(member)
         return members
+
+
+@functools.lru_cache(maxsize=64)
+def _on_worker(paths: tuple[str, ...], indexes: tuple[str, ...], token: str) -> Shards:
+    return Shards(paths, indexes, token)
 
 
 def _stem(name: str) -> str:

@@ -1,5 +1,6 @@
 """One row of any source, as all commands see it."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -20,11 +21,12 @@ class Source:
 
     path: str
     options: ReadOptions
-    format: Literal["json", "file_list", "shar"] = "json"
+    format: Literal["json", "file_list", "shar", "kaldi"] = "json"
     folder: str = ""  # absolute; relative paths in the rows are tried here first
     shards: Shards | None = None
     shard: int | None = None  # the number in the name of a sharded manifest
     tags: Mapping[str, Any] = field(default_factory=dict)
+    working_folder: str = field(default_factory=os.getcwd)  # the caller's; a worker has another
 
 
 class Utterance(msgspec.Struct, frozen=True, gc=False):
@@ -40,6 +42,11 @@ class Utterance(msgspec.Struct, frozen=True, gc=False):
     line: int
     is_cut: bool = False
     skipped: bool = False  # marked with `_skipme`
+
+    @property
+    def channel(self) -> int | None:
+        """The one channel of its file that a line of wav.scp or segments picks."""
+        return self.row.get("channel") if self.source.format == "kaldi" else None
 
     def problem(self, kind: str, message: str) -> Problem:
         return Problem(kind, self.source.path, self.line, message, self.duration, self.row)

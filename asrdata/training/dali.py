@@ -120,7 +120,7 @@ def _graph(dali: Any, audio: Any, windows: Any, config: FeaturizerConfig) -> Any
         reflect_padding=config.edge == "reflect",
         layout="tf",
     )
-    values = fn.slice(values, end=windows, start=windows * 0, axes=[0])
+    values = fn.slice(values, end=windows, start=windows * 0, axes=[0]) + float(config.power_offset)
     if config.mel_scale:
         values = fn.mel_filter_bank(
             values,

@@ -44,7 +44,7 @@ class Preparation:
         assert config is not None
         generators = [row_generator(~self.seed, epoch, row) for row in rows]
         audio = batch.audio
-        if config.dither and config.dither_mode == "signal":
+        if config.dither:
             own = zip(audio.numpy(), batch.audio_lengths.tolist(), generators, strict=True)
             audio = padded_audio(
                 [with_white_noise(x[:n], config.dither / config.scale, g) for x, n, g in own]

@@ -30,7 +30,7 @@ def nemo():
 FLOOR = math.log(1e-20)
 
 
-def dali(floor=FLOOR, stack=1, ddof=0, window=None, trim_db=None):
+def dali(floor=FLOOR, stack=1, ddof=0, window=None, trim_db=None, offset=0.0):
     @pipeline_def(batch_size=1, num_threads=1, device_id=None)
     def pipeline():
         samples = fn.external_source(lambda: [audio], dtype=types.FLOAT)
@@ -40,7 +40,7 @@ def dali(floor=FLOOR, stack=1, ddof=0, window=None, trim_db=None):
         power = fn.spectrogram(
             fn.preemphasis_filter(samples), nfft=512, window_step=160, layout="tf", **frames
         )
-        mel = fn.mel_filter_bank(power, sample_rate=16_000, nfilter=64)
+        mel = fn.mel_filter_bank(power + offset, sample_rate=16_000, nfilter=64)
         logs = fn.to_decibels(mel, multiplier=math.log(10), reference=1.0, cutoff_db=floor)
         stacked = fn.reshape(fn.pad(logs, axes=[0], align=stack), shape=[-1, 64 * stack])
         return fn.normalize(stacked, axes=[0], ddof=ddof)
@@ -59,6 +59,6 @@ np.savez_compressed(
     dali_trim=dali(trim_db=30),
     **{
         "dali-rnnt": dali(-80, 3),
-        "dali-inference": dali(stack=3, ddof=1, window=[*np.hanning(320), *[0.0] * 192]),
+        "dali-inference": dali(stack=3, ddof=1, window=[*np.hanning(320), *[0.0] * 192], offset=1e-10),
     },
 )

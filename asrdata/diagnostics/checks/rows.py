@@ -33,7 +33,6 @@ _SILENT_PEAK = 1e-3  # -60 dBFS
 
 @dataclass(frozen=True, kw_only=True)
 class CheckSettings:
-    tokenizer: Tokenizer
     audio: str = "headers"
     featurizer: FeaturizerConfig = field(default_factory=FeaturizerConfig)
     labels: frozenset[str] | None = None
@@ -56,12 +55,10 @@ class Examined:
     findings: list[Finding]
 
 
-def examine(utterances: list[Utterance], settings: CheckSettings) -> list[Examined]:
+def examine(shard: list[tuple[Utterance, Sequence[Any]]], settings: CheckSettings) -> list[Examined]:
+    """Each utterance comes with its tokens, so that a worker needs no tokenizer."""
     info_of = functools.cache(read_info)
-    pieces = settings.tokenizer.split([utterance.text or "" for utterance in utterances])
-    return [
-        _examine(u, tokens, settings, info_of) for u, tokens in zip(utterances, pieces, strict=True)
-    ]
+    return [_examine(utterance, tokens, settings, info_of) for utterance, tokens in shard]
 
 
 def _examine(

@@ -1,5 +1,8 @@
 """The pass over a corpus that runs every check."""
 
+from asrdata.parallel import Jobs
+from asrdata.manifests.mapping import shards_for
+from asrdata.manifests.tokenizers import Tokenizer, load_tokenizer
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -26,9 +29,10 @@ def check_corpus(
     corpus: Corpus,
     settings: CheckSettings,
     held_out: Corpus | None,
-    jobs: int | None,
+    jobs: Jobs,
     on_usable: Callable[[Examined], None] = lambda _: None,
 ) -> CheckResult:
+    tokenizer = load_tokenizer(corpus.options.tokenizer)
     held, warnings = _held_out(held_out, settings, jobs) if held_out else (None, [])
     ledger = Ledger(skip_bad=True, keep=None)
     duplicates, rates = Duplicates(), TokenRates()
@@ -46,14 +50,14 @@ def check_corpus(
     )
     if settings.audio != "none":
         blocks = _noting_members(blocks, listed)
-    for examined in _examined(within_limits(blocks, corpus, ledger), settings, jobs):
+    for examined in _examined(within_limits(blocks, corpus, ledger), tokenizer, settings, jobs):
         utterance, clip = examined.heard.utterance, examined.clip
         findings = [*examined.findings, *duplicates.findings(examined.heard)]
         findings += held.findings(examined.heard) if held else []
         problems = list(_problems(utterance, findings))
         for problem in problems:
             ledger.add(problem)
-        if not utterance.is_cut:
+        if not utterance.is_cut and utterance.source.format != "kaldi":
             nemo_sources.add(utterance.source.path)
         if all(problem.severity != "error" for problem in problems):
             usable, seconds = usable + 1, seconds + examined.seconds
@@ -84,7 +88,7 @@ def check_corpus(
             "against": held_out.names if held_out else (),
             "min_duration": corpus.options.min_duration,
             "max_duration": corpus.options.max_duration,
-            "tokenizer": settings.tokenizer.name,
+            "tokenizer": tokenizer.name,
             "labels": settings.labels and sorted(settings.labels),
             **{name: getattr(settings, name) for name in ("audio", "subsampling", "loss")},
         },
@@ -93,24 +97,27 @@ def check_corpus(
 
 
 def _examined(
-    utterances: Iterable[Utterance], settings: CheckSettings, jobs: int | None
+    utterances: Iterable[Utterance], tokenizer: Tokenizer, settings: CheckSettings, jobs: Jobs
 ) -> Iterator[Examined]:
-    shard_rows = DECODING_SHARD_ROWS if settings.audio == "decode" else HEADER_SHARD_ROWS
+    shards = (
+        list(zip(shard, tokenizer.split([u.text or "" for u in shard]), strict=True))
+        for shard in shards_for(utterances, decoding=settings.audio == "decode")
+    )
     work = functools.partial(examine, settings=settings)
     jobs = 1 if settings.audio == "none" else jobs  # Without audio there is nothing to wait for.
     with progress.task("Checking") as advance:
-        for shard in map_shards(work, shards_of(utterances, shard_rows), jobs):
+        for shard in map_shards(work, shards, jobs):
             yield from shard
             advance(len(shard))
 
 
 def _held_out(
-    corpus: Corpus, settings: CheckSettings, jobs: int | None
+    corpus: Corpus, settings: CheckSettings, jobs: Jobs
 ) -> tuple[HeldOut, list[str]]:
     """Its audio may be elsewhere, but a row that cannot be read would hide an overlap."""
     ledger = Ledger(skip_bad=False)
     utterances = (u for block in read_blocks(corpus, ledger, fill_durations=False) for u in block)
-    examined = list(_examined(utterances, settings, jobs))
+    examined = list(_examined(utterances, load_tokenizer("chars"), settings, jobs))
     rows = [one.heard for one in examined]
     ledger.close(len(rows), 0.0)
     if settings.audio == "none" or not (unheard := sum(not one.clip for one in examined)):

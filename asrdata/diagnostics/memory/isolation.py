@@ -1,5 +1,6 @@
 """Running the step in a process of its own, so that being killed is only a result."""
 
+import threading, time
 import contextlib
 import math
 import multiprocessing
@@ -100,6 +101,7 @@ def serve(descriptor: int) -> None:
     sys.argv[1:] = []
     with contextlib.suppress(OSError):  # If Linux has to kill a process, let it be this one.
         Path("/proc/self/oom_score_adj").write_text("1000")
+    threading.Thread(target=_exit_with, args=(os.getppid(),), daemon=True).start()
     from asrdata.diagnostics.memory.stepping import Stepper
 
     with Connection(descriptor) as connection, contextlib.suppress(EOFError, BrokenPipeError):
@@ -111,3 +113,10 @@ def serve(descriptor: int) -> None:
                     connection.send(stepper.probe(connection.recv()))
         except AsrDataError as error:
             connection.send(error)
+
+
+def _exit_with(parent: int) -> None:
+    """A parent that was killed cannot stop us, and a step may hold a GPU for a long time."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)

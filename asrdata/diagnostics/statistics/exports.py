@@ -1,5 +1,6 @@
 """The files that `stats` writes: ours, and those that other toolkits read."""
 
+from asrdata.kaldi.matrices import encode_matrix
 import io
 import json
 import struct
@@ -30,8 +31,7 @@ def _nemo(result: StatsResult) -> bytes:
 def _kaldi(result: StatsResult) -> bytes:
     """A binary matrix of doubles with no key: the sums and the count, over the squares and 0."""
     sums, squares = _raw_sums(result)
-    matrix = np.array([[*sums, result.frames], [*squares, 0]], "<f8")
-    return b"\0BDM " + struct.pack("<bibi", 4, 2, 4, matrix.shape[1]) + matrix.tobytes()
+    return encode_matrix(np.array([[*sums, result.frames], [*squares, 0]]))
 
 
 def _wenet(result: StatsResult) -> bytes:

@@ -28,7 +28,7 @@ class StatsResult:
 
     summary: Summary
     estimator: str  # the one behind `mean`, `std` and the .npy files
-    featurizer: FeaturizerConfig
+    featurizer: FeaturizerConfig | None  # None if the features were stored
     sources: tuple[str, ...]
     rows: RowCounts
     by: str | None = None
@@ -52,18 +52,21 @@ class StatsResult:
     @property
     def mean(self) -> Vector:
         """For each bin. Under `all_features`, all bins have the same value."""
-        return np.resize(self._chosen.mean, self.featurizer.bins)
+        return np.resize(self._chosen.mean, len(self.pooled.mean))
 
     @property
     def std(self) -> Vector:
-        return np.resize(self._chosen.std, self.featurizer.bins)
+        return np.resize(self._chosen.std, len(self.pooled.mean))
 
     @property
     def _chosen(self) -> Estimate:
-        return self.summary.estimate(self.estimator, self.featurizer.normalize == "all_features")
+        all_features = self.featurizer is not None and self.featurizer.normalize == "all_features"
+        return self.summary.estimate(self.estimator, all_features)
 
     def __add__(self, other: "StatsResult") -> "StatsResult":
         require_same_features(self.featurizer, other.to_dict())
+        if len(self.mean) != len(other.mean):
+            raise UsageError(f"Cannot merge {len(self.mean)} bins with {len(other.mean)}.")
         if self.by != other.by:
             raise UsageError(f"Cannot merge statistics by {self.by} with statistics by {other.by}.")
         groups = dict(self.groups)
@@ -98,7 +101,7 @@ class StatsResult:
             by=self.by,
             groups={name: summary.to_dict() for name, summary in self.groups.items()},
             standard_errors=errors and {name: vars(error) for name, error in errors.items()},
-            featurizer=self.featurizer.to_dict(),
+            featurizer=self.featurizer and self.featurizer.to_dict(),
             sources=self.sources,
             files=self.files,
         )
@@ -122,7 +125,7 @@ def load_stats(path: Any) -> StatsResult:
         return StatsResult(
             Summary.from_dict(stored),
             stored["estimator"],
-            preset_config("nemo", stored["featurizer"]),
+            stored["featurizer"] and FeaturizerConfig.from_dict(stored["featurizer"]),
             tuple(stored["sources"]),
             RowCounts(stored["rows"], stored["utterances"], stored["hours"], left_out),
             stored["by"],

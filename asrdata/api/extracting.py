@@ -1,0 +1,59 @@
+"""`features`."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from asrdata.api.inputs import FeaturizerLike, announce, open_inputs
+from asrdata.api.workers import open_workers
+from asrdata.config.fields import check_choice
+from asrdata.config.nemo import ConfigLike
+from asrdata.diagnostics.extraction.formats import Extraction, require_lilcom
+from asrdata.diagnostics.extraction.storing import FeaturesResult, store_features
+from asrdata.errors import UsageError
+from asrdata.files import Outputs, PathLike
+from asrdata.manifests.sources import Sources
+
+
+def features(
+    sources: Sources | None = None,
+    *,
+    output: PathLike,
+    format: str = "npy",
+    compress: bool = False,
+    config: ConfigLike | None = None,
+    featurizer: FeaturizerLike = None,
+    device: Any = "cpu",
+    jobs: int | None = None,
+    executor: Any = None,
+    scheduler: str | None = None,
+    **reading: Any,
+) -> FeaturesResult:
+    """Store each utterance's features as (frames, bins), without dither or padding.
+
+    `format` is `npy`, `ark` or `lhotse`, and `compress` makes the last two lossy. After an
+    interruption, the same call goes on from the finished shards.
+    """
+    check_choice("format", format, ("npy", "ark", "lhotse"))
+    inputs = open_inputs(sources, config, reading)
+    chosen, notes = inputs.featurizer(featurizer)
+    if compress and format == "npy":
+        raise UsageError("--compress goes with ark or lhotse. For npy, --set dtype=float16.")
+    if format == "lhotse" and chosen.trim:
+        raise UsageError("Lhotse's features must span their cut. Leave out trim, or use npy.")
+    if format == "lhotse" and compress:
+        require_lilcom()
+    extraction = Extraction(
+        format=format,
+        compress=compress,
+        config=replace(chosen, dither=0.0, pad_to=0, pad_frames=None, layout="frames_first"),
+        device=str(device),
+        folder=os.path.abspath(output),
+    )
+    with open_workers(jobs, executor, scheduler) as workers:
+        outputs = Outputs(inputs.paths)
+        result = store_features(inputs.corpus, extraction, Path(output), outputs, workers)
+    result = replace(result, warnings=(*notes, *result.warnings))
+    announce(result.warnings)
+    return result

@@ -1,0 +1,1 @@
+"""`asrdata features`: features on disk, with a manifest that points to them."""

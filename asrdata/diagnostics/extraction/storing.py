@@ -1,0 +1,111 @@
+"""The pass over a corpus that stores its features."""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from asrdata.config.features import FeaturizerConfig
+from asrdata.diagnostics.extraction.formats import Encoded, Extraction, file_name
+from asrdata.diagnostics.featurizing import featurizing_jobs
+from asrdata.diagnostics.results import result_dict
+from asrdata.errors import counted
+from asrdata.files import Outputs
+from asrdata.manifests.locating import protect_inputs
+from asrdata.manifests.problems import Ledger, RowCounts
+from asrdata.manifests.reading import count_utterances, read_utterances
+from asrdata.manifests.resuming import Fold, run_fold
+from asrdata.manifests.sources import Corpus
+from asrdata.manifests.utterance import Utterance
+from asrdata.parallel import Jobs
+from asrdata.workspace import open_workspace
+
+FEATURES_FORMAT_VERSION = 1
+_RECORD = "features.json"
+
+
+@dataclass(frozen=True)
+class FeaturesResult:
+    output: str
+    manifest: str
+    format: str
+    compressed: bool
+    frames: int
+    featurizer: FeaturizerConfig
+    sources: tuple[str, ...]
+    rows: RowCounts
+    warnings: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"Wrote {counted(self.frames, 'frame')} of {self.featurizer.bins} bins for "
+            f"{self.rows.utterances:,} of {counted(self.rows.rows, 'row')} "
+            f"({self.rows.hours:.2f} h) as {'compressed ' * self.compressed}{self.format}. "
+            f"{self.manifest} points to them."
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        names = "output", "manifest", "format", "compressed", "frames", "sources"
+        fields = {name: getattr(self, name) for name in names}
+        return result_dict(self.warnings, self.rows, **fields, featurizer=self.featurizer.to_dict())
+
+
+@dataclass(frozen=True)
+class _Written:
+    utterances: int = 0
+    seconds: float = 0.0
+    frames: int = 0
+
+
+def store_features(
+    corpus: Corpus, extraction: Extraction, output: Path, outputs: Outputs, jobs: Jobs
+) -> FeaturesResult:
+    about = {}
+    if extraction.format == "ark":
+        about["frame_shift"] = f"{extraction.config.frame_seconds}\n".encode()
+    for name in filter(None, (extraction.archive, *about, _RECORD, *extraction.indexes)):
+        outputs.writable(output / name)
+
+    def utterances(ledger: Ledger) -> Iterator[Utterance]:
+        for utterance in read_utterances(corpus, ledger):
+            if not extraction.archive and (name := file_name(utterance.id)) in outputs.input_names:
+                outputs.writable(output / name)
+            yield protect_inputs(utterance, outputs)
+
+    with open_workspace(output, "features") as workspace:
+
+        def write(written: _Written, shard: list[Encoded]) -> _Written:
+            extraction.write_shard(shard, workspace)
+            seconds = written.seconds + sum(one.seconds for one in shard)
+            frames = written.frames + sum(one.frames for one in shard)
+            return _Written(written.utterances + len(shard), seconds, frames)
+
+        fold = Fold(
+            title="Featurizing",
+            utterances=utterances,
+            total=count_utterances(corpus),
+            work=extraction.encode_shard,
+            merge=write,
+            start=_Written(),
+            settings=extraction,
+        )
+        with featurizing_jobs(jobs, extraction.device) as jobs:
+            written, ledger = run_fold(fold, corpus, jobs, workspace)
+        result = FeaturesResult(
+            output=str(output),
+            manifest=os.path.join(output, extraction.indexes[-1]),
+            format=extraction.format,
+            compressed=extraction.compress,
+            frames=written.frames,
+            featurizer=extraction.config,
+            sources=corpus.names,
+            rows=ledger.close(written.utterances, written.seconds),
+            warnings=tuple(ledger.warnings()),
+        )
+        stored = {"format_version": FEATURES_FORMAT_VERSION, **result.to_dict()}
+        del stored["schema_version"]
+        about[_RECORD] = json.dumps(stored, indent=1).encode() + b"\n"
+        workspace.publish(about, extraction.indexes)
+    return result

@@ -1,0 +1,90 @@
+"""What a worker makes of one shard: summaries that merge in the same way wherever they are made."""
+
+import functools
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asrdata.config.features import FeaturizerConfig
+from asrdata.diagnostics.statistics.moments import Moments, Summary
+from asrdata.errors import RowError
+from asrdata.manifests.clips import Clip
+from asrdata.manifests.mapping import each_clip
+from asrdata.manifests.nemo_rows import as_text, language
+from asrdata.manifests.problems import Problem
+from asrdata.manifests.reading import Block
+from asrdata.manifests.stored_features import read_stored
+from asrdata.manifests.to_nemo import row_fields
+from asrdata.manifests.utterance import Utterance
+
+
+@dataclass
+class Totals:
+    folds: dict[str, Summary] = field(default_factory=dict)  # a random partition of the rows
+    groups: dict[str, Summary] = field(default_factory=dict)
+    seconds: float = 0.0
+    resampled: int = 0
+
+    def absorb(self, other: "Totals") -> "Totals":
+        for ours, theirs in (self.folds, other.folds), (self.groups, other.groups):
+            for key, summary in theirs.items():
+                ours[key] = ours[key] + summary if key in ours else summary
+        self.seconds += other.seconds
+        self.resampled += other.resampled
+        return self
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    config: FeaturizerConfig | None  # None: the rows point at stored features
+    stored_bins: int | None
+    by: str | None
+    folds: int
+    device: str
+
+    def __call__(self, shard: Block, problems: list[Problem]) -> Totals:
+        totals = Totals()
+        for clip, moments in self._moments(shard, problems):
+            summary = Summary.of_utterance(moments)
+            name = clip.utterance.id.encode(errors="replace")
+            fold = int.from_bytes(hashlib.blake2b(name, digest_size=4).digest(), "big") % self.folds
+            groups = {_group_of(clip.utterance, self.by): summary} if self.by else {}
+            resampled = self.config and clip.files and clip.sample_rate != self.config.sample_rate
+            totals.absorb(Totals({str(fold): summary}, groups, clip.duration, bool(resampled)))
+        return totals
+
+    def _moments(self, shard: Block, problems: list[Problem]) -> Iterator[tuple[Clip, Moments]]:
+        if self.config is None:
+            return each_clip(self._stored_moments, shard, problems)
+        from asrdata.diagnostics.featurizing import featurized
+
+        return featurized(shard, problems, self.config, self.device, moments_of, fuse=True)
+
+    def _stored_moments(self, clip: Clip) -> Moments:
+        features = read_stored(clip)
+        if features.shape[1] != self.stored_bins:
+            message = f"the features have {features.shape[1]} bins, and the first row's have"
+            raise RowError("bad_features", f"{message} {self.stored_bins}")
+        return moments_of(clip, [features])
+
+
+def moments_of(clip: Clip, blocks: Iterable[NDArray[np.floating[Any]]]) -> Moments:
+    with np.errstate(invalid="ignore", over="ignore"):
+        parts = [Moments.of(block) for block in blocks if len(block)]
+        if sum(part.count for part in parts) < 2:
+            raise RowError("too_short", f"{clip.duration:g} s is too short for two frames")
+        moments = functools.reduce(Moments.__add__, parts)
+    if not np.isfinite(moments.mean).all():
+        raise RowError("non_finite_audio", "the audio is too loud for finite features")
+    return moments
+
+
+def _group_of(utterance: Utterance, by: str) -> str:
+    if by == "source":
+        return utterance.source.path
+    fields = row_fields(utterance)
+    return (language(fields, "lang") if by == "language" else as_text(fields.get(by))) or "unknown"

@@ -1,0 +1,155 @@
+"""Reading tables, in order or by key."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from asrdata.errors import AsrDataError, AsrDataWarning, UsageError
+from asrdata.files import PathLike
+from asrdata.kaldi.entries import archive_keys, read_value, script_entries, skip_value
+from asrdata.kaldi.locations import Location, parse_location, recognized_audio
+from asrdata.kaldi.waves import decode_wave
+from asrdata.kaldi.opening import Mappings, open_cursor, open_value
+from asrdata.kaldi.specifiers import parse_specifier
+
+
+class _Table:
+    """A table, and how its values are to be read."""
+
+    def __init__(
+        self, specifier: PathLike, mmap: bool, allow_pipes: bool, text_dtype: DTypeLike
+    ) -> None:
+        parsed = parse_specifier(specifier)
+        if parsed.ark and parsed.scp:
+            raise UsageError(f"{specifier} is for writing. Read either ark:FILE or scp:FILE.")
+        self.archive = parse_location(parsed.ark) if parsed.ark else None
+        self.script = script_entries(parsed.scp, allow_pipes) if parsed.scp else {}
+        self.allow_pipes, self.text_dtype = allow_pipes, text_dtype
+        self.access = allow_pipes, Mappings() if mmap else None
+
+    def value_at(self, key: str, place: Location) -> Any:
+        if place.is_pipe and (audio := recognized_audio(place.path)):
+            try:
+                return decode_wave(*audio)
+            except AsrDataError:  # The real program may manage, as with shorten-compressed SPHERE.
+                if not self.allow_pipes:
+                    raise
+        with open_value(place, *self.access, key=key) as cursor:
+            return read_value(cursor, place, self.text_dtype)
+
+
+class SequentialReader:
+    """Gives (key, value) pairs in the table's order. A value is an array, a `Wave` or a
+    `ChainExample`, and stays valid after the reader has closed.
+
+    With `mmap`, uncompressed arrays are views of the file, and writing to one never changes it.
+    """
+
+    def __init__(
+        self,
+        specifier: PathLike,
+        *,
+        mmap: bool = False,
+        allow_pipes: bool = False,
+        text_dtype: DTypeLike = np.float32,
+    ) -> None:
+        self._table = table = _Table(specifier, mmap, allow_pipes, text_dtype)
+        self._opened = contextlib.ExitStack()
+        self._closed = False
+        self._entries: Iterator[tuple[str, Any]]
+        if table.archive:
+            self._cursor = self._opened.enter_context(open_cursor(table.archive, *table.access))
+            self._entries = self._from_archive()
+        else:
+            self._entries = ((key, table.value_at(key, at)) for key, at in table.script.items())
+
+    def _from_archive(self) -> Iterator[tuple[str, Any]]:
+        cursor, offsets = self._cursor, dict[str, int]()
+        with self._opened:
+            for key in archive_keys(cursor):
+                if (first := offsets.setdefault(key, cursor.position)) != cursor.position:
+                    repeat = cursor.error(f"the key is also at byte {first}", "Both are given.")
+                    warnings.warn(str(repeat), AsrDataWarning, stacklevel=3)
+                yield key, read_value(cursor, None, self._table.text_dtype)
+
+    def __iter__(self) -> "SequentialReader":
+        return self
+
+    def __next__(self) -> tuple[str, Any]:
+        _require_open(self._closed)
+        return next(self._entries)
+
+    def close(self) -> None:
+        self._closed = True
+        self._opened.close()
+
+    def __enter__(self) -> "SequentialReader":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class RandomAccessReader(Mapping[str, Any]):
+    """A table as a read-only mapping, which threads and data-loader workers may share.
+
+    An archive is indexed when it is opened. One that comes through a pipe is held in memory.
+    """
+
+    def __init__(
+        self,
+        specifier: PathLike,
+        *,
+        mmap: bool = False,
+        allow_pipes: bool = False,
+        text_dtype: DTypeLike = np.float32,
+    ) -> None:
+        self._table = table = _Table(specifier, mmap, allow_pipes, text_dtype)
+        self._closed = False
+        self._entries = self._indexed(table.archive) if table.archive else table.script
+
+    def _indexed(self, archive: Location) -> dict[str, Any]:
+        entries: dict[str, Any] = {}
+        offsets: dict[str, int] = {}
+        with open_cursor(archive, *self._table.access) as cursor:
+            for key in archive_keys(cursor):
+                if (first := offsets.setdefault(key, cursor.position)) != cursor.position:
+                    raise cursor.error(f"the key is also at byte {first}", "Remove one of them.")
+                if cursor.size is None:
+                    entries[key] = read_value(cursor, None, self._table.text_dtype)
+                else:
+                    entries[key] = Location(archive.path, cursor.position)
+                    skip_value(cursor)
+        return entries
+
+    def __getitem__(self, key: str) -> Any:
+        _require_open(self._closed)
+        entry = self._entries[key]
+        return self._table.value_at(key, entry) if isinstance(entry, Location) else entry
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def close(self) -> None:
+        self._closed = True
+
+    def __enter__(self) -> "RandomAccessReader":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _require_open(closed: bool) -> None:
+    if closed:
+        raise UsageError("The reader is closed. Read inside its `with` block.")

@@ -1,0 +1,90 @@
+"""Writing tables."""
+
+import contextlib
+import re
+import sys
+from typing import IO, Any
+
+from asrdata.errors import AsrDataError, UsageError
+from asrdata.files import Outputs, PathLike, atomic_outputs
+from asrdata.kaldi.commands import writing_to
+from asrdata.kaldi.compression import check_method
+from asrdata.kaldi.matrices import encode_array
+from asrdata.kaldi.specifiers import parse_specifier
+from asrdata.kaldi.waves import Wave, encode_wave
+
+_NOT_IN_KEYS = r"[\0-\x20\x7f]"
+# A % is escaped only where it would pass for an escape, so that nearly every id is its own key.
+_ESCAPED = re.compile(rf"{_NOT_IN_KEYS}|%(?=[01][0-9A-F]|2[05]|7F)")
+
+
+def as_key(name: str) -> str:
+    """Kaldi's keys hold no spaces or control codes. Different names give different keys."""
+    return _ESCAPED.sub(lambda found: f"%{ord(found[0]):02X}", name)
+
+
+class Writer:
+    """`writer[key] = value` inside a `with` block, at whose end the files appear, whole.
+
+    A value is a matrix, a vector or a `Wave`. `compression` is Kaldi's method for matrices, 1 to 7.
+    """
+
+    def __init__(
+        self, specifier: PathLike, *, compression: int | None = None, allow_pipes: bool = False
+    ) -> None:
+        check_method(compression)
+        self._to = to = parse_specifier(specifier)
+        if to.ark is None:
+            raise UsageError(f"{specifier} names no archive. Write ark:FILE or ark,scp:ARK,SCP.")
+        if to.scp and (to.ark == "-" or to.ark.startswith("|")):
+            raise UsageError("An scp can point only into a file. Give the archive a file's name.")
+        if to.is_text and compression:
+            raise UsageError("A text archive cannot be compressed. Leave out the t or compression.")
+        self._compression, self._allow_pipes = compression, allow_pipes
+        self._opened = contextlib.ExitStack()
+        self._streams: list[IO[bytes]] = []
+        self._keys: set[str] = set()
+        self._offset = 0
+
+    def __enter__(self) -> "Writer":
+        with contextlib.ExitStack() as opened:
+            outputs = opened.enter_context(atomic_outputs())
+            targets = filter(None, (self._to.ark, self._to.scp))
+            self._streams = [self._open(target, outputs, opened) for target in targets]
+            self._opened = opened.pop_all()
+        self._keys, self._offset = set(), 0
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        self._streams = []
+        self._opened.__exit__(*failure)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if not self._streams:
+            raise UsageError("Write inside a `with Writer(...) as writer` block.")
+        if not isinstance(key, str) or not key or re.search(_NOT_IN_KEYS, key):
+            raise AsrDataError(f"{key!r} cannot be a key. Give a string without spaces.")
+        if key in self._keys:
+            raise AsrDataError(f"The key {key!r} has been written already. Give each value its own.")
+        head, content = f"{key} ".encode(errors="surrogateescape"), self._encoded(value)
+        archive, *scripts = self._streams
+        archive.writelines((head, content))
+        for script in scripts:
+            script.write(head + f"{self._to.ark}:{self._offset + len(head)}\n".encode())
+        self._keys.add(key)
+        self._offset += len(head) + len(content)
+
+    def _encoded(self, value: Any) -> bytes:
+        if not isinstance(value, Wave):
+            return encode_array(value, binary=not self._to.is_text, compression=self._compression)
+        if self._to.is_text:
+            raise UsageError("Audio has no text form. Leave out the t.")
+        return encode_wave(value)
+
+    def _open(self, target: str, outputs: Outputs, opened: contextlib.ExitStack) -> IO[bytes]:
+        if target == "-":
+            opened.callback(sys.stdout.buffer.flush)
+            return sys.stdout.buffer
+        if target.startswith("|"):
+            return opened.enter_context(writing_to(target[1:].strip(), self._allow_pipes))
+        return opened.enter_context(outputs.stage(target).open("wb"))
