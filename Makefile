@@ -48,7 +48,7 @@ demo: install
 	@$(ASRDATA) demo $(call option,--output,OUT) $(ARGS)
 
 test: install
-	"$(BIN)/python" -m pytest -n auto --maxprocesses 4 -q $(ARGS)
+	"$(BIN)/python" -m pytest -n auto --maxprocesses 4 --dist loadgroup -q $(ARGS)
 
 # DALI's tests are not marked as a peer's: `make test` runs them too, wherever DALI is installed.
 test-peers: install-peers

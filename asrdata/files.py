@@ -1,9 +1,14 @@
 """Outputs that appear whole or not at all."""
 
-import errno, re, signal, socket, threading, zlib
 import contextlib
+import errno
 import os
+import re
 import secrets
+import signal
+import socket
+import threading
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -133,7 +138,9 @@ def unfinished(error: OSError) -> AsrDataError:
 def uninterrupted() -> Iterator[None]:
     """Holds back Ctrl-C and SIGTERM, so that files which belong together are renamed together."""
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if is_main and callable(signal.getsignal(n))]
+    numbers = [
+        n for n in (signal.SIGINT, signal.SIGTERM) if is_main and callable(signal.getsignal(n))
+    ]
     held: list[int] = []
     handlers = {number: signal.signal(number, lambda n, _: held.append(n)) for number in numbers}
     try:

@@ -108,7 +108,9 @@ class Workspace:
             (self._growing / name).write_bytes(content)
         with uninterrupted():
             self.publishing.touch()
-            waiting = [path for name in (*last, *indexes) if (path := self._growing / name).exists()]
+            waiting = [
+                path for name in (*last, *indexes) if (path := self._growing / name).exists()
+            ]
             for path in reversed(waiting):
                 (output / path.name).unlink(missing_ok=True)
             for folder in (*self._added.glob("*"), self._growing):

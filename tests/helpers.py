@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tarfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -98,3 +99,23 @@ def whisper_tiny():
     except Exception as error:
         pytest.skip(f"{name} cannot be fetched: {error}")
     return name
+
+
+def write_tables(folder, **tables):
+    """A Kaldi data directory. `wav` and `feats` stand for their scp files."""
+    for name, lines in tables.items():
+        write_rows(Path(folder, f"{name}.scp" if name in ("wav", "feats") else name), lines)
+    return folder
+
+
+def start(*arguments, **settings):
+    """A real process that imports this checkout, and runs on while the test does."""
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    return subprocess.Popen([sys.executable, *map(str, arguments)], env=environment, **settings)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.002)

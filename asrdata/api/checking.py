@@ -1,8 +1,5 @@
 """`check`."""
 
-from asrdata.parallel import Jobs
-from asrdata.errors import UsageError
-from asrdata.api.workers import open_workers
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -10,18 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from asrdata.api.inputs import FeaturizerLike, Inputs, announce, open_inputs
+from asrdata.api.workers import open_workers
 from asrdata.config.nemo import ConfigLike
 from asrdata.diagnostics.checks.repair import rejected_path, rejections, repaired
 from asrdata.diagnostics.checks.result import CheckResult
 from asrdata.diagnostics.checks.rows import CheckSettings, Examined
 from asrdata.diagnostics.checks.survey import check_corpus
-from asrdata.errors import AsrDataError
+from asrdata.errors import AsrDataError, UsageError
 from asrdata.files import Outputs, PathLike, atomic_outputs
 from asrdata.manifests.locating import protect_inputs
 from asrdata.manifests.problems import KINDS
 from asrdata.manifests.sources import Corpus, Sources
 from asrdata.manifests.to_shards import json_line
-from asrdata.manifests.tokenizers import load_tokenizer
+from asrdata.parallel import Jobs
 from asrdata.reports.csv_export import write_csv
 
 _SHARED_WITH_HELD_OUT = ("remap", "file_root", "allow_pipes", "channel", "text_field")

@@ -1,12 +1,11 @@
 """`convert` and `read_cuts`."""
 
-from asrdata.manifests.to_kaldi import write_data_directory
-from asrdata.api.workers import open_workers
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from asrdata.api.inputs import Inputs, announce, open_inputs
+from asrdata.api.workers import open_workers
 from asrdata.config.datasets import Mix
 from asrdata.config.fields import check_choice, check_number
 from asrdata.config.nemo import ConfigLike
@@ -16,6 +15,7 @@ from asrdata.files import PathLike, atomic_outputs
 from asrdata.manifests.conversion import FORMATS, write_manifest, write_shards
 from asrdata.manifests.problems import Ledger, RowCounts
 from asrdata.manifests.sources import Sources
+from asrdata.manifests.to_kaldi import write_data_directory
 
 if TYPE_CHECKING:
     from lhotse import CutSet
@@ -69,7 +69,10 @@ def convert(
     if to in _ONE_FILE and str(output).endswith("/"):
         raise UsageError(f"--to {to} writes one file, and {output} names a folder.")
     ledger, notes = Ledger(skip_bad=corpus.options.skip_bad), list[str]()
-    with open_workers(jobs, executor, scheduler) as workers, atomic_outputs(inputs.paths) as outputs:
+    with (
+        open_workers(jobs, executor, scheduler) as workers,
+        atomic_outputs(inputs.paths) as outputs,
+    ):
         target = corpus, to, Path(output), outputs, ledger
         if to == "kaldi":
             rows, notes = write_data_directory(corpus, Path(output), outputs, ledger, workers)

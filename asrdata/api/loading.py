@@ -18,13 +18,11 @@ from asrdata.config.nemo import ConfigLike, as_section_of
 from asrdata.config.sampler import SamplerConfig
 from asrdata.errors import UsageError, counted
 from asrdata.files import PathLike
-from asrdata.manifests.conversion import count_utterances
 from asrdata.manifests.problems import Ledger, excerpt
-from asrdata.manifests.reading import read_utterances
+from asrdata.manifests.reading import count_utterances, read_utterances
 from asrdata.manifests.row_store import RowStore
-from asrdata.manifests.to_cuts import ASSUMED_SAMPLE_RATE
 from asrdata.manifests.tokenizers import Alphabet, Tokenizer, load_tokenizer
-from asrdata.manifests.utterance import Utterance
+from asrdata.manifests.utterance import ASSUMED_SAMPLE_RATE, Utterance
 from asrdata.training.planning import checked_budget, make_plan, repeat_warnings
 from asrdata.training.positions import Position, check_rank
 

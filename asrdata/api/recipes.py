@@ -1,12 +1,12 @@
 """`prepare`."""
 
-from asrdata.api.workers import open_workers
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from asrdata.api.inputs import announce
+from asrdata.api.workers import open_workers
 from asrdata.config.fields import check_choice
 from asrdata.corpora import aishell, an4, folder, librispeech
 from asrdata.corpora.parts import Part
@@ -76,7 +76,10 @@ def prepare(
     wanted = [] if "all" in wanted else wanted
     table = None if transcripts is None else Path(transcripts)
     found = _scan(recipe, root, wanted, keep_case, table, downloads / "wav")
-    with open_workers(jobs, executor, scheduler) as workers, atomic_outputs([table] if table else []) as outputs:
+    with (
+        open_workers(jobs, executor, scheduler) as workers,
+        atomic_outputs([table] if table else []) as outputs,
+    ):
         writer = PartWriter(Path(output), outputs, skip_bad, workers)
         written = tuple(writer.write(part) for part in found if not wanted or part.name in wanted)
         if missing := set(wanted) - {part.name for part in written}:

@@ -1,10 +1,10 @@
 """`report`."""
 
-from asrdata.api.workers import open_workers
 from typing import Any
 
 from asrdata.api.checking import check_settings
 from asrdata.api.inputs import FeaturizerLike, SamplerLike, announce, open_inputs
+from asrdata.api.workers import open_workers
 from asrdata.config.nemo import ConfigLike
 from asrdata.diagnostics.checks.survey import check_corpus
 from asrdata.diagnostics.padding_ratios import measure_padding
@@ -38,7 +38,11 @@ def report(
 
     inputs = open_inputs(sources, config, reading)
     settings = check_settings(inputs, featurizer, audio=audio)
-    with open_workers(jobs, executor, scheduler) as workers, atomic_outputs(inputs.paths) as outputs, outputs.open(output) as page:
+    with (
+        open_workers(jobs, executor, scheduler) as workers,
+        atomic_outputs(inputs.paths) as outputs,
+        outputs.open(output) as page,
+    ):
         run = prepare_run(inputs.corpus, *inputs.sampler(sampler))
         result = ReportResult(
             output=str(output),

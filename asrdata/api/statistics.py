@@ -1,19 +1,15 @@
 """`stats`."""
 
-from contextlib import nullcontext
-from asrdata.workspace import open_workspace
-from asrdata.api.inputs import Inputs
-from asrdata.files import Outputs
-from asrdata.manifests.sources import Corpus
-from asrdata.config.features import FeaturizerConfig
-from asrdata.api.workers import open_workers
 import functools
 import os
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from asrdata.api.inputs import FeaturizerLike, announce, open_inputs
+from asrdata.api.inputs import FeaturizerLike, Inputs, announce, open_inputs
+from asrdata.api.workers import open_workers
+from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import check_choice, check_number
 from asrdata.config.nemo import ConfigLike
 from asrdata.config.statistics import ESTIMATORS
@@ -21,8 +17,9 @@ from asrdata.diagnostics.statistics.exports import FILES
 from asrdata.diagnostics.statistics.result import StatsResult, load_stats
 from asrdata.diagnostics.statistics.survey import GROUPINGS, compute_stats
 from asrdata.errors import UsageError
-from asrdata.files import PathLike, atomic_outputs
-from asrdata.manifests.sources import Sources
+from asrdata.files import Outputs, PathLike, atomic_outputs
+from asrdata.manifests.sources import Corpus, Sources
+from asrdata.workspace import open_workspace
 
 _PLOT = "stats.svg"
 

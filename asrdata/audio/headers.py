@@ -32,7 +32,7 @@ class AudioInfo(msgspec.Struct, frozen=True, gc=False):
 
 def read_info(file: AudioFile) -> AudioInfo:
     """Believe the header if the audio's end is where it says, and count the samples if not."""
-    if file.member is None and file.path.endswith(".flac") and (info := _intact_flac(file.path)):
+    if not file.is_part and file.path.endswith(".flac") and (info := _intact_flac(file.path)):
         return info
     with open_sound(file) as sound:
         declared, rate, channels, kind = (

@@ -16,7 +16,7 @@ PIPE_PREFIX = "pipe:"
 
 
 class AudioFile(msgspec.Struct, frozen=True, gc=False):
-    """A file, a member of an uncompressed tar, or the output of a `pipe:` command."""
+    """A file, a part of an uncompressed tar or of a Kaldi archive, or the output of a command."""
 
     path: str
     member: str | None = None
@@ -25,7 +25,13 @@ class AudioFile(msgspec.Struct, frozen=True, gc=False):
     content: bytes | None = None  # if it has been read ahead
 
     def __str__(self) -> str:
-        return self.path if self.member is None else f"{self.path}/{self.member}"
+        if self.member is not None:
+            return f"{self.path}/{self.member}"
+        return f"{self.path}:{self.start_byte}" if self.start_byte else self.path
+
+    @property
+    def is_part(self) -> bool:
+        return self.member is not None or self.start_byte > 0
 
     @property
     def is_command(self) -> bool:
@@ -68,7 +74,7 @@ def open_bytes(file: AudioFile) -> Iterator[Any]:
     except OSError as error:
         raise RowError("missing_audio", f"cannot open {file.path}: {error.strerror}") from error
     with stream:
-        yield stream if file.member is None else _Member(stream, file.start_byte, file.size_bytes)
+        yield _Member(stream, file.start_byte, file.size_bytes) if file.is_part else stream
 
 
 def in_memory(file: AudioFile) -> AudioFile:
@@ -97,9 +103,18 @@ def _unreadable(file: AudioFile, stream: Any, error: soundfile.LibsndfileError) 
     if not head:
         return RowError("empty_audio", f"{file} is empty (0 bytes)")
     cause = error.error_string.rstrip(".")
-    if head.startswith(b"NIST") and b"shorten" in head:
-        cause = "it is shorten-compressed SPHERE; convert it with sph2pipe"
+    if _is_shortened(head):
+        cause = "it is shorten-compressed SPHERE, which only sph2pipe reads"
     return RowError("undecodable_audio", f"cannot decode {file}: {cause}")
+
+
+def is_shortened_sphere(path: str) -> bool:
+    with open_bytes(AudioFile(path)) as stream:
+        return _is_shortened(stream.read(1024))
+
+
+def _is_shortened(head: bytes) -> bool:
+    return head.startswith(b"NIST") and b"shorten" in head
 
 
 def _run(command: str) -> bytes:

@@ -61,7 +61,10 @@ def prepare(running: Group, **arguments: Any) -> None:
     "-o", "--output", required=True, metavar="OUT", help="A file for cuts and nemo; else a folder."
 )
 @click.option(
-    "--to", type=click.Choice(["cuts", "nemo", "tarred", "shar", "kaldi"]), default="cuts", show_default=True
+    "--to",
+    type=click.Choice(["cuts", "nemo", "tarred", "shar", "kaldi"]),
+    default="cuts",
+    show_default=True,
 )
 @click.option("--trust-manifest", is_flag=True, help="Open no audio: believe the rows.")
 @click.option("--shards", type=int, metavar="N", help="[default: one for each 1,000 rows]")

@@ -30,7 +30,10 @@ def _bar(title: str, total: int | None, unit: str) -> Iterator[Advance]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn
 
-    name, status = TextColumn("{task.description}", markup=False), TextColumn("{task.fields[status]}")
+    name, status = (
+        TextColumn("{task.description}", markup=False),
+        TextColumn("{task.fields[status]}"),
+    )
     done, start = 0, time.monotonic()
     with Progress(name, BarColumn(20), status, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(title, total=total, status="")

@@ -1,17 +1,15 @@
 """Results to stdout; progress, warnings and errors to stderr."""
 
-from asrdata.cli.displays import BARS, LOG_LINES
-import contextlib
 import json
 import sys
-import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
 
 from asrdata import progress
+from asrdata.cli.displays import BARS, LOG_LINES
 from asrdata.errors import AsrDataWarning
 
 

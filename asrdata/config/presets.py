@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from asrdata.config.features import FeaturizerConfig
-from asrdata.config.fields import build
 from asrdata.errors import unknown_name
 
 _NEMO_2_4: dict[str, Any] = {"edge": "reflect", "frame_count": "floor+1"}

@@ -7,7 +7,6 @@ from typing import Any
 
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import check_choice
-from asrdata.config.presets import preset_config
 from asrdata.errors import UsageError
 
 STATS_FORMAT_VERSION = 1

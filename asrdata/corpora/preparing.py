@@ -1,6 +1,5 @@
 """Writing a corpus's parts as NeMo manifests and Lhotse cuts, redoing only what has changed."""
 
-from asrdata.parallel import Jobs
 import contextlib
 import functools
 import hashlib
@@ -18,14 +17,14 @@ from asrdata.config.reading import ReadOptions
 from asrdata.corpora.parts import Part
 from asrdata.errors import RowError, counted
 from asrdata.files import Outputs
-from asrdata.manifests.conversion import HEADER_SHARD_ROWS
 from asrdata.manifests.ids import IdRegistry
+from asrdata.manifests.mapping import map_clips
 from asrdata.manifests.nemo_rows import nemo_utterance
 from asrdata.manifests.problems import LISTED, Ledger, Problem, one_line
-from asrdata.manifests.mapping import map_clips
 from asrdata.manifests.to_cuts import cut_from_clip
 from asrdata.manifests.to_shards import json_line
 from asrdata.manifests.utterance import Source, Utterance
+from asrdata.parallel import Jobs
 
 _STATE_FILE = ".asrdata-prepared"
 

@@ -1,6 +1,5 @@
 """How far two featurizers' results lie apart on the same audio."""
 
-from asrdata.parallel import Jobs
 import threading
 from collections import Counter
 from collections.abc import Mapping
@@ -12,11 +11,10 @@ import numpy as np
 from asrdata.diagnostics.results import frame, result_dict
 from asrdata.errors import AsrDataError, RowError, UsageError, counted
 from asrdata.manifests.clips import Clip, mono_samples
-from asrdata.manifests.reading import count_utterances
 from asrdata.manifests.lengths import Origin
-from asrdata.manifests.problems import Ledger, RowCounts
-from asrdata.manifests.reading import read_utterances
 from asrdata.manifests.mapping import map_clips
+from asrdata.manifests.problems import Ledger, RowCounts
+from asrdata.manifests.reading import count_utterances, read_utterances
 from asrdata.manifests.sources import Corpus
 
 if TYPE_CHECKING:

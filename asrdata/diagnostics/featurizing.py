@@ -1,6 +1,5 @@
 """The features of each clip of a shard: one by one on a core, or in batches on a GPU."""
 
-from asrdata.frontend.trimming import trimmed
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator
@@ -18,6 +17,7 @@ from asrdata.frontend import stages
 from asrdata.frontend.featurizer import Featurizer
 from asrdata.frontend.fused import FusedMel
 from asrdata.frontend.streaming import FeatureStream, needs_whole_utterance
+from asrdata.frontend.trimming import trimmed
 from asrdata.manifests.clips import Clip, mono_chunks, mono_samples
 from asrdata.manifests.mapping import each_clip
 from asrdata.manifests.problems import Problem

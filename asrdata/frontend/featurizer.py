@@ -1,6 +1,5 @@
 """One featurizer for every convention, as a torch module and a Lhotse feature extractor."""
 
-from torch.utils.dlpack import from_dlpack
 import warnings
 from typing import Any
 
@@ -10,6 +9,7 @@ from lhotse.utils import compute_num_frames
 from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.dlpack import from_dlpack
 
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.nemo import ConfigLike, as_section_of, load_config

@@ -6,4 +6,11 @@ from asrdata.kaldi.readers import RandomAccessReader, SequentialReader
 from asrdata.kaldi.waves import Wave
 from asrdata.kaldi.writing import Writer
 
-__all__ = ["ChainExample", "RandomAccessReader", "SequentialReader", "Wave", "Writer", "read_matrix"]
+__all__ = [
+    "ChainExample",
+    "RandomAccessReader",
+    "SequentialReader",
+    "Wave",
+    "Writer",
+    "read_matrix",
+]

@@ -146,4 +146,6 @@ def _deriv_weights(cursor: Cursor, binary: bool) -> Array:
     if not accept_token(cursor, "<DW>", binary):
         return np.empty(0, np.float32)
     # Older examples hold a byte for each weight.
-    return _integers(cursor, binary, "u1") / np.float32(255) if binary else matrices.read_text(cursor)
+    return (
+        _integers(cursor, binary, "u1") / np.float32(255) if binary else matrices.read_text(cursor)
+    )

@@ -5,6 +5,7 @@ Results equal Kaldi's bit for bit, so it matters which steps are float32 and whi
 
 import struct
 import warnings
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ _METHODS = {
     6: (b"CM3", (0, 255)),
     7: (b"CM3", (0, 1)),
 }
-_UNIFORM_CODES = {b"CM2": np.dtype("<u2"), b"CM3": np.dtype("u1")}
+_UNIFORM_CODES: dict[bytes, np.dtype[Any]] = {b"CM2": np.dtype("<u2"), b"CM3": np.dtype("u1")}
 _QUANTILE_BYTES = 8  # a column
 _KNOTS = np.array([0, 64, 192, 255])  # the codes of a column's minimum, quartiles and maximum
 _PIECES = [(0, 0, 65), (64, 65, 193), (192, 193, 256)]  # knot, first code, code after the last
@@ -96,7 +97,9 @@ def compress(matrix: Array, method: int) -> bytes:
             minimum, span = map(np.float32, fixed_range)
             if matrix.min() < minimum or matrix.max() > minimum + span:
                 limits = f"{minimum:g} to {minimum + span:g}"
-                message = f"Compression method {method} clips values to {limits}. Method 1 does not."
+                message = (
+                    f"Compression method {method} clips values to {limits}. Method 1 does not."
+                )
                 warnings.warn(message, AsrDataWarning, stacklevel=2)
         if token == b"CM":
             body = _by_quantiles(matrix, minimum, span)

@@ -9,7 +9,9 @@ from asrdata.kaldi import tokens
 from asrdata.kaldi.cursor import Array, Cursor
 
 _MAGIC = struct.pack("<i", 2125659606)
-_TYPES = b"".join(struct.pack("<i", len(name)) + name for name in (b"compact_acceptor", b"standard"))
+_TYPES = b"".join(
+    struct.pack("<i", len(name)) + name for name in (b"compact_acceptor", b"standard")
+)
 _HEADER = struct.Struct("<iiQqqq")  # version, flags, properties, start, states, arcs
 _ELEMENT = np.dtype([("label", "<i4"), ("weight", "<f4"), ("target", "<i4")])
 _FINAL = -1  # the label of an element that holds a state's final weight

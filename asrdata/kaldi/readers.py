@@ -12,9 +12,9 @@ from asrdata.errors import AsrDataError, AsrDataWarning, UsageError
 from asrdata.files import PathLike
 from asrdata.kaldi.entries import archive_keys, read_value, script_entries, skip_value
 from asrdata.kaldi.locations import Location, parse_location, recognized_audio
-from asrdata.kaldi.waves import decode_wave
 from asrdata.kaldi.opening import Mappings, open_cursor, open_value
 from asrdata.kaldi.specifiers import parse_specifier
+from asrdata.kaldi.waves import decode_wave
 
 
 class _Table:

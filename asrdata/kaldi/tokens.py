@@ -95,4 +95,4 @@ def parse_numbers(cursor: Cursor, words: list[bytes], dtype: DTypeLike) -> Array
 
 
 def fits_int32(numbers: Array) -> bool:
-    return not numbers.size or bool(-(2**31) <= numbers.min() and numbers.max() < 2**31)
+    return not numbers.size or bool(numbers.min() >= -(2**31) and numbers.max() < 2**31)

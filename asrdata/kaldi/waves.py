@@ -32,7 +32,7 @@ class Wave:
     @property
     def duration(self) -> float:
         """In seconds."""
-        return np.shape(self.samples)[-1] / self.rate
+        return int(np.shape(self.samples)[-1]) / self.rate
 
 
 @dataclass(frozen=True)

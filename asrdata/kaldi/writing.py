@@ -65,7 +65,9 @@ class Writer:
         if not isinstance(key, str) or not key or re.search(_NOT_IN_KEYS, key):
             raise AsrDataError(f"{key!r} cannot be a key. Give a string without spaces.")
         if key in self._keys:
-            raise AsrDataError(f"The key {key!r} has been written already. Give each value its own.")
+            raise AsrDataError(
+                f"The key {key!r} has been written already. Give each value its own."
+            )
         head, content = f"{key} ".encode(errors="surrogateescape"), self._encoded(value)
         archive, *scripts = self._streams
         archive.writelines((head, content))

@@ -13,8 +13,9 @@ from asrdata.errors import RowError
 from asrdata.manifests import lhotse_objects
 from asrdata.manifests.cut_rows import MALFORMED, malformed, stored_parts
 from asrdata.manifests.locating import audio_files, relocated_cut, source_path
-from asrdata.manifests.paths import audio_file
+from asrdata.manifests.paths import audio_file, holding_file
 from asrdata.manifests.problems import Problem
+from asrdata.manifests.stored_features import archived_features, check_stored
 from asrdata.manifests.utterance import Row, Utterance
 
 ROUNDING_SECONDS = 0.01  # manifests round durations to two or three decimals
@@ -52,13 +53,12 @@ class Clip(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def is_whole_file(self) -> bool:
-        """Whether the row means all of one file, give or take the rounding of its duration."""
-        return (
-            len(self.files) == 1
-            and self.has_all_channels
-            and not self.offset
-            and self.file_seconds - self.duration <= ROUNDING_SECONDS
-        )
+        return len(self.files) == 1 and self.has_all_channels and self.spans_its_files
+
+    @property
+    def spans_its_files(self) -> bool:
+        """From start to end, give or take the rounding of its duration."""
+        return not self.offset and self.file_seconds - self.duration <= ROUNDING_SECONDS
 
 
 def inspect(utterance: Utterance, info_of: ReadInfo = read_info) -> Clip:
@@ -78,10 +78,13 @@ def inspect(utterance: Utterance, info_of: ReadInfo = read_info) -> Clip:
     if len(files) > 1 and len({(info.sample_rate, info.samples) for info in infos}) > 1:
         raise RowError("bad_value", "the files of the channels differ in sample rate or length")
     available = sum([info.channels for info in infos])
-    if cut is None:
+    if cut is not None:
+        _check_recording(cut["recording"], infos[0].sample_rate, available)
+    elif utterance.channel is None:
         channels = list(range(available))
     else:
-        _check_recording(cut["recording"], infos[0].sample_rate, available)
+        check_channel(utterance.channel, available)
+        channels = [utterance.channel]
     duration, note = _fitted(utterance, files, infos)
     return Clip(utterance, duration, files, infos, channels, cut, note)
 
@@ -182,11 +185,15 @@ def _plain_audio(cut: Row) -> tuple[list[AudioFile], list[int]]:
 
 def _opaque_clip(utterance: Utterance, cut: Row, info_of: ReadInfo) -> Clip:
     """Mixed, transformed or features only: we can still see that every file is there."""
+    if archived := archived_features(utterance, cut):
+        check_stored(*archived, utterance.source)
     for part in stored_parts(cut):
         if "channels" in part and "source" in part:
             if _is_local(part) and not part.get("video"):
                 info_of(audio_file(source_path(part)))
-        elif (path := str(part.get("storage_path"))).startswith("/") and not os.path.exists(path):
+            continue
+        path = str(part.get("storage_path"))
+        if path.startswith("/") and not os.path.exists(holding_file(path)):
             raise RowError("missing_audio", f"the stored features {path} do not exist")
     return Clip(utterance, utterance.duration, cut=cut)
 

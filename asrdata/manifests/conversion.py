@@ -1,6 +1,5 @@
 """One streaming pass from a corpus to a file or folder in another format."""
 
-from asrdata.parallel import Jobs
 import functools
 import itertools
 import math
@@ -16,15 +15,15 @@ from asrdata.errors import RowError
 from asrdata.files import Outputs
 from asrdata.manifests.clips import Clip
 from asrdata.manifests.locating import protect_inputs
+from asrdata.manifests.mapping import map_clips
 from asrdata.manifests.problems import Ledger, RowCounts
 from asrdata.manifests.reading import count_utterances, read_utterances
-from asrdata.manifests.mapping import map_clips
 from asrdata.manifests.sources import Corpus
 from asrdata.manifests.to_cuts import cut_from_clip, trusted_cut
 from asrdata.manifests.to_nemo import row_from_clip, trusted_row
 from asrdata.manifests.to_shards import store, write_shar, write_tarred
 from asrdata.manifests.utterance import Row, Utterance
-from asrdata.parallel import shards_of
+from asrdata.parallel import Jobs, shards_of
 
 FORMATS = ("cuts", "nemo", "tarred", "shar", "kaldi")
 ROWS_PER_SHARD = 1000

@@ -2,6 +2,7 @@
 
 import copy
 import re
+import shlex
 from typing import Any
 
 from asrdata.audio.location import PIPE_PREFIX, AudioFile
@@ -10,20 +11,22 @@ from asrdata.files import Outputs
 from asrdata.manifests.cut_rows import MALFORMED, malformed, stored_parts
 from asrdata.manifests.cut_schema import check_cut
 from asrdata.manifests.nemo_rows import stated_shard
-from asrdata.manifests.paths import audio_file, is_url, require_pipes, resolve
+from asrdata.manifests.paths import (
+    audio_file,
+    holding_file,
+    in_archive,
+    is_url,
+    require_pipes,
+    resolve,
+)
 from asrdata.manifests.shar import member_path
 from asrdata.manifests.utterance import Row, Source, Utterance
 
-_PLAIN_CUT_KEYS = {
-    "id",
-    "start",
-    "duration",
-    "channel",
-    "supervisions",
-    "recording",
-    "custom",
-    "type",
-}
+_PLAIN_CUT_KEYS = {"id", "type", "start", "duration", "channel"}
+_PLAIN_CUT_KEYS |= {"supervisions", "recording", "custom"}
+_PART_OF_FILE = re.compile(
+    r"""tail -c \+([1-9]\d{0,17}) (/[\w@%+=:,./-]+|'/[^']*'(?:"'"'[^']*')*) \| head -c \d+"""
+)
 _URL_TO_SHELL = re.compile(r"\s*pipe:")
 
 
@@ -42,19 +45,32 @@ def audio_paths(utterance: Utterance) -> list[str]:
     return [str(file) for file in audio_files(utterance)]
 
 
+def stored_paths(utterance: Utterance) -> list[str]:
+    """The local files that hold a row's audio or features."""
+    if utterance.is_cut:
+        parts = stored_parts(relocated_cut(utterance))
+        paths = [source_path(p) if "source" in p else str(p.get("storage_path")) for p in parts]
+    else:
+        paths = audio_paths(utterance)
+    return [holding_file(path) for path in paths if path.startswith("/")]
+
+
 def protect_inputs(utterance: Utterance, outputs: Outputs) -> Utterance:
     """Stop if an output would replace a file that this row names."""
     if outputs.replaced_names:
         row, written = utterance.row, utterance.audio
         if utterance.is_cut:
             written = tuple(
-                str(p.get("source") or p.get("storage_path")) for p in stored_parts(row)
+                _archived_audio(str(p.get("source")))
+                or str(p.get("source") or p.get("storage_path"))
+                for p in stored_parts(row)
             )
-        elif "text_filepath" in row:
-            written += (str(row["text_filepath"]),)
+        written += tuple(str(row[key]) for key in ("text_filepath", "feature_file") if key in row)
         for path in written:
             if ".tar/" in path:
                 path = path.partition(".tar/")[0] + ".tar"
+            elif archive := in_archive(path):
+                path = archive[0]
             if path[path.rfind("/") + 1 :] in outputs.replaced_names:
                 outputs.protect(resolve(path, utterance.source))
     return utterance
@@ -78,12 +94,24 @@ def source_entry(path: str, channels: list[int]) -> Row:
     # same path is simply opened and decoded.
     elif path[-4:].lower() == ".sph":
         kind = "url"
+    elif in_archive(path) and (file := audio_file(path)).is_part:
+        # Lhotse cannot look into an archive, but it can run a command.
+        start, name, size = file.start_byte + 1, shlex.quote(file.path), file.size_bytes
+        kind, path = "command", f"tail -c +{start} {name} | head -c {size}"
     return {"type": kind, "channels": channels, "source": path}
 
 
 def source_path(entry: Row) -> Any:
     """The inverse of `source_entry`."""
-    return PIPE_PREFIX + entry["source"] if entry["type"] == "command" else entry["source"]
+    if entry["type"] != "command":
+        return entry["source"]
+    return _archived_audio(entry["source"]) or PIPE_PREFIX + entry["source"]
+
+
+def _archived_audio(command: str) -> str | None:
+    if not (found := _PART_OF_FILE.fullmatch(command)):
+        return None
+    return f"{shlex.split(found[2])[0]}:{int(found[1]) - 1}"
 
 
 def relocated_cut(utterance: Utterance) -> Row:

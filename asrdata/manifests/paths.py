@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Mapping
 
 from asrdata.audio.location import PIPE_PREFIX, AudioFile
 from asrdata.audio.tars import tar_members
-from asrdata.errors import RowError
+from asrdata.errors import AsrDataError, RowError
+from asrdata.kaldi.waves import wave_size
 from asrdata.manifests.problems import excerpt
 from asrdata.manifests.utterance import Source
 
+_IN_ARCHIVE = re.compile(r"(.+):(\d{1,18})(?:\[[\d:,]+\])?")
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 
 
@@ -37,7 +38,7 @@ def resolve(written: str, source: Source) -> str:
         for spelling in spellings
         for folder in (source.folder or source.working_folder, source.working_folder)
     ]
-    found = next((c for c in candidates if _exists(c)), candidates[-2])
+    found = next((c for c in candidates if os.path.exists(holding_file(c))), candidates[-2])
     # Past a linked folder, ".." leads somewhere else than it seems to.
     if "../" in found:
         return os.path.join(os.path.realpath(os.path.dirname(found)), os.path.basename(found))
@@ -48,6 +49,11 @@ def audio_file(path: str) -> AudioFile:
     """The audio at a resolved path, which may have the form `shard.tar/member`."""
     if is_url(path):
         raise RowError("remote_audio", f"{path} is not a local file")
+    if (archive := in_archive(path)) and os.path.isfile(archive[0]):
+        try:
+            return AudioFile(archive[0], None, archive[1], wave_size(*archive))
+        except AsrDataError as error:
+            raise RowError("undecodable_audio", str(error).rstrip(".")) from error
     tar, found, member = path.partition(".tar/")
     if not found or not os.path.isfile(tar := f"{tar}.tar"):
         return AudioFile(path)
@@ -57,14 +63,24 @@ def audio_file(path: str) -> AudioFile:
     raise RowError("missing_member", f"{tar} has no member {member}")
 
 
+def in_archive(path: str) -> tuple[str, int] | None:
+    """The file and the offset of Kaldi's `wav.ark:123`."""
+    found = _IN_ARCHIVE.fullmatch(path) if path[-1:] in "0123456789]" else None
+    return (found[1], int(found[2])) if found else None
+
+
+def holding_file(path: str) -> str:
+    """The tar or the archive that a path leads into, or else the path."""
+    tar, found, _ = path.partition(".tar/")
+    if found and os.path.isfile(f"{tar}.tar"):
+        return f"{tar}.tar"
+    archive = in_archive(path)
+    return archive[0] if archive and not os.path.exists(path) else path
+
+
 def require_pipes(command: str, source: Source) -> None:
     if not source.options.allow_pipes:
         raise RowError("command_source", f"the row would run a command: {excerpt(command)}")
-
-
-def _exists(path: str) -> bool:
-    tar, found, _ = path.partition(".tar/")
-    return os.path.exists(path) or (bool(found) and os.path.isfile(f"{tar}.tar"))
 
 
 def _remapped(path: str, source: Source) -> str:

@@ -3,18 +3,19 @@
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
 from asrdata import progress
 from asrdata.audio.headers import read_info
 from asrdata.errors import RowError
-from asrdata.manifests.clips import Clip, inspect
+from asrdata.manifests.clips import inspect
 from asrdata.manifests.cut_rows import CUT_TYPES, cut_utterance
 from asrdata.manifests.cut_schema import decode_brief_cut
 from asrdata.manifests.file_list import file_list_records
 from asrdata.manifests.ids import IdRegistry, derived_id
+from asrdata.manifests.kaldi_rows import kaldi_records
 from asrdata.manifests.nemo_rows import is_skipped, nemo_utterance, stated_id
 from asrdata.manifests.problems import Ledger, Problem, excerpt
 from asrdata.manifests.records import BadRecord, Records, json_records
@@ -22,7 +23,7 @@ from asrdata.manifests.shar import with_json_fields
 from asrdata.manifests.sources import Corpus
 from asrdata.manifests.textfiles import BrokenFile, utf8_chunks
 from asrdata.manifests.utterance import Source, Utterance
-from asrdata.parallel import map_shards, shards_of
+from asrdata.parallel import shards_of
 
 Block = list[Utterance]
 OnRename = Callable[[Utterance], None]
@@ -106,6 +107,8 @@ def _records(source: Source, ledger: Ledger, lengths_only: bool) -> Iterator[Rec
     try:
         if source.format == "file_list":
             yield from file_list_records(chunks)
+        elif source.format == "kaldi":
+            yield from kaldi_records(source, ledger)
         elif source.format == "shar":
             yield from with_json_fields(json_records(chunks, on_habit), source)
         else:

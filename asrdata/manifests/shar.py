@@ -34,7 +34,9 @@ def with_json_fields(blocks: Iterator[Records], source: Source) -> Iterator[Reco
 
 def member_path(source: Source, field: str, cut_id: str) -> str:
     """`shard.tar/member` for a cut's recording, or for a custom one."""
-    tar = os.path.abspath(os.path.join(source.working_folder, _field_path(source.path, field, "tar")))
+    tar = os.path.abspath(
+        os.path.join(source.working_folder, _field_path(source.path, field, "tar"))
+    )
     if not os.path.isfile(tar):
         raise RowError("missing_audio", f"cannot open {tar}: no such file")
     if name := _names_by_cut(tar, os.stat(tar).st_mtime_ns).get(cut_id):

@@ -1,13 +1,12 @@
 """Matching the rows of a tarred set to the members of its shards."""
 
-import secrets
-from typing import Any
-from dataclasses import field
 import functools
 import posixpath
 import re
+import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from asrdata.audio.location import AudioFile
 from asrdata.audio.tars import tar_members

@@ -12,6 +12,7 @@ from asrdata.config.reading import ReadOptions
 from asrdata.errors import UsageError
 from asrdata.files import PathLike
 from asrdata.manifests.file_list import LISTED_FILE
+from asrdata.manifests.kaldi_tables import MAIN_TABLES, tables_in
 from asrdata.manifests.patterns import existing_paths, possible_paths
 from asrdata.manifests.shards import Shards, shard_number
 from asrdata.manifests.textfiles import first_text
@@ -51,7 +52,17 @@ class Corpus:
         return list(dict.fromkeys(source.shards for source in self if source.shards))
 
     def input_paths(self) -> list[str]:
-        return [*self.names, *(path for shards in self.shards for path in shards.paths)]
+        folders = [os.path.dirname(source.path) for source in self if source.format == "kaldi"]
+        tables = [path for folder in folders for path in tables_in(folder)]
+        return [*self.names, *tables, *(path for shards in self.shards for path in shards.paths)]
+
+    def stored_features(self) -> "Corpus | None":
+        """If all sources are data directories with a feats.scp: the corpus of those."""
+        paths = {source: os.path.join(os.path.dirname(source.path), "feats.scp") for source in self}
+        if not all(source.format == "kaldi" and os.path.isfile(paths[source]) for source in self):
+            return None
+        files = tuple(tuple(replace(s, path=paths[s]) for s in dataset) for dataset in self.files)
+        return replace(self, files=files)
 
 
 def data_from_arguments(sources: Sources) -> Data:
@@ -103,26 +114,44 @@ def _files(dataset: Dataset, options: ReadOptions) -> tuple[Source, ...]:
 
 
 def _files_in(path: str) -> list[str]:
+    folder, name = os.path.split(path)
+    if name in ("segments", "wav.scp") and not os.path.isdir(path):
+        return _main_table(folder) if _format(path) == "kaldi" else [path]
     if not os.path.isdir(path):
         return [path]
     names = sorted(os.listdir(path))
     names = [n for n in names if _SHAR_CUTS.fullmatch(n)] or [
         n for n in names if n == TARRED_MANIFEST
     ]
-    if not names:
+    if not (files := [os.path.join(path, name) for name in names] or _main_table(path)):
         raise UsageError(
-            f"{path} is a folder, but neither a Shar folder nor a tarred set. Name a manifest, "
-            "or make one with `asrdata prepare`."
+            f"{path} is a folder, but not a Shar folder, a tarred set or a Kaldi data directory "
+            "with a wav.scp or a feats.scp. Name a manifest, or make one with `asrdata prepare`."
         )
-    return [os.path.join(path, name) for name in names]
+    return files
 
 
-def _format(path: str) -> Literal["json", "file_list", "shar", "input_cfg"]:
+def _main_table(folder: str) -> list[str]:
+    if tables_in(folder, ("wav.scp",)):
+        return tables_in(folder, MAIN_TABLES)[:1]
+    if not (features := tables_in(folder, ("feats.scp",))) and tables_in(folder, ("segments",)):
+        raise UsageError(f"{folder or '.'} has segments, but no wav.scp and no feats.scp. Add one.")
+    return features
+
+
+def _format(path: str) -> Literal["json", "file_list", "shar", "kaldi", "input_cfg"]:
     if not os.path.isfile(path):
         raise UsageError(f"{path} is not a regular file. Save the rows to a file first.")
     head = first_text(path).lstrip()
     if head.startswith(("{", "[")):
         return "shar" if _SHAR_CUTS.fullmatch(os.path.basename(path)) else "json"
+    if os.path.basename(path) in MAIN_TABLES:
+        return "kaldi"
+    if path.endswith((".scp", ".ark")):
+        raise UsageError(
+            f"{path} is one of Kaldi's tables. Name a data directory, in which an scp is called "
+            "wav.scp or feats.scp."
+        )
     if "\0" in head:
         raise UsageError(f"{path} is not a manifest: it holds binary data.")
     if _TRAINING_CONFIG.search(head):

@@ -13,9 +13,8 @@ from asrdata.manifests.cut_rows import escaped, recording_entry, stored_parts
 from asrdata.manifests.ids import file_stem
 from asrdata.manifests.locating import audio_paths, relocated_cut, source_entry
 from asrdata.manifests.nemo_rows import as_text, language, stated_rate
-from asrdata.manifests.utterance import Row, Utterance
+from asrdata.manifests.utterance import ASSUMED_SAMPLE_RATE, Row, Utterance
 
-ASSUMED_SAMPLE_RATE = 16_000
 # In `custom`: the row's own path and duration, where the cut's differ, for an exact way back.
 AS_WRITTEN = "asrdata_as_written"
 _IN_THE_CUT = ("audio_filepath", "duration", "text")
@@ -58,7 +57,9 @@ def trusted_cut(utterance: Utterance) -> Row:
     if utterance.offset is not None:
         # The file may go on. Lhotse reads it all if a cut is as long as its recording.
         seconds += utterance.offset + ROUNDING_SECONDS
-    cut = _cut(utterance, paths, [1] * len(paths), rate, seconds, utterance.duration, shared=False)
+    # sph2pipe picks a channel only from the two sides of a call.
+    channels = [1] * len(paths) if utterance.channel is None else [max(2, utterance.channel + 1)]
+    cut = _cut(utterance, paths, channels, rate, seconds, utterance.duration, shared=False)
     return _adapted(cut, utterance, rate, len(paths))
 
 
@@ -81,6 +82,8 @@ def _cut(
         for path, count in zip(paths, file_channels, strict=True):
             sources.append(source_entry(path, list(range(len(channel), len(channel) + count))))
             channel += sources[-1]["channels"]
+    if utterance.channel is not None:
+        channel, row = utterance.channel, {k: v for k, v in row.items() if k != "channel"}
     recording_id = _recording_id(paths) if shared and utterance.offset is not None else name
     supervision = {
         "id": name,
@@ -97,7 +100,7 @@ def _cut(
         "channel": channel,
         "supervisions": [supervision],
         "recording": recording_entry(recording_id, sources, sample_rate, file_seconds),
-        "type": "MultiCut" if channel else "MonoCut",
+        "type": "MultiCut" if isinstance(channel, list) else "MonoCut",
     }
     custom = {key: escaped(value) for key, value in row.items() if key not in _IN_THE_CUT}
     if custom:

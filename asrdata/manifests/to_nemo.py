@@ -10,6 +10,7 @@ from asrdata.manifests.cut_rows import custom_fields, supervisions, unescaped
 from asrdata.manifests.ids import derived_id
 from asrdata.manifests.locating import audio_paths, relocated_cut, source_path
 from asrdata.manifests.nemo_rows import as_text, audio_key, language, stated_id
+from asrdata.manifests.paths import holding_file, in_archive
 from asrdata.manifests.to_cuts import AS_WRITTEN
 from asrdata.manifests.utterance import Row, Utterance
 
@@ -25,6 +26,8 @@ def row_from_clip(clip: Clip, folder: str) -> Row:
 
 def trusted_row(utterance: Utterance, folder: str) -> Row:
     """The same, made without opening the audio."""
+    if utterance.channel is not None:
+        raise _not_a_span()
     if not utterance.is_cut:
         return _located_row(utterance, audio_paths(utterance), utterance.duration, folder)
     cut = relocated_cut(utterance)
@@ -46,6 +49,8 @@ def row_fields(utterance: Utterance) -> Row:
         row = _cut_fields(utterance.row, utterance.source.options.channel)
     else:
         row = dict(utterance.row)
+        if utterance.channel is not None:
+            del row["channel"]
         if utterance.source.options.lang_field != "lang":
             row.setdefault("lang", language(row, utterance.source.options.lang_field))
     if isinstance(old := row.get("text"), str) and old != utterance.text:
@@ -69,6 +74,9 @@ def keep_id(row: Row, name: str, derived: str) -> None:
 
 
 def _located_row(utterance: Utterance, paths: list[str], duration: float, folder: str) -> Row:
+    if in_archive(paths[0]) and holding_file(paths[0]) != paths[0]:
+        message = "NeMo cannot read audio inside a Kaldi archive; --to tarred stores it"
+        raise RowError("not_convertible", message)
     row = row_fields(utterance)
     written = row["audio_filepath"]
     spellings = written if isinstance(written, list) else [written]

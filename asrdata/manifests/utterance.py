@@ -14,6 +14,8 @@ from asrdata.manifests.shards import Shards
 
 Row = dict[str, Any]
 
+ASSUMED_SAMPLE_RATE = 16_000  # where nothing states one, and no audio is opened
+
 
 @dataclass(frozen=True, eq=False)
 class Source:

@@ -23,7 +23,7 @@ from asrdata.errors import AsrDataError, UsageError, counted
 from asrdata.manifests.lengths import Lengths
 from asrdata.manifests.problems import LISTED, Ledger, RowCounts, one_line
 from asrdata.manifests.sources import Corpus
-from asrdata.manifests.to_cuts import ASSUMED_SAMPLE_RATE
+from asrdata.manifests.utterance import ASSUMED_SAMPLE_RATE
 
 
 def make_plan(

@@ -1,7 +1,6 @@
 import json
 import struct
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,11 +9,14 @@ import torch
 import yaml
 
 import asrdata
+from asrdata.api.inputs import open_inputs
 from asrdata.config.presets import PRESETS
-from asrdata.diagnostics.statistics.featurizing import in_batches
+from asrdata.diagnostics.featurizing import in_batches
 from asrdata.diagnostics.statistics.moments import Moments
+from asrdata.diagnostics.statistics.totals import moments_of
 from asrdata.errors import UsageError
-from asrdata.manifests.problems import BadRowsError
+from asrdata.manifests.problems import BadRowsError, Ledger
+from asrdata.manifests.reading import read_utterances
 from tests.helpers import noise, read_rows, row, snapshot, write_audio, write_rows
 
 
@@ -105,12 +107,10 @@ def test_every_preset_gives_the_statistics_of_its_own_features(clips, preset):
         [result.pooled.mean, result.pooled.std], [frames.mean(0), frames.std(0)], atol=1e-4
     )
     # The way of a GPU, here on the CPU.
-    decoded = [(SimpleNamespace(duration=500.0), clip) for clip in clips]
-    batched = sum(
-        (moments for _, moments in in_batches(decoded[1:], featurizer)),
-        next(in_batches(decoded[:1], featurizer))[1],
-    )
-    np.testing.assert_allclose(batched.std(), frames.std(0), atol=1e-4)
+    corpus = open_inputs("m.json", None, {}).corpus
+    shard = list(read_utterances(corpus, Ledger(skip_bad=False)))
+    batched = [moments for _, moments in in_batches(shard, [], featurizer, moments_of)]
+    np.testing.assert_allclose(sum(batched[1:], batched[0]).std(), frames.std(0), atol=1e-4)
 
 
 @pytest.mark.parametrize("rate", [16_000, 22_050])

@@ -59,6 +59,8 @@ np.savez_compressed(
     dali_trim=dali(trim_db=30),
     **{
         "dali-rnnt": dali(-80, 3),
-        "dali-inference": dali(stack=3, ddof=1, window=[*np.hanning(320), *[0.0] * 192], offset=1e-10),
+        "dali-inference": dali(
+            stack=3, ddof=1, window=[*np.hanning(320), *[0.0] * 192], offset=1e-10
+        ),
     },
 )

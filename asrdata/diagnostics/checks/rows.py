@@ -24,7 +24,7 @@ from asrdata.manifests.locating import relocated_cut
 from asrdata.manifests.nemo_rows import stated_rate
 from asrdata.manifests.paths import resolve
 from asrdata.manifests.problems import excerpt
-from asrdata.manifests.tokenizers import Tokenizer
+from asrdata.manifests.stored_features import archived_features, check_stored, read_stored
 from asrdata.manifests.utterance import Utterance
 
 AUDIO_MODES = ("none", "headers", "decode")
@@ -55,7 +55,9 @@ class Examined:
     findings: list[Finding]
 
 
-def examine(shard: list[tuple[Utterance, Sequence[Any]]], settings: CheckSettings) -> list[Examined]:
+def examine(
+    shard: list[tuple[Utterance, Sequence[Any]]], settings: CheckSettings
+) -> list[Examined]:
     """Each utterance comes with its tokens, so that a worker needs no tokenizer."""
     info_of = functools.cache(read_info)
     return [_examine(utterance, tokens, settings, info_of) for utterance, tokens in shard]
@@ -72,6 +74,8 @@ def _examine(
             findings += _header_findings(clip)
             if settings.audio == "decode" and (clip.files or lhotse_objects.has_audio(clip.cut)):
                 digest = _listen(clip, findings)
+            if utterance.source.format == "kaldi":
+                _check_features(clip, settings.audio)
         elif utterance.is_cut:
             relocated_cut(utterance)
         elif utterance.source.shards is None:
@@ -85,6 +89,12 @@ def _examine(
     channels = tuple(clip.channels) if clip and clip.files and not clip.has_all_channels else ()
     heard = Heard(utterance, _paths(utterance, clip), channels, digest, _derived_from(clip))
     return Examined(heard, clip, seconds, len(tokens), findings)
+
+
+def _check_features(clip: Clip, audio: str) -> None:
+    """Those of a data directory's feats.scp."""
+    if archived := archived_features(clip.utterance, clip.cut):
+        (read_stored if audio == "decode" else check_stored)(*archived, clip.utterance.source)
 
 
 def _paths(utterance: Utterance, clip: Clip | None) -> tuple[str, ...]:

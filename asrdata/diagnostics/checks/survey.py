@@ -1,8 +1,5 @@
 """The pass over a corpus that runs every check."""
 
-from asrdata.parallel import Jobs
-from asrdata.manifests.mapping import shards_for
-from asrdata.manifests.tokenizers import Tokenizer, load_tokenizer
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -16,13 +13,14 @@ from asrdata.diagnostics.checks.result import CheckResult, ShardUse
 from asrdata.diagnostics.checks.rows import CheckSettings, Examined, examine
 from asrdata.diagnostics.checks.token_rates import TokenRates
 from asrdata.errors import RowError, counted
-from asrdata.manifests.conversion import DECODING_SHARD_ROWS, HEADER_SHARD_ROWS
 from asrdata.manifests.locating import audio_files
+from asrdata.manifests.mapping import shards_for
 from asrdata.manifests.problems import KINDS, Ledger, Problem
 from asrdata.manifests.reading import Block, read_blocks, within_limits
 from asrdata.manifests.sources import Corpus
+from asrdata.manifests.tokenizers import Tokenizer, load_tokenizer
 from asrdata.manifests.utterance import Utterance
-from asrdata.parallel import map_shards, shards_of
+from asrdata.parallel import Jobs, map_shards
 
 
 def check_corpus(
@@ -111,9 +109,7 @@ def _examined(
             advance(len(shard))
 
 
-def _held_out(
-    corpus: Corpus, settings: CheckSettings, jobs: Jobs
-) -> tuple[HeldOut, list[str]]:
+def _held_out(corpus: Corpus, settings: CheckSettings, jobs: Jobs) -> tuple[HeldOut, list[str]]:
     """Its audio may be elsewhere, but a row that cannot be read would hide an overlap."""
     ledger = Ledger(skip_bad=False)
     utterances = (u for block in read_blocks(corpus, ledger, fill_durations=False) for u in block)

@@ -1,6 +1,5 @@
 """Each format's bytes for one utterance, and the lines that point to them."""
 
-from asrdata.manifests.cut_rows import custom_fields, cut_duration, supervisions
 import hashlib
 import io
 import os
@@ -19,6 +18,7 @@ from asrdata.frontend.featurizer import Featurizer, lhotse_frames
 from asrdata.kaldi.matrices import encode_matrix
 from asrdata.kaldi.writing import as_key
 from asrdata.manifests.clips import Clip
+from asrdata.manifests.cut_rows import custom_fields, cut_duration, supervisions
 from asrdata.manifests.problems import Problem
 from asrdata.manifests.reading import Block
 from asrdata.manifests.to_cuts import cut_from_clip
@@ -95,7 +95,7 @@ class Extraction:
                 step.extend(CUTS, json_line(self._with_features(encoded, step)))
         extended = {name: b"".join(parts) for name, parts in step.extended.items()}
         if CUTS in extended:  # Gzip streams may simply follow each other.
-            extended[CUTS] = igzip.compress(extended[CUTS], 1, mtime=0)  # type: ignore[no-untyped-call]
+            extended[CUTS] = igzip.compress(extended[CUTS], 1, mtime=0)
         workspace.write_step(extended, step.added)
 
     def _in_ark(self, encoded: Encoded, step: "_Step") -> str:

@@ -1,6 +1,5 @@
 """Running the step in a process of its own, so that being killed is only a result."""
 
-import threading, time
 import contextlib
 import math
 import multiprocessing
@@ -8,6 +7,8 @@ import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path

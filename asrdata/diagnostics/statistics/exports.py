@@ -1,9 +1,7 @@
 """The files that `stats` writes: ours, and those that other toolkits read."""
 
-from asrdata.kaldi.matrices import encode_matrix
 import io
 import json
-import struct
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,6 +10,7 @@ import numpy as np
 from asrdata.config.statistics import STATS_FORMAT_VERSION
 from asrdata.diagnostics.statistics.moments import Vector
 from asrdata.diagnostics.statistics.result import StatsResult
+from asrdata.kaldi.matrices import encode_matrix
 
 NEMO_CAVEAT = "NeMo's own code accepts fixed_mean and fixed_std only at batch size 1."
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from asrdata.config.features import FeaturizerConfig
-from asrdata.config.presets import preset_config
 from asrdata.config.statistics import ESTIMATORS, read_statistics, require_same_features
 from asrdata.diagnostics.results import frame, result_dict
 from asrdata.diagnostics.statistics.moments import Estimate, Summary, Vector

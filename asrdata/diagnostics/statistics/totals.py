@@ -13,7 +13,6 @@ from asrdata.config.features import FeaturizerConfig
 from asrdata.diagnostics.statistics.moments import Moments, Summary
 from asrdata.errors import RowError
 from asrdata.manifests.clips import Clip
-from asrdata.manifests.mapping import each_clip
 from asrdata.manifests.nemo_rows import as_text, language
 from asrdata.manifests.problems import Problem
 from asrdata.manifests.reading import Block
@@ -59,17 +58,26 @@ class Survey:
 
     def _moments(self, shard: Block, problems: list[Problem]) -> Iterator[tuple[Clip, Moments]]:
         if self.config is None:
-            return each_clip(self._stored_moments, shard, problems)
+            return self._stored_moments(shard, problems)
         from asrdata.diagnostics.featurizing import featurized
 
         return featurized(shard, problems, self.config, self.device, moments_of, fuse=True)
 
-    def _stored_moments(self, clip: Clip) -> Moments:
-        features = read_stored(clip)
-        if features.shape[1] != self.stored_bins:
-            message = f"the features have {features.shape[1]} bins, and the first row's have"
-            raise RowError("bad_features", f"{message} {self.stored_bins}")
-        return moments_of(clip, [features])
+    def _stored_moments(
+        self, shard: Block, problems: list[Problem]
+    ) -> Iterator[tuple[Clip, Moments]]:
+        for utterance in shard:
+            try:
+                clip, stated = Clip(utterance, utterance.duration), utterance.row["features"]
+                features = read_stored(
+                    stated["storage_path"], stated["num_frames"], utterance.source
+                )
+                if features.shape[1] != self.stored_bins:
+                    message = f"the features have {features.shape[1]} bins, and the first row's"
+                    raise RowError("bad_features", f"{message} have {self.stored_bins}")
+                yield clip, moments_of(clip, [features])
+            except RowError as error:
+                problems.append(utterance.problem(error.kind, error.message))
 
 
 def moments_of(clip: Clip, blocks: Iterable[NDArray[np.floating[Any]]]) -> Moments:

@@ -1,0 +1,109 @@
+"""Real workers in other processes and folders give what this machine's threads give."""
+
+import json
+import multiprocessing
+import os
+import shutil
+import subprocess
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import asrdata
+from tests.helpers import read_rows, row, snapshot, start, wait_until, write_audio, write_rows
+
+distributed = pytest.importorskip("distributed")
+pytestmark = pytest.mark.xdist_group("cluster")
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """A scheduler's address and two workers, all on loopback."""
+    folder = tmp_path_factory.mktemp("cluster")
+    shared = ["--host", "127.0.0.1", "--scheduler-file", "at.json", "--no-dashboard"]
+    shared += ["--dashboard-address", "127.0.0.1:0"]
+    roles = [["scheduler", "--port", "0"], *[["worker", "--nthreads", "1", "--no-nanny"]] * 2]
+    processes = [
+        start("-m", "dask", *role, *shared, cwd=folder, stderr=subprocess.DEVNULL) for role in roles
+    ]
+    try:
+        wait_until(
+            lambda: (folder / "at.json").exists() and (folder / "at.json").read_text().endswith("}")
+        )
+        address = json.loads((folder / "at.json").read_text())["address"]
+        with distributed.Client(address, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=120)
+        yield address, processes[1:]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+@pytest.fixture
+def corpus():
+    """Relative paths of both kinds, a tarred set and a bad row, in several shards."""
+    write_audio("data/a.flac", 30.0)
+    write_audio("b.wav", 30.0, seed=1)
+    write_rows("data/a.txt", ["words"])
+    rows = [row(path, 25.0, offset=n / 10) for n in range(13) for path in ("a.flac", "b.wav")]
+    asrdata.convert(write_rows("data/m.json", rows[:2]), output="tarred", to="tarred")
+    return [write_rows("data/m.json", [*rows, row("gone.wav")]), "tarred"]
+
+
+def outcome(call):
+    result, files = call().to_dict(), snapshot("out")
+    shutil.rmtree("out", ignore_errors=True)
+    return result, files
+
+
+CALLS = {
+    "prepare": lambda _, **on: asrdata.prepare("folder", "data", output="out", **on),
+    "check": lambda corpus, **on: asrdata.check(corpus, audio="decode", fix="out/m.json", **on),
+    "cuts": lambda corpus, **on: asrdata.convert(corpus, output="out/c.jsonl", skip_bad=True, **on),
+    "kaldi": lambda corpus, **on: asrdata.convert(
+        corpus, output="out", to="kaldi", skip_bad=True, **on
+    ),
+    "shar": lambda corpus, **on: asrdata.convert(
+        corpus, output="out", to="shar", skip_bad=True, **on
+    ),
+    "stats": lambda corpus, **on: asrdata.stats(corpus, by="source", skip_bad=True, **on),
+    "features": lambda corpus, **on: asrdata.features(
+        corpus, output="out", format="ark", skip_bad=True, **on
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_dask_gives_the_local_result(cluster, corpus, name):
+    local = outcome(lambda: CALLS[name](corpus, jobs=1))
+    assert local[1] or local[0]["utterances"] == 28
+    assert outcome(lambda: CALLS[name](corpus, scheduler=cluster[0])) == local
+
+
+def test_a_worker_that_is_killed_midway_changes_nothing(cluster, cli):
+    address, workers = cluster
+    write_audio("a.wav", 20.0)
+    rows = [row("a.wav", 15.0, offset=n / 100) for n in range(200)]
+    # Whichever worker first opens this row is killed by it.
+    pids = " ".join(str(worker.pid) for worker in workers)
+    killer = f"for p in {pids}; do [ $p = $PPID ] && mkdir {Path.cwd()}/killed && kill -9 $p; done"
+    rows[90] = row(f"pipe:{killer}; cat {Path.cwd()}/a.wav", 20.0, id="fatal")
+    arguments = "stats", write_rows("m.json", rows), "--allow-pipes", "--json"
+    assert cli(*arguments, "--scheduler", address).json == cli(*arguments).json
+    assert sorted(worker.poll() is None for worker in workers) == [False, True]
+
+
+def test_any_executor_serves_and_its_failure_is_explained(corpus):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        asrdata.convert(corpus, output="c.jsonl", skip_bad=True, executor=pool)
+        assert len(read_rows("c.jsonl")) == 28
+        pool.submit(os._exit, 1).exception()
+        with pytest.raises(asrdata.AsrDataError, match="The workers failed: BrokenProcessPool"):
+            asrdata.check(corpus, executor=pool)
+
+
+def test_a_wrong_address_is_a_wrong_call(corpus, cli):
+    ran = cli("check", *corpus, "--scheduler", "nonsense://127.0.0.1:1")
+    assert (ran.code, "Cannot reach a Dask scheduler" in ran.err) == (2, True)
