@@ -54,6 +54,7 @@ def corpus():
 
 def outcome(call):
     result, files = call().to_dict(), snapshot("out")
+    files.pop("out/.asrdata-prepared", None)  # It holds times.
     shutil.rmtree("out", ignore_errors=True)
     return result, files
 

@@ -51,6 +51,8 @@ class Utterance(msgspec.Struct, frozen=True, gc=False):
         return self.row.get("channel") if self.source.format == "kaldi" else None
 
     def problem(self, kind: str, message: str) -> Problem:
+        if self.source.format == "kaldi":  # Its users look for keys, and not for lines.
+            message = f"{self.id}: {message}"
         return Problem(kind, self.source.path, self.line, message, self.duration, self.row)
 
     def error(self, cause: RowError) -> AsrDataError:

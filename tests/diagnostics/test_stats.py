@@ -84,7 +84,14 @@ def test_stereo_and_short_audio_are_located_errors_and_old_results_stay(clips):
     assert snapshot("out") == before
     result = asrdata.stats("bad.json", channel="average", skip_bad=True)
     assert (result.frames, result.warnings[-1]) == (100, "Resampled 1 row to 16000 Hz.")
-    assert "hardly vary" in result.warnings[-2]
+
+
+@pytest.mark.parametrize("preset", ["nemo", "dali", "kaldi-fbank", "lhotse-fbank"])
+def test_upsampled_audio_gets_a_warning_about_its_empty_bins(preset):
+    for rate, warns in (8000, True), (16_000, False):
+        write_audio("a.wav", 20.0, rate)
+        result = asrdata.stats(write_rows("m.json", [row(duration=20.0)]), featurizer=preset)
+        assert ("nearly constant" in " ".join(result.warnings)) == warns
 
 
 def test_statistics_match_nemos(shared, librispeech):

@@ -22,7 +22,8 @@ def example_text(key, subsampling=3, sequences=4, frames=2, context=2):
 
     matrix = "\n".join(f"{n} {t}" for n, t in rows)
     return (
-        f"{key} <Nnet3ChainEg> <NumInputs> 1 <NnetIo> input {indexes(rows)} [\n{matrix} ]\n</NnetIo> "
+        f"{key} <Nnet3ChainEg> <NumInputs> 1 <NnetIo> input {indexes(rows)} [\n{matrix} ]\n"
+        "</NnetIo> "
         f"<NumOutputs> 1 <NnetChainSup> output {indexes(outputs)}<Supervision> <Weight> 0.5 "
         f"<NumSequences> {sequences} <FramesPerSeq> {frames} <LabelDim> 9 <End2End> F \n"
         "0\t1\t4\t4\t0.25\n1\t2\t5\t5\n2\t1.5\n\n</Supervision> </NnetChainSup> </Nnet3ChainEg> "

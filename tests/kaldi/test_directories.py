@@ -233,7 +233,7 @@ def test_damaged_features_and_wrong_frame_counts_are_bad_rows(stored, cli):
     assert found == [("tables_disagree", "dir/segments:1"), ("bad_features", "dir/segments:5")]
     ran = cli("stats", "dir")
     assert ran.code == 1
-    assert "dir/feats.scp:5: " in ran.err
+    assert "dir/feats.scp:5: s2-c: " in ran.err
     assert "feats.ark, byte" in ran.err
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -22,7 +23,10 @@ from asrdata.workspace import Workspace
 
 GROUPINGS = ("speaker", "language", "source")
 _FOLDS = 20
-_NEARLY_CONSTANT = 0.05  # of the liveliest bin's standard deviation
+# In real speech, every log-mel bin has over half the liveliest one's standard deviation. Above the
+# band of upsampled audio, bins either sit on a floor, or follow the signal from far below it.
+_NEARLY_CONSTANT = 0.25
+_NEARLY_EMPTY = 12.0  # the natural logarithm of power, below the median bin's
 
 
 def compute_stats(
@@ -100,12 +104,15 @@ def _stored_bins(corpus: Corpus) -> int:
 
 
 def _constant_bins(summary: Summary, config: FeaturizerConfig | None) -> Iterator[str]:
-    std = summary.frames.std()
+    mean, std = summary.frames.mean, summary.frames.std()
+    is_dead = std <= 1e-12
     # Cepstra and linear spectra vary by orders of magnitude between bins anyway.
-    limit = _NEARLY_CONSTANT * std.max() if config and config.log and not config.n_mfcc else 0.0
-    if len(constant := np.flatnonzero(std <= max(limit, 1e-12))):
+    if config and config.log and not config.n_mfcc:
+        depth = _NEARLY_EMPTY * config.output_scale / math.log(config.log_base)
+        is_dead |= (std <= _NEARLY_CONSTANT * std.max()) | (mean < np.median(mean) - depth)
+    if len(dead := np.flatnonzero(is_dead)):
         yield (
-            f"{counted(len(constant), 'bin')} from {constant[0]} to {constant[-1]} hardly vary, as "
-            "when 8 kHz audio is resampled to 16 kHz. Normalizing would blow up their noise: lower "
-            "highfreq or sample_rate."
+            f"{counted(len(dead), 'bin')} from {dead[0]} to {dead[-1]} are nearly constant or "
+            "empty, as when 8 kHz audio is resampled to 16 kHz. Normalizing would blow up their "
+            "noise: lower highfreq or sample_rate."
         )
