@@ -3,6 +3,7 @@
 import contextlib
 import re
 import sys
+import zlib
 from typing import IO, Any
 
 from asrdata.errors import AsrDataError, UsageError
@@ -13,14 +14,14 @@ from asrdata.kaldi.matrices import encode_array
 from asrdata.kaldi.specifiers import parse_specifier
 from asrdata.kaldi.waves import Wave, encode_wave
 
-_NOT_IN_KEYS = r"[\0-\x20\x7f]"
-# A % is escaped only where it would pass for an escape, so that nearly every id is its own key.
-_ESCAPED = re.compile(rf"{_NOT_IN_KEYS}|%(?=[01][0-9A-F]|2[05]|7F)")
+_NOT_IN_KEYS = re.compile(r"[\0-\x20\x7f]")
 
 
 def as_key(name: str) -> str:
-    """Kaldi's keys hold no spaces or control codes. Different names give different keys."""
-    return _ESCAPED.sub(lambda found: f"%{ord(found[0]):02X}", name)
+    """Keys hold no spaces or control codes. A name with some gets a checksum, to stay unique."""
+    if name and not _NOT_IN_KEYS.search(name):
+        return name
+    return f"{_NOT_IN_KEYS.sub('_', name)}-{zlib.crc32(name.encode(errors='replace')):08x}"
 
 
 class Writer:
@@ -62,7 +63,7 @@ class Writer:
     def __setitem__(self, key: str, value: Any) -> None:
         if not self._streams:
             raise UsageError("Write inside a `with Writer(...) as writer` block.")
-        if not isinstance(key, str) or not key or re.search(_NOT_IN_KEYS, key):
+        if not isinstance(key, str) or not key or _NOT_IN_KEYS.search(key):
             raise AsrDataError(f"{key!r} cannot be a key. Give a string without spaces.")
         if key in self._keys:
             raise AsrDataError(

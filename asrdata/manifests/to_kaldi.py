@@ -96,14 +96,14 @@ def write_data_directory(
 def _described(clip: Clip) -> tuple[_Line, set[str], bytes | None]:
     """Also the fields that are lost, and a WAV file if wav.scp cannot point to the audio."""
     utterance, fields = clip.utterance, row_fields(clip.utterance)
-    key, speaker = as_key(utterance.id) or "_", as_text(fields.get("speaker"))
+    key, speaker = as_key(utterance.id), as_text(fields.get("speaker"))
     features = archived_features(utterance, clip.cut)
     line = _Line(
         key=key,
         speaker=as_key(speaker) if speaker else key,
         text=None if utterance.text is None else " ".join(utterance.text.split()),
         gender={"male": "m", "female": "f"}.get(g := str(fields.get("gender")).lower(), g),
-        language=as_key(language(fields, "lang") or ""),
+        language=(lang := language(fields, "lang")) and as_key(lang),
         seconds=clip.duration,
         features=features,
         frame_shift=clip.cut["features"]["frame_shift"] if features and clip.cut else None,

@@ -4,6 +4,7 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
@@ -133,5 +134,6 @@ def _svg(axes: Axes) -> bytes:
     content = io.BytesIO()
     figure = axes.figure
     assert isinstance(figure, Figure)
-    FigureCanvasSVG(figure).print_figure(content, format="svg", metadata={"Date": None})
+    with matplotlib.rc_context({"svg.hashsalt": "asrdata"}):  # Equal plots get equal bytes.
+        FigureCanvasSVG(figure).print_figure(content, format="svg", metadata={"Date": None})
     return content.getvalue()

@@ -166,8 +166,8 @@ def test_a_written_directory_is_sorted_as_kaldi_requires():
         row("d.wav", speaker="z"),
     ]
     result = asrdata.convert(write_rows("m.json", rows), output="out", to="kaldi", channel=0)
-    assert table("out/utt2spk") == ["B!has%20space B", "B+!c B+", "z!a z", "z!d z"]
-    assert table("out/spk2utt") == ["B B!has%20space", "B+ B+!c", "z z!a z!d"]
+    assert table("out/utt2spk") == ["B!has_space-288f6e90 B", "B+!c B+", "z!a z", "z!d z"]
+    assert table("out/spk2utt") == ["B B!has_space-288f6e90", "B+ B+!c", "z z!a z!d"]
     assert (table("out/text")[2], table("out/utt2dur")[2]) == ("z!a two lines", "z!a 1")
     assert np.array_equal(dict(SequentialReader("out/wav.scp"))["z!d"].samples, stereo[:1])
     for words in "start with their speaker", "1 row as it was", "these fields: score":

@@ -1,4 +1,4 @@
-"""Against real Kaldi, whose programs are in the folder KALDI_BIN, and against kaldi-native-io."""
+"""Against real Kaldi, whose programs and flac are in KALDI_BIN, and against kaldi-native-io."""
 
 import os
 import subprocess
@@ -93,13 +93,11 @@ def test_kaldi_normalizes_our_features_with_our_cmvn_file(kaldi, manifest):
 
 def test_kaldi_computes_our_features_from_our_data_directory(kaldi, manifest):
     asrdata.convert(manifest, output="dir", to="kaldi")
-    kaldi(
-        "for t in wav.scp segments text utt2spk spk2utt utt2dur; do sort -cu -k1,1 dir/$t || exit; done"
-    )
+    for table in "wav.scp", "segments", "text", "utt2spk", "spk2utt", "utt2dur":
+        kaldi(f"sort -cu -k1,1 dir/{table}")
     kaldi("sort -k2 dir/utt2spk | cmp - dir/utt2spk")
-    kaldi(
-        "extract-segments scp:dir/wav.scp dir/segments ark:- | compute-mfcc-feats --dither=0 ark:- ark:theirs.ark"
-    )
+    kaldi("extract-segments scp:dir/wav.scp dir/segments ark:wav.ark")
+    kaldi("compute-mfcc-feats --dither=0 ark:wav.ark ark:theirs.ark")
     asrdata.features("dir", output="out", format="ark", featurizer="kaldi-mfcc")
     ours, theirs = read("out/feats.scp"), read("theirs.ark")
     assert list(ours) == list(theirs)
@@ -112,7 +110,8 @@ def test_chain_egs_that_kaldi_rewrites_read_the_same(kaldi):
 
     plain = example_text("plain", frames=90)
     graph = plain[plain.index("<End2End> F") : plain.index("</Supervision>")]
-    several = f"<End2End> T <Fsts> {graph.removeprefix('<End2End> F') * 4}</Fsts> <AlignmentPdfs> [ 1 2 ] "
+    graphs = graph.removeprefix("<End2End> F") * 4
+    several = f"<End2End> T <Fsts> {graphs}</Fsts> <AlignmentPdfs> [ 1 2 ] "
     Path("text.ark").write_text(plain + example_text("e2e", frames=90).replace(graph, several))
     kaldi("nnet3-chain-copy-egs ark:text.ark ark:binary.ark")
     text, binary = read("text.ark"), read("binary.ark")
