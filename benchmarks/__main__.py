@@ -5,7 +5,16 @@ import os
 import sys
 from pathlib import Path
 
-from benchmarks.data import REAL_DATA, ROWS, audio_manifest, lengths_manifest, long_manifest
+import numpy as np
+
+from asrdata.kaldi import Writer
+from benchmarks.data import (
+    ROWS,
+    audio_manifest,
+    bench_folder,
+    lengths_manifest,
+    long_manifest,
+)
 from benchmarks.measure import Cost, ours, report, timed_job
 
 
@@ -75,15 +84,22 @@ def _cuts(folder: Path) -> Path:
 
 def stats(folder: Path) -> None:
     manifest, few = audio_manifest(folder, 2_560), audio_manifest(folder, 20)
-    own = timed_job("our_stats", manifest, few)
+    own = timed_job("our_stats", manifest, few, repeats=3)
     report(
         "`stats` on 2,560 FLAC files; decoding them alone",
-        timed_job("decoding", manifest),
+        timed_job("decoding", manifest, repeats=3),
         own,
         "0.6×",
     )
+    unfused = timed_job("our_stats", manifest, few, "unfused", repeats=3)
+    report("the same; ours with torch in place of the fused kernel", unfused, own, "1.2×")
     if importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali"):
-        report("the same; DALI's CPU pipeline", timed_job("dali_stats", manifest), own, "1.3×")
+        report(
+            "the same; DALI's CPU pipeline",
+            timed_job("dali_stats", manifest, repeats=3),
+            own,
+            "1.3×",
+        )
     if nemo := os.environ.get("NEMO_PYTHON"):
         report(
             "the same; NeMo's notebook", timed_job("nemo_stats", manifest, python=nemo), own, "6×"
@@ -98,12 +114,35 @@ def stats(folder: Path) -> None:
         )
 
 
+def kaldi(folder: Path) -> None:
+    matrix = np.random.default_rng(0).normal(size=(1000, 80)).astype(np.float32)
+    for form, method in ("plain", None), ("compressed", 1):
+        ark, scp = folder / f"{form}.ark", folder / f"{form}.scp"
+        with Writer(f"ark,scp:{ark},{scp}", compression=method) as writer:
+            for number in range(2000):
+                writer[f"u{number}"] = matrix
+        for kind, path in ("ark", ark), ("scp", scp):
+            peer, own = (
+                timed_job(f"{who}_archive", f"{kind}:{path}", repeats=5)
+                for who in ("native", "our")
+            )
+            report(f"2,000 {form} matrices of 1000×80, by {kind}; kaldi-native-io", peer, own, "1×")
+            if (kind, method) == ("ark", None):
+                mapped = timed_job("our_archive", f"ark:{ark}", "mmap", repeats=5)
+                report("the same with `mmap=True`", peer, mapped)
+
+
+def hours(folder: Path) -> None:
+    manifest = lengths_manifest(folder, 30_000_000)
+    for command in "padding", "pessimistic", "tune":
+        report(f"`{command}`, 30 million rows", None, ours(command, manifest, repeats=1), "4 GB")
+
+
 def main() -> None:
-    if not (REAL_DATA / "lengths").is_dir():
-        raise SystemExit("Set ASRDATA_TEST_DATA to the real data: see docs/development.md.")
-    folder = Path(os.environ.get("ASRDATA_BENCH_DIR", "data/bench")).resolve()
-    folder.mkdir(parents=True, exist_ok=True)
-    suites = {suite.__name__: suite for suite in (convert, diagnostics, sampler, stats)}
+    folder = bench_folder()
+    suites = {
+        suite.__name__: suite for suite in (convert, diagnostics, sampler, stats, kaldi, hours)
+    }
     print("| Work; peer | Peer | asrdata | Faster by | Target |\n|---|---|---|---|---|")
     for name in sys.argv[1:] or suites:
         suites[name](folder)

@@ -7,10 +7,19 @@ import os
 import random
 from pathlib import Path
 
+import numpy as np
 import soundfile
 
 ROWS = 281_241  # LibriSpeech's 960 hours
 REAL_DATA = Path(os.environ.get("ASRDATA_TEST_DATA", "../shared")).resolve() / "data"
+
+
+def bench_folder() -> Path:
+    if not (REAL_DATA / "lengths").is_dir():
+        raise SystemExit("Set ASRDATA_TEST_DATA to the real data: see docs/development.md.")
+    folder = Path(os.environ.get("ASRDATA_BENCH_DIR", "data/bench")).resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def lengths_manifest(folder: Path, rows: int = ROWS) -> Path:
@@ -57,6 +66,37 @@ def audio_manifest(folder: Path, rows: int = ROWS) -> Path:
 
         _write(path, (row(n, *one) for n, one in zip(range(rows), itertools.cycle(real))))
     return path
+
+
+def short_manifest(folder: Path, rows: int) -> Path:
+    """Distinct spans of about 50 ms in one recording, so that the cost of a row is what shows."""
+    path, audio = folder / f"short_{rows}.json", folder / "short.wav"
+    if not path.exists():
+        samples, rate = soundfile.read(next((REAL_DATA / "LibriSpeech").rglob("*.flac")))
+        soundfile.write(audio, np.resize(samples, 300 * rate), rate)
+
+        def row(number: int) -> dict:
+            span = {"offset": number / 10_000, "duration": (40 + number % 21) / 1000}
+            about = {"text": "a" * (1 + number % 3), "speaker": f"{number // 1000:04d}"}
+            return {"id": f"{number:07d}", "audio_filepath": str(audio), **span, **about}
+
+        _write(path, map(row, range(rows)))
+    return path
+
+
+def short_table(folder: Path, rows: int) -> Path:
+    """Transcripts, in a folder with as many links to one short recording."""
+    table = folder / f"folder_{rows}" / "transcripts.csv"
+    if not table.exists():
+        names = [f"{number // 1000}/{number}.wav" for number in range(rows)]
+        for number, name in enumerate(names):
+            if number % 1000 == 0:
+                (first := table.parent / name).parent.mkdir(parents=True, exist_ok=True)
+                soundfile.write(first, np.zeros(800), 16_000)
+            else:
+                os.link(first, table.parent / name)
+        table.write_text("file_name,text\n" + "".join(f"{name},a word\n" for name in names))
+    return table
 
 
 def long_manifest(folder: Path, hours: int = 3) -> Path:

@@ -69,9 +69,12 @@ def decoding(manifest):
     return lambda: sum(ThreadPoolExecutor(os.cpu_count()).map(decode, _paths(manifest)))
 
 
-def our_stats(manifest, warm_up):
+def our_stats(manifest, warm_up, unfused=False):
     import asrdata
+    from asrdata.frontend.fused import FusedMel
 
+    if unfused:
+        FusedMel.if_suited = lambda config: None
     featurizer = {"features": 80, "window_size": 0.025}
     asrdata.stats(warm_up, featurizer=featurizer)
     return lambda: asrdata.stats(manifest, featurizer=featurizer)
@@ -121,6 +124,18 @@ def nemo_stats(manifest):
                 torch.std_mean(features[:, :frames], dim=1)
 
     return work
+
+
+def our_archive(specifier, mmap=False):
+    from asrdata.kaldi import SequentialReader
+
+    return lambda: [matrix.sum() for _, matrix in SequentialReader(specifier, mmap=bool(mmap))]
+
+
+def native_archive(specifier):
+    from kaldi_native_io import SequentialFloatMatrixReader
+
+    return lambda: [matrix.sum() for _, matrix in SequentialFloatMatrixReader(specifier)]
 
 
 def _paths(manifest):

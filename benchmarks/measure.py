@@ -26,10 +26,14 @@ def ours(*arguments: object, repeats: int = 3) -> Cost:
     return Cost(statistics.median(run.seconds for run in runs), max(run.megabytes for run in runs))
 
 
-def timed_job(name: str, *arguments: object, python: str = sys.executable) -> Cost:
+def timed_job(
+    name: str, *arguments: object, python: str = sys.executable, repeats: int = 1
+) -> Cost:
     """A job from jobs.py, in a process of its own. It times itself, without its imports."""
-    cost, output = _process([python, Path(__file__).with_name("jobs.py"), name, *arguments])
-    return Cost(float(output.split()[-1]), cost.megabytes)
+    command = [python, Path(__file__).with_name("jobs.py"), name, *arguments]
+    runs = [_process(command) for _ in range(repeats)]
+    seconds = statistics.median(float(output.split()[-1]) for _, output in runs)
+    return Cost(seconds, max(cost.megabytes for cost, _ in runs))
 
 
 def report(work: str, peer: Cost | None, own: Cost, target: str = "") -> None:

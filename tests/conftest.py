@@ -10,6 +10,9 @@ import asrdata
 from asrdata.cli.main import main
 from tests.helpers import ROOT
 
+# The tests already fill the cores, and idle OpenMP threads would spin on them.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile(
     "seeded",
     derandomize=True,
