@@ -71,10 +71,10 @@ def decoding(manifest):
 
 def our_stats(manifest, warm_up, unfused=False):
     import asrdata
-    from asrdata.frontend.fused import FusedMel
+    from asrdata.frontend import fused
 
     if unfused:
-        FusedMel.if_suited = lambda config: None
+        fused.kernel_for = lambda config: None
     featurizer = {"features": 80, "window_size": 0.025}
     asrdata.stats(warm_up, featurizer=featurizer)
     return lambda: asrdata.stats(manifest, featurizer=featurizer)

@@ -30,7 +30,9 @@ def read_samples(file: AudioFile, start: int, count: int) -> Samples:
         try:
             if start > run_up:
                 sound.seek(start - run_up)
-            samples: Samples = sound.read(run_up + count, "float32", always_2d=True)[run_up:]
+            # NumPy turns 16 bits into floats faster than libsndfile does.
+            dtype = "int16" if sound.subtype == "PCM_16" else "float32"
+            samples: Samples = sound.read(run_up + count, dtype, always_2d=True)[run_up:]
         except soundfile.LibsndfileError as error:
             cause = error.error_string.rstrip(".")
             raise RowError("undecodable_audio", f"{file} is damaged: {cause}") from error
@@ -39,7 +41,7 @@ def read_samples(file: AudioFile, start: int, count: int) -> Samples:
         raise RowError("truncated_audio", f"{file} gave {len(samples):,} of {count:,} samples")
     if may_overflow and not np.isfinite(samples).all():
         raise RowError("non_finite_audio", f"{file} holds NaN or infinite samples")
-    return samples.T
+    return (samples * np.float32(2**-15) if dtype == "int16" else samples).T
 
 
 def resample(samples: Samples, from_rate: int, to_rate: int) -> Samples:

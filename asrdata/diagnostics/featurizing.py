@@ -15,7 +15,6 @@ from asrdata.config.features import FeaturizerConfig
 from asrdata.errors import AsrDataError, RowError
 from asrdata.frontend import stages
 from asrdata.frontend.featurizer import Featurizer
-from asrdata.frontend.fused import FusedMel
 from asrdata.frontend.streaming import FeatureStream, needs_whole_utterance
 from asrdata.frontend.trimming import trimmed
 from asrdata.manifests.clips import Clip, mono_chunks, mono_samples
@@ -52,17 +51,14 @@ def featurized(
     config: FeaturizerConfig,
     device: str,
     consume: Consume[Value],
-    *,
-    fuse: bool = False,
 ) -> Iterator[tuple[Clip, Value]]:
-    """`config` has no dither and no padding. `fuse` is faster, and differs in the last digits."""
+    """`config` has no dither and no padding."""
     # An utterance for each core beats all cores on each utterance, and adds in a fixed order.
     torch.set_num_threads(1)
     featurizer = _featurizer(config, torch_device(device))
     if featurizer.device.type != "cpu":
         return in_batches(shard, problems, featurizer, consume)
-    fused = FusedMel.if_suited(config) if fuse else None
-    return each_clip(lambda clip: consume(clip, _blocks(clip, featurizer, fused)), shard, problems)
+    return each_clip(lambda clip: consume(clip, _blocks(clip, featurizer)), shard, problems)
 
 
 def in_batches(
@@ -80,7 +76,7 @@ def in_batches(
         with contextlib.suppress(AsrDataError):  # Taken one by one below, the bad row shows.
             ready.update(zip(batch, _whole([short[n] for n in batch], featurizer), strict=True))
     for number, (clip, _) in enumerate(clips):
-        blocks = [ready.pop(number)] if number in ready else _blocks(clip, featurizer, None)
+        blocks = [ready.pop(number)] if number in ready else _blocks(clip, featurizer)
         try:
             yield clip, consume(clip, blocks)
         except RowError as error:
@@ -92,20 +88,20 @@ def _featurizer(config: FeaturizerConfig, device: torch.device) -> Featurizer:
     return Featurizer(config).to(device).eval()
 
 
-def _blocks(clip: Clip, featurizer: Featurizer, fused: FusedMel | None) -> Iterator[Frames]:
+def _blocks(clip: Clip, featurizer: Featurizer) -> Iterator[Frames]:
     config = featurizer.config
     obstacles = needs_whole_utterance(config)
     try:
-        if {*obstacles} - {"normalize"} or (clip.duration <= _CHUNK_SECONDS and not fused):
+        if {*obstacles} - {"normalize"} or clip.duration <= _CHUNK_SECONDS:
             yield from _whole([_samples(clip, config)], featurizer)
         elif obstacles:
             raw = replace(config, normalize=None, dtype="float32")
-            features = torch.cat(list(_streamed(clip, raw, featurizer, fused)))[None]
+            features = torch.cat(list(_streamed(clip, raw, featurizer)))[None]
             valid = features.new_ones(1, features.shape[1], 1, dtype=torch.bool)
             features = stages.normalized(features, valid, config, featurizer.constants)
             yield stages.as_output(features[0], config).cpu().numpy()
         else:
-            yield from (block.cpu().numpy() for block in _streamed(clip, config, featurizer, fused))
+            yield from (block.cpu().numpy() for block in _streamed(clip, config, featurizer))
     except RowError:
         raise
     except AsrDataError as error:
@@ -118,9 +114,9 @@ def _whole(audio: list[Samples], featurizer: Featurizer) -> list[Frames]:
 
 
 def _streamed(
-    clip: Clip, config: FeaturizerConfig, featurizer: Featurizer, fused: FusedMel | None
+    clip: Clip, config: FeaturizerConfig, featurizer: Featurizer
 ) -> Iterator[torch.Tensor]:
-    stream = FeatureStream(config, featurizer.constants, fused)
+    stream = FeatureStream(config, featurizer.constants)
     for chunk, is_last in mono_chunks(clip, config.sample_rate, _CHUNK_SECONDS):
         yield stream.finish(chunk) if is_last else stream.feed(chunk)
 

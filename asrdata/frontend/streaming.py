@@ -1,6 +1,6 @@
 """Features from audio that arrives in pieces."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,9 +8,6 @@ from torch import Tensor
 from asrdata.config.features import FeaturizerConfig
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.frontend import stages
-
-if TYPE_CHECKING:
-    from asrdata.frontend.fused import FusedMel
 
 
 def needs_whole_utterance(config: FeaturizerConfig) -> list[str]:
@@ -22,15 +19,13 @@ def needs_whole_utterance(config: FeaturizerConfig) -> list[str]:
 class FeatureStream:
     """One utterance. The results of `feed` and `finish`, joined, are the offline features."""
 
-    def __init__(
-        self, config: FeaturizerConfig, constants: stages.Constants, fused: "FusedMel | None" = None
-    ) -> None:
+    def __init__(self, config: FeaturizerConfig, constants: stages.Constants) -> None:
         if obstacles := needs_whole_utterance(config):
             raise UsageError(
                 f"A stream cannot look ahead, as {' and '.join(obstacles)} would have to. To "
                 "normalize, use featurizer.with_statistics(...); set any other to None."
             )
-        self._config, self._constants, self._fused = config, constants, fused
+        self._config, self._constants = config, constants
         self._signal = constants.window.new_zeros(1, 0)  # what is still needed of it
         self._first = self._samples = self._windows = 0
         self._previous: Tensor | None = None
@@ -88,11 +83,7 @@ class FeatureStream:
         config = self._config
         start = self._windows * config.hop_samples - config.lead_samples
         signal = self._span(start, start + (count - 1) * config.hop_samples + config.window_samples)
-        if self._fused:
-            values = torch.from_numpy(self._fused(signal.numpy(), count, config.window_samples))
-            energy = None
-        else:
-            values, energy = stages.spectra(signal, count, config, self._constants)
+        values, energy = stages.spectra(signal, count, config, self._constants)
         self._windows += count
         # The last windows reflect about the end, so a little more than the next one is kept.
         needed = min(

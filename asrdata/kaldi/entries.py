@@ -2,6 +2,7 @@
 
 import os
 import re
+import struct
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -12,12 +13,13 @@ from numpy.typing import DTypeLike
 from asrdata.errors import AsrDataError
 from asrdata.kaldi import matrices, tokens
 from asrdata.kaldi.chain import read_chain_example
-from asrdata.kaldi.cursor import Cursor
+from asrdata.kaldi.cursor import Array, Cursor
 from asrdata.kaldi.locations import Location, parse_location
 from asrdata.kaldi.opening import open_cursor
 from asrdata.kaldi.waves import BYTE_ORDERS, read_wave, skip_wave
 
 _END_OF_BLANKS = re.compile(rb"[^ \t]")
+_FLOAT_MATRIX, _SHAPE = b"\0BFM \4", struct.Struct("<ibi")
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
@@ -26,14 +28,15 @@ def archive_keys(cursor: Cursor) -> Iterator[str]:
     cursor.accept(_BYTE_ORDER_MARK)
     while True:
         cursor.key = None
-        tokens.skip_space(cursor)
-        if not cursor.peek(1):
-            return
         if not (word := cursor.take_until(tokens.END_OF_WORD)):
-            raise cursor.unexpected("a key")
+            tokens.skip_space(cursor)
+            if not cursor.peek(1):
+                return
+            if not (word := cursor.take_until(tokens.END_OF_WORD)):
+                raise cursor.unexpected("a key")
         cursor.key = key = word.decode(errors="surrogateescape")
-        is_empty_line = cursor.peek(1) in (b"\n", b"\r")  # an empty vector of integers, in text
-        if not (cursor.accept(b" ") or cursor.accept(b"\t") or is_empty_line):
+        # The line ends at once for an empty vector of integers, in text.
+        if not (cursor.accept(b" ") or cursor.accept(b"\t") or cursor.peek(1) in (b"\n", b"\r")):
             raise cursor.unexpected("a space after the key")
         yield key
 
@@ -42,13 +45,17 @@ def read_value(
     cursor: Cursor, place: Location | None = None, text_dtype: DTypeLike = np.float32
 ) -> Any:
     """An array, a `Wave` or a `ChainExample`."""
+    if not (place and (place.rows or place.columns)):
+        if (matrix := _float_matrix(cursor)) is not None:
+            return matrix
+        place = None
     binary = cursor.accept(tokens.BINARY_MARK)
     if binary and matrices.starts_header(cursor):
         return matrices.read_body(cursor, matrices.read_header(cursor), place)
     if not binary:
         cursor.take_until(_END_OF_BLANKS)
     start = cursor.peek(1)
-    if start in (b"R", b"<") and place and (place.rows or place.columns):
+    if start in (b"R", b"<") and place:
         raise cursor.error("only a matrix or a vector can have a range", "Correct the scp.")
     if start == b"<":
         return read_chain_example(cursor, binary)
@@ -59,6 +66,18 @@ def read_value(
     if not start or (start != b"\4" if binary else start not in b"+-0123456789\r\n"):
         raise cursor.unexpected("a matrix, a vector, a WAV file or a chain example")
     return matrices.select(cursor, matrices.read_integers(cursor, binary), place)
+
+
+def _float_matrix(cursor: Cursor) -> Array | None:
+    """A short cut for the usual value, whose header would take as long to read as its data."""
+    if not cursor.accept(_FLOAT_MATRIX):
+        return None
+    rows, size, columns = _SHAPE.unpack(cursor.take(_SHAPE.size, "the header"))
+    if size != 4 or rows < 0 or columns < 0:
+        raise cursor.error(f"the header claims {rows:,} × {columns:,} values")
+    return cursor.array("<f4", rows * columns, f"a matrix of {rows} × {columns}").reshape(
+        rows, columns
+    )
 
 
 def skip_value(cursor: Cursor) -> None:
@@ -97,5 +116,6 @@ def script_entries(script: str, allow_pipes: bool) -> dict[str, Location]:
             beside = os.path.join(os.path.dirname(script), place.path)
             is_beside = not os.path.exists(place.path) and os.path.exists(beside)
             found[place.path] = beside if is_beside else place.path
-        entries[key] = place if place.is_pipe else replace(place, path=found[place.path])
+        path = found.get(place.path, place.path)
+        entries[key] = place if place.is_pipe or path == place.path else replace(place, path=path)
     return entries

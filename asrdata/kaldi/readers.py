@@ -65,7 +65,7 @@ class SequentialReader:
             self._cursor = self._opened.enter_context(open_cursor(table.archive, *table.access))
             self._entries = self._from_archive()
         else:
-            self._entries = ((key, table.value_at(key, at)) for key, at in table.script.items())
+            self._entries = self._from_script()
 
     def _from_archive(self) -> Iterator[tuple[str, Any]]:
         cursor, offsets = self._cursor, dict[str, int]()
@@ -75,6 +75,22 @@ class SequentialReader:
                     repeat = cursor.error(f"the key is also at byte {first}", "Both are given.")
                     warnings.warn(str(repeat), AsrDataWarning, stacklevel=3)
                 yield key, read_value(cursor, None, self._table.text_dtype)
+
+    def _from_script(self) -> Iterator[tuple[str, Any]]:
+        """An archive stays open for as long as the lines point into it."""
+        table, path = self._table, None
+        with self._opened:
+            for key, place in table.script.items():
+                if not place.offset:
+                    yield key, table.value_at(key, place)
+                    continue
+                if place.path != path:
+                    self._opened.close()
+                    whole = Location(path := place.path)
+                    cursor = self._opened.enter_context(open_cursor(whole, *table.access))
+                cursor.key = key
+                cursor.seek(place.offset)
+                yield key, read_value(cursor, place, table.text_dtype)
 
     def __iter__(self) -> "SequentialReader":
         return self

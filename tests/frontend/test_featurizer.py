@@ -2,16 +2,15 @@ import lhotse
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from lhotse import CutSet, FeatureExtractor, NumpyFilesWriter, Recording
 from lhotse.dataset import OnTheFlyFeatures
 
 from asrdata import AsrDataError, AsrDataWarning, Featurizer
 from asrdata.config.presets import PRESETS
-from asrdata.frontend import stages
 from asrdata.frontend.featurizer import checked_audio
-from asrdata.frontend.fused import FusedMel
+from asrdata.frontend.fused import kernel_for, log_mel_moments
 from tests.helpers import noise, write_audio
 
 
@@ -86,14 +85,23 @@ def test_a_stream_refuses_what_needs_the_whole_utterance():
         Featurizer().stream()
 
 
-@given(st.sampled_from([16, 256, 512, 1024]), st.integers(9, 1024), st.integers(1, 150))
-def test_the_fused_kernel_equals_torch(n_fft, window, count):
-    window = min(window, n_fft)
-    featurizer = Featurizer.from_preset("nemo", n_fft=n_fft, window_size=(window + 0.5) / 16_000)
-    config, signal = featurizer.config, noise(2.0)[: (count - 1) * 160 + window, 0]
-    expected, _ = stages.spectra(torch.from_numpy(signal), count, config, featurizer.constants)
-    fused = FusedMel.if_suited(config)(signal, count, window)
-    np.testing.assert_allclose(fused, expected, rtol=1e-3, atol=1e-9)
+@given(
+    st.sampled_from(["nemo", "nemo-2.4", "dali", "kaldi-fbank", "lhotse-fbank"]),
+    st.sampled_from([16, 256, 512, 1024]),
+    st.integers(9, 1024),
+    st.sampled_from([7, 160, 600]),
+    st.integers(1, 12_000),
+)
+def test_the_fused_kernel_equals_torch(preset, n_fft, window, hop, samples):
+    sizes = {"window_size": min(window, n_fft), "window_stride": hop}
+    sizes = {name: (size + 0.5) / 16_000 for name, size in sizes.items()}
+    featurizer = Featurizer.from_preset(preset, n_fft=n_fft, features=5, normalize=None, **sizes)
+    audio, frames = noise(1.0)[:samples, 0], featurizer.config.frames(samples)
+    assume(frames > 0)
+    expected = featurizer(audio[None])[0][0].double().numpy()
+    mean, squares = log_mel_moments(audio, frames, kernel_for(featurizer.config))
+    fused, expected = [mean, np.sqrt(squares / frames)], [expected.mean(0), expected.std(0)]
+    np.testing.assert_allclose(fused, expected, atol=1e-3)
 
 
 def test_layout_type_fixed_shape_and_a_window_of_ones_own():

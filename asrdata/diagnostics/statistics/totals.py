@@ -12,13 +12,16 @@ from numpy.typing import NDArray
 from asrdata.config.features import FeaturizerConfig
 from asrdata.diagnostics.statistics.moments import Moments, Summary
 from asrdata.errors import RowError
-from asrdata.manifests.clips import Clip
+from asrdata.manifests.clips import Clip, mono_samples
+from asrdata.manifests.mapping import each_clip
 from asrdata.manifests.nemo_rows import as_text, language
 from asrdata.manifests.problems import Problem
 from asrdata.manifests.reading import Block
 from asrdata.manifests.stored_features import read_stored
 from asrdata.manifests.to_nemo import row_fields
 from asrdata.manifests.utterance import Utterance
+
+_FUSED_SECONDS = 600.0  # The kernel takes a clip whole, and a longer one is streamed.
 
 
 @dataclass
@@ -60,8 +63,19 @@ class Survey:
         if self.config is None:
             return self._stored_moments(shard, problems)
         from asrdata.diagnostics.featurizing import featurized
+        from asrdata.frontend.fused import kernel_for, log_mel_moments
 
-        return featurized(shard, problems, self.config, self.device, moments_of, fuse=True)
+        config = self.config
+        is_short = all(utterance.duration <= _FUSED_SECONDS for utterance in shard)
+        if self.device != "cpu" or not is_short or not (kernel := kernel_for(config)):
+            return featurized(shard, problems, config, self.device, moments_of)
+
+        def fused(clip: Clip) -> Moments:
+            samples = mono_samples(clip, config.sample_rate)
+            _require_two(frames := config.frames(len(samples)), clip)
+            return _finite(Moments(frames, *log_mel_moments(samples, frames, kernel)))
+
+        return each_clip(fused, shard, problems)
 
     def _stored_moments(
         self, shard: Block, problems: list[Problem]
@@ -83,9 +97,16 @@ class Survey:
 def moments_of(clip: Clip, blocks: Iterable[NDArray[np.floating[Any]]]) -> Moments:
     with np.errstate(invalid="ignore", over="ignore"):
         parts = [Moments.of(block) for block in blocks if len(block)]
-        if sum(part.count for part in parts) < 2:
-            raise RowError("too_short", f"{clip.duration:g} s is too short for two frames")
-        moments = functools.reduce(Moments.__add__, parts)
+        _require_two(sum(part.count for part in parts), clip)
+        return _finite(functools.reduce(Moments.__add__, parts))
+
+
+def _require_two(frames: int, clip: Clip) -> None:
+    if frames < 2:
+        raise RowError("too_short", f"{clip.duration:g} s is too short for two frames")
+
+
+def _finite(moments: Moments) -> Moments:
     if not np.isfinite(moments.mean).all():
         raise RowError("non_finite_audio", "the audio is too loud for finite features")
     return moments
