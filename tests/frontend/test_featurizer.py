@@ -95,7 +95,8 @@ def test_a_stream_refuses_what_needs_the_whole_utterance():
 def test_the_fused_kernel_equals_torch(preset, n_fft, window, hop, samples):
     sizes = {"window_size": min(window, n_fft), "window_stride": hop}
     sizes = {name: (size + 0.5) / 16_000 for name, size in sizes.items()}
-    featurizer = Featurizer.from_preset(preset, n_fft=n_fft, features=5, normalize=None, **sizes)
+    plain = {"normalize": None, "scale": 2.0, "log_zero_guard_value": 1e-7}  # above rounding noise
+    featurizer = Featurizer.from_preset(preset, n_fft=n_fft, features=5, **plain, **sizes)
     audio, frames = noise(1.0)[:samples, 0], featurizer.config.frames(samples)
     assume(frames > 0)
     expected = featurizer(audio[None])[0][0].double().numpy()
