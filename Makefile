@@ -12,7 +12,8 @@ quote = '$(subst ','\'',$(1))'
 option = $(if $(value $(2)),$(1) $(call quote,$(value $(2))))
 out = $(call quote,$(or $(value OUT),data/$*))
 
-.PHONY: help install install-peers demo test test-peers test-installation lint format bench
+.PHONY: help install install-peers demo test test-peers test-installation lint format \
+	bench bench-scale
 
 help:
 	@echo "make install            create the environment (VENV=$(VENV)) and install asrdata"
@@ -28,8 +29,9 @@ help:
 	@echo "                        (KALDI_BIN=<its programs' folder>)"
 	@echo "make bench              the benchmarks, beside Lhotse and those peers"
 	@echo "                        These two first install DALI and kaldi-native-io."
+	@echo "make bench-scale        every command on 2.8 million rows, which takes hours"
 	@echo "make test-installation  install into new environments, and run the demo in each"
-	@echo "                        (CPU_TORCH=<pip's arguments for a CPU-only torch> adds one)"
+	@echo "                        (CPU_PYTHON=<a python with a CPU-only torch> adds one)"
 
 # Installs an extra unless it is there. By content and not by date, so that a fresh clone can reuse
 # an environment.
@@ -70,6 +72,9 @@ format: install
 
 bench: install-peers
 	"$(BIN)/python" -m benchmarks $(ARGS)
+
+bench-scale: install
+	"$(BIN)/python" -m benchmarks.scale $(ARGS)
 
 $(RECIPES:%=prepare-%): prepare-%: install
 	@$(ASRDATA) prepare $* $(call option,,CORPUS) --output $(out) $(call option,--parts,PARTS) \

@@ -38,7 +38,7 @@ def _connected(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError as error:
-        raise UsageError("--scheduler needs Dask: pip install 'asrdata[dask]'") from error
+        raise UsageError("--scheduler needs Dask: pip install 'dask[distributed]'") from error
     try:
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -1,0 +1,112 @@
+"""The package as people get it. The slow tests are those of `make test-installation`."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import ROOT, python, row, write_rows
+
+
+def run(*command, **environment):
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(
+        list(map(str, command)), env={**inherited, **environment}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """A folder with the sdist, and the wheel that is built from it."""
+    folder = tmp_path_factory.mktemp("built")
+    shutil.copytree(
+        ROOT / "asrdata", folder / "asrdata", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for name in "setup.cfg", "pyproject.toml", "MANIFEST.in", "README.md", "LICENSE":
+        shutil.copy(ROOT / name, folder)
+    run(sys.executable, "-m", "build", "--no-isolation", folder)
+    return folder / "dist"
+
+
+def test_the_wheel_has_every_file_of_the_package_and_the_licence(built):
+    names = set(zipfile.ZipFile(next(built.glob("*.whl"))).namelist())
+    files = (path for path in (ROOT / "asrdata").rglob("*") if "__pycache__" not in path.parts)
+    expected = {str(path.relative_to(ROOT)) for path in files if path.is_file()}
+    assert "asrdata/py.typed" in expected <= names
+    assert any(name.endswith("/LICENSE") for name in names)
+
+
+def test_the_shell_completes_commands_and_values():
+    for words, expected in (
+        ("asrdata pes", "pessimistic"),
+        ("asrdata stats --preset whi", "whisper"),
+    ):
+        shell = {"COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
+        offered = python("-m", "asrdata", env={"_ASRDATA_COMPLETE": "bash_complete", **shell})
+        assert offered.stdout == f"plain,{expected}\n"
+
+
+@pytest.mark.parametrize(
+    ("module", "command", "package"),
+    [
+        ("distributed", "check --scheduler tcp://127.0.0.1:1", "'dask[distributed]'"),
+        ("lilcom", "features -o out --format lhotse --compress", "lilcom"),
+        ("nvidia", "compare --a nemo --b dali:nemo", "nvidia-dali-cuda120"),
+        ("tokenizers", "padding --tokenizer tokenizer.json", "tokenizers"),
+    ],
+)
+def test_a_missing_extra_names_its_install_command(cli, monkeypatch, module, command, package):
+    import torch  # noqa: F401 (It must not miss its own NVIDIA packages.)
+
+    monkeypatch.setitem(sys.modules, module, None)
+    Path("tokenizer.json").write_text("{}")
+    ran = cli(*command.split(), write_rows("m.json", [row()]))
+    assert (ran.code, f"pip install {package}" in ran.err) == (2, True)
+
+
+@pytest.fixture
+def install():
+    def into_new_environment(what, base=sys.executable, *options):
+        run(base, "-m", "venv", *options, "env")
+        run("env/bin/pip", "install", "--quiet", what)
+        return Path("env/bin/asrdata").absolute()
+
+    yield into_new_environment
+    run("chmod", "-R", "u+w", ".")
+    shutil.rmtree("env", ignore_errors=True)  # It takes gigabytes.
+
+
+@pytest.mark.installation
+@pytest.mark.parametrize("form", ["*.tar.gz", "git"])
+def test_the_demo_runs_in_a_new_environment(built, install, form):
+    program = install(f"git+{ROOT.as_uri()}" if form == "git" else next(built.glob(form)))
+    assert json.loads(run(program, "demo", "--json"))["oom"]["fits"]
+
+
+@pytest.mark.installation
+def test_the_demo_runs_from_a_read_only_wheel_without_a_home(built, install):
+    program = install(next(built.glob("*.whl")))
+    run("chmod", "-R", "a-w", "env")
+    # Root heeds permissions only once it has given up its capabilities.
+    prefix = ["setpriv", "--inh-caps=-all", "--bounding-set=-all"] * (os.getuid() == 0)
+    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(program.parent))
+    assert json.loads(run(*prefix, program, "demo", "--json", **nowhere))["oom"]["fits"]
+    assert not list(Path("env").rglob("*.nbi"))
+
+
+@pytest.mark.installation
+def test_the_demo_runs_beside_a_cpu_only_torch(built, install):
+    if not (base := os.environ.get("CPU_PYTHON")):
+        pytest.skip("set CPU_PYTHON to a Python that has a CPU-only torch")
+    program = install(next(built.glob("*.whl")), base, "--system-site-packages")
+    assert run("env/bin/python", "-c", "import torch; print(torch.version.cuda)") == "None\n"
+    result = json.loads(run(program, "demo", "--json"))
+    assert result["stats"]["utterances"] == 240
+    assert result["oom"] or "install both from the same index" in result["warnings"][0]
