@@ -31,7 +31,7 @@ help:
 	@echo "                        These two first install DALI and kaldi-native-io."
 	@echo "make bench-scale        every command on 2.8 million rows, which takes hours"
 	@echo "make test-installation  install into new environments, and run the demo in each"
-	@echo "                        (CPU_PYTHON=<a python with a CPU-only torch> adds one)"
+	@echo "                        (CPU_TORCH=<pip's arguments for a CPU-only torch> adds one)"
 
 # Installs an extra unless it is there. By content and not by date, so that a fresh clone can reuse
 # an environment.

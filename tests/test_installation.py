@@ -73,8 +73,10 @@ def test_a_missing_extra_names_its_install_command(cli, monkeypatch, module, com
 
 @pytest.fixture
 def install():
-    def into_new_environment(what, base=sys.executable, *options):
-        run(base, "-m", "venv", *options, "env")
+    def into_new_environment(what, beside=""):
+        run(sys.executable, "-m", "venv", "env")
+        if beside:
+            run("env/bin/pip", "install", "--quiet", *beside.split())
         run("env/bin/pip", "install", "--quiet", what)
         return Path("env/bin/asrdata").absolute()
 
@@ -103,9 +105,9 @@ def test_the_demo_runs_from_a_read_only_wheel_without_a_home(built, install):
 
 @pytest.mark.installation
 def test_the_demo_runs_beside_a_cpu_only_torch(built, install):
-    if not (base := os.environ.get("CPU_PYTHON")):
-        pytest.skip("set CPU_PYTHON to a Python that has a CPU-only torch")
-    program = install(next(built.glob("*.whl")), base, "--system-site-packages")
+    if not (cpu_torch := os.environ.get("CPU_TORCH")):
+        pytest.skip("set CPU_TORCH to pip's arguments for a CPU-only torch")
+    program = install(next(built.glob("*.whl")), beside=cpu_torch)
     assert run("env/bin/python", "-c", "import torch; print(torch.version.cuda)") == "None\n"
     result = json.loads(run(program, "demo", "--json"))
     assert result["stats"]["utterances"] == 240
