@@ -72,6 +72,7 @@ format: install
 
 bench: install-peers
 	"$(BIN)/python" -m benchmarks $(ARGS)
+	"$(BIN)/python" -m benchmarks.quality
 
 bench-scale: install
 	"$(BIN)/python" -m benchmarks.scale $(ARGS)

@@ -1,12 +1,10 @@
 """Every preset against its peer: live where the peer is installed, and else its stored output."""
 
-import json
 from pathlib import Path
 
 import lhotse
 import numpy as np
 import pytest
-import soundfile
 import torch
 
 import asrdata
@@ -14,25 +12,11 @@ from asrdata import AsrDataError, Featurizer
 from asrdata.config.presets import preset_config
 from asrdata.frontend.trimming import speech_span
 from asrdata.training.dali import DaliFeaturizer
+from tests.frontend.golden import SPECIAL, golden_cases
 from tests.helpers import row, whisper_tiny, write_audio, write_rows
 
 REFERENCES = np.load(Path(__file__).with_name("references.npz"))
 AUDIO = REFERENCES["pcm"] / np.float32(32768)
-# Where a file's name and listed settings do not say it all.
-SPECIAL = {
-    "dali_as_nemo": ("nemo-2.4", {}),
-    "dali_trim": ("dali", {"trim": "dali", "trim_db": 30}),
-    "kaldi-fbank_80": (
-        "kaldi-fbank",
-        {"features": 80, "centering": "hop", "frame_count": "round", "highfreq": -400},
-    ),
-    "kaldi-mfcc_hires": (
-        "kaldi-mfcc",
-        {"use_energy": False, "features": 40, "n_mfcc": 40, "highfreq": -400},
-    ),
-    "whisper": ("whisper", {}),
-    "whisper_128": ("whisper", {"features": 128}),
-}
 
 
 def frames_that_agree(featurizer, audio, expected, most=1e-2):
@@ -45,20 +29,11 @@ def frames_that_agree(featurizer, audio, expected, most=1e-2):
 
 
 def test_every_golden_file(shared):
-    folder, compared = shared / "golden/features", {}
-    for name, entry in json.loads((folder / "index.json").read_text()).items():
-        listed = entry["settings"] if isinstance(entry["settings"], dict) else {}
-        preset, fields = SPECIAL.get(name, (name.partition("_")[0], listed))
-        for clip, golden in np.load(folder / f"{name}.npz").items():
-            path = next((shared / "data/LibriSpeech").rglob(f"{clip}.flac"))
-            audio = soundfile.read(
-                path, 24_037 if clip.startswith("7367") else -1, dtype="float32"
-            )[0]
-            featurizer = Featurizer.from_preset(preset, **fields)
-            compared[name, clip] = frames_that_agree(
-                featurizer, audio, golden, 2e-3 if "mfcc" in name else 1e-2
-            )
-    assert (len(compared), sum(compared.values())) == (44, 18_396)
+    compared = [
+        frames_that_agree(featurizer, audio, golden, 2e-3 if "mfcc" in name else 1e-2)
+        for name, featurizer, audio, golden in golden_cases(shared)
+    ]
+    assert (len(compared), sum(compared)) == (44, 18_396)
 
 
 @pytest.mark.parametrize(
