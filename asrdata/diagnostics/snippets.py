@@ -1,6 +1,7 @@
 """Tuned settings, ready to paste. With either, every row that passes the filters is sampled."""
 
 import json
+import math
 from typing import Any
 
 from asrdata.config.sampler import SamplerConfig
@@ -40,8 +41,11 @@ def nemo_snippet(config: SamplerConfig, corpus: Corpus) -> str:
         settings["num_workers"] = max(loader.num_workers, 1) if loader else 4
     if config.has_token_bins:
         settings |= {"pretokenize": True, "bucketing_2d_strict_mode": False}
-        settings["max_tps"] = loader and loader.max_tps
-    return "".join(f"{key}: {json.dumps(value)}\n" for key, value in settings.items())
+        settings["max_tps"] = (loader and loader.max_tps) or math.inf  # NeMo fails on null.
+    return "".join(
+        f"{key}: {'.inf' if value == math.inf else json.dumps(value)}\n"
+        for key, value in settings.items()
+    )
 
 
 def lhotse_snippet(config: SamplerConfig, corpus: Corpus) -> str:

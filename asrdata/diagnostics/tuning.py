@@ -27,6 +27,7 @@ _TRIMMED_SHARES = (0.0001, 0.001, 0.01)
 _OUTLIERS = 5
 _NEARLY_FEWEST_STEPS = 1.02
 _NEARLY_LEAST_PADDING = 0.01
+_MANY_MATES = 0.2
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def tune_run(run: Run, limits: dict[str, Any], token_buckets: int, jobs: int | N
         return measure_padding(of.with_sampler(replace(settings, epochs=epochs)), None, jobs)
 
     wanted = len({np.ravel(edge)[0] for edge in config.bins}) if config.bins else config.num_buckets
-    after = tuned(run, wanted, config.epochs)
+    before, after = measure_padding(run, None, jobs), tuned(run, wanted, config.epochs)
     distinct = len(np.unique(run.plan.pool.seconds[run.plan.kept]))
     trade_offs = []
     for count in sorted({min(count, distinct) for count in (*_TRIED_BUCKETS, wanted)}):
@@ -127,7 +128,7 @@ def tune_run(run: Run, limits: dict[str, Any], token_buckets: int, jobs: int | N
     return TuneResult(
         bucket_duration_bins=tuple(settings.bins or ()),
         bucket_batch_size=tuple(settings.bucket_batch_sizes or ()),
-        before=measure_padding(run, None, jobs),
+        before=before,
         after=after,
         trade_offs=tuple(trade_offs),
         recommended_buckets=_recommended(trade_offs),
@@ -135,7 +136,7 @@ def tune_run(run: Run, limits: dict[str, Any], token_buckets: int, jobs: int | N
         savings=tuple(savings),
         nemo_snippet=nemo_snippet(settings, run.corpus),
         lhotse_snippet=lhotse_snippet(settings, run.corpus),
-        warnings=(*after.warnings, *notes),
+        warnings=(*after.warnings, *notes, *_lost_randomness(before, after)),
     )
 
 
@@ -191,6 +192,20 @@ def _tuned_config(run: Run, budget: Budget, num_buckets: int, token_buckets: int
             max_tps=None if isinstance(loader.max_tps, tuple) else loader.max_tps,
         ),
     )
+
+
+def _lost_randomness(before: PaddingResult, after: PaddingResult) -> Iterator[str]:
+    """Lhotse draws all buckets equally often, so one with few rows never has a choice of them."""
+    sampler, rows = after.settings.sampler, after.rows.utterances
+    if before.mates is None or after.mates is None or not sampler.shuffle:
+        return
+    if rows > sampler.buffer_size and after.mates > max(2 * before.mates, _MANY_MATES):
+        yield (
+            f"The tuned batches are less random: {after.mates:.0%} of batch mates meet again next "
+            f"epoch, against {before.mates:.0%}, because Lhotse empties the smaller buckets in "
+            f"manifest order. Raise --buffer-size to {rows:,}, shuffle the cuts anew each epoch, "
+            "or use PlannedSampler."
+        )
 
 
 def _recommended(points: Sequence[TradeOff]) -> int:

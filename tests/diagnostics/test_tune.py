@@ -78,3 +78,12 @@ def test_tarred_data_gets_a_seed_for_each_worker_and_token_buckets_need_a_tokeni
     assert yaml.safe_load(asrdata.tune(".").nemo_snippet)["shard_seed"] == "randomized"
     with pytest.raises(UsageError, match="the model's tokenizer"):
         asrdata.tune("m.json", token_buckets=2)
+
+
+@pytest.mark.parametrize(("buffer_size", "warns"), [(300, True), (1500, False)])
+def test_a_loss_of_randomness_is_named_and_its_remedy_works(buffer_size, warns):
+    write_lengths("m.json", 36 - durations(1500))  # Mostly long, as LibriSpeech is.
+    sampler = {"batch_duration": 200, "num_buckets": 8, "buffer_size": buffer_size}
+    result = asrdata.tune("m.json", sampler=sampler)
+    assert ("Raise --buffer-size to 1,500" in " ".join(result.warnings)) == warns
+    assert (result.after.mates > 0.05) == warns
