@@ -73,7 +73,8 @@ _option = GroupedOption
 reading = _group(
     "Rows", "reading",
     _option("--min-duration", type=float, metavar="SECONDS", help="Leave out shorter utterances."),
-    _option("--max-duration", type=float, metavar="SECONDS", help="Leave out longer utterances."),
+    _option("--max-duration", type=float, metavar="SECONDS",
+            help="Leave out longer utterances; inf lifts a config's limit."),
     _option("--skip-bad", is_flag=True, help="Go on without bad rows, and report them."),
     _option("--tokenizer", metavar="chars|words|FILE",
             help="FILE: a SentencePiece model, tokenizer.json or .nemo.  [default: chars]"),

@@ -29,6 +29,8 @@ class ReadOptions:
     allow_pipes: bool = False
 
     def __post_init__(self) -> None:
+        if self.max_duration == math.inf:  # The way to lift a config's limit.
+            object.__setattr__(self, "max_duration", None)
         check_numbers(self, "min_duration", minimum=0)
         check_numbers(self, "max_duration")
         check_numbers(self, "sample_rate", whole=True)

@@ -27,6 +27,7 @@ _TRIMMED_SHARES = (0.0001, 0.001, 0.01)
 _OUTLIERS = 5
 _NEARLY_FEWEST_STEPS = 1.02
 _NEARLY_LEAST_PADDING = 0.01
+_MANY_MORE_STEPS = 1.1
 _MANY_MATES = 0.2
 
 
@@ -119,7 +120,12 @@ def tune_run(run: Run, limits: dict[str, Any], token_buckets: int, jobs: int | N
         point = tuned(run.with_max_duration(longest), wanted)
         lost = run.rows.utterances - point.rows.utterances, run.rows.hours - point.rows.hours
         savings.append(Saving(longest, *lost, point.audio, point.steps))
-    settings = after.settings.sampler
+    settings, best = after.settings.sampler, _recommended(trade_offs)
+    if after.steps > _MANY_MORE_STEPS * best.steps and wanted > best.num_buckets:
+        notes.append(
+            f"The snippets have {wanted} buckets, too many for these rows to fill: an epoch takes "
+            f"{after.steps:,} steps, and {best.steps:,} with --num-buckets {best.num_buckets}."
+        )
     if config.world_size > 1 and after.settings.steps is None:
         notes.append(
             "Lhotse shares out an epoch's last few batches among the ranks, which mixes buckets, "
@@ -131,7 +137,7 @@ def tune_run(run: Run, limits: dict[str, Any], token_buckets: int, jobs: int | N
         before=before,
         after=after,
         trade_offs=tuple(trade_offs),
-        recommended_buckets=_recommended(trade_offs),
+        recommended_buckets=best.num_buckets,
         outliers=tuple(_outliers(run, budget)),
         savings=tuple(savings),
         nemo_snippet=nemo_snippet(settings, run.corpus),
@@ -208,12 +214,12 @@ def _lost_randomness(before: PaddingResult, after: PaddingResult) -> Iterator[st
         )
 
 
-def _recommended(points: Sequence[TradeOff]) -> int:
+def _recommended(points: Sequence[TradeOff]) -> TradeOff:
     """The fewest buckets, and so the most randomness, that give nearly all of the gain."""
     fewest_steps = min(point.steps for point in points)
     efficient = [point for point in points if point.steps <= _NEARLY_FEWEST_STEPS * fewest_steps]
     least = min(point.audio for point in efficient)
-    return next(p.num_buckets for p in efficient if p.audio <= least + _NEARLY_LEAST_PADDING)
+    return next(point for point in efficient if point.audio <= least + _NEARLY_LEAST_PADDING)
 
 
 def _trimmed_durations(run: Run) -> list[float]:

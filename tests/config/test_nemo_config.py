@@ -243,3 +243,10 @@ def test_the_classic_loader_shuffles_tarred_rows_only_within_its_buffer():
         asrdata.padding(config={"train_ds": {**train_ds, "shuffle_n": n}}) for n in (8, 2048)
     )
     assert small.audio < 0.1 < 0.5 < large.audio
+
+
+def test_an_infinite_max_duration_lifts_the_configs():
+    config = {"train_ds": {"manifest_filepath": "two.json", "batch_size": 2, "max_duration": 10}}
+    write_lengths("two.json", [5.0, 50.0])
+    assert asrdata.padding(config=config).rows.utterances == 1
+    assert asrdata.padding(config=config, max_duration=float("inf")).rows.utterances == 2

@@ -87,3 +87,8 @@ def test_a_loss_of_randomness_is_named_and_its_remedy_works(buffer_size, warns):
     result = asrdata.tune("m.json", sampler=sampler)
     assert ("Raise --buffer-size to 1,500" in " ".join(result.warnings)) == warns
     assert (result.after.mates > 0.05) == warns
+
+
+def test_more_buckets_than_the_rows_can_fill_are_warned_of():
+    result = asrdata.tune(write_lengths("few.json", durations(100)))
+    assert f"with --num-buckets {result.recommended_buckets}." in " ".join(result.warnings)
