@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from asrdata.audio.samples import Samples
 from asrdata.diagnostics.results import frame, result_dict
 from asrdata.errors import AsrDataError, RowError, UsageError, counted
 from asrdata.manifests.clips import Clip, mono_samples
@@ -83,10 +84,11 @@ def compare_featurizers(
 ) -> CompareResult:
     """`named` maps `a` and `b` to a name and a featurizer."""
     (name_a, a), (name_b, b) = named["a"], named["b"]
+    rates = {a.config.sample_rate, b.config.sample_rate}
     one_at_a_time = threading.Lock()  # A DALI pipeline has state.
 
-    def features(featurizer: Any, clip: Clip) -> Any:
-        samples = mono_samples(clip, featurizer.config.sample_rate)
+    def features(featurizer: Any, audio_by_rate: Mapping[int, Samples]) -> Any:
+        samples = audio_by_rate[featurizer.config.sample_rate]
         try:
             with one_at_a_time:
                 values, frames = featurizer(samples[None])
@@ -98,7 +100,8 @@ def compare_featurizers(
         return values[0, : int(frames[0])].double().cpu().numpy()
 
     def errors(clip: Clip) -> tuple[int, int, float, float]:
-        ours, theirs = features(a, clip), features(b, clip)
+        audio = {rate: mono_samples(clip, rate) for rate in rates}
+        ours, theirs = features(a, audio), features(b, audio)
         common = min(len(ours), len(theirs))
         error = np.abs(ours[:common] - theirs[:common]) if comparable else np.zeros((1, 1))
         return common, len(theirs) - len(ours), float(error.mean(axis=1).sum()), float(error.max())
