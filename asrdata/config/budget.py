@@ -44,7 +44,18 @@ class Budget:
 
     def max_size(self, seconds: Any, tokens: Any) -> NDArray[np.int64]:
         """The most rows in a batch that is padded to these lengths; 0 if not even one fits."""
-        seconds, tokens = np.broadcast_arrays(np.asarray(seconds, float), np.asarray(tokens, float))
+        # In pieces, since the arithmetic takes five times the memory of its result.
+        pieces = np.nditer(
+            [seconds, tokens, None],
+            ["external_loop", "buffered", "zerosize_ok"],
+            op_dtypes=[np.float64, np.float64, np.int64],
+        )
+        with pieces:
+            for own_seconds, own_tokens, sizes in pieces:
+                sizes[...] = self._max_size(own_seconds, own_tokens)
+            return pieces.operands[2]
+
+    def _max_size(self, seconds: Any, tokens: Any) -> NDArray[np.int64]:
         sizes = np.full(seconds.shape, 0.0 if self.shapes else UNLIMITED)
         for most_seconds, most_tokens, size in reversed(self.shapes):
             sizes = np.where((seconds <= most_seconds) & (tokens <= most_tokens), size, sizes)

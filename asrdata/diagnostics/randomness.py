@@ -6,6 +6,7 @@ from asrdata.batching.epoch import Epoch, Integers
 from asrdata.diagnostics.advice import rank_correlation
 
 _SAMPLE_ROWS = 200_000
+_BATCHES_AT_ONCE = 1000  # bounds the memory
 
 
 def mates(epoch: Epoch, following: Epoch, rows: int) -> float | None:
@@ -17,9 +18,13 @@ def mates(epoch: Epoch, following: Epoch, rows: int) -> float | None:
     next_batch[following.rows] = np.repeat(
         np.arange(len(following), dtype=np.int32), following.sizes
     )
-    later = next_batch[epoch.rows]
-    both = (np.repeat(np.arange(len(epoch)) * len(following), epoch.sizes) + later)[later >= 0]
-    return _pairs(np.unique(both, return_counts=True)[1]) / pairs
+    again = 0
+    for start in range(0, len(epoch), _BATCHES_AT_ONCE):
+        bounds = epoch.bounds[start : start + _BATCHES_AT_ONCE + 1]
+        later = next_batch[epoch.rows[bounds[0] : bounds[-1]]]
+        both = np.repeat(np.arange(len(bounds) - 1) * len(following), np.diff(bounds)) + later
+        again += _pairs(np.unique(both[later >= 0], return_counts=True)[1])
+    return again / pairs
 
 
 def order_correlation(epoch: Epoch, manifest_rows: int) -> float:
