@@ -88,14 +88,19 @@ def short_table(folder: Path, rows: int) -> Path:
     """Transcripts, in a folder with as many links to one short recording."""
     table = folder / f"folder_{rows}" / "transcripts.csv"
     if not table.exists():
-        names = [f"{number // 1000}/{number}.wav" for number in range(rows)]
-        for number, name in enumerate(names):
-            if number % 1000 == 0:
-                (first := table.parent / name).parent.mkdir(parents=True, exist_ok=True)
-                soundfile.write(first, np.zeros(800), 16_000)
-            else:
-                os.link(first, table.parent / name)
-        table.write_text("file_name,text\n" + "".join(f"{name},a word\n" for name in names))
+        table.parent.mkdir(exist_ok=True)
+        # Row by row: Linux counts this process's peak memory in that of the commands it starts.
+        with (partial := table.with_suffix(".partial")).open("w") as file:
+            file.write("file_name,text\n")
+            for number in range(rows):
+                name = f"{number // 1000}/{number}.wav"
+                if number % 1000 == 0:
+                    (first := table.parent / name).parent.mkdir(exist_ok=True)
+                    soundfile.write(first, np.zeros(800), 16_000)
+                else:
+                    os.link(first, table.parent / name)
+                file.write(f"{name},a word\n")
+        partial.replace(table)
     return table
 
 

@@ -15,7 +15,7 @@ class Cost:
     megabytes: float  # peak resident memory
 
     def __str__(self) -> str:
-        return f"{self.seconds:.3g} s, {self.megabytes:,.0f} MB"
+        return f"{float(f'{self.seconds:.3g}'):,g} s, {self.megabytes:,.0f} MB"
 
 
 def ours(*arguments: object, repeats: int = 3) -> Cost:
