@@ -140,7 +140,7 @@ def test_the_make_targets_of_a_recipe(demo_folder, tmp_path):
 
     def make(*arguments):
         # --old-file: the tests already run in an installed environment.
-        variables = [f"BIN={Path(sys.executable).parent}", f"OUT={out}"]
+        variables = [f"BIN={Path(sys.executable).parent}", f"OUT={out}", "ARGS="]
         command = ["make", "-C", ROOT, "--old-file=install", *arguments, *variables]
         return subprocess.run(
             command, capture_output=True, text=True, env={**os.environ, "MAKEFLAGS": ""}
