@@ -220,7 +220,7 @@ def oom(float16: bool, features: Group, reading: Group, running: Group, **argume
 )
 @click.option("--seed", default=0, show_default=True, metavar="N", help="For --sample.")
 @click.option("--merge", is_flag=True, help="The sources are the outputs of earlier runs.")
-@click.option("--device", default="cpu", show_default=True, metavar="DEVICE")
+@options.device
 @options.features
 @options.reading
 @options.running_anywhere
@@ -241,7 +241,7 @@ def stats(features: Group, reading: Group, running: Group, **arguments: Any) -> 
     "--format", type=click.Choice(["npy", "ark", "lhotse"]), default="npy", show_default=True
 )
 @click.option("--compress", is_flag=True, help="Lossy: Kaldi's compression, or Lhotse's lilcom.")
-@click.option("--device", default="cpu", show_default=True, metavar="DEVICE")
+@options.device
 @options.features
 @options.reading
 @options.running_anywhere

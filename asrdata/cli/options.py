@@ -159,6 +159,7 @@ audio = _group(
 # fmt: on
 
 csv = click.option("--csv", metavar="FILE", help="Also write the result's table as CSV.")
+device = click.option("--device", default="cpu", show_default=True, metavar="DEVICE")
 
 
 def sources(command: Command) -> Command:

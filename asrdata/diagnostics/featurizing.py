@@ -17,7 +17,7 @@ from asrdata.frontend import stages
 from asrdata.frontend.featurizer import Featurizer
 from asrdata.frontend.streaming import FeatureStream, needs_whole_utterance
 from asrdata.frontend.trimming import trimmed
-from asrdata.manifests.clips import Clip, mono_chunks, mono_samples
+from asrdata.manifests.clips import Clip, mono_chunks, mono_samples, not_finite
 from asrdata.manifests.mapping import each_clip
 from asrdata.manifests.problems import Problem
 from asrdata.manifests.reading import Block
@@ -127,7 +127,3 @@ def _samples(clip: Clip, config: FeaturizerConfig) -> Samples:
     if not config.pad_audio and config.frames(kept) < 1:
         raise RowError("too_short", f"{kept / config.sample_rate:g} s is too short for a frame")
     return samples
-
-
-def not_finite() -> RowError:
-    return RowError("non_finite_audio", "the audio is too loud for finite features")

@@ -113,7 +113,7 @@ def tune_run(run: Run, limits: dict[str, Any], token_buckets: int, jobs: int | N
     distinct = len(np.unique(run.plan.pool.seconds[run.plan.kept]))
     trade_offs = []
     for count in sorted({min(count, distinct) for count in (*_TRIED_BUCKETS, wanted)}):
-        point = tuned(run, count)
+        point = after if (count, config.epochs) == (wanted, 1) else tuned(run, count)
         trade_offs.append(TradeOff(count, point.audio, point.tokens, point.steps, point.mates))
     savings = []
     for longest in _trimmed_durations(run):

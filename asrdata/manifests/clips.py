@@ -210,3 +210,7 @@ def _check_recording(recording: Row, sample_rate: int, channels: int) -> None:
             f"the cut says {stated[0]} Hz and {stated[1]} channel(s), "
             f"but its audio has {sample_rate} Hz and {channels}",
         )
+
+
+def not_finite() -> RowError:
+    return RowError("non_finite_audio", "the audio is too loud for finite features")

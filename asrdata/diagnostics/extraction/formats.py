@@ -12,12 +12,12 @@ import numpy as np
 from isal import igzip
 
 from asrdata.config.features import FeaturizerConfig
-from asrdata.diagnostics.featurizing import Frames, featurized, not_finite
+from asrdata.diagnostics.featurizing import Frames, featurized
 from asrdata.errors import RowError, UsageError
 from asrdata.frontend.featurizer import Featurizer, lhotse_frames
 from asrdata.kaldi.matrices import encode_matrix
 from asrdata.kaldi.writing import as_key
-from asrdata.manifests.clips import Clip
+from asrdata.manifests.clips import Clip, not_finite
 from asrdata.manifests.cut_rows import custom_fields, cut_duration, supervisions
 from asrdata.manifests.problems import Problem
 from asrdata.manifests.reading import Block

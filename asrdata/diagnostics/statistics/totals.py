@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from asrdata.config.features import FeaturizerConfig
 from asrdata.diagnostics.statistics.moments import Moments, Summary
 from asrdata.errors import RowError
-from asrdata.manifests.clips import Clip, mono_samples
+from asrdata.manifests.clips import Clip, mono_samples, not_finite
 from asrdata.manifests.mapping import each_clip
 from asrdata.manifests.nemo_rows import as_text, language
 from asrdata.manifests.problems import Problem
@@ -108,7 +108,7 @@ def _require_two(frames: int, clip: Clip) -> None:
 
 def _finite(moments: Moments) -> Moments:
     if not np.isfinite(moments.mean).all():
-        raise RowError("non_finite_audio", "the audio is too loud for finite features")
+        raise not_finite()
     return moments
 
 
