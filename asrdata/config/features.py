@@ -7,6 +7,7 @@ from typing import Any
 
 from asrdata.config.fields import build, check_choice, check_flags, check_number, check_numbers
 from asrdata.errors import UsageError
+from asrdata.limits import check_limit
 
 CHOICES: dict[str, tuple[str | None, ...]] = {
     "trim": (None, "nemo", "dali"),
@@ -105,6 +106,7 @@ class FeaturizerConfig:
         check_numbers(self, "log_base", minimum=2)
         check_number("preemph", self.preemph or 0, minimum=0)
         check_flags(self, "log", "remove_dc", "use_energy")
+        self._check_products()
         self._check_together()
 
     def _settle_spellings(self) -> None:
@@ -116,6 +118,22 @@ class FeaturizerConfig:
         for name in ("window", "fixed_mean", "fixed_std"):
             if not isinstance(values := getattr(self, name), str | None):
                 object.__setattr__(self, name, _numbers(name, values))
+
+    def _check_products(self) -> None:
+        """Refuse fields that are each within their limit, but together need too much memory."""
+        check_limit("window_size × sample_rate", self.window_samples)
+        check_limit("window_stride × sample_rate", self.hop_samples)
+        check_limit("features × n_fft", self.features * self.fft_size)
+        check_limit("n_mfcc × spectral bins", (self.n_mfcc or 0) * self.spectral_bins)
+        windows_per_second = self.sample_rate / max(self.hop_samples, 1)
+        values_per_window = max(self.fft_size, self.spectral_bins, self.bins // self.stacked)
+        values_per_second = round(windows_per_second * values_per_window)
+        if self.hop_samples:  # Otherwise `_check_together` has the better message.
+            check_limit("the number of values computed for a second of audio", values_per_second)
+        padded_audio = round((self.pad_audio or 0) * max(values_per_second, self.sample_rate))
+        padded_features = self.padded_frames(1) * self.bins
+        padded_values = max(padded_audio, padded_features)
+        check_limit("the number of values in a padded utterance", padded_values)
 
     def _check_together(self) -> None:
         if self.hop_samples < 1 or not 2 <= self.window_samples <= self.fft_size:
@@ -232,8 +250,9 @@ class FeaturizerConfig:
 def _numbers(name: str, values: Any) -> tuple[float, ...]:
     try:
         numbers = tuple(map(float, values))
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         numbers = (math.nan,)
     if not all(map(math.isfinite, numbers)):
         raise UsageError(f"{name} must be a flat list of finite numbers.")
+    check_limit(name, max(numbers, key=abs, default=0), f"A value in {name}")
     return numbers

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from asrdata.errors import UsageError, unknown_name
+from asrdata.limits import check_setting
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -36,9 +37,14 @@ def is_number(value: object) -> bool:
 def check_number(
     name: str, value: Any, *, whole: bool = False, minimum: float | None = None
 ) -> None:
-    """Require a finite number: above zero, or at least `minimum` if that is given."""
-    fits = is_number(value) and math.isfinite(value)
-    fits = fits and (value > 0 if minimum is None else value >= minimum)
+    """Require a finite number within its limit: above zero, or at least `minimum` if given.
+
+    `name` is the setting's name in `asrdata.limits`, or a phrase that ends in it.
+    """
+    is_finite = is_number(value) and abs(value) != math.inf
+    if is_finite:
+        check_setting(name, value)
+    fits = is_finite and (value > 0 if minimum is None else value >= minimum)
     if not fits or (whole and not isinstance(value, numbers.Integral)):
         noun = "a whole number" if whole else "a number"
         limit = " above 0" if minimum is None else f" of at least {minimum:g}"
