@@ -6,7 +6,6 @@ from typing import Any
 
 from asrdata.api.batches import pessimistic
 from asrdata.api.converting import ConvertResult, convert, read_cuts
-from asrdata.api.inputs import announce
 from asrdata.api.memory import oom
 from asrdata.api.recipes import PrepareResult, prepare
 from asrdata.api.reporting import report
@@ -19,7 +18,6 @@ from asrdata.diagnostics.results import result_dict
 from asrdata.diagnostics.statistics.result import StatsResult
 from asrdata.diagnostics.tuning import TuneResult
 from asrdata.diagnostics.worst_batches import PessimisticResult
-from asrdata.errors import UsageError
 from asrdata.files import PathLike, atomic_outputs
 from asrdata.reports.verdict import ReportResult
 
@@ -32,7 +30,7 @@ class DemoResult:
     convert: ConvertResult
     pessimistic: PessimisticResult
     tune: TuneResult
-    oom: OomResult | None  # None where torchaudio cannot be loaded
+    oom: OomResult
     stats: StatsResult
     batch_shape: tuple[int, ...]  # of the first batch of features from a Lhotse sampler
     report: ReportResult  # It holds the results of check and padding.
@@ -43,7 +41,7 @@ class DemoResult:
 
     def to_dict(self) -> dict[str, Any]:
         steps = ("prepare", "convert", "pessimistic", "tune", "oom", "stats", "report")
-        results = {step: (own := getattr(self, step)) and own.to_dict() for step in steps}
+        results = {step: getattr(self, step).to_dict() for step in steps}
         return result_dict(self.warnings, synthetic=True, batch_shape=self.batch_shape, **results)
 
 
@@ -54,19 +52,9 @@ def demo(*, output: PathLike = "data/demo", jobs: int | None = None) -> DemoResu
         write_synthetic_corpus(folder / "synthetic-corpus", outputs)
     prepared = prepare("librispeech", folder / "synthetic-corpus", output=folder, jobs=jobs)
     train = folder / "train-synthetic.json"
-    notes: tuple[str, ...] = ()
-    try:
-        memory = oom(
-            train,
-            model="conformer-ctc",
-            sampler=_SAMPLER,
-            memory_limit="1GiB",
-            frontier=2,
-            jobs=jobs,
-        )
-    except UsageError as error:
-        memory, notes = None, (str(error),)
-    announce(notes)
+    memory = oom(
+        train, model="conformer-ctc", sampler=_SAMPLER, memory_limit="1GiB", frontier=2, jobs=jobs
+    )
     return DemoResult(
         prepared,
         convert(train, output=folder / "converted.jsonl.gz", jobs=jobs),
@@ -76,7 +64,7 @@ def demo(*, output: PathLike = "data/demo", jobs: int | None = None) -> DemoResu
         stats(train, output=folder / "stats", jobs=jobs),
         _first_batch_shape(train),
         report(train, output=folder / "report.html", sampler=_SAMPLER, stats=True, jobs=jobs),
-        notes,
+        memory.device.warnings,
     )
 
 

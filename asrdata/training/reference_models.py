@@ -6,15 +6,24 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from asrdata.errors import UsageError
 from asrdata.training.batch import Batch
+from asrdata.training.conformer import Conformer
+from asrdata.training.transducer_loss import rnnt_loss
 
 _WIDTH = 96
+_HEADS = 4
+_HIDDEN = 4 * _WIDTH
+_LAYERS = 2
+_KERNEL = 15
+_DROPOUT = 0.1
 
 
-def reference_step(name: str, device: Any, bins: int, vocabulary: int) -> Callable[[Batch], Tensor]:
+def reference_step(
+    name: str, device: Any, bins: int, vocabulary: int, *, use_torchaudio: bool
+) -> Callable[[Batch], Tensor]:
     """One full training step of `conformer-ctc` or `conformer-rnnt`."""
-    model = (_Ctc if name == "conformer-ctc" else _Transducer)(bins, vocabulary).to(device)
+    model_class = _Ctc if name == "conformer-ctc" else _Transducer
+    model = model_class(bins, vocabulary, use_torchaudio).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
 
     def step(batch: Batch) -> Tensor:
@@ -27,25 +36,30 @@ def reference_step(name: str, device: Any, bins: int, vocabulary: int) -> Callab
     return step
 
 
-class _Encoder(nn.Module):
-    """Subsampling by 4, and then torchaudio's Conformer."""
+def explain_fallback() -> str | None:
+    """Say why the models will be built from plain torch. With a working torchaudio, return None."""
+    try:
+        import torchaudio  # noqa: F401
+    except (ImportError, OSError, RuntimeError) as error:  # RuntimeError: built for another CUDA
+        return (
+            "The model uses a Conformer and a loss in plain torch, because torchaudio cannot be "
+            f"imported ({error}). To use torchaudio's, install it from the same index as torch "
+            f"{torch.__version__}."
+        )
+    return None
 
-    def __init__(self, bins: int) -> None:
+
+class _Encoder(nn.Module):
+    """Subsampling by 4, and then a Conformer."""
+
+    def __init__(self, bins: int, use_torchaudio: bool) -> None:
         super().__init__()
         self.subsampling = nn.Sequential(
             nn.Conv1d(bins, _WIDTH, 3, stride=2, padding=1),
             nn.SiLU(),
             nn.Conv1d(_WIDTH, _WIDTH, 3, stride=2, padding=1),
         )
-        self.conformer = _torchaudio().models.Conformer(
-            _WIDTH,
-            4,
-            4 * _WIDTH,
-            2,
-            depthwise_conv_kernel_size=15,
-            dropout=0.1,
-            use_group_norm=True,
-        )
+        self.conformer = _build_conformer(use_torchaudio)
 
     def forward(self, batch: Batch) -> Any:
         assert batch.features is not None and batch.feature_lengths is not None
@@ -54,9 +68,10 @@ class _Encoder(nn.Module):
 
 
 class _Ctc(nn.Module):
-    def __init__(self, bins: int, vocabulary: int) -> None:
+    def __init__(self, bins: int, vocabulary: int, use_torchaudio: bool) -> None:
         super().__init__()
-        self.encoder, self.output = _Encoder(bins), nn.Linear(_WIDTH, vocabulary + 1)
+        self.encoder = _Encoder(bins, use_torchaudio)
+        self.output = nn.Linear(_WIDTH, vocabulary + 1)
         self.loss = nn.CTCLoss(blank=vocabulary, reduction="sum", zero_infinity=True)
 
     def forward(self, batch: Batch) -> Any:
@@ -70,10 +85,12 @@ class _Ctc(nn.Module):
 class _Transducer(nn.Module):
     """The predictor is stateless: it sees the last two tokens."""
 
-    def __init__(self, bins: int, vocabulary: int) -> None:
+    def __init__(self, bins: int, vocabulary: int, use_torchaudio: bool) -> None:
         super().__init__()
         self.blank = vocabulary
-        self.encoder, self.embedding = _Encoder(bins), nn.Embedding(vocabulary + 1, _WIDTH)
+        self.loss = _choose_transducer_loss(use_torchaudio)
+        self.encoder = _Encoder(bins, use_torchaudio)
+        self.embedding = nn.Embedding(vocabulary + 1, _WIDTH)
         self.predictor = nn.Conv1d(_WIDTH, _WIDTH, 2)
         self.joiner = nn.Sequential(nn.Tanh(), nn.Linear(_WIDTH, vocabulary + 1))
 
@@ -83,15 +100,35 @@ class _Transducer(nn.Module):
         predicted = self.predictor(self.embedding(history).mT).mT
         logits = self.joiner(encoded[:, :, None] + predicted[:, None]).float()
         counts = batch.tokens.int(), lengths.int(), batch.token_lengths.int()
-        return _torchaudio().functional.rnnt_loss(logits.contiguous(), *counts, blank=self.blank)
+        return self.loss(logits.contiguous(), *counts, blank=self.blank)
 
 
-def _torchaudio() -> Any:
-    try:
-        import torchaudio
-    except (ImportError, OSError, RuntimeError) as error:
-        raise UsageError(
-            f"The reference models need a torchaudio that matches torch {torch.__version__}: "
-            f"install both from the same index. Importing it failed with: {error}"
-        ) from error
-    return torchaudio
+def _build_conformer(use_torchaudio: bool) -> Any:
+    if not use_torchaudio:
+        return Conformer(
+            width=_WIDTH,
+            heads=_HEADS,
+            hidden=_HIDDEN,
+            layers=_LAYERS,
+            kernel=_KERNEL,
+            dropout=_DROPOUT,
+        )
+    import torchaudio
+
+    return torchaudio.models.Conformer(
+        input_dim=_WIDTH,
+        num_heads=_HEADS,
+        ffn_dim=_HIDDEN,
+        num_layers=_LAYERS,
+        depthwise_conv_kernel_size=_KERNEL,
+        dropout=_DROPOUT,
+        use_group_norm=True,
+    )
+
+
+def _choose_transducer_loss(use_torchaudio: bool) -> Any:
+    if not use_torchaudio:
+        return rnnt_loss
+    import torchaudio
+
+    return torchaudio.functional.rnnt_loss

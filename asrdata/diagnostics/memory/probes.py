@@ -60,6 +60,7 @@ class Device:
     name: str
     limit_bytes: int
     reserve_bytes: int
+    warnings: tuple[str, ...] = ()  # about how the step runs there
 
     @property
     def available_bytes(self) -> int:

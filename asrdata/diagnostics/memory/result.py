@@ -52,6 +52,11 @@ class OomResult:
     warnings: tuple[str, ...]
     files: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        # `replace` runs this again, so a warning that is already there must not be added twice.
+        missing = [warning for warning in self.device.warnings if warning not in self.warnings]
+        object.__setattr__(self, "warnings", (*missing, *self.warnings))
+
     @property
     def fits(self) -> bool:
         if self.search:
@@ -89,7 +94,7 @@ class OomResult:
             batches={name: asdict(batch) for name, batch in self.batches.items()},
             recommendation=self.recommendation and asdict(self.recommendation),
             search=search,
-            device=asdict(self.device),
+            device={key: value for key, value in vars(self.device).items() if key != "warnings"},
             probing=self.probing,
             files=self.files,
             settings=self.settings.to_dict(),

@@ -9,6 +9,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ from asrdata.diagnostics.memory.tracking import TensorTracker
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.frontend.featurizer import Featurizer
 from asrdata.training.devices import torch_device
-from asrdata.training.reference_models import reference_step
+from asrdata.training.reference_models import explain_fallback, reference_step
 from asrdata.training.watching import global_generators_restored
 
 _OUT_OF_MEMORY = (
@@ -45,6 +46,9 @@ class Stepper:
         self._settings, self._warm_up = settings, warm_up
         self._place = torch_device(settings.device)
         self.device = _described(self._place, settings)
+        self._fallback_warning = explain_fallback() if settings.model else None
+        if self._fallback_warning:
+            self.device = replace(self.device, warnings=(self._fallback_warning,))
         self._featurizer = Featurizer(settings.featurizer).eval()
         self._uses_allocator = self._place.type == "cuda" and not settings.dry_run
         self._tracker = Tracer() if settings.dry_run else TensorTracker()
@@ -91,8 +95,13 @@ class Stepper:
         settings = self._settings
         with self._tracked():
             if settings.model:
-                bins = settings.featurizer.bins
-                return reference_step(settings.model, self._place, bins, settings.vocabulary)
+                return reference_step(
+                    settings.model,
+                    self._place,
+                    settings.featurizer.bins,
+                    settings.vocabulary,
+                    use_torchaudio=self._fallback_warning is None,
+                )
             factory: Any = (
                 _imported(settings.step) if isinstance(settings.step, str) else settings.step
             )

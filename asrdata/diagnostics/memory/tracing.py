@@ -105,6 +105,7 @@ def _rnnt_loss(logits: torch.Tensor, *rest: Any) -> Any:
 _STAND_INS = {
     "aten::_ctc_loss": _ctc_loss,
     "aten::_ctc_loss_backward": _ctc_gradient,
+    "asrdata::rnnt_loss": _rnnt_loss,
     "torchaudio::rnnt_loss": _rnnt_loss,
     "torchaudio::rnnt_loss_forward": _rnnt_loss,
 }
