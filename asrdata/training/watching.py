@@ -118,6 +118,8 @@ def _copied_object(value: Any, copies: dict[int, Any]) -> Any:
     for name, item in vars(value).items():
         vars(clone)[name] = None if name in _ITERATION_STATE else _copied(item, copies)
     if isinstance(clone, CutSampler):
+        # A restored sampler would go on in mid-epoch. Lhotse 2 also defers a fast-forward to there.
+        clone.allow_iter_to_reset_state()
         # A thread that fills buckets would outlive a scan that stops early, and block the exit.
-        vars(clone).update(_just_restored_state=False, concurrent=False)
+        clone.concurrent = False
     return clone

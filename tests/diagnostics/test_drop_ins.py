@@ -86,17 +86,20 @@ def test_a_started_sampler_goes_on_as_if_nothing_had_happened(cuts, name):
     assert ids(first) + ids(next(running) for _ in expected[3:]) == expected
 
 
-def test_a_restored_sampler_keeps_its_place_and_is_scanned_whole(cuts):
-    original = bucketing(cuts)
-    expected = ids(original)
-    list(islice(original, 5))
-    restored = bucketing(cuts)
+@pytest.mark.parametrize("name", ["bucketing", "simple", "zip", "round robin"])
+def test_a_restored_sampler_keeps_its_place_and_is_scanned_whole(cuts, name):
+    make = SAMPLERS[name]
+    original = make(cuts)
+    expected = ids(make(cuts))
+    list(islice(original, 4))
+    restored = make(cuts)
     restored.load_state_dict(original.state_dict())
-    assert (
-        asrdata.find_pessimistic_batches(restored)[1]
-        == asrdata.find_pessimistic_batches(bucketing(cuts))[1]
-    )
-    assert ids(restored) == expected[5:]
+    for epochs in 1, 3:
+        _, values = asrdata.find_pessimistic_batches(restored, epochs=epochs)
+        assert values == asrdata.find_pessimistic_batches(make(cuts), epochs=epochs)[1]
+    report = asrdata.report_padding_ratio_estimate(restored)
+    assert report == asrdata.report_padding_ratio_estimate(make(cuts))
+    assert ids(restored) == expected[4:]
 
 
 def test_further_epochs_equal_the_command(cuts):
