@@ -5,15 +5,26 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # As a module, it is this checkout's code even when the environment is shared with another.
 ASRDATA := "$(BIN)/python" -m asrdata
+PARALLEL := -n auto --maxprocesses 4 --dist loadgroup
 RECIPES := librispeech an4 aishell folder
+
+# What `make test-peers` and `make test-lower-bounds` install goes in here.
+TEST_ENVS ?= $(VENV)/test-envs
+OLDEST_PYTHON ?= python3.10
+OLDEST_VENV := $(TEST_ENVS)/lower-bounds-venv
+NEMO_VENV := $(TEST_ENVS)/nemo-venv
+NEMO_PYTHON ?= $(NEMO_VENV)/bin/python
+NEMO_REQUIREMENTS := torch==2.13.0 nemo-toolkit[asr]==3.0.0
+# These peers get a folder each, and take their dependencies from the main environment.
+PEER_RELEASES := lhotse-2.0.0a7 speechbrain-1.0.2 speechbrain-1.1.2
 
 # Paths may hold spaces, quotes and dollar signs.
 quote = '$(subst ','\'',$(1))'
 option = $(if $(value $(2)),$(1) $(call quote,$(value $(2))))
 out = $(call quote,$(or $(value OUT),data/$*))
 
-.PHONY: help install install-peers demo test test-peers test-installation lint format \
-	bench bench-scale
+.PHONY: help install install-peers install-nemo demo test test-peers test-installation \
+	test-lower-bounds lint format bench bench-scale $(PEER_RELEASES:%=install-%)
 
 help:
 	@echo "make install            create the environment (VENV=$(VENV)) and install asrdata"
@@ -25,10 +36,11 @@ help:
 	@echo "                        <corpus> is one of: $(RECIPES). ARGS=... adds options."
 	@echo "make test, make lint    the tests; ruff, mypy and import-linter"
 	@echo "make format             fix what ruff can"
-	@echo "make test-peers         the tests against DALI, NeMo (NEMO_PYTHON=<its python>) and Kaldi"
-	@echo "                        (KALDI_BIN=<its programs' folder>)"
+	@echo "make test-peers         install NeMo, DALI, SpeechBrain and Lhotse 2, and test against them"
+	@echo "                        (NEMO_PYTHON=<a python with NeMo> installs asrdata there instead;"
+	@echo "                        KALDI_BIN=<its programs' folder> adds Kaldi)"
+	@echo "make test-lower-bounds  the tests on the oldest allowed releases (OLDEST_PYTHON=$(OLDEST_PYTHON))"
 	@echo "make bench              the benchmarks, beside Lhotse and those peers"
-	@echo "                        These two first install DALI and kaldi-native-io."
 	@echo "make bench-scale        every command on 2.8 million rows, which takes hours"
 	@echo "make test-installation  install into new environments, and run the demo in each"
 	@echo "                        (CPU_TORCH=<pip's arguments for a CPU-only torch> adds one)"
@@ -46,16 +58,44 @@ install:
 install-peers: install
 	@$(call install_extra,peers)
 
+# Builds environment $(1) with Python $(2) and pip's arguments $(3), and lists its packages. It
+# starts from nothing whenever those or our requirements change, so that nothing older lingers.
+describe_environment = { $(2) --version && echo $(call quote,$(3)) && cat setup.cfg; }
+build_environment = $(describe_environment) | cmp -s - "$(1)/.built" || { \
+	$(2) -m venv --clear "$(1)" && \
+	"$(1)/bin/python" -m pip install $(foreach argument,$(3),$(call quote,$(argument))) && \
+	"$(1)/bin/python" -m pip freeze --all > "$(1)/packages-as-built.txt" && \
+	$(describe_environment) > "$(1)/.built"; }
+
+# Without asrdata: the tests install it, and see what that changes.
+install-nemo:
+ifeq ($(origin NEMO_PYTHON),file)
+	@$(call build_environment,$(NEMO_VENV),$(PYTHON),$(NEMO_REQUIREMENTS))
+endif
+
+$(PEER_RELEASES:%=install-%): install-%: install
+	@test -e "$(TEST_ENVS)/$*/.installed" || { \
+		"$(BIN)/python" -m pip install --no-deps --upgrade --target "$(TEST_ENVS)/$*" $(subst -,==,$*) && \
+		touch "$(TEST_ENVS)/$*/.installed"; }
+
 demo: install
 	@$(ASRDATA) demo $(call option,--output,OUT) $(ARGS)
 
 test: install
-	"$(BIN)/python" -m pytest -n auto --maxprocesses 4 --dist loadgroup -q $(ARGS)
+	"$(BIN)/python" -m pytest $(PARALLEL) -q $(ARGS)
 
 # DALI's tests are not marked as a peer's: `make test` runs them too, wherever DALI is installed.
-test-peers: install-peers
-	"$(BIN)/python" -m pytest -m "" -k "peers or dali" -q tests/peers tests/frontend/test_parity.py \
-		$(ARGS)
+test-peers: install-peers install-nemo $(PEER_RELEASES:%=install-%)
+	NEMO_PYTHON="$(NEMO_PYTHON)" TEST_ENVS="$(TEST_ENVS)" "$(BIN)/python" -m pytest \
+		$(PARALLEL) -m "" -k "peers or dali" -q tests/peers tests/frontend/test_parity.py $(ARGS)
+
+# Every `name>=version` of setup.cfg as `name==version`, except in the peers' extras.
+lower_bounds = $(shell sed -nE -e '/^(dali|peers) =/,/^[^ ]/d' \
+	-e 's/^ +([A-Za-z0-9_.-]+)>=/\1==/p' setup.cfg)
+
+test-lower-bounds:
+	@$(call build_environment,$(OLDEST_VENV),$(OLDEST_PYTHON),--editable .[dev] $(lower_bounds))
+	"$(OLDEST_VENV)/bin/python" -m pytest $(PARALLEL) -q $(ARGS)
 
 test-installation: install
 	"$(BIN)/python" -m pytest -m installation -q --durations=0 tests/test_installation.py $(ARGS)

@@ -1,36 +1,24 @@
 """The package as people get it. The slow tests are those of `make test-installation`."""
 
+import email
 import json
 import os
 import shutil
-import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.helpers import ROOT, python, row, write_rows
-
-
-def run(*command, **environment):
-    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    done = subprocess.run(
-        list(map(str, command)), env={**inherited, **environment}, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
-    return done.stdout
+from tests.installing import copy_sources, run
 
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     """A folder with the sdist, and the wheel that is built from it."""
-    folder = tmp_path_factory.mktemp("built")
-    shutil.copytree(
-        ROOT / "asrdata", folder / "asrdata", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    for name in "setup.cfg", "pyproject.toml", "MANIFEST.in", "README.md", "LICENSE":
-        shutil.copy(ROOT / name, folder)
+    folder = copy_sources(tmp_path_factory.mktemp("built"))
     run(sys.executable, "-m", "build", "--no-isolation", folder)
     return folder / "dist"
 
@@ -41,6 +29,43 @@ def test_the_wheel_has_every_file_of_the_package_and_the_licence(built):
     expected = {str(path.relative_to(ROOT)) for path in files if path.is_file()}
     assert "asrdata/py.typed" in expected <= names
     assert any(name.endswith("/LICENSE") for name in names)
+
+
+def read_requirements(built, extra=""):
+    """Return the versions that the wheel allows of each package that it installs, by name."""
+    with zipfile.ZipFile(next(built.glob("*.whl"))) as wheel:
+        (path,) = (name for name in wheel.namelist() if name.endswith("/METADATA"))
+        metadata = email.message_from_bytes(wheel.read(path))
+    return {
+        requirement.name: requirement.specifier
+        for requirement in map(Requirement, metadata.get_all("Requires-Dist"))
+        if requirement.marker is None or requirement.marker.evaluate({"extra": extra})
+    }
+
+
+def test_only_extras_install_torchaudio(built):
+    assert [name for name in read_requirements(built) if name.startswith("torch")] == ["torch"]
+    assert "torchaudio" in read_requirements(built, "torchaudio")
+    assert "torchaudio" in read_requirements(built, "dev")
+
+
+def test_every_requirement_has_a_lower_bound_and_no_other(built):
+    requirements = read_requirements(built)
+    assert len(requirements) > 10
+    for name, versions in requirements.items():
+        assert [bound.operator for bound in versions] == [">="], name
+
+
+@pytest.mark.parametrize(
+    ("name", "version"),
+    [
+        ("pandas", "2.0.3"),  # --csv needs DataFrame.map.
+        ("lhotse", "1.32.1"),  # Its samplers fail beside a new torch.
+        ("soundfile", "0.12.1"),  # Its libsndfile does not notice that an Ogg file is cut.
+    ],
+)
+def test_releases_that_are_known_to_fail_are_not_allowed(built, name, version):
+    assert version not in read_requirements(built)[name]
 
 
 def test_the_shell_completes_commands_and_values():
@@ -90,6 +115,9 @@ def install():
 def test_the_demo_runs_in_a_new_environment(built, install, form):
     program = install(f"git+{ROOT.as_uri()}" if form == "git" else next(built.glob(form)))
     assert json.loads(run(program, "demo", "--json"))["oom"]["fits"]
+    # Lhotse resamples in another way without torchaudio.
+    cuts = "asrdata.read_cuts('data/demo/train-synthetic.json', sample_rate=8000)"
+    run("env/bin/python", "-c", f"import asrdata; next(iter({cuts})).load_audio()")
 
 
 @pytest.mark.installation
@@ -111,4 +139,5 @@ def test_the_demo_runs_beside_a_cpu_only_torch(built, install):
     assert run("env/bin/python", "-c", "import torch; print(torch.version.cuda)") == "None\n"
     result = json.loads(run(program, "demo", "--json"))
     assert result["stats"]["utterances"] == 240
-    assert result["oom"] or "install both from the same index" in result["warnings"][0]
+    assert result["oom"]["fits"]
+    assert "plain torch" in result["warnings"][0]

@@ -1,10 +1,18 @@
-"""Runs in NeMo's environment: reads jobs from a JSON file, and writes what its loaders did."""
+"""Runs in NeMo's environment: reads jobs as lines of JSON, and answers what its loaders did."""
+
+# ruff: noqa: E402
 
 import hashlib
+import importlib
 import json
+import os
 import sys
+import traceback
 from itertools import islice
-from pathlib import Path
+
+# NeMo logs to standard output from its import on, so the answers keep that to themselves.
+ANSWERS = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 
 import torch
 from nemo.collections.asr.data import audio_to_text_dataset as classic
@@ -67,7 +75,18 @@ def classic_bucket_shapes(train_ds, epochs):
     return [[[len(b), max(int(item[1]) for item in b)] for b in dataset] for _ in range(epochs)]
 
 
+def import_module(name):
+    return importlib.import_module(name).__name__
+
+
+def answer_request(folder, jobs):
+    os.chdir(folder)
+    try:
+        return {"results": [globals()[name](*arguments) for name, *arguments in jobs]}
+    except Exception:
+        return {"error": traceback.format_exc()}
+
+
 if __name__ == "__main__":
-    path = Path(sys.argv[1])
-    results = [globals()[name](*arguments) for name, *arguments in json.loads(path.read_text())]
-    path.write_text(json.dumps(results))
+    for line in sys.stdin:
+        print(json.dumps(answer_request(**json.loads(line))), file=ANSWERS, flush=True)

@@ -1,9 +1,7 @@
-"""Against the real NeMo, in an environment of its own: `make test-peers NEMO_PYTHON=...`."""
+"""Against the real NeMo, in an environment of its own, which `make test-peers` builds."""
 
 import hashlib
 import json
-import os
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -15,22 +13,10 @@ from asrdata.batching.shapes import batch_shapes
 from asrdata.diagnostics.run import prepare_run
 from tests.batching.test_replay import replayed
 from tests.helpers import ROOT, durations, read_rows, row, write_audio, write_lengths, write_rows
+from tests.installing import run
 
 pytestmark = pytest.mark.peer
 LABELS = list(" abcdefghijklmnopqrstuvwxyz'")
-
-
-def nemo(*jobs):
-    if not (python := os.environ.get("NEMO_PYTHON")):
-        pytest.skip("set NEMO_PYTHON to a Python that has nemo-toolkit[asr]")
-    Path("jobs.json").write_text(json.dumps(jobs))
-    ran = subprocess.run(
-        [python, Path(__file__).with_name("nemo_side.py"), "jobs.json"],
-        capture_output=True,
-        text=True,
-    )
-    assert ran.returncode == 0, ran.stderr[-3000:]
-    return json.loads(Path("jobs.json").read_text())
 
 
 def run_of(train_ds, **sampler):
@@ -45,7 +31,7 @@ def heard(source):
     )
 
 
-def test_the_lhotse_loaders_batches_are_replayed():
+def test_the_lhotse_loaders_batches_are_replayed(nemo):
     for name, count in ("a", 700), ("b", 300):
         rows = read_rows(write_lengths(f"{name}.json", durations(count, count), name))
         # With a rate in the row, NeMo opens no audio and takes the path for the id.
@@ -95,18 +81,18 @@ def test_the_lhotse_loaders_batches_are_replayed():
     for section, theirs in zip(
         sections, nemo(*(["lhotse_batches", s, 2, 1, 150] for s in sections)), strict=True
     ):
-        run = run_of(section, world_size=2, steps=150)
-        assert run.settings.method == "replay"
+        ours = run_of(section, world_size=2, steps=150)
+        assert ours.settings.method == "replay"
         plain = [
             [[name.partition("_repeat")[0].partition("_dup")[0] for name in b] for b in rank]
             for rank in theirs
         ]
-        assert replayed(run, 1) == plain, section
+        assert replayed(ours, 1) == plain, section
         compared += sum(map(len, theirs))
     assert compared > 1500
 
 
-def test_trng_loses_as_many_rows_as_we_simulate():
+def test_trng_loses_as_many_rows_as_we_simulate(nemo):
     rows = read_rows(write_lengths("m.json", durations(2000)))
     write_rows("m.json", [{**r, "sampling_rate": 16_000} for r in rows])
     train_ds = {
@@ -125,7 +111,7 @@ def test_trng_loses_as_many_rows_as_we_simulate():
     assert simulated == pytest.approx(missed, abs=80)
 
 
-def test_our_tarred_sets_and_repaired_manifests_load_completely_in_both_loaders():
+def test_our_tarred_sets_and_repaired_manifests_load_completely_in_both_loaders(nemo):
     write_audio("long.v2.flac", 12.0)
     write_audio("x/a-sub1.wav", seed=1)
     write_audio("y/a-sub1.wav", 2.0, seed=2)
@@ -149,7 +135,7 @@ def test_our_tarred_sets_and_repaired_manifests_load_completely_in_both_loaders(
     assert [sorted(result) for result in results] == [heard("m.json")] * 5
 
 
-def test_the_classic_loaders_buckets_come_in_our_order():
+def test_the_classic_loaders_buckets_come_in_our_order(nemo):
     for bucket in range(3):
         write_audio(f"{bucket}.wav", bucket + 1)
         write_rows(f"{bucket}.json", [row(f"{bucket}.wav", bucket + 1)] * 7)
@@ -174,7 +160,7 @@ def test_the_classic_loaders_buckets_come_in_our_order():
 
 
 @pytest.mark.parametrize("token_buckets", [1, 3])
-def test_tuned_snippets_lose_no_row_in_nemo(token_buckets):
+def test_tuned_snippets_lose_no_row_in_nemo(nemo, token_buckets):
     rows = read_rows(write_lengths("m.json", durations(1500)))
     write_rows("m.json", [{**r, "id": r["audio_filepath"], "sampling_rate": 16_000} for r in rows])
     sampler = {"batch_duration": 100, "num_buckets": 8, "world_size": 2}
@@ -185,7 +171,7 @@ def test_tuned_snippets_lose_no_row_in_nemo(token_buckets):
     assert len({name for rank in ranks for batch in rank for name in batch}) == 1500
 
 
-def test_the_data_loader_equals_nemos_character_dataset_on_an4(shared):
+def test_the_data_loader_equals_nemos_character_dataset_on_an4(nemo, shared):
     asrdata.prepare("an4", shared / "data/an4", output=".")
     folder = shared / "data/an4-tarred"
     common = {"sample_rate": 16_000, "labels": LABELS, "batch_size": 8}
@@ -210,9 +196,7 @@ def test_the_data_loader_equals_nemos_character_dataset_on_an4(shared):
         assert ours == expected
 
 
-def test_the_oom_check_runs_a_nemo_model():
-    if not (python := os.environ.get("NEMO_PYTHON")):
-        pytest.skip("set NEMO_PYTHON to a Python that has nemo-toolkit[asr]")
+def test_the_oom_check_runs_a_nemo_model(nemo_environment):
     modules = "nemo.collections.asr.modules"
     encoder = {"feat_in": 80, "n_layers": 2, "d_model": 64, "n_heads": 4, "conv_kernel_size": 9}
     model = {
@@ -233,20 +217,10 @@ def test_the_oom_check_runs_a_nemo_model():
     }
     Path("model.yaml").write_text(yaml.safe_dump({"model": model}))
     step = f"{ROOT}/examples/nemo_step.py:make_step"
-    command = [
-        python,
-        "-m",
-        "asrdata",
-        "oom",
-        "--config",
-        "model.yaml",
-        "--step",
-        step,
-        "--synthetic",
-        "--json",
-    ]
-    environment = {**os.environ, "NEMO_CONFIG": "model.yaml", "PYTHONPATH": str(ROOT)}
-    ran = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert ran.returncode == 0, ran.stderr[-3000:]
-    batch = json.loads(ran.stdout)["batches"]["padded_attention"]
-    assert (batch["loss_is_finite"], batch["peak_bytes"] > 20e6) == (True, True)
+    options = "--config", "model.yaml", "--step", step, "--synthetic", "--json"
+    printed = run(
+        nemo_environment.python, "-m", "asrdata", "oom", *options, NEMO_CONFIG="model.yaml"
+    )
+    batch = json.loads(printed)["batches"]["padded_attention"]
+    assert batch["loss_is_finite"]
+    assert batch["peak_bytes"] > 20e6
