@@ -7,7 +7,8 @@ from asrdata.corpora.download import Archive, fetch_and_unpack, unpack
 from asrdata.corpora.parts import Part, Transcript, by_stem, files_under, numbered_lines, paired
 from asrdata.errors import UsageError
 
-ARCHIVE = Archive("https://www.openslr.org", "resources/33/data_aishell.tgz", None)
+_MD5 = "2f494334227864a8a8fec932999db9d8"
+ARCHIVE = Archive("https://www.openslr.org", "resources/33/data_aishell.tgz", _MD5)
 _TRANSCRIPT = "transcript/aishell_transcript_v0.8.txt"
 _PARTS = ("train", "dev", "test")
 

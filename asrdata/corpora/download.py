@@ -1,22 +1,22 @@
 """Fetching an archive, and unpacking it where it cannot do harm."""
 
+import gzip
 import hashlib
-import http.client
 import os
 import shutil
 import tarfile
-import urllib.error
-import urllib.request
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path, PurePosixPath
 
 from asrdata import progress
+from asrdata.corpora.transfer import TransferError, download_file, size_on_disk
 from asrdata.errors import AsrDataError, UsageError
 
-_TIMEOUT_SECONDS = 8
 _CHUNK_BYTES = 1 << 18
+_DAMAGE = (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile)
 _WITHOUT_A_NETWORK = (
     "If you have the corpus, name its folder: CORPUS=... for make, or as an argument. "
     "To try asrdata without any download, run `make demo`."
@@ -63,7 +63,7 @@ def fetch_and_unpack(archive: Archive, folder: Path, mirror: str | None) -> None
 
 
 def unpack(archive: Path, folder: Path, name: str) -> None:
-    """Only plain files with plain names come out, and none before the whole archive is read."""
+    """Unpack the plain files of an archive. None appears unless the whole archive is sound."""
     if _is_unpacked(folder, name):
         return
     staging = folder / f".{name}.unpacking"
@@ -75,14 +75,17 @@ def unpack(archive: Path, folder: Path, name: str) -> None:
             tarfile.open(archive) as tar,
         ):
             for member in tar:
-                _extract(tar, member, staging, name)
+                tar.extract(member, staging, set_attrs=False, filter=_filter_member)
                 advance(1)
+            _read_to_end(tar)
         files = [path for path in staging.rglob("*") if path.is_file()]
         for file in files:
             target = folder / file.relative_to(staging)
             target.parent.mkdir(parents=True, exist_ok=True)
             file.replace(target)
-    except (tarfile.TarError, EOFError, zlib.error) as error:
+    except tarfile.FilterError as error:
+        raise AsrDataError(f"Refusing {name}: {error}.") from error
+    except _DAMAGE as error:
         raise AsrDataError(f"{name} is damaged ({error}). Fetch it again.") from error
     finally:
         shutil.rmtree(staging, ignore_errors=True)
@@ -96,57 +99,38 @@ def _is_unpacked(folder: Path, name: str) -> bool:
     return mark.is_file() and (folder / os.fsdecode(mark.read_bytes())).exists()
 
 
-def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path, name: str) -> None:
-    path = PurePosixPath(member.name.replace("\\", "/"))
-    if path.is_absolute() or ".." in path.parts or not (member.isfile() or member.isdir()):
-        raise AsrDataError(f"Refusing {name}: {member.name!r} is a link or leaves its folder.")
-    if source := tar.extractfile(member):
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        with (folder / path).open("wb") as target:
-            shutil.copyfileobj(source, target)
+def _filter_member(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
+    """Apply tarfile's `data` filter, and refuse the links and absolute paths that it would mend."""
+    name = member.name.replace("\\", "/")
+    if name.startswith("/") or not (member.isfile() or member.isdir()):
+        raise tarfile.FilterError(f"{member.name!r} is a link or leaves its folder")
+    return tarfile.data_filter(member.replace(name=name, deep=False), folder)
+
+
+def _read_to_end(tar: tarfile.TarFile) -> None:
+    """Read what follows the last member, which must be zeros.
+
+    gzip compares its checksum only at the very end, and tarfile takes a damaged header for the end.
+    """
+    assert tar.fileobj is not None
+    while chunk := tar.fileobj.read(_CHUNK_BYTES):
+        if chunk.strip(b"\0"):
+            raise tarfile.ReadError("a member's header cannot be read")
 
 
 def _download(urls: Sequence[str], partial: Path) -> None:
-    url, *others = urls
-    while True:
-        before = _size(partial)
+    """Download from the first of the addresses that has the file."""
+    for url in urls:
         try:
-            return _fetch_rest(url, partial)
-        except urllib.error.HTTPError as error:
-            if error.code == http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-                return None  # We already have all of it; the checksum will tell.
-            if error.code == http.HTTPStatus.NOT_FOUND and others:
-                return _download(others, partial)
-            raise UsageError(f"Cannot download {url}: {error}. {_WITHOUT_A_NETWORK}") from error
-        except (OSError, http.client.HTTPException) as error:
-            if _size(partial) > before:
-                continue  # As long as each try brings something, go on.
-            cause = getattr(error, "reason", error)
-            kept = f" {before:,} bytes are kept, and the next run resumes." if before else ""
-            raise UsageError(
-                f"Cannot download {url}: {cause}.{kept} {_WITHOUT_A_NETWORK}"
-            ) from error
-
-
-def _fetch_rest(url: str, partial: Path) -> None:
-    have = _size(partial)
-    request = urllib.request.Request(url, headers={"Range": f"bytes={have}-"} if have else {})
-    with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
-        resumed = response.status == http.HTTPStatus.PARTIAL_CONTENT
-        title = f"Downloading {partial.stem}"
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        with (
-            partial.open("ab" if resumed else "wb") as file,
-            progress.task(title, response.length, "bytes") as advance,
-        ):
-            while chunk := response.read1(_CHUNK_BYTES):
-                advance(file.write(chunk))
-        if response.length:
-            raise ConnectionError("the connection broke")
-
-
-def _size(path: Path) -> int:
-    return path.stat().st_size if path.exists() else 0
+            download_file(url, partial)
+            return
+        except TransferError as error:
+            if error.status == HTTPStatus.NOT_FOUND and url != urls[-1]:
+                continue
+            have = size_on_disk(partial)
+            kept = f" {have:,} bytes are kept, and the next run resumes." if have else ""
+            message = f"Cannot download {url}: {error}.{kept} {_WITHOUT_A_NETWORK}"
+            raise UsageError(message) from error
 
 
 def _digest(path: Path, like: str) -> str:
