@@ -1,9 +1,13 @@
 """Results to stdout; progress, warnings and errors to stderr."""
 
+import contextlib
 import json
+import os
+import re
 import sys
+import tempfile
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import click
@@ -12,13 +16,17 @@ from asrdata import progress
 from asrdata.cli.displays import BARS, LOG_LINES
 from asrdata.errors import AsrDataWarning
 
+_STDERR = 2
+_DECODER_MESSAGE = re.compile(rb"Note: |Warning: |\[[^\]]*mpg123")
+
 
 def run(
     work: Callable[[], Any], view: Callable[[Any], Iterable[Any]], running: dict[str, Any]
 ) -> None:
     """Do a command's work and show its result. Exits with 1 if that is a failed check."""
     display = None if running["quiet"] else BARS if sys.stderr.isatty() else LOG_LINES
-    with warnings.catch_warnings(), progress.shown_by(display):
+    decoder_messages = _drop_decoder_messages() if running["quiet"] else contextlib.nullcontext()
+    with warnings.catch_warnings(), progress.shown_by(display), decoder_messages:
         warnings.simplefilter("ignore", AsrDataWarning)  # The result carries them.
         result = work()
     for warning in () if running["quiet"] else result.warnings:
@@ -29,6 +37,22 @@ def run(
         _print_view(view(result))
     if not getattr(result, "passed", True):
         raise click.exceptions.Exit(1)
+
+
+@contextlib.contextmanager
+def _drop_decoder_messages() -> Iterator[None]:
+    """Hold back what is written to stderr, and then pass on all but libmpg123's remarks.
+
+    That library writes to the descriptor itself, and libsndfile has no way to quieten it.
+    """
+    with tempfile.TemporaryFile() as held, open(os.dup(_STDERR), "wb") as original:
+        os.dup2(held.fileno(), _STDERR)
+        try:
+            yield
+        finally:
+            os.dup2(original.fileno(), _STDERR)
+            held.seek(0)
+            original.writelines(line for line in held if not _DECODER_MESSAGE.match(line))
 
 
 def say(level: str, message: str) -> None:
