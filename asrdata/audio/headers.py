@@ -1,140 +1,202 @@
 """The rate, channels and true length of audio, at the least cost that we can trust."""
 
+import contextlib
+import functools
 import os
 import re
+from typing import BinaryIO
 
 import msgspec
 import numpy as np
 import soundfile
 
-from asrdata.audio.location import AudioFile, open_bytes, open_sound
+from asrdata.audio.containers import chunks, flac, mpeg, ogg
+from asrdata.audio.containers.shortfall import (
+    MISCOUNT_SECONDS,
+    Shortfall,
+    describe_cut,
+    describe_unread_end,
+)
+from asrdata.audio.location import AudioFile, open_bytes, open_decoder
 from asrdata.errors import RowError
 
+FLOAT_SUBTYPES = ("FLOAT", "DOUBLE")
+
+_HEAD_BYTES = 1024
 _UNKNOWN_LENGTH = 2**62  # libsndfile reports more than this when a header has no length
-_COUNTING_BLOCK = 1 << 22
-_FLAC_HEADER_BYTES = 26
-# libsndfile quietly shortens these formats to what the file holds, and only logs it.
-_LOGGED_TRUNCATION = re.compile(r"(?:data|SSND) : (\d+) \(should be (\d+)\)|lacks an end-of-stream")
-_STREAMED_WAV_BYTES = 0x7FFF0000  # writers that cannot seek put a size above this in the header
+_LONG_FILE_BYTES = 1 << 20
+_PROBED_SAMPLES = 4096
+# soundfile seeks after each read, which upsets an MP3 decoder; but a failed read of a FLAC loses
+# the whole block.
+_MP3_COUNTING_BLOCK, _COUNTING_BLOCK = 1 << 22, 1024
+_SAMPLE_BYTES = {
+    **dict.fromkeys(("PCM_S8", "PCM_U8", "ULAW", "ALAW"), 1),
+    "PCM_16": 2,
+    "PCM_24": 3,
+    "PCM_32": 4,
+    "FLOAT": 4,
+    "DOUBLE": 8,
+}
+# For the rare formats that we do not parse, libsndfile's log is the only sign of a cut.
+_LOGGED_SIZES = re.compile(r"(?:BODY :|Data length) (\d+) \(?should be (\d+)")
+_LOGGED_CUT = re.compile(r"[Ss]eems to be (?:a )?truncated")
 
 
 class AudioInfo(msgspec.Struct, frozen=True, gc=False):
     sample_rate: int
     channels: int
-    samples: int  # per channel; what decodes, whatever the header says
+    samples: int  # per channel; what libsndfile decodes, whatever the header says
     format: str
-    truncated: bool = False
+    shortfall: Shortfall | None = None  # why those samples are not the whole recording
+    probed_peak: float = 0.0  # of a few samples from the middle, if they are stored as floats
 
     @property
     def seconds(self) -> float:
         return self.samples / self.sample_rate
 
+    @property
+    def truncated(self) -> bool:
+        return self.shortfall is not None and self.shortfall.kind == "truncated_audio"
+
+
+class _Header(msgspec.Struct, frozen=True, gc=False):
+    """What libsndfile says on opening a file."""
+
+    sample_rate: int
+    channels: int
+    samples: int
+    format: str
+    subtype: str
+
 
 def read_info(file: AudioFile) -> AudioInfo:
-    """Believe the header if the audio's end is where it says, and count the samples if not."""
-    if not file.is_part and file.path.endswith(".flac") and (info := _intact_flac(file.path)):
-        return info
-    with open_sound(file) as sound:
-        declared, rate, channels, kind = (
-            sound.frames,
-            sound.samplerate,
-            sound.channels,
-            sound.format,
-        )
-        truncated = _logs_truncation(sound.extra_info)
-        # An MP3's length is an estimate, and a FLAC's is a claim.
-        believable = kind != "MP3" and declared < _UNKNOWN_LENGTH and _reaches_end(sound)
-    samples = declared if believable else _count_samples(file, kind)
-    if kind == "NIST":
-        declared = _sphere_samples(file) or declared
-    # Decoders disagree by a frame or two about where an intact MP3 ends.
-    slack = rate // 2 if kind == "MP3" else 0
-    truncated = truncated or samples + slack < declared < _UNKNOWN_LENGTH
-    if samples == 0:
-        if truncated:
-            raise RowError("truncated_audio", f"{file} breaks off before its first sample")
-        raise RowError("empty_audio", f"{file} has a header but no samples")
-    return AudioInfo(rate, channels, samples, kind, truncated)
+    """Read the header, and hold its length against what the file contains.
 
-
-def _intact_flac(path: str) -> AudioInfo | None:
-    """The header of a FLAC file whose last frame is whole; None when in any doubt.
-
-    This is several times as fast as opening the file and seeking to its end with libsndfile.
-    The layout is that of RFC 9639, sections 8.2 and 9.
+    Raises a `RowError` if no part of the audio can be used.
     """
+    with open_bytes(file) as stream:
+        head = stream.read(_HEAD_BYTES)
+        size = stream.seek(0, os.SEEK_END)
+        if head.startswith(flac.MAGIC) and (intact := flac.read_intact_header(stream, head, size)):
+            return AudioInfo(intact.sample_rate, intact.channels, intact.samples, "FLAC")
+        block = chunks.find_sample_block(stream, head, size)
+        if block is not None or size < _LONG_FILE_BYTES or file.is_in_memory:
+            return _measure(file, stream, size, block)
+    status = os.stat(file.path)
+    return _measure_long_file(file, size, (status.st_ino, status.st_ctime_ns))
+
+
+@functools.lru_cache(maxsize=4096)
+def _measure_long_file(file: AudioFile, size: int, _version: tuple[int, int]) -> AudioInfo:
+    """Measure a compressed recording once, and not again for each of its segments."""
+    with open_bytes(file) as stream:
+        return _measure(file, stream, size, None)
+
+
+def _measure(
+    file: AudioFile, stream: BinaryIO, size: int, block: chunks.SampleBlock | None
+) -> AudioInfo:
     try:
-        with open(path, "rb", buffering=0) as file:
-            header = file.read(_FLAC_HEADER_BYTES)
-            block = int.from_bytes(header[10:12], "big")
-            largest_frame = int.from_bytes(header[15:18], "big")
-            file.seek(-largest_frame, os.SEEK_END)
-            tail = file.read(largest_frame)
-    except OSError:
-        return None
-    packed = int.from_bytes(header[18:26], "big")
-    rate, channels, samples = packed >> 44, (packed >> 41 & 7) + 1, packed & (2**36 - 1)
-    if not (header.startswith(b"fLaC") and rate and 0 < samples <= block * 0x10FFFF):
-        return None
-    # A frame starts with a sync code, two bytes of settings, and its number coded like UTF-8.
-    number = chr((samples - 1) // block).encode("utf-8", "surrogatepass")
-    start = len(tail)
-    while (start := tail.rfind(b"\xff\xf8", 0, start)) >= 0:
-        if tail.startswith(number, start + 4) and _crc_holds(tail[start:]):
-            return AudioInfo(rate, channels, samples, "FLAC")
-    return None
+        sound = open_decoder(file, stream)
+    except RowError as error:
+        if block is not None and block.is_cut:
+            message = f"{file} ends before its header says it should, and so cannot be opened"
+            raise RowError("truncated_audio", message) from error
+        raise
+    with sound:
+        header = _Header(
+            sound.samplerate, sound.channels, sound.frames, sound.format, sound.subtype
+        )
+        log = sound.extra_info if block is None else ""
+        peak = _probe_peak(sound) if header.subtype in FLOAT_SUBTYPES else 0.0
+    if header.subtype.startswith("MPEG"):
+        samples, shortfall = _measure_mpeg(file, stream, header)
+    elif header.format == "FLAC":
+        samples, shortfall = _measure_flac(file, stream, header)
+    else:
+        samples = header.samples
+        if samples >= _UNKNOWN_LENGTH:
+            samples = _count_samples(file, stream, _COUNTING_BLOCK)
+        seconds = samples / header.sample_rate
+        if header.format == "OGG":
+            shortfall = ogg.find_shortfall(stream, size, seconds)
+        elif block is not None:
+            shortfall = chunks.find_shortfall(stream, block, seconds, _bytes_per_second(header))
+        else:
+            shortfall = _find_logged_cut(log, seconds)
+    if shortfall and (not samples or shortfall.kind == "undecodable_audio"):
+        raise RowError(shortfall.kind, f"{file} {shortfall.description}")
+    if not samples:
+        raise RowError("empty_audio", f"{file} has a header but no samples")
+    return AudioInfo(header.sample_rate, header.channels, samples, header.format, shortfall, peak)
 
 
-def _crc_holds(frame: bytes) -> bool:
-    """Whether the frame, as a polynomial over bits, is a multiple of (x + 1)(x^15 + x + 1).
-
-    That product is FLAC's CRC-16. Modulo the second factor, x^(15k) = x^k + 1 for any power of two
-    k, so the top of the number folds onto the rest in a few steps, with no loop over bytes.
-    """
-    number = int.from_bytes(frame, "big")
-    if number.bit_count() % 2:
-        return False
-    while number >> 15:
-        k = 1 << ((number.bit_length() - 1) // 15).bit_length() - 1
-        top = number >> 15 * k
-        number ^= top << 15 * k ^ top << k ^ top
-    return number == 0
+def _measure_mpeg(
+    file: AudioFile, stream: BinaryIO, header: _Header
+) -> tuple[int, Shortfall | None]:
+    """Decode the file, since the length that libsndfile states may be a guess."""
+    samples = _count_samples(file, stream, _MP3_COUNTING_BLOCK)
+    stream.seek(0)
+    return samples, mpeg.find_shortfall(stream.read(), samples / header.sample_rate)
 
 
-def _logs_truncation(log: str) -> bool:
-    match = _LOGGED_TRUNCATION.search(log)
-    if match is None or match[1] is None:
-        return match is not None
-    return int(match[2]) < int(match[1]) < _STREAMED_WAV_BYTES
+def _measure_flac(
+    file: AudioFile, stream: BinaryIO, header: _Header
+) -> tuple[int, Shortfall | None]:
+    """Measure a FLAC file whose last frame is not plainly where its header says."""
+    stream.seek(0)
+    held = flac.measure_contents(stream.read())
+    if header.samples >= _UNKNOWN_LENGTH:
+        cause = "it was written as a stream, and its header states no length"
+        return 0, describe_unread_end(0, held.seconds, cause) if held.seconds else None
+    stated_seconds = header.samples / header.sample_rate
+    if held.seconds - stated_seconds > MISCOUNT_SECONDS:
+        cause = "its header states too few samples"
+        if held.streams > 1:
+            cause = "it is several FLAC files joined together"
+        return header.samples, describe_unread_end(stated_seconds, held.seconds, cause)
+    if _can_seek(file, stream, header.samples - 1):
+        return header.samples, None
+    samples = _count_samples(file, stream, _COUNTING_BLOCK)
+    cause = f"before its header says it should ({stated_seconds:g} s)"
+    return samples, describe_cut(samples / header.sample_rate, cause)
 
 
-def _reaches_end(sound: soundfile.SoundFile) -> bool:
-    if sound.format == "FLAC" and sound.frames:
+def _can_seek(file: AudioFile, stream: BinaryIO, sample: int) -> bool:
+    with open_decoder(file, stream) as sound:
         try:
-            sound.seek(sound.frames - 1)
+            sound.seek(sample)
         except soundfile.LibsndfileError:
             return False
     return True
 
 
-def _count_samples(file: AudioFile, kind: str) -> int:
-    # soundfile seeks after each read, which upsets an MP3 decoder; but a failed read of a FLAC
-    # loses the whole block.
-    block = _COUNTING_BLOCK if kind == "MP3" else 1024
+def _count_samples(file: AudioFile, stream: BinaryIO, block_samples: int) -> int:
+    """Decode up to the end, or up to the first block that fails."""
     samples = 0
-    with open_sound(file) as sound:
-        buffer = np.empty((block, sound.channels), np.int16)
-        try:
-            while count := len(sound.read(out=buffer)):
-                samples += count
-        except soundfile.LibsndfileError:
-            if sound.frames >= _UNKNOWN_LENGTH:
-                message = f"{file} was written as a stream and states no length; encode it again"
-                raise RowError("undecodable_audio", message) from None
+    with open_decoder(file, stream) as sound, contextlib.suppress(soundfile.LibsndfileError):
+        buffer = np.empty((block_samples, sound.channels), np.int16)
+        while count := len(sound.read(out=buffer)):
+            samples += count
     return samples
 
 
-def _sphere_samples(file: AudioFile) -> int | None:
-    with open_bytes(file) as stream:
-        stated = re.search(rb"sample_count -i (\d+)", stream.read(1024))
-    return int(stated[1]) if stated else None
+def _bytes_per_second(header: _Header) -> int | None:
+    """None for a compressed encoding."""
+    if header.subtype not in _SAMPLE_BYTES:
+        return None
+    return _SAMPLE_BYTES[header.subtype] * header.channels * header.sample_rate
+
+
+def _find_logged_cut(log: str, seconds: float) -> Shortfall | None:
+    sizes = _LOGGED_SIZES.search(log)
+    if _LOGGED_CUT.search(log) or (sizes and int(sizes[1]) > int(sizes[2])):
+        return describe_cut(seconds, "before its header says it should")
+    return None
+
+
+def _probe_peak(sound: soundfile.SoundFile) -> float:
+    """Find the peak of a few finite samples from the middle, which tells their scale."""
+    sound.seek(sound.frames // 2)
+    magnitudes = np.abs(sound.read(_PROBED_SAMPLES, "float32"))
+    return float(magnitudes.max(initial=0.0, where=np.isfinite(magnitudes)))

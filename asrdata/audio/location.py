@@ -3,16 +3,19 @@
 import contextlib
 import io
 import os
-import subprocess
+import stat
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import msgspec
 import soundfile
 
 from asrdata.errors import RowError
+from asrdata.kaldi.commands import capture_output
 
 PIPE_PREFIX = "pipe:"
+
+_SPECIAL_FILES = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a FIFO", stat.S_IFSOCK: "a socket"}
 
 
 class AudioFile(msgspec.Struct, frozen=True, gc=False):
@@ -37,12 +40,21 @@ class AudioFile(msgspec.Struct, frozen=True, gc=False):
     def is_command(self) -> bool:
         return self.path.startswith(PIPE_PREFIX)
 
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether opening it gives bytes that are not read from `path`."""
+        return self.content is not None or self.is_command
+
 
 class _Member(io.RawIOBase):
     """A range of an open file that behaves as a file of its own."""
 
     def __init__(self, tar: BinaryIO, start: int, size: int) -> None:
         self._tar, self._start, self._size, self._position = tar, start, size, 0
+
+    def close(self) -> None:
+        self._tar.close()
+        super().close()
 
     def readable(self) -> bool:
         return True
@@ -62,19 +74,29 @@ class _Member(io.RawIOBase):
         return self._position
 
 
-@contextlib.contextmanager
-def open_bytes(file: AudioFile) -> Iterator[Any]:
-    """A binary stream over the encoded audio."""
-    if file.content is not None or file.is_command:
+def open_bytes(file: AudioFile) -> BinaryIO:
+    """Open a binary stream over the encoded audio."""
+    if file.is_in_memory:
         command = file.path.removeprefix(PIPE_PREFIX)
-        yield io.BytesIO(_run(command) if file.content is None else file.content)
-        return
+        return io.BytesIO(_run_command(command) if file.content is None else file.content)
     try:
-        stream = open(file.path, "rb")  # noqa: SIM115
+        stat_regular_file(file.path)
+        # Without a buffer, the stream and a decoder on its descriptor agree on the position.
+        stream = io.FileIO(file.path)
     except OSError as error:
         raise RowError("missing_audio", f"cannot open {file.path}: {error.strerror}") from error
-    with stream:
-        yield _Member(stream, file.start_byte, file.size_bytes) if file.is_part else stream
+    if file.is_part:
+        return cast(BinaryIO, _Member(stream, file.start_byte, file.size_bytes))
+    return stream
+
+
+def stat_regular_file(path: str) -> os.stat_result:
+    """Return a file's status. Refuse a FIFO or a device, which could block for ever once opened."""
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        what = _SPECIAL_FILES.get(stat.S_IFMT(status.st_mode), "a device")
+        raise RowError("missing_audio", f"{path} is {what}, not a regular file")
+    return status
 
 
 def in_memory(file: AudioFile) -> AudioFile:
@@ -85,16 +107,20 @@ def in_memory(file: AudioFile) -> AudioFile:
 @contextlib.contextmanager
 def open_sound(file: AudioFile) -> Iterator[soundfile.SoundFile]:
     """A decoder for the audio. The format is told from the content, never from the name."""
-    with open_bytes(file) as stream:
-        # With a descriptor, libsndfile reads by itself and does not need the GIL.
-        handle = stream.fileno() if isinstance(stream, io.BufferedReader) else stream
-        try:
-            # libsndfile closes a descriptor when it fails, so it gets one of its own.
-            sound = soundfile.SoundFile(os.dup(handle) if isinstance(handle, int) else handle)
-        except soundfile.LibsndfileError as error:
-            raise _unreadable(file, stream, error) from error
-        with sound:
-            yield sound
+    with open_bytes(file) as stream, open_decoder(file, stream) as sound:
+        yield sound
+
+
+def open_decoder(file: AudioFile, stream: BinaryIO) -> soundfile.SoundFile:
+    """Start decoding a stream from `open_bytes`. Closing the decoder leaves the stream open."""
+    stream.seek(0)
+    try:
+        # With a descriptor, libsndfile reads by itself and does not need the GIL. It closes the
+        # descriptor when it fails, so it gets one of its own.
+        is_on_disk = isinstance(stream, io.FileIO)
+        return soundfile.SoundFile(os.dup(stream.fileno()) if is_on_disk else stream)
+    except soundfile.LibsndfileError as error:
+        raise _unreadable(file, stream, error) from error
 
 
 def _unreadable(file: AudioFile, stream: Any, error: soundfile.LibsndfileError) -> RowError:
@@ -117,9 +143,11 @@ def _is_shortened(head: bytes) -> bool:
     return head.startswith(b"NIST") and b"shorten" in head
 
 
-def _run(command: str) -> bytes:
-    done = subprocess.run(command, shell=True, capture_output=True, stdin=subprocess.DEVNULL)
-    if done.returncode != 0:
-        said = done.stderr.decode(errors="replace").strip()[-200:]
-        raise RowError("undecodable_audio", f"{command!r} exited with {done.returncode}: {said}")
-    return done.stdout
+def _run_command(command: str) -> bytes:
+    """Return the audio that a command prints. The row's reader has checked that it may run."""
+    output = capture_output(command)
+    if output.succeeded and output.stdout:
+        return output.stdout
+    outcome = "printed no audio" if output.succeeded else f"exited with {output.status}"
+    said = output.stderr.decode(errors="replace").strip()[-200:]
+    raise RowError("failed_command", f"{command!r} {outcome}" + (f": {said}" if said else ""))

@@ -9,6 +9,7 @@ import soundfile
 import soxr
 from numpy.typing import NDArray
 
+from asrdata.audio.headers import FLOAT_SUBTYPES
 from asrdata.audio.location import AudioFile, open_sound
 from asrdata.errors import RowError
 
@@ -36,7 +37,10 @@ def read_samples(file: AudioFile, start: int, count: int) -> Samples:
         except soundfile.LibsndfileError as error:
             cause = error.error_string.rstrip(".")
             raise RowError("undecodable_audio", f"{file} is damaged: {cause}") from error
-        may_overflow = sound.subtype in ("FLOAT", "DOUBLE")
+        # libsndfile skips a page whose checksum is wrong, and only logs it.
+        if sound.format == "OGG" and "reports a hole" in sound.extra_info:
+            raise RowError("undecodable_audio", f"{file} is damaged: an Ogg page is corrupt")
+        may_overflow = sound.subtype in FLOAT_SUBTYPES
     if len(samples) < count:
         raise RowError("truncated_audio", f"{file} gave {len(samples):,} of {count:,} samples")
     if may_overflow and not np.isfinite(samples).all():

@@ -1,12 +1,11 @@
 """Where each member of a tar lies, so that it can be read by offset."""
 
 import functools
-import os
 import re
 import tarfile
 from collections.abc import Mapping
 
-from asrdata.audio.location import AudioFile
+from asrdata.audio.location import AudioFile, stat_regular_file
 from asrdata.errors import RowError, UsageError
 
 _INDEX_ENTRY = re.compile(r"\S+ (\d+) (\d+) (\S+)")  # extension, offset, size, name
@@ -15,7 +14,7 @@ _INDEX_ENTRY = re.compile(r"\S+ (\d+) (\d+) (\S+)")  # extension, offset, size, 
 def tar_members(path: str, index: str | None = None) -> Mapping[str, AudioFile]:
     """Members by name, from DALI's `.index` file if given, or else from one pass over headers."""
     try:
-        status = os.stat(path)
+        status = stat_regular_file(path)
         return _members(path, index, status.st_size, status.st_mtime_ns)
     except OSError as error:
         message = f"cannot open {error.filename or path}: {error.strerror}"
@@ -49,6 +48,7 @@ def _from_headers(path: str) -> list[tuple[str, int, int]]:
 
 def _from_index(path: str, index: str) -> list[tuple[str, int, int]]:
     """Nothing for an index older than v1.2, which has no names."""
+    stat_regular_file(index)
     with open(index, encoding="utf-8-sig", errors="replace") as file:
         version, entries = file.readline(), file.read()
     if not version.startswith("v1."):

@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Iterator
-from typing import IO, Any, cast
+from typing import IO, Any, NamedTuple, cast
 
 from asrdata.errors import AsrDataError, UsageError
 
@@ -25,6 +25,27 @@ class CommandOutput(io.RawIOBase):
         if not arrived and (status := self._process.wait()) not in (0, _READER_LEFT):
             raise OSError(f"the command failed with exit status {status}")
         return arrived
+
+
+class CapturedOutput(NamedTuple):
+    status: int
+    stdout: bytes
+    stderr: bytes
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status in (0, _READER_LEFT)
+
+
+def capture_output(command: str) -> CapturedOutput:
+    """Run a command that the user has allowed to its end, and keep all that it prints."""
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with _start(command, allow_pipes=True, **streams) as process:
+        try:
+            stdout, stderr = process.communicate()
+        finally:
+            process.kill()  # Nothing happens if it has finished.
+    return CapturedOutput(process.returncode, stdout, stderr)
 
 
 @contextlib.contextmanager

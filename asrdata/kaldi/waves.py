@@ -1,5 +1,8 @@
 """Wave archives, in which every value is a whole WAV file of 16-bit PCM."""
 
+import hashlib
+import os
+import re
 import struct
 from dataclasses import dataclass
 
@@ -16,6 +19,9 @@ _FULL_SCALE = 32768
 _PCM, _EXTENSIBLE = 1, 0xFFFE
 # A program that writes to a pipe cannot go back to fill in the size. It gives 0 or about this.
 _UNKNOWN_SIZE = 0x7FFF0000
+_UNKNOWN_FLAC_LENGTH = 2**62  # libsndfile reports more than this when the header states none
+_FLAC_MD5 = slice(26, 42)
+_SPHERE_SAMPLES = re.compile(rb"sample_count -i (\d{1,18})")
 _PLAIN_HEADER = struct.Struct("<4sI4s4sIHHIIHH4sI")
 
 
@@ -52,14 +58,42 @@ def wave_size(path: str, offset: int) -> int:
 
 
 def decode_wave(path: str, channel: int | None) -> Wave:
-    """What `flac` or `sph2pipe` would make of a file."""
+    """Decode a file as `flac` or `sph2pipe` would, and like them refuse one that is not whole."""
+    if not os.path.isfile(path):
+        raise _cannot_decode(path, "It is missing, or is not a regular file.")
     try:
-        samples, rate = soundfile.read(path, dtype="float32", always_2d=True)
-        return Wave(samples.T if channel is None else samples.T[[channel]], rate)
-    except (soundfile.LibsndfileError, IndexError) as error:
-        cause = getattr(error, "error_string", "It lacks that channel.")
-        advice = "Check the file, or let the command run with allow_pipes=True."
-        raise AsrDataError(f"Cannot decode {path}: {cause} {advice}") from error
+        with soundfile.SoundFile(path) as sound:
+            if sound.frames >= _UNKNOWN_FLAC_LENGTH:
+                raise _cannot_decode(path, "Its header states no length.")
+            samples = sound.read(dtype="float32", always_2d=True)
+            rate, has_16_bits = sound.samplerate, sound.subtype == "PCM_16"
+    except soundfile.LibsndfileError as error:
+        raise _cannot_decode(path, error.error_string) from error
+    _check_whole(path, samples, has_16_bits)
+    if channel is None:
+        return Wave(samples.T, rate)
+    if channel >= samples.shape[1]:
+        raise _cannot_decode(path, "It lacks that channel.")
+    return Wave(samples.T[[channel]], rate)
+
+
+def _check_whole(path: str, samples: Array, has_16_bits: bool) -> None:
+    """Hold the samples against a SPHERE header's count, or a FLAC header's checksum."""
+    with open(path, "rb") as file:
+        head = file.read(1024)
+    if head.startswith(b"NIST"):
+        stated = _SPHERE_SAMPLES.search(head)
+        if stated and len(samples) < int(stated[1]):
+            raise _cannot_decode(path, "It ends before its header says it should.")
+    elif head.startswith(b"fLaC") and has_16_bits and any(head[_FLAC_MD5]):
+        pcm = (samples * _FULL_SCALE).astype("<i2")
+        if hashlib.md5(pcm.tobytes(), usedforsecurity=False).digest() != head[_FLAC_MD5]:
+            raise _cannot_decode(path, "The samples that decode do not have its checksum.")
+
+
+def _cannot_decode(path: str, cause: str) -> AsrDataError:
+    advice = "Check the file, or let the command run with allow_pipes=True."
+    return AsrDataError(f"Cannot decode {path}: {cause} {advice}")
 
 
 def read_wave(cursor: Cursor) -> Wave:

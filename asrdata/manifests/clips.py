@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 import numpy as np
 
+from asrdata.audio.containers.shortfall import NEGLIGIBLE_SECONDS, Shortfall
 from asrdata.audio.headers import AudioInfo, read_info
 from asrdata.audio.location import AudioFile
 from asrdata.audio.samples import Samples, read_samples, resample, resampled_chunks, to_samples
@@ -20,6 +21,7 @@ from asrdata.manifests.utterance import Row, Utterance
 
 ROUNDING_SECONDS = 0.01  # manifests round durations to two or three decimals
 OVERRUN_SECONDS = 0.5  # Lhotse's own tolerance; MP3 headers are off by less
+_LOUDEST_PEAK = 16.0  # Mixing and resampling overshoot ±1, but not by 24 dB.
 
 ReadInfo = Callable[[AudioFile], AudioInfo]
 
@@ -33,7 +35,7 @@ class Clip(msgspec.Struct, frozen=True, gc=False):
     infos: list[AudioInfo] = []
     channels: list[int] = []  # of all the files' channels in order, those that the row means
     cut: Row | None = None  # if the row is a cut: with absolute paths
-    note: Problem | None = None
+    notes: tuple[Problem, ...] = ()  # caveats that do not stop the row from being used
 
     @property
     def offset(self) -> float:
@@ -85,8 +87,16 @@ def inspect(utterance: Utterance, info_of: ReadInfo = read_info) -> Clip:
     else:
         check_channel(utterance.channel, available)
         channels = [utterance.channel]
-    duration, note = _fitted(utterance, files, infos)
-    return Clip(utterance, duration, files, infos, channels, cut, note)
+    notes: list[Problem] = []
+    for file, info in zip(files, infos, strict=True):
+        if info.shortfall:
+            notes += _check_shortfall(utterance, file, info.shortfall, info.seconds)
+        if info.probed_peak and (message := describe_wrong_scale(file, info.probed_peak)):
+            notes.append(utterance.problem("unscaled_audio", message))
+    duration, mismatch = _fit_duration(utterance, files, infos)
+    if mismatch:
+        notes.append(mismatch)
+    return Clip(utterance, duration, files, infos, channels, cut, tuple(notes))
 
 
 def load_audio(
@@ -145,9 +155,38 @@ def check_channel(channel: int, available: int) -> None:
         raise RowError("channel_mismatch", message)
 
 
-def _fitted(
+def describe_wrong_scale(audio: object, peak: float) -> str | None:
+    """Say so if a peak shows that float samples were never scaled to ±1."""
+    if peak <= _LOUDEST_PEAK:
+        return None
+    return f"{audio} has float samples that reach {peak:.5g}, where full scale is 1"
+
+
+def _check_shortfall(
+    utterance: Utterance, file: AudioFile, shortfall: Shortfall, seconds: float
+) -> list[Problem]:
+    """Refuse a row that needs the audio beyond the `seconds` that decode. Return any caveat.
+
+    A row for the whole file needs it even if it states the short length, which was most likely
+    measured with the same decoder: its text is still that of the whole recording.
+    """
+    message = f"{file} {shortfall.description}"
+    offset = utterance.offset or 0.0
+    overrun = offset + utterance.duration - seconds
+    reaches_end = not utterance.duration or overrun >= -ROUNDING_SECONDS
+    is_segment = utterance.is_cut or utterance.offset is not None
+    if is_segment and not reaches_end:
+        return []
+    # Where nothing may be missing, the row can be off by as much as for an intact file.
+    if shortfall.is_certain or overrun > NEGLIGIBLE_SECONDS:
+        raise RowError(shortfall.kind, message)
+    return [utterance.problem("abrupt_end", message)]
+
+
+def _fit_duration(
     utterance: Utterance, files: list[AudioFile], infos: list[AudioInfo]
 ) -> tuple[float, Problem | None]:
+    """Return the row's duration, or what the audio has left if that is less, with a caveat."""
     rate, length = infos[0].sample_rate, min([info.samples for info in infos])
     offset, stated = utterance.offset or 0.0, utterance.duration
     left, wanted = length - to_samples(offset, rate), to_samples(stated, rate)
@@ -156,8 +195,6 @@ def _fitted(
     if stated and not wanted:
         raise RowError("too_short", f"the duration, {stated:g} s, is less than one sample")
     ends = f"{files[0]} ends at {length / rate:g} s"
-    if any(info.truncated for info in infos):
-        raise RowError("truncated_audio", f"{ends}, before its header says it should")
     if left <= 0:
         raise RowError("span_outside_audio", f"the offset is {offset:g} s, but {ends}")
     overrun = stated - left / rate
@@ -190,12 +227,25 @@ def _opaque_clip(utterance: Utterance, cut: Row, info_of: ReadInfo) -> Clip:
     for part in stored_parts(cut):
         if "channels" in part and "source" in part:
             if _is_local(part) and not part.get("video"):
-                info_of(audio_file(source_path(part)))
+                file = audio_file(source_path(part))
+                shortfall = info_of(file).shortfall
+                if shortfall and shortfall.is_certain and _uses_end_of(part, cut):
+                    raise RowError(shortfall.kind, f"{file} {shortfall.description}")
             continue
         path = str(part.get("storage_path"))
         if path.startswith("/") and not os.path.exists(holding_file(path)):
             raise RowError("missing_audio", f"the stored features {path} do not exist")
     return Clip(utterance, utterance.duration, cut=cut)
+
+
+def _uses_end_of(entry: Row, cut: Row) -> bool:
+    """Whether the cut, or one of its tracks, runs to the end of the recording with this source."""
+    if "tracks" in cut:
+        return any(_uses_end_of(entry, track["cut"]) for track in cut["tracks"])
+    recording = cut.get("recording")
+    if not recording or entry not in recording["sources"]:
+        return False
+    return bool(cut["start"] + cut["duration"] >= recording["duration"] - ROUNDING_SECONDS)
 
 
 def _is_local(entry: Row) -> bool:

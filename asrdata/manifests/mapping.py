@@ -70,8 +70,7 @@ def each_clip(
         except RowError as error:
             problems.append(utterance.problem(error.kind, error.message))
             continue
-        if clip.note:
-            problems.append(clip.note)
+        problems.extend(clip.notes)
         yield clip, value
 
 

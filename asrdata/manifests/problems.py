@@ -29,9 +29,13 @@ KINDS = {
     "missing_audio": Kind("bad", "Correct the path, or give --remap OLD=NEW if the data moved."),
     "remote_audio": Kind("bad", "Fetch it and give --remap, or convert with --trust-manifest."),
     "command_source": Kind("bad", "Give --allow-pipes if you trust the file's commands."),
+    "failed_command": Kind("bad", "Run the command by hand to see why, and correct it."),
     "missing_member": Kind("bad", "Check that the manifest and the shards belong together."),
     "empty_audio": Kind("bad", "Fetch the audio again, or remove the row."),
     "truncated_audio": Kind("bad", "Fetch the audio again, or remove the row."),
+    "partly_readable_audio": Kind(
+        "bad", "Encode the file again with a tool that reads all of it, such as ffmpeg."
+    ),
     "undecodable_audio": Kind("bad", "Convert it to WAV or FLAC, or remove the row."),
     "non_finite_audio": Kind("bad", "Make the audio again, or remove the row."),
     "span_outside_audio": Kind("bad", "Correct the offset and duration, which are in seconds."),
@@ -52,6 +56,8 @@ KINDS = {
     "skipme": Kind("filter", "Remove _skipme to keep these rows."),
     "duration_mismatch": Kind("note", "State the true duration; `check --fix` writes it."),
     "span_shorter": Kind("note", 'If that is meant, add "offset": 0; if not, fix the duration.'),
+    "abrupt_end": Kind("note", "Listen to the end, and fetch the audio again if it is cut off."),
+    "unscaled_audio": Kind("note", "Scale the samples to ±1: divide 16-bit values by 32768."),
     "rate_mismatch": Kind("note", "Correct the field, or resample the audio."),
     "multi_channel": Kind("note", "Choose with --channel N or --channel average."),
     "silence": Kind("note", "Listen to the audio, and remove the row if there is no speech."),

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from lhotse.utils import compute_num_samples
 
-from asrdata.audio.headers import _intact_flac, read_info
+from asrdata.audio.containers.flac import read_intact_header
+from asrdata.audio.headers import read_info
 from asrdata.audio.location import AudioFile
 from asrdata.audio.samples import encode, read_samples, to_samples
 from asrdata.errors import RowError
@@ -93,6 +94,7 @@ def test_encoding_loses_nothing_audible_and_never_clips(scale, subtype, error):
 @pytest.mark.parametrize("missing", [1, 100, 1000])
 def test_a_flac_that_lacks_its_very_end_is_truncated(missing):
     write_audio("a.flac")
-    assert _intact_flac("a.flac")
-    Path("a.flac").write_bytes(Path("a.flac").read_bytes()[:-missing])
+    content = Path("a.flac").read_bytes()
+    assert read_intact_header(io.BytesIO(content), content, len(content))
+    Path("a.flac").write_bytes(content[:-missing])
     assert read_info(AudioFile("a.flac")).truncated

@@ -18,7 +18,14 @@ from asrdata.diagnostics.checks.nemo_rules import NOTICEABLE_SECONDS, Finding, n
 from asrdata.diagnostics.checks.repeats import Heard
 from asrdata.errors import RowError
 from asrdata.manifests import lhotse_objects
-from asrdata.manifests.clips import Clip, ReadInfo, check_channel, inspect, load_audio
+from asrdata.manifests.clips import (
+    Clip,
+    ReadInfo,
+    check_channel,
+    describe_wrong_scale,
+    inspect,
+    load_audio,
+)
 from asrdata.manifests.cut_rows import stored_parts
 from asrdata.manifests.locating import relocated_cut
 from asrdata.manifests.nemo_rows import stated_rate
@@ -114,11 +121,9 @@ def _header_findings(clip: Clip) -> Iterator[Finding]:
     if not clip.files:
         return
     utterance, options = clip.utterance, clip.utterance.source.options
-    if clip.note:
-        yield clip.note.kind, clip.note.message
-    if any(info.truncated for info in clip.infos) and utterance.offset is None:
-        yield "truncated_audio", f"{clip.files[0]} ends before its header says it should"
-    elif not utterance.is_cut and stops_early(clip):
+    for note in clip.notes:
+        yield note.kind, note.message
+    if not utterance.is_cut and stops_early(clip):
         yield (
             "span_shorter",
             f"the row has no offset and {clip.duration:g} s of a file of {clip.file_seconds:g} s; "
@@ -144,6 +149,10 @@ def _listen(clip: Clip, findings: list[Finding]) -> bytes | None:
         level = f"peaks at {20 * np.log10(peak):.0f} dBFS" if peak else "is all zeros"
         findings.append(("silence", f"the audio {level}"))
         return None
+    # Reading the header probes only a few samples, which may have been silent.
+    is_noted = any(note.kind == "unscaled_audio" for note in clip.notes)
+    if not is_noted and (message := describe_wrong_scale("the audio", peak)):
+        findings.append(("unscaled_audio", message))
     return hashlib.sha256(np.ascontiguousarray(samples).data).digest()
 
 
