@@ -187,6 +187,11 @@ def test_a_cut_file_is_called_truncated(container):
     assert kinds(check_file(content[: len(content) * 2 // 3])) == ["truncated_audio"]
 
 
+@pytest.mark.parametrize("container", ["vorbis", "opus"])
+def test_an_ogg_file_cut_within_its_last_page_is_truncated(container):
+    assert kinds(check_file(encode(container, 2)[:-10], 2)) == ["truncated_audio"]
+
+
 def test_a_cut_file_is_refused_even_if_the_row_states_what_is_left():
     Path("a.wav").write_bytes(encode("wav")[: 44 + 2 * RATE])
     with pytest.raises(AsrDataError, match="ends at 1 s, before its header says it should"):
