@@ -61,6 +61,22 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
     "kaldi-mfcc": {**_KALDI, "n_mfcc": 13, "use_energy": True},
     "lhotse-fbank": {**_LHOTSE, "features": 80},
     "lhotse-mfcc": {**_LHOTSE, "n_mfcc": 13},
+    "speechbrain": {
+        "preemph": None,
+        "window_size": 0.025,
+        "frame_count": "floor+1",
+        "window": "hamming_periodic",
+        "n_fft": 400,
+        "mel_scale": "speechbrain",
+        "features": 40,
+        "mel_norm": None,
+        "log_base": 10.0,
+        "log_zero_guard_type": "clamp",
+        "log_zero_guard_value": 1e-10,
+        "dynamic_range": 8.0,  # 80 dB
+        "output_scale": 10.0,  # from bels to decibels
+        "normalize": None,
+    },
     "whisper": {
         "pad_audio": 30.0,
         "preemph": None,

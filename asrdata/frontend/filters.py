@@ -22,6 +22,7 @@ _WINDOWS: dict[str, Callable[[int], Any]] = {
     "hann_half_sample": lambda size: np.hanning(2 * size + 1)[1::2],
     "povey": lambda size: np.hanning(size) ** 0.85,
     "hamming": np.hamming,
+    "hamming_periodic": lambda size: np.hamming(size + 1)[:-1],
     "blackman": np.blackman,
     "bartlett": np.bartlett,
     "rectangular": np.ones,
@@ -42,10 +43,16 @@ def mel_filters(config: FeaturizerConfig) -> Array:
     # Kaldi's triangles are straight on the mel axis, and everyone else's on the Hz axis.
     at, corners = (to_mel(hz), mels) if config.mel_scale == "kaldi" else (hz, corners_hz)
     left, peak, right = corners[:-2], corners[1:-1], corners[2:]
+    if config.mel_scale == "speechbrain":
+        right = 2 * peak - left  # Its triangles fall as steeply as they rise.
     triangles: Array = np.maximum(
         0, np.minimum((at - left) / (peak - left), (right - at) / (right - peak))
     )
-    return triangles * 2 / (corners_hz[2:] - corners_hz[:-2]) if config.mel_norm else triangles
+    if not config.mel_norm:
+        return triangles
+    widths_hz = corners_hz[2:] - corners_hz[:-2] if config.mel_scale == "kaldi" else right - left
+    normalized: Array = triangles * 2 / widths_hz
+    return normalized
 
 
 def cepstral_matrix(config: FeaturizerConfig) -> Array:

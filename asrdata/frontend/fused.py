@@ -34,6 +34,19 @@ _REQUIRED = {
     "n_mfcc": None,
     "frame_splicing": 1,
 }
+# A config with any field beyond these is left to the torch featurizer.
+_KNOWN_FIELDS = {
+    *_REQUIRED,
+    # The kernel or its caller applies these.
+    *("sample_rate", "scale", "preemph", "preemph_mode", "window_size", "window_stride"),
+    *("centering", "edge", "frame_count", "remove_dc", "window", "n_fft", "mel_scale", "features"),
+    *("lowfreq", "highfreq", "mel_norm", "log_zero_guard_type", "log_zero_guard_value"),
+    # These act only in steps that `_REQUIRED` rules out.
+    *("trim_db", "lifter", "use_energy", "splicing"),
+    # Statistics are of features without dither, normalization or padding.
+    *("pad_audio", "dither", "normalize", "normalize_ddof", "normalize_guard", "fixed_mean"),
+    *("fixed_std", "pad_to", "pad_frames", "pad_value", "layout", "dtype"),
+}
 
 
 class Kernel(NamedTuple):
@@ -59,6 +72,9 @@ class Kernel(NamedTuple):
 
 @functools.lru_cache(maxsize=4)
 def kernel_for(config: FeaturizerConfig) -> Kernel | None:
+    """Prepare a config for the compiled code, or return None if that cannot compute it."""
+    if vars(config).keys() - _KNOWN_FIELDS:
+        return None
     size, guard = config.fft_size, float(config.log_zero_guard_value)
     is_usual = all(getattr(config, name) == value for name, value in _REQUIRED.items())
     if not is_usual or not config.mel_scale or size & (size - 1) or size < 8:

@@ -27,6 +27,18 @@ _EXPRESSIBLE: dict[str, tuple[Any, ...]] = {
     "dynamic_range": (None,),
     "n_mfcc": (None,),
 }
+# A config with any field beyond these is refused.
+_KNOWN_FIELDS = {
+    *_EXPRESSIBLE,
+    # The pipeline applies these at any value.
+    *("sample_rate", "trim_db", "scale", "preemph", "window_size", "window_stride", "window"),
+    *("n_fft", "power_offset", "features", "lowfreq", "highfreq", "mel_norm", "log", "log_base"),
+    *("log_zero_guard_type", "log_zero_guard_value", "output_shift", "output_scale"),
+    *("frame_splicing", "splicing", "normalize", "normalize_ddof", "normalize_guard"),
+    *("fixed_mean", "fixed_std", "pad_to", "pad_frames", "pad_value", "layout", "dtype"),
+    # These act only in training mode, or on cepstra.
+    *("dither", "lifter", "use_energy"),
+}
 _BATCH_ROWS = 64  # A pipeline has a largest batch, so ours go through it in parts.
 
 
@@ -37,7 +49,9 @@ class DaliFeaturizer:
         refused = [
             name for name, values in _EXPRESSIBLE.items() if getattr(config, name) not in values
         ]
-        refused += ["n_fft"] * (config.fft_size % 2)
+        refused += [name for name in vars(config) if name not in _KNOWN_FIELDS]
+        if config.fft_size % 2:
+            refused.append("n_fft")
         if refused:
             listed = ", ".join(f"{name}={getattr(config, name)!r}" for name in refused)
             raise UsageError(

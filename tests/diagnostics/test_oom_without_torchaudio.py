@@ -59,7 +59,8 @@ def test_the_command_runs_beside_a_torchaudio_that_cannot_load(cli, monkeypatch)
     Path("broken").mkdir()
     Path("broken/torchaudio.py").write_text("raise OSError('libcudart.so.13: no such file')")
     monkeypatch.syspath_prepend("broken")  # The step's process gets our path.
-    ran = cli("oom", "m.json", "--model", "conformer-rnnt", "--synthetic", "--json")
+    options = "--synthetic", "--batch-size", 1, "--frontier", 0, "--json"
+    ran = cli("oom", "m.json", "--model", "conformer-rnnt", *options)
     assert ran.code == 0
     assert "plain torch" in ran.json["warnings"][0]
     assert "libcudart.so.13" in ran.json["warnings"][0]

@@ -202,6 +202,15 @@ def test_the_exports_hold_the_same_statistics(clips):
     )
 
 
+def test_the_speechbrain_export_has_every_key_that_its_loaders_read(clips):
+    result = asrdata.stats("m.json", output="out")
+    state = torch.load("out/speechbrain_normalizer.ckpt")
+    assert state["count"] == result.frames
+    np.testing.assert_allclose(state["glob_mean"], result.pooled.mean, rtol=1e-6)
+    for key in "spk_dict_mean", "spk_dict_std", "spk_dict_count":
+        assert state[key] == {}
+
+
 def test_statistics_normalize_their_own_featurizer_and_no_other(clips):
     asrdata.stats("m.json", output="out")
     fixed = asrdata.Featurizer.from_preset("nemo", pad_to=4).with_statistics("out", "pooled")

@@ -1,5 +1,6 @@
 """Every preset against its peer: live where the peer is installed, and else its stored output."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import lhotse
@@ -8,8 +9,9 @@ import pytest
 import torch
 
 import asrdata
-from asrdata import AsrDataError, Featurizer
+from asrdata import AsrDataError, Featurizer, FeaturizerConfig
 from asrdata.config.presets import preset_config
+from asrdata.frontend.fused import kernel_for
 from asrdata.frontend.trimming import speech_span
 from asrdata.training.dali import DaliFeaturizer
 from tests.frontend.golden import SPECIAL, golden_cases
@@ -67,6 +69,25 @@ def test_kaldi_as_torchaudio_has_it_and_lhotse():
         frames_that_agree(Featurizer.from_preset(name), AUDIO, peer) for name, peer in peers.items()
     ]
     assert compared == [75, 75, 77, 77]
+
+
+def test_speechbrains_stored_output():
+    """The file holds what `speechbrain.lobes.features.Fbank()` of 1.1.2 makes of `AUDIO`."""
+    expected = np.load(Path(__file__).with_name("speechbrain_fbank.npy"))
+    assert frames_that_agree(Featurizer.from_preset("speechbrain"), AUDIO, expected) == 78
+
+
+def test_the_kernel_and_dali_decline_what_they_do_not_know():
+    @dataclass(frozen=True, kw_only=True)
+    class WithDeltas(FeaturizerConfig):
+        deltas: int = 2
+
+    assert kernel_for(FeaturizerConfig()) is not None
+    assert kernel_for(WithDeltas()) is None
+    with pytest.raises(AsrDataError, match="cannot express deltas=2"):
+        DaliFeaturizer(WithDeltas())
+    with pytest.raises(AsrDataError, match="cannot express mel_scale='speechbrain'"):
+        DaliFeaturizer(preset_config("speechbrain", {}))
 
 
 def test_whisper_as_transformers_has_it():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,9 +42,11 @@ class NemoEnvironment:
 
 
 @pytest.fixture(scope="session")
-def nemo_environment(pytestconfig, tmp_path_factory):
+def nemo_environment(tmp_path_factory):
     """NeMo's environment, after installing this checkout into it as a user would."""
-    python = pytestconfig.invocation_params.dir / require_setting("NEMO_PYTHON")
+    program = shutil.which(require_setting("NEMO_PYTHON"))
+    assert program, "NEMO_PYTHON does not name a program"
+    python = Path(program).absolute()
     freeze = python, "-m", "pip", "freeze", "--all"
     # An environment that make built is used again, so an earlier run may have done the harm.
     as_built = python.parents[1] / "packages-as-built.txt"

@@ -47,9 +47,16 @@ def _speechbrain(result: StatsResult) -> bytes:
     import torch
 
     mean, std = (torch.tensor(values).float() for values in (result.pooled.mean, result.pooled.std))
-    return _saved(
-        lambda file: torch.save({"count": result.frames, "glob_mean": mean, "glob_std": std}, file)
-    )
+    state = {
+        "count": result.frames,
+        "glob_mean": mean,
+        "glob_std": std,
+        # Up to 1.0.2, SpeechBrain asks for these even when it does not normalize by speaker.
+        "spk_dict_mean": {},
+        "spk_dict_std": {},
+        "spk_dict_count": {},
+    }
+    return _saved(lambda file: torch.save(state, file))
 
 
 def _raw_sums(result: StatsResult) -> tuple[Vector, Vector]:
