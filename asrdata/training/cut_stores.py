@@ -3,7 +3,7 @@
 import functools
 import json
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,13 +17,14 @@ from asrdata.config.datasets import Data, Dataset, Mix
 from asrdata.config.fields import check_number
 from asrdata.config.reading import ReadOptions
 from asrdata.errors import AsrDataWarning, RowError, UsageError
-from asrdata.files import PathLike, atomic_outputs
+from asrdata.files import PathLike
 from asrdata.manifests.lengths import Lengths, lengths_of
 from asrdata.manifests.lhotse_objects import to_object
 from asrdata.manifests.problems import Ledger
 from asrdata.manifests.reading import Block
-from asrdata.manifests.row_store import IndexedLines, RowStore, SpoolFolder
+from asrdata.manifests.row_store import IndexedLines, RowStore
 from asrdata.manifests.sources import Corpus, data_from_arguments, open_corpus
+from asrdata.manifests.spools import Spool
 from asrdata.manifests.to_cuts import stated_cut, trusted_cut
 from asrdata.manifests.tokenizers import load_tokenizer
 from asrdata.manifests.utterance import Source, Utterance
@@ -101,18 +102,21 @@ class _FromCutSets:
     """An eager CutSet is indexed as it is. A lazy one is iterated once, into a spool."""
 
     def __init__(self, cache_dir: PathLike | None) -> None:
-        self._spools = SpoolFolder(cache_dir)
+        self._cache_dir = cache_dir
         self._parts: list[CutSet | IndexedLines] = []
         self._first_rows = [0]
 
     def add(self, cuts: CutSet, source: Source, ledger: Ledger) -> Iterator[Block]:
         ledger.sources.setdefault(source.path)
-        path = self._spools.file(None) if cuts.is_lazy else None
-        numbered = enumerate(cuts if path is None else _spooled(cuts, path), 1)
-        for shard in shards_of(numbered, 1024):
+        spool = Spool(self._cache_dir) if cuts.is_lazy else None
+        if spool:
+            spool.extend([])  # An empty CutSet has a file too.
+        for shard in shards_of(enumerate(cuts, 1), 1024):
+            if spool:
+                spool.extend(_encode_cut(cut) for _, cut in shard)
             ledger.rows += len(shard)
             yield [_utterance(cut, source, number) for number, cut in shard]
-        self._parts.append(cuts if path is None else IndexedLines.of(path))
+        self._parts.append(IndexedLines.of(spool) if spool else cuts)
         self._first_rows.append(ledger.rows)
 
     def __call__(self, rows: Rows) -> list[Any]:
@@ -130,17 +134,14 @@ class _FromCutSets:
         return [found[row] for row in rows.tolist()]
 
 
-def _spooled(cuts: Iterable[Any], path: PathLike) -> Iterator[Any]:
-    with atomic_outputs() as outputs, outputs.open(path) as spool:
-        for cut in cuts:
-            try:
-                spool.write(json.dumps(cut.to_dict()).encode() + b"\n")
-            except TypeError as error:
-                raise UsageError(
-                    f"The cut {cut.id} holds data in memory, which cannot be spooled ({error}). "
-                    "Give the path of its Shar folder or manifest instead."
-                ) from error
-            yield cut
+def _encode_cut(cut: Any) -> bytes:
+    try:
+        return json.dumps(cut.to_dict()).encode() + b"\n"
+    except TypeError as error:
+        raise UsageError(
+            f"The cut {cut.id} holds data in memory, which cannot be spooled ({error}). "
+            "Give the path of its Shar folder or manifest instead."
+        ) from error
 
 
 def _utterance(cut: Any, source: Source, number: int) -> Utterance:
