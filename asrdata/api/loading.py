@@ -1,16 +1,11 @@
 """`make_dataloader`."""
 
-import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from asrdata.api.inputs import FeaturizerLike, Inputs, announce, open_inputs
-from asrdata.batching.epoch import Epoch, Integers
-from asrdata.batching.plan import Plan
-from asrdata.batching.sequential import sequential_epoch
+from asrdata.batching.sequential import ShardReading
 from asrdata.config.augmentation import Noise, Speed, read_augmentor, read_spec_augment
 from asrdata.config.datasets import Mix
 from asrdata.config.fields import check_number
@@ -23,14 +18,14 @@ from asrdata.manifests.reading import count_utterances, read_utterances
 from asrdata.manifests.row_store import RowStore
 from asrdata.manifests.tokenizers import Alphabet, Tokenizer, load_tokenizer
 from asrdata.manifests.utterance import ASSUMED_SAMPLE_RATE, Utterance
-from asrdata.training.planning import checked_budget, make_plan, repeat_warnings
-from asrdata.training.positions import Position, check_rank
+from asrdata.training.schedules import Planner
 
 if TYPE_CHECKING:
     from asrdata.training.loader import PlannedLoader
     from asrdata.training.preparation import Preparation
 
 _DYNAMIC_WINDOW_ROWS = 2048
+_APPLIED_BY_LOADER = ("augmentor", "trim_silence", "use_dali")
 _NOT_APPLIED = (
     *("perturb_speed", "concatenate_samples", "noise_path", "rir_enabled"),
     "normalize_transcripts",
@@ -39,8 +34,8 @@ _NOT_APPLIED = (
 
 def make_dataloader(
     config: ConfigLike,
-    rank: int = 0,
-    world_size: int = 1,
+    rank: int | None = None,
+    world_size: int | None = None,
     *,
     featurizer: "FeaturizerLike | bool" = None,
     sampler: Mapping[str, Any] | None = None,
@@ -50,6 +45,7 @@ def make_dataloader(
 ) -> "PlannedLoader":
     """A torch `DataLoader` of `Batch` for one rank, from a NeMo config or its `train_ds` section.
 
+    `rank` and `world_size` come from the trainer or torch.distributed if they are left out.
     Batches hold features too if `featurizer` is given; True stands for the config's preprocessor.
     `sampler` adds planned-sampler settings that NeMo has no key for, such as `budget`.
     `device` is where DALI runs under `use_dali`: by default on the GPU, if there is one.
@@ -57,9 +53,12 @@ def make_dataloader(
     from asrdata.frontend.featurizer import Featurizer
     from asrdata.training.dali import DaliFeaturizer
     from asrdata.training.devices import torch_device
-    from asrdata.training.loader import Batches, PlannedLoader
+    from asrdata.training.loader import BatchReader, PlannedLoader, RequestSampler, keep_batch
+    from asrdata.training.positions import Position
+    from asrdata.training.ranks import RankFinder
 
-    check_rank(rank, world_size)
+    rank_finder = RankFinder(rank, world_size)
+    world_size = rank_finder.find_ranks().world_size
     inputs = open_inputs(None, as_section_of("train_ds", config), reading)
     corpus, train_ds = inputs.corpus, inputs.config.train_ds
     settings, notes = _sampling(inputs, {**(sampler or {}), "world_size": world_size})
@@ -75,38 +74,46 @@ def make_dataloader(
     ledger = Ledger(skip_bad=corpus.options.skip_bad)
     alphabet, tokenizer = _tokens(inputs)
     rows = RowStore(corpus, tokenizer, ledger, cache_dir)
-    plan, _ = make_plan(corpus, rows.lengths, settings, ledger)
-    schedule = functools.partial(_by_offset, plan)
-    identity: dict[str, Any] = {}
+    shard_reading = None
     if corpus.is_tarred and not isinstance(corpus.data, Mix):
-        identity = {"window_rows": _window_rows(train_ds, settings), "workers": max(workers, 1)}
-        budget = checked_budget(plan, settings, rows.lengths, corpus.options)
-        slowed = replace(plan.pool, seconds=plan.pool.seconds / (settings.min_speed or 1.0))
-        columns = slowed, plan.kept, rows.lengths.shards
-        schedule = functools.partial(sequential_epoch, *columns, budget, settings, **identity)
+        shard_reading = ShardReading(_window_rows(train_ds, settings), max(workers, 1))
+    position = Position(Planner(corpus, rows.lengths, settings, shard_reading), rank_finder, ledger)
     if alphabet:
         tokenizer = alphabet.tokenizer()
+        notes += _list_alphabet_warnings(alphabet, inputs)
 
-    in_workers = Featurizer(features).eval() if features and not use_dali else None
-    loader = PlannedLoader(
-        Batches(rows, tokenizer, preparation, in_workers, []),
-        schedule,
-        Position.at_start(plan, rows.lengths, **identity),
-        rank,
-        DaliFeaturizer(features, torch_device(device)) if features and use_dali else None,
+    reader = BatchReader(
+        rows=rows,
+        tokenizer=tokenizer,
+        labels=alphabet.labels if alphabet else None,
+        preparation=preparation,
+        featurizer=Featurizer(features).eval() if features and not use_dali else None,
+    )
+    dali = DaliFeaturizer(features, torch_device(device)) if features and use_dali else None
+    announce([*notes, *ledger.warnings(), *position.schedule.list_warnings()])
+    return PlannedLoader(
+        reader,
+        sampler=RequestSampler(position, workers, dali),
+        batch_size=None,
+        collate_fn=keep_batch,
         num_workers=workers,
         pin_memory=bool(train_ds.get("pin_memory")),
     )
-    loader.labels = alphabet.labels if alphabet else None
-    if not len(loader):
-        raise UsageError("drop_last leaves no batch. Use a smaller batch_size or fewer ranks.")
-    if alphabet and alphabet.unknown:
-        notes.append(
+
+
+def _list_alphabet_warnings(alphabet: Alphabet, inputs: Inputs) -> list[str]:
+    if inputs.config.labels() is None:
+        return [
+            "There are no labels, so token ids follow the characters of this data alone, and "
+            "another loader may number them differently. Give every loader the same labels, such "
+            "as this one's loader.labels."
+        ]
+    if alphabet.unknown:
+        return [
             f"{counted(len(alphabet.unknown), 'character')} of the text are not in labels, and are "
             f"left out or made unk_index, as in NeMo: {excerpt(''.join(alphabet.unknown))}."
-        )
-    announce([*notes, *ledger.warnings(), *repeat_warnings(plan)])
-    return loader
+        ]
+    return []
 
 
 def _preparation(inputs: Inputs, featurizer: Any, seed: int, notes: list[str]) -> "Preparation":
@@ -166,11 +173,11 @@ def _sampling(inputs: Inputs, changes: dict[str, Any]) -> tuple[SamplerConfig, l
     )
     ignored = [f"train_ds.{key} is not applied." for key in _NOT_APPLIED if train_ds.get(key)]
     # These warnings are for the diagnostics, which do not follow what we do apply here.
-    applied = ("use_bucketing", "augmentor", "trim_silence", "use_dali")
-    return settings, [
-        *(note for note in notes if not any(key in note for key in applied)),
-        *ignored,
-    ]
+    applied = (
+        "num_buckets does nothing by itself",
+        *(f"train_ds.{key} changes the batches" for key in _APPLIED_BY_LOADER),
+    )
+    return settings, [*(note for note in notes if not note.startswith(applied)), *ignored]
 
 
 def _tokens(inputs: Inputs) -> tuple[Alphabet | None, Tokenizer]:
@@ -193,8 +200,3 @@ def _window_rows(train_ds: Mapping[str, Any], config: SamplerConfig) -> int:
     rows: int = train_ds.get("shuffle_n") or default
     check_number("shuffle_n", rows, whole=True)
     return rows
-
-
-def _by_offset(plan: Plan, number: int) -> tuple[Epoch, Integers]:
-    epoch = plan.epoch(number)
-    return epoch, np.arange(len(epoch))

@@ -7,7 +7,7 @@ epoch has the same number of steps.
 
 import heapq
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,10 @@ class Packing:
     groups: tuple[Group, ...]
     repeats: Seconds | None  # with weights: how often each row is expected in an epoch
     config: SamplerConfig
+    released_groups: tuple[Group, ...]  # as version 0.1.0 made them, for the states that it saved
+
+    def as_first_released(self) -> "Packing":
+        return replace(self, groups=self.released_groups)
 
     @property
     def steps(self) -> int:
@@ -108,7 +112,53 @@ def pack(
             size = int(budget.max_size(longest, pool.tokens[own].max()))
             quota = len(own) if repeats is None else max(1, round(float(repeats[own].sum())))
             groups.append(Group(np.sort(own), quota, -(-quota // size), longest))
-    return Packing(_evened(groups, config.world_size), repeats, config)
+    released_groups = final_groups = _evened(groups, config.world_size)
+    if repeats is None and sum(group.quota for group in final_groups) > len(rows):
+        joined = _join_shortest_rows(groups, seconds, pool.tokens, budget, config.world_size)
+        final_groups = joined or final_groups
+    return Packing(final_groups, repeats, config, released_groups)
+
+
+def pack_greedily(rows: Rows, seconds: Seconds, tokens: Counts, budget: Budget) -> Iterator[Rows]:
+    """Cut the rows, in their order, into batches that are as large as the budget allows."""
+    while len(rows):
+        ahead = rows[: int(budget.max_size(seconds[rows[0]], tokens[rows[0]]))]
+        longest_seconds = np.maximum.accumulate(seconds[ahead])
+        longest_tokens = np.maximum.accumulate(tokens[ahead])
+        fits = budget.max_size(longest_seconds, longest_tokens) >= np.arange(1, len(ahead) + 1)
+        size = int(np.logical_and.accumulate(fits).sum())
+        yield rows[:size]
+        rows = rows[size:]
+
+
+def _join_shortest_rows(
+    groups: list[Group], seconds: Seconds, tokens: Counts, budget: Budget, world_size: int
+) -> tuple[Group, ...] | None:
+    """Fill whole steps with batches of one row, but for a few that take the rows left over.
+
+    This is for groups whose batches would need more rows than there are to fill their last step.
+    Returns None if the budget does not allow it, so that rows have to be repeated after all.
+    """
+    rows = np.concatenate([group.rows for group in groups])
+    if len(rows) < world_size:
+        return None
+    surplus = len(rows) % world_size
+    joined = []
+    shortest_first = rows[np.argsort(seconds[rows], kind="stable")]
+    for batch in pack_greedily(shortest_first, seconds, tokens, budget):
+        if not surplus:
+            break
+        if len(batch) > 1:
+            joined.append(batch[: surplus + 1])
+            surplus -= len(joined[-1]) - 1
+    if surplus:
+        return None
+    taken = np.concatenate(joined)
+    singles = [np.setdiff1d(group.rows, taken) for group in groups]
+    return (
+        *(Group(np.sort(own), len(own), 1, float(seconds[own].max())) for own in joined),
+        *(Group(own, len(own), len(own), float(seconds[own].max())) for own in singles if len(own)),
+    )
 
 
 def _divided(rows: Rows, seconds: Seconds, tokens: Counts, budget: Budget) -> Iterator[Rows]:

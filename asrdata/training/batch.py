@@ -14,7 +14,7 @@ from asrdata.audio.samples import Samples
 from asrdata.frontend.featurizer import Featurizer
 
 
-@dataclass(frozen=True)
+@dataclass  # Not frozen: Lightning sets its fields when it casts to `bf16-true`.
 class Batch:
     """Padding is 0. It unpacks as NeMo's `(audio, lengths, tokens, token_lengths)`."""
 

@@ -1,18 +1,28 @@
 """Padding in the experiment log of a Lightning `Trainer`."""
 
+import importlib
+import importlib.util
 from collections.abc import Callable
 from typing import Any
 
 from asrdata.errors import UsageError
 from asrdata.training.meter import PaddingMeter
 
-try:
-    from lightning.pytorch import Callback
-except ImportError as error:
-    raise UsageError("PaddingCallback needs one more package: pip install lightning") from error
+
+def _find_callback_classes() -> list[type]:
+    """Find `Callback` under both of Lightning's names. A trainer takes only its own kind."""
+    modules = {"lightning": "lightning.pytorch", "pytorch_lightning": "pytorch_lightning"}
+    classes = [
+        importlib.import_module(module).Callback
+        for package, module in modules.items()
+        if importlib.util.find_spec(package)
+    ]
+    if not classes:
+        raise UsageError("PaddingCallback needs one more package: pip install lightning")
+    return classes
 
 
-class PaddingCallback(Callback):
+class PaddingCallback(*_find_callback_classes()):  # type: ignore[misc]
     """Logs `padding/*` for the last `log_every_n_steps` steps, and `padding_epoch/*`.
 
     `select` picks what the meter gets from a batch of a form that it does not know. The figures

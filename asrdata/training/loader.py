@@ -2,18 +2,16 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from itertools import groupby
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, cast
 
 import numpy as np
-import torch
 from msgspec.structs import replace
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, Dataset
 
 from asrdata.audio.headers import read_info
 from asrdata.audio.location import in_memory
-from asrdata.batching.epoch import Epoch, Integers, Rows
+from asrdata.batching.epoch import Rows
 from asrdata.errors import RowError
 from asrdata.frontend.featurizer import Featurizer
 from asrdata.manifests.clips import Clip, inspect
@@ -23,34 +21,38 @@ from asrdata.manifests.to_cuts import unadapted_cut
 from asrdata.manifests.tokenizers import Tokenizer
 from asrdata.training.batch import Batch, collate
 from asrdata.training.cutsets import reading_tars_by_offset
+from asrdata.training.lightning import Place, find_training_pass
 from asrdata.training.positions import Position
 from asrdata.training.preparation import Preparation
+from asrdata.training.ranks import SplitByRank
 
-# From an epoch's number to its batches, and to the window of the shards that each lies in.
-Schedule = Callable[[int], tuple[Epoch, Integers]]
+
+@dataclass(frozen=True)
+class BatchRequest:
+    """What a worker is asked to load."""
+
+    epoch: int
+    rows: Rows
+    window: Rows  # these rows and those of the worker's next batches nearby, in reading order
 
 
 @dataclass
-class Batches(IterableDataset[Batch]):
-    """One rank's batches of one epoch, from `first_step` on."""
+class BatchReader(Dataset[Batch]):
+    """Loads the batches that are requested of it, holding one window of rows at a time."""
 
     rows: RowStore
     tokenizer: Tokenizer
+    labels: tuple[str, ...] | None
     preparation: Preparation
     featurizer: Featurizer | None  # None also when DALI makes the features, in the main process
-    steps: list[tuple[int, Rows]]  # window, rows
-    epoch: int = 0
-    first_step: int = 0
+    held: dict[int, Clip] = field(default_factory=dict, repr=False)
 
-    def __iter__(self) -> Iterator[Batch]:
-        # A DataLoader asks its workers in turn, so together they give the steps in order.
-        worker = torch.utils.data.get_worker_info()
-        number, workers = (worker.id, worker.num_workers) if worker else (0, 1)
-        for _, group in groupby(self.steps[self.first_step + number :: workers], lambda s: s[0]):
-            batches = [rows for _, rows in group]
-            clips = self._read_in_sequence(np.unique(np.concatenate(batches)))
-            for rows in batches:
-                yield self._batch(rows.tolist(), [clips[row] for row in rows.tolist()])
+    def __getitem__(self, request: BatchRequest) -> Batch:
+        rows = request.rows.tolist()
+        if not all(row in self.held for row in rows):
+            self.held.clear()  # first, so that two windows are never in memory together
+            self.held.update(self._read_in_sequence(request.window))
+        return self._make_batch(request.epoch, rows, [self.held[row] for row in rows])
 
     def _read_in_sequence(self, rows: Rows) -> dict[int, Clip]:
         """Tar members are kept as they are encoded, so a window takes no more memory than disk."""
@@ -66,11 +68,11 @@ class Batches(IterableDataset[Batch]):
                 raise utterance.error(error) from error
         return clips
 
-    def _batch(self, rows: list[int], clips: list[Clip]) -> Batch:
+    def _make_batch(self, epoch: int, rows: list[int], clips: list[Clip]) -> Batch:
         audio, cuts = [], []
         for row, clip in zip(rows, clips, strict=True):
             try:
-                audio.append(self.preparation.audio(clip, self.epoch, row))
+                audio.append(self.preparation.audio(clip, epoch, row))
                 cuts.append(reading_tars_by_offset(to_object(unadapted_cut(clip))))
             except RowError as error:
                 raise clip.utterance.error(error) from error
@@ -78,71 +80,120 @@ class Batches(IterableDataset[Batch]):
         batch = collate(audio, tokens, cuts, None)
         if self.featurizer is None:
             return batch
-        return self.preparation.with_features(batch, self.epoch, rows, self.featurizer)
+        return self.preparation.with_features(batch, epoch, rows, self.featurizer)
+
+
+class RequestSampler(SplitByRank):
+    """Requests the rest of the current pass. It holds all that stays in the main process."""
+
+    def __init__(self, position: Position, workers: int, dali: Callable[..., Any] | None) -> None:
+        self.position = position
+        self.dali = dali
+        self.is_resuming = False  # The next pass starts at the position's step, and not at 0.
+        self.has_chosen_epoch = False  # The user has chosen the epoch of the next pass.
+        self._workers = max(workers, 1)
+
+    def __len__(self) -> int:
+        self.position.update_ranks()
+        return self.position.steps
+
+    def __iter__(self) -> Iterator[BatchRequest]:
+        share = self.position.share
+        steps = np.arange(self.position.step, self.position.stop)
+        windows: dict[int, Rows] = {}  # by worker
+        for index, step in enumerate(steps.tolist()):
+            # A DataLoader asks its workers in turn, so a worker's steps are evenly spaced.
+            worker = index % self._workers
+            if index == worker or share.windows[step] != share.windows[step - self._workers]:
+                end = step
+                while end <= steps[-1] and share.windows[end] == share.windows[step]:
+                    end += self._workers
+                together = share.batches.select(np.arange(step, end, self._workers))
+                windows[worker] = np.unique(together.rows)
+            yield BatchRequest(share.epoch, share.batches.batch(step), windows[worker])
+
+    def set_epoch(self, epoch: int) -> None:
+        """Take a trainer's word that an epoch begins."""
+        position = self.position
+        if (self.is_resuming or self.has_chosen_epoch) and not position.follows_trainer:
+            # A trainer that knows nothing of that, such as Fabric, counts from 0: count on for it.
+            position.epoch_lead = max(0, position.epoch - epoch)
+        if not self.has_chosen_epoch:
+            self.start_epoch(epoch + position.epoch_lead)
+
+    def start_epoch(self, epoch: int) -> None:
+        self.position.set_epoch(epoch)
+        if not self.is_resuming:
+            self.position.step = 0
 
 
 class PlannedLoader(DataLoader[Batch]):
     """Counts the batches that it has handed out, so its state is exact whatever was prefetched.
 
-    A pass that runs to its end moves on to the next epoch, unless you call `set_epoch` yourself.
+    A pass that runs to its end moves on to the next epoch, unless you or your trainer set one.
     """
 
-    labels: tuple[str, ...] | None  # the character for each token id; None with a tokenizer
-
-    def __init__(
-        self,
-        batches: Batches,
-        schedule: Schedule,
-        position: Position,
-        rank: int,
-        dali: Callable[..., Any] | None,
-        **settings: Any,
-    ) -> None:
-        super().__init__(batches, batch_size=None, collate_fn=_unchanged, **settings)
-        self._batches, self._schedule, self._position = batches, schedule, position
-        self._rank, self._dali = rank, dali
-        self._planned_epoch: int | None = None
-        self._resuming = False
-
-    def __len__(self) -> int:
-        if self._planned_epoch != self._position.epoch:
-            epoch, windows = self._schedule(self._position.epoch)
-            own = np.flatnonzero(epoch.ranks == self._rank).tolist()
-            self._batches.steps = [(int(windows[index]), epoch.batch(index)) for index in own]
-            self._planned_epoch = self._position.epoch
-        return len(self._batches.steps)
+    @property
+    def labels(self) -> tuple[str, ...] | None:
+        """The character for each token id, or None if there is a tokenizer."""
+        return self._reader.labels
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
-        position = self._position
-        if position.step == len(self) and not self._resuming:
-            position.set_epoch(position.epoch + 1)
-        position.step = position.step if self._resuming else 0
-        self._resuming = False
-        if position.step < len(self):
-            batches = self._batches
-            batches.epoch, batches.first_step = position.epoch, position.step
-            for batch in super().__iter__():
-                if self._dali:
-                    rows = batches.steps[position.step][1].tolist()
-                    batch = batches.preparation.with_features(
-                        batch, position.epoch, rows, self._dali
-                    )
-                position.step += 1
-                yield batch
+        requests = self._requests
+        position = requests.position
+        position.update_ranks()
+        training = find_training_pass()
+        place = position.find_trainer_place(training, has_loaded_state=requests.is_resuming)
+        position.follow_trainer(place)
+        requests.is_resuming = requests.is_resuming or place is not None
+        return self._hand_out_batches(place)
 
     def set_epoch(self, epoch: int) -> None:
-        self._position.set_epoch(epoch)
-        if not self._resuming:
-            self._position.step = 0
+        """Choose the epoch of the next pass, whatever a trainer tells the loader's sampler."""
+        self._requests.has_chosen_epoch = True
+        self._requests.start_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        return self._position.state(None, len(self))
+        """Give the position after the last batch handed out, as plain values for any rank."""
+        return self._requests.position.save_state()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """The next pass gives the rest of the saved epoch."""
-        self._position.load(state_dict)
-        self._resuming = True
+        """Make the next pass give the rest of the saved epoch."""
+        self._requests.position.load_state(state_dict)
+        self._requests.is_resuming = True
+
+    def _hand_out_batches(self, place: Place | None) -> Iterator[Batch]:
+        requests = self._requests
+        position = requests.position
+        # A hook may have looked at a batch since the trainer asked for this pass.
+        position.follow_trainer(place)
+        if not (requests.is_resuming or place):
+            is_finished = position.step == position.steps
+            requests.start_epoch(position.epoch + is_finished)
+        requests.is_resuming = requests.has_chosen_epoch = False
+        if position.step >= position.stop:
+            return
+        share = position.share
+        try:
+            for batch in super().__iter__():
+                if requests.dali:
+                    rows = share.batches.batch(position.step).tolist()
+                    preparation = self._reader.preparation
+                    batch = preparation.with_features(batch, share.epoch, rows, requests.dali)
+                position.step += 1
+                yield batch
+        finally:
+            self._reader.held.clear()
+
+    @property
+    def _requests(self) -> RequestSampler:
+        return cast(RequestSampler, self.sampler)
+
+    @property
+    def _reader(self) -> BatchReader:
+        return cast(BatchReader, self.dataset)
 
 
-def _unchanged(batch: Any) -> Any:
+def keep_batch(batch: Any) -> Any:
+    """Stand in for the `DataLoader`'s collation, which the reader has already done."""
     return batch

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import asrdata
 from asrdata import SamplerConfig
 from asrdata.batching.optimal import optimal_edges
-from asrdata.batching.sequential import sequential_epoch
+from asrdata.batching.sequential import SequentialSchedule, ShardReading
 from asrdata.errors import AsrDataError, UsageError
 from tests.batching.test_replay import run_of
 from tests.helpers import durations, row, write_lengths, write_rows
@@ -87,10 +87,16 @@ def test_a_sequential_epoch_loses_no_row_and_reads_forwards(
     limit = {"batch_size": 4} if fixed else {"budget": "B*T <= 60"}
     config = SamplerConfig(**limit, world_size=ranks, shuffle=shuffle)
     plan = run_of(write_lengths("m.json", durations(count)), config).plan
-    columns = plan.pool, plan.kept, np.arange(count, dtype=np.int32) // 17
-    epoch, windows = sequential_epoch(
-        *columns, config.to_budget(), config, 1, window_rows=window, workers=workers
+    schedule = SequentialSchedule(
+        pool=plan.pool,
+        kept=plan.kept,
+        shards=np.arange(count, dtype=np.int32) // 17,
+        budget=config.to_budget(),
+        config=config,
+        reading=ShardReading(window, workers),
     )
+    epoch, windows = schedule.plan_epoch(7)
+    assert len(epoch) == len(schedule.plan_epoch(0)[0])
     assert set(epoch.rows) == set(range(count))
     assert len(epoch.rows) == count or epoch.sizes.max() == 1
     assert len(set(np.bincount(epoch.ranks, minlength=ranks))) == 1

@@ -126,3 +126,37 @@ def test_two_real_processes_are_killed_and_resume(samples, form):
     for number in 0, 1:
         names = [name for log in logs for epoch, ids in log if epoch == number for name in ids]
         assert sorted(names) == sorted(samples)
+
+
+def test_a_loader_without_labels_says_that_its_ids_are_its_own():
+    with pytest.warns(asrdata.AsrDataWarning, match="no labels"):
+        asrdata.make_dataloader({"manifest_filepath": "m.json", "batch_size": 2})
+
+
+def test_a_misspelt_key_is_named():
+    with pytest.warns(asrdata.AsrDataWarning, match="Did you mean use_bucketing"):
+        loader(batch_size=2, use_buketing=True)
+
+
+def test_tarred_epochs_are_equally_long(samples):
+    tarred = loader("tarred", batch_duration=3, shuffle=True, shuffle_n=7)
+    lengths = set()
+    for epoch in range(20):
+        tarred.set_epoch(epoch)
+        lengths.add(len(tarred))
+    assert len(lengths) == 1
+    assert sorted(name for batch in tarred for name in batch.ids) == sorted(samples)
+
+
+def test_ranks_come_from_the_launcher_unless_they_are_given(monkeypatch):
+    train_ds = {"manifest_filepath": "m.json", "batch_duration": 3, "use_lhotse": True}
+    early = asrdata.make_dataloader(train_ds)
+    whole = [batch.ids for batch in early]
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    share = [batch.ids for batch in asrdata.make_dataloader(train_ds, 1, 2)]
+    assert [batch.ids for batch in asrdata.make_dataloader(train_ds)] == share
+    assert [batch.ids for batch in early] == share
+    assert [batch.ids for batch in asrdata.make_dataloader(train_ds, world_size=1)] == whole
+    with pytest.raises(UsageError, match="Give both, or neither"):
+        asrdata.make_dataloader(train_ds, 0)

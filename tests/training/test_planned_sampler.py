@@ -1,7 +1,9 @@
+import copy
 import gc
 import gzip
 import json
 import os
+import pickle
 import tempfile
 from itertools import islice
 from pathlib import Path
@@ -162,3 +164,49 @@ def test_what_cannot_be_planned_is_refused_at_once():
     write_lengths("m.json", durations(9))
     with pytest.raises(AsrDataError, match="has changed"):
         next(sampler)
+
+
+def test_lhotses_words_for_the_limits_are_pointed_to_ours():
+    with pytest.warns(asrdata.AsrDataWarning, match="is batch_duration here"):
+        PlannedSampler("m.json", max_duration=60, trust_manifest=True)
+    with pytest.raises(UsageError, match="batch_size"):
+        planned(max_cuts=8)
+
+
+def test_a_failed_call_leaves_nothing_in_the_cache_for_the_next():
+    rows = [{**one, "norm": "n"} for one in read_rows(write_lengths("m.json", durations(120)))]
+    del rows[0]["norm"]
+    Path("m.gz").write_bytes(gzip.compress(Path(write_rows("m.json", rows)).read_bytes()))
+    with pytest.raises(AsrDataError, match="norm"):
+        planned("m.gz", cache_dir="cache", text_field="norm")
+    assert not list(Path("cache").glob("spool-*"))
+    assert ids(planned("m.gz", cache_dir="cache")) == ids(planned())
+
+
+def test_a_damaged_cache_entry_is_not_used():
+    Path("m.gz").write_bytes(gzip.compress(Path("m.json").read_bytes()))
+    expected = ids(planned("m.gz", cache_dir="cache"))
+    (spool,) = Path("cache").iterdir()
+    spool.write_text("".join(reversed(spool.read_text().splitlines(keepends=True))))
+    assert ids(planned("m.gz", cache_dir="cache")) == expected
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_outlives_the_original(duplicate):
+    Path("m.gz").write_bytes(gzip.compress(Path("m.json").read_bytes()))
+    original = planned("m.gz")
+    expected = ids(original)
+    other = duplicate(original)
+    del original
+    gc.collect()
+    assert ids(other) == expected
+
+
+@pytest.mark.parametrize(("count", "ranks"), [(25, 8), (9, 8), (23, 4)])
+def test_few_rows_on_many_ranks_are_not_repeated(count, ranks):
+    write_lengths("m.json", durations(count))
+    samplers = [planned(num_buckets=30, rank=rank, world_size=ranks) for rank in range(ranks)]
+    names = [name for sampler in samplers for batch in ids(sampler) for name in batch]
+    assert sorted(names) == sorted(f"u{n}" for n in range(count))
+    assert len({len(sampler) for sampler in samplers}) == 1
+    assert all(len(b) * max(c.duration for c in b) <= 60 for s in samplers for b in s)
