@@ -27,10 +27,11 @@ class Limit:
 # These are for numbers that cost nothing however large they are, and that people set to something
 # huge to mean "no limit". They only have to fit the type that they are computed in.
 _FLOAT64 = Limit(sys.float_info.max)
-_FLOAT32 = Limit(3.4028235e38)
+_FLOAT32 = Limit((2 - 2**-23) * 2**127)
 _INT64 = Limit(2**63 - 1)
 
 _FRACTION = Limit(1)
+_SPEED = Limit(100, smallest=0.01)
 _DECIBELS = Limit(600)  # an amplitude of 1e30, which float32 still holds
 _IN_SECONDS = "window_size and window_stride are in seconds."
 _FEWER_STEPS = "A blend or a tarred set has no end, so give fewer steps."
@@ -62,6 +63,10 @@ LIMITS: Mapping[str, Limit] = {
     "the length of a budget": Limit(1000),
     "epochs × world_size": Limit(100_000_000),
     "epochs × rows": Limit(1e12, advice="Give fewer epochs."),
+    "world_size × num_workers": Limit(1_000_000),
+    "samplers × rows": Limit(
+        1e13, advice="Each rank or worker samples all rows by itself, so give fewer of them."
+    ),
     # Sources without an end
     "steps × world_size": Limit(500_000_000, advice=_FEWER_STEPS),
     "the number of rows in an endless epoch": Limit(1e11, advice=_FEWER_STEPS),
@@ -79,7 +84,8 @@ LIMITS: Mapping[str, Limit] = {
     "pad_audio": Limit(3600),
     **_each("mag_power preemph", Limit(100)),
     "lifter": Limit(1_000_000, smallest=1e-6),
-    **_each("lowfreq highfreq", Limit(500_000)),
+    "lowfreq": Limit(500_000),
+    "highfreq": Limit(500_000, smallest=1e-6),
     **_each("scale output_scale output_shift dither power_offset", Limit(1e12)),
     **_each("log_base log_zero_guard_value dynamic_range normalize_guard trim_db", _FLOAT32),
     **_each("pad_value window fixed_mean fixed_std", _FLOAT32),
@@ -94,7 +100,7 @@ LIMITS: Mapping[str, Limit] = {
         250_000_000, advice="Lower pad_audio, pad_frames or pad_to."
     ),
     # Augmentation
-    **_each("min_speed_rate max_speed_rate", Limit(100, smallest=0.01)),
+    **_each("min_speed_rate max_speed_rate", _SPEED),
     "num_rates": Limit(1_000_000),
     **_each("min_gain_dbfs max_gain_dbfs min_level max_level", _DECIBELS),
     **_each("min_snr_db max_snr_db", _DECIBELS),
@@ -111,6 +117,9 @@ LIMITS: Mapping[str, Limit] = {
     **_each("sample mean_tolerance max_tolerance", _FLOAT64),
     # Rows
     "a time in a row": Limit(10_000_000),  # seconds, or 115 days; more would overflow sums
+    "a duration in a row": Limit(10_000_000, smallest=1e-30),
+    "a speed in a cut": _SPEED,
+    "frame_shift": Limit(10, smallest=1e-6),
     "a sample rate in a row": Limit(10_000_000),
     "a count of frames in a row": Limit(1_000_000_000),
     "shard_id": Limit(2**31 - 1),
@@ -122,7 +131,7 @@ LIMITS: Mapping[str, Limit] = {
     "the length of all names in a pattern": Limit(250_000_000),
     # Configs
     "the size of a config": Limit(16 << 20),
-    "the number of values in a config": Limit(1_000_000),
+    "the number of values in a config": Limit(500_000),
     "the length of all text in a config": Limit(64 << 20),
     "the depth of a config": Limit(100),
     "the length of a number in a config": Limit(400),

@@ -12,6 +12,7 @@ from typing import TypeAlias, TypeVar
 
 from asrdata import __version__
 from asrdata.errors import AsrDataError, UsageError
+from asrdata.limits import check_limit
 
 Shard = TypeVar("Shard")
 Result = TypeVar("Result")
@@ -34,6 +35,7 @@ def worker_count(jobs: int | None) -> int:
         if hasattr(os, "sched_getaffinity"):
             return len(os.sched_getaffinity(0))
         return os.cpu_count() or 1
+    check_limit("jobs", jobs)
     if jobs < 1:
         raise UsageError(f"jobs must be at least 1, not {jobs}.")
     return jobs

@@ -14,11 +14,21 @@ from asrdata.batching.fixed import fixed_epoch, tarred_epoch
 from asrdata.batching.planned import Packing
 from asrdata.batching.pool import Counts, Mask, Pool, Seconds
 from asrdata.batching.replay import replay
-from asrdata.batching.streams import Layout, stream_rows
+from asrdata.batching.streams import Layout, eligible_share, stream_rows
 from asrdata.config.sampler import NemoLoader, SamplerConfig
+from asrdata.limits import check_limit
 
 # Our replay, or a recording of the real sampler: (seconds, buckets, bins, config, epoch).
 Engine = Callable[[Seconds, Counts, Sequence[Any], SamplerConfig, int], Epoch]
+
+
+def check_endless_settings(config: SamplerConfig) -> None:
+    """Refuse settings that cost nothing when the rows run out, but too much when they never do."""
+    check_limit("steps × world_size", int(config.steps or 1) * int(config.world_size))
+    buffers = () if config.kind == "fixed" else ("buffer_size", "bins_estimate_rows")
+    for name in buffers:
+        subject = f"For a blend or a tarred set, {name}"
+        check_limit("a buffer of an endless source", getattr(config, name), subject)
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,11 @@ class Plan:
     buckets: Counts
     engine: Engine = replay
     packing: Packing | None = None  # for the planned sampler
+
+    def __post_init__(self) -> None:
+        if self.layout.endless:
+            check_endless_settings(self.config)
+        check_limit("epochs × rows", int(self.config.epochs) * len(self.pool))
 
     @cached_property
     def eligible(self) -> Mask:
@@ -58,6 +73,7 @@ class Plan:
 
     def epoch(self, number: int) -> Epoch:
         config, loader = self.config, self.config.nemo
+        self._check_epoch_size()
         if self.packing:
             epoch = self.packing.epoch(number)
         elif config.kind == "fixed":
@@ -83,10 +99,37 @@ class Plan:
         """Roughly, on average."""
         config, seconds = self.config, self.pool.seconds[self.eligible]
         limits = size_limits(self.bins, config)[self.buckets[self.eligible]]
-        sizes = np.minimum(
-            limits, (config.batch_duration or np.inf) / sampler_cost(seconds, config)
-        )
+        with np.errstate(over="ignore"):  # A huge batch_duration leaves it to `limits`.
+            fitting = (config.batch_duration or np.inf) / sampler_cost(seconds, config)
+        sizes = np.minimum(limits, fitting)
         return float(1 / np.mean(1 / np.maximum(sizes, 1)))
+
+    def _check_epoch_size(self) -> None:
+        """Refuse an epoch for which too many rows would be sampled."""
+        config, loader = self.config, self.config.nemo
+        ranks, rows = int(config.world_size), len(self.pool)
+        if self.layout.endless:
+            batch_rows = math.ceil(self._rows_per_batch)
+            check_limit("the size of a batch of an endless source", batch_rows)
+            rows = int(self.steps or 1) * ranks * batch_rows
+            check_limit("the number of rows in an endless epoch", rows)
+            check_limit("epochs × rows", int(config.epochs) * rows)
+        if self.packing or config.kind == "fixed":
+            return
+        if loader and loader.use_lhotse and self.layout.tarred:
+            samplers = ranks * max(int(loader.num_workers), 1)
+            check_limit("world_size × num_workers", samplers)
+            rows_each = len(self.pool) + (config.buffer_size if self.layout.endless else 0)
+            check_limit("samplers × rows", samplers * int(rows_each))
+        elif self.ranks_disagree:
+            # Each rank makes a batch for every rank, even if it has to repeat rows for that.
+            check_limit("samplers × rows", ranks * max(rows, ranks))
+
+    @cached_property
+    def _draws_per_row(self) -> float:
+        """How many rows an endless stream has to give for one that passes the filters."""
+        share = eligible_share(self.layout, self.eligible)
+        return 1 / share if share else math.inf
 
     def _fixed(self, number: int) -> Epoch:
         loader = self.config.nemo
@@ -142,7 +185,10 @@ class Plan:
 
     def _stream(self, config: SamplerConfig, at_least: int, shard_seed: list[int] | None) -> Rows:
         """Eligible rows in the order of their arrival: one pass, or at least so many if endless."""
-        count = int(at_least / self.eligible.mean()) + 1 if self.layout.endless else None
+        count = None
+        if self.layout.endless:
+            check_limit("the number of rows drawn for each that is kept", self._draws_per_row)
+            count = int(at_least * self._draws_per_row) + 1
         while True:
             rows = stream_rows(
                 self.layout,

@@ -67,6 +67,13 @@ def expected_repeats(layout: Layout, kept: Mask) -> NDArray[np.float64] | None:
     return np.resize(np.repeat(repeats, layout.dataset_rows), len(kept))
 
 
+def eligible_share(layout: Layout, eligible: Mask) -> float:
+    """The share of an endless stream's rows that pass the filters, given the datasets' weights."""
+    by_row = eligible.reshape(-1, len(layout.shards)).mean(axis=0)
+    passing = [by_row[rows].mean() if len(rows) else 0.0 for rows in layout.datasets()]
+    return float(np.dot(_shares(layout.data, list(layout.dataset_rows)), passing))
+
+
 def _shares(data: Data, counts: list[int]) -> list[float]:
     if isinstance(data, Dataset):
         return [1.0]

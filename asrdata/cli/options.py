@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import click
 from asrdata.config.documents import parse_yaml
 from asrdata.config.presets import PRESETS
 from asrdata.config.sampler import ENGINES, SAMPLERS
+from asrdata.limits import LIMITS, check_limit
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -46,7 +48,7 @@ def _numbers(_context: click.Context, _option: click.Parameter, text: str | None
         return None
     try:
         values = json.loads(f"[{text.replace('(', '[').replace(')', ']')}]")
-    except ValueError:
+    except (ValueError, RecursionError):
         raise click.BadParameter("give numbers with commas between, such as 5,10,20") from None
     in_brackets = len(values) == 1 and isinstance(values[0], list)
     return values[0] if in_brackets else values
@@ -63,8 +65,8 @@ def _fields(context: click.Context, option: click.Parameter, texts: tuple[str, .
     return {name: parse_yaml(value, f"--set {name}") for name, value in pairs.items()}
 
 
-def _channel(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
-    return int(text) if text and text.isdecimal() else text
+def _channel(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    return click.INT(text, option, context) if text and text.isdecimal() else text
 
 
 _option = GroupedOption
@@ -183,6 +185,15 @@ def audio_mode_of(audio: dict[str, Any]) -> str:
 
 
 class GroupedCommand(click.Command):
+    def invoke(self, context: click.Context) -> Any:
+        """Refuse a number beyond its limit before the command imports or reads anything."""
+        featurizer_fields = context.params.get("set") or {}
+        for name, value in [*context.params.items(), *featurizer_fields.items()]:
+            is_finite_number = isinstance(value, int | float) and abs(value) < math.inf
+            if is_finite_number and name in LIMITS:
+                check_limit(name, value)
+        return super().invoke(context)
+
     def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {"Options": []}
         for parameter in self.get_params(context):

@@ -9,8 +9,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from asrdata.config.documents import read_whole_file
 from asrdata.errors import UsageError
 from asrdata.files import PathLike
+from asrdata.limits import check_limit
 
 PROFILE_FORMAT_VERSION = 1
 UNLIMITED = 2**31 - 1
@@ -70,6 +72,7 @@ def parse_limits(text: str) -> tuple[Limit, ...]:
     """From inequalities with commas between them."""
     if not isinstance(text, str):
         raise UsageError(f"The budget must be a string, {_EXAMPLE}, not {text!r}.")
+    check_limit("the length of a budget", len(text))
     spelled = re.sub(r"T(\^2|\*\*2|²)", "T*T", re.sub(r"\s", "", text)).replace("·", "*")
     limits = []
     for inequality in spelled.replace("≤", "<=").split(","):
@@ -83,11 +86,16 @@ def parse_limits(text: str) -> tuple[Limit, ...]:
                     f"Cannot read {term!r} in the budget. Add up multiples of B, B*T, B*T^2, B*U "
                     f"and B*T*U, {_EXAMPLE}."
                 )
-            weights[str(shape)] += float(match[1] or 1) / float(match[3] or 1)
-        if not re.fullmatch(_NUMBER, right) or not 0 < float(right) < np.inf:
+            weights[str(shape)] += _read_number(match[1] or "1") / _read_number(match[3] or "1")
+        if not re.fullmatch(_NUMBER, right) or float(right) == 0:
             raise UsageError(f"Each part of the budget must end in <= and a number, {_EXAMPLE}.")
-        limits.append(Limit(tuple(weights.values()), float(right)))
+        limits.append(Limit(tuple(weights.values()), _read_number(right)))
     return tuple(limits)
+
+
+def _read_number(text: str) -> float:
+    check_limit("a number in a budget", float(text))
+    return float(text)
 
 
 class ProfiledShape(msgspec.Struct, frozen=True):
@@ -112,13 +120,17 @@ class MemoryProfile(msgspec.Struct, frozen=True):
 
 def read_profile(path: PathLike) -> MemoryProfile:
     try:
-        with open(path, "rb") as file:
-            content = json.load(file)
+        content = json.loads(read_whole_file(path, "the size of a memory profile"))
         version = content.get("format_version") if isinstance(content, dict) else None
         if isinstance(version, int) and version > PROFILE_FORMAT_VERSION:
             raise UsageError(f"{path} has format version {version}. Upgrade asrdata to read it.")
-        return msgspec.convert(content, MemoryProfile)
+        profile = msgspec.convert(content, MemoryProfile)
     except OSError as error:
         raise UsageError(f"Cannot open {path}: {error.strerror}.") from error
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise UsageError(f"{path} is not a memory profile: {error}.") from error
+    check_limit("the number of bins", len(profile.buckets), f"{path}: the number of buckets")
+    for shape in profile.buckets:
+        check_limit("bins", shape.seconds, f"{path}: a bucket's seconds")
+        check_limit("bins", shape.tokens, f"{path}: a bucket's tokens")
+    return profile

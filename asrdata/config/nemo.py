@@ -10,6 +10,7 @@ from typing import Any
 
 from asrdata.config.datasets import Data, data_from_section, path_list
 from asrdata.config.documents import Section, load_document, plain
+from asrdata.config.expansion import SizeChecker
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import check_number
 from asrdata.config.nemo_loader import is_unlimited, sampler_fields, uses_lhotse
@@ -103,6 +104,7 @@ class NemoConfig:
         for key in ("window_size", "window_stride"):
             if samples := given.pop(f"n_{key}", None):
                 check_number(f"n_{key}", samples, whole=True)
+                check_number("sample_rate", rate, whole=True)
                 given[key] = (samples + 1e-6) / rate  # seconds are truncated back to samples
         for key, value in given.items():
             if key == "normalize" and isinstance(value, dict):
@@ -134,7 +136,7 @@ class NemoConfig:
         """Only a hint: a fine-tuned model can keep its ancestor's version."""
         if has_old_layout:
             return "nemo-pre-1.0"
-        version = re.match(r"(\d+)\.(\d+)", str(self.model.get("nemo_version")))
+        version = re.match(r"(\d{1,9})\.(\d{1,9})", str(self.model.get("nemo_version")))
         return "nemo-2.4" if version and (int(version[1]), int(version[2])) < (2, 5) else None
 
     def labels(self) -> list[str] | None:
@@ -160,6 +162,8 @@ def load_config(config: ConfigLike | None) -> NemoConfig:
     if config is None:
         return NemoConfig(Section({}))
     path = None if isinstance(config, Mapping) else os.fspath(config)
+    if path is None:
+        SizeChecker(dict, list, tuple).check(config, "The config")
     document = _as_builtin(config) if path is None else load_document(path)
     if isinstance(document, dict):
         loaded = NemoConfig(Section(document, origin=path or "config"), path)
@@ -202,7 +206,7 @@ def _world_size(trainer: Mapping[str, Any]) -> int | None:
             devices = [index for index in devices.split(",") if index.strip()]
         count = len(devices) if isinstance(devices, list) else int(str(devices))
         return count * int(nodes) if count > 0 else None
-    except (UsageError, ValueError, TypeError):
+    except (UsageError, ValueError, TypeError, OverflowError):
         return None
 
 

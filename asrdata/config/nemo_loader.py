@@ -9,6 +9,7 @@ from typing import Any
 from asrdata.config.fields import check_number, is_number
 from asrdata.config.sampler import NemoLoader
 from asrdata.errors import UsageError
+from asrdata.limits import LIMITS
 
 _NEMO_BUFFER_ROWS = 10_000
 _LHOTSE_ONLY = (
@@ -106,7 +107,8 @@ def _lhotse_fields(train_ds: Mapping[str, Any], warnings: list[str]) -> dict[str
     fields: dict[str, Any] = {
         "kind": "bucketing" if bucketing else "dynamic",
         "bins": bins,
-        "buffer_size": sum(buffers),
+        # Each may be the largest integer, to mean all rows.
+        "buffer_size": min(sum(buffers), LIMITS["buffer_size"].largest),
         "seed": loader.shard_seed if isinstance(loader.shard_seed, int) else 0,
         "nemo": loader,
         **_present(train_ds, "num_buckets", "perturb_speed"),

@@ -8,6 +8,7 @@ from typing import Any
 
 from asrdata.config.fields import check_flags, check_numbers
 from asrdata.errors import UsageError
+from asrdata.limits import check_limit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +40,8 @@ class ReadOptions:
             raise UsageError(
                 f"min_duration ({self.min_duration}) is above max_duration ({self.max_duration})."
             )
+        if isinstance(self.channel, int):
+            check_limit("channel", self.channel)
         is_index = isinstance(self.channel, int) and self.channel >= 0
         if not is_index and self.channel not in (None, "average"):
             raise UsageError(f"channel must be 0, 1, ... or 'average', not {self.channel!r}.")

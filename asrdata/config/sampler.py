@@ -9,6 +9,7 @@ from typing import Any
 from asrdata.config.budget import Budget, Limit, parse_limits
 from asrdata.config.fields import check_choice, check_flags, check_number, check_numbers
 from asrdata.errors import UsageError
+from asrdata.limits import check_limit
 
 SAMPLERS = ("bucketing", "dynamic", "fixed", "planned")
 ENGINES = ("auto", "lhotse")
@@ -35,7 +36,9 @@ class NemoLoader:
     unmodelled: tuple[str, ...] = ()  # keys that are set, change the batches, and are not followed
 
     def __post_init__(self) -> None:
-        if not isinstance(self.shard_seed, int):
+        if isinstance(self.shard_seed, int):
+            check_limit("shard_seed", self.shard_seed)
+        else:
             check_choice("shard_seed", self.shard_seed, ("trng", "randomized"))
         check_choice("bucketing_strategy", self.bucketing_strategy, BUCKETING_STRATEGIES)
         check_choice("tarred_shard_strategy", self.tarred_shard_strategy, ("scatter", "replicate"))
@@ -94,8 +97,7 @@ class SamplerConfig:
         check_flags(self, "sync_buckets", "shuffle", "drop_last", "perturb_speed")
         check_choice("sampler", self.kind, (None, *SAMPLERS))
         check_choice("engine", self.engine, ENGINES)
-        if (self.min_speed or 1) > 1:
-            raise UsageError(f"min_speed must be at most 1, such as 0.9, not {self.min_speed}.")
+        check_limit("epochs × world_size", int(self.epochs) * int(self.world_size))
         self._settle_bins()
         self._settle_kind()
 
@@ -161,6 +163,7 @@ class SamplerConfig:
 def _as_tuple(name: str, values: Any) -> tuple[Any, ...]:
     if isinstance(values, str) or not hasattr(values, "__len__") or len(values) == 0:
         raise UsageError(f"{name} must be a list of numbers, not {values!r}.")
+    check_limit("the number of bins", len(values), f"The length of {name}")
     return tuple(values)
 
 

@@ -5,6 +5,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
+from asrdata.config.documents import read_whole_file
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import check_choice
 from asrdata.errors import UsageError
@@ -20,8 +21,7 @@ def read_statistics(statistics: Any) -> dict[str, Any]:
         return dict(statistics.to_dict())
     path = os.path.join(statistics, "stats.json") if os.path.isdir(statistics) else statistics
     try:
-        with open(path, "rb") as file:
-            stored = json.load(file)
+        stored = json.loads(read_whole_file(path, "the size of stored statistics"))
     except OSError as error:
         raise UsageError(f"Cannot open {path}: {error.strerror}.") from error
     except (ValueError, RecursionError):

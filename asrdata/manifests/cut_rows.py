@@ -5,7 +5,13 @@ from typing import Any
 
 from asrdata.audio.samples import to_samples
 from asrdata.errors import RowError
-from asrdata.manifests.nemo_rows import MAX_SECONDS, is_skipped
+from asrdata.manifests.nemo_rows import (
+    MAX_RATE,
+    MAX_SECONDS,
+    MIN_DURATION,
+    check_row_limit,
+    is_skipped,
+)
 from asrdata.manifests.problems import excerpt
 from asrdata.manifests.utterance import Row, Source, Utterance
 
@@ -16,10 +22,18 @@ MALFORMED = (KeyError, TypeError, ValueError, AttributeError, IndexError, Overfl
 def cut_utterance(cut: Row, source: Source, line: int) -> Utterance:
     try:
         name, start, duration = cut["id"], cut.get("start", 0), cut_duration(cut)
-        valid = type(name) is str and 0 < duration < MAX_SECONDS and 0 <= start < MAX_SECONDS
+        valid = type(name) is str and duration > 0 and start >= 0
+        # Each test for the usual case comes first: this function sets the pace of every command.
+        if not MIN_DURATION <= duration <= MAX_SECONDS:
+            check_row_limit("a duration in a row", duration, "the cut's duration")
+        if start > MAX_SECONDS or "recording" in cut or "tracks" in cut or "sampling_rate" in cut:
+            _check_numbers(cut)
         text = None
         for supervision in supervisions(cut, source.options.channel):
-            valid = valid and 0 <= supervision["duration"] < MAX_SECONDS
+            seconds = supervision["duration"]
+            valid = valid and seconds >= 0
+            if seconds > MAX_SECONDS or supervision.get("start"):
+                _check_span(supervision, "a supervision")
             if (words := supervision.get("text")) is not None:
                 valid = valid and type(words) is str
                 text = words if text is None else f"{text} {words}"
@@ -30,6 +44,43 @@ def cut_utterance(cut: Row, source: Source, line: int) -> Utterance:
         raise RowError("bad_value", f"the cut {excerpt(name)} has a bad id, time or text")
     offset = float(start) or None
     return Utterance(name, (), offset, float(duration), text, cut, source, line, True, skipped)
+
+
+def _check_numbers(cut: Row) -> None:
+    """Refuse the times, rates and speeds with which loading the cut would fill memory."""
+    _check_span(cut, "the cut")
+    if "sampling_rate" in cut:  # A PaddingCut makes its own samples.
+        _check_rate(cut["sampling_rate"], "the cut's sampling_rate")
+    if "tracks" in cut:
+        for track in cut["tracks"]:
+            check_row_limit("a time in a row", track.get("offset", 0), "a track's offset")
+            _check_numbers(track["cut"])
+    if isinstance(recording := cut.get("recording"), dict):
+        _check_span(recording, "the recording")
+        _check_rate(recording.get("sampling_rate"), "the recording's sampling_rate")
+        for transform in recording.get("transforms") or ():
+            _check_transform(transform)
+
+
+def _check_span(part: Row, owner: str) -> None:
+    for key in ("start", "duration"):
+        seconds = part.get(key)
+        if isinstance(seconds, int | float) and abs(seconds) > MAX_SECONDS:
+            check_row_limit("a time in a row", seconds, f"{owner}'s {key}")
+
+
+def _check_rate(rate: Any, subject: str) -> None:
+    if isinstance(rate, int | float) and rate > MAX_RATE:
+        check_row_limit("a sample rate in a row", rate, subject)
+
+
+def _check_transform(transform: Row) -> None:
+    name, settings = transform.get("name"), transform.get("kwargs") or {}
+    if name in ("Speed", "Tempo"):
+        check_row_limit("a speed in a cut", settings["factor"], f"the factor of {name}")
+    elif name == "Resample":
+        for key in ("source_sampling_rate", "target_sampling_rate"):
+            _check_rate(settings.get(key), f"the {key} of Resample")
 
 
 def malformed(error: Exception) -> RowError:

@@ -2,15 +2,17 @@
 
 import contextlib
 import functools
+import math
 import os
 from collections.abc import Iterator
 
 from asrdata.audio.location import PIPE_PREFIX, is_shortened_sphere
 from asrdata.errors import AsrDataError, RowError, UsageError
 from asrdata.kaldi.locations import parse_location, recognized_audio
+from asrdata.limits import check_limit
 from asrdata.manifests.ids import IdRegistry
 from asrdata.manifests.kaldi_tables import Entry, Table, entry_blocks, tables_in
-from asrdata.manifests.nemo_rows import MAX_SECONDS
+from asrdata.manifests.nemo_rows import check_row_limit
 from asrdata.manifests.paths import resolve
 from asrdata.manifests.problems import Ledger, Problem, excerpt
 from asrdata.manifests.records import BadRecord, Records
@@ -97,13 +99,14 @@ class _Directory:
         if gender := self._genders.get(row.get("speaker", "")):
             row["gender"] = gender
         if "utt2num_frames" in found:
-            row["num_frames"] = int(_number(self._sides["utt2num_frames"], found["utt2num_frames"]))
+            table, own = self._sides["utt2num_frames"], found["utt2num_frames"]
+            row["num_frames"] = int(_number(table, own, "a count of frames in a row"))
         if self._main.name == "feats.scp":
             return self._cut(row, self._features(self._main, entry))
         if "feats.scp" in found:
             row["feature_file"] = self._features(self._sides["feats.scp"], found["feats.scp"])
         if "utt2dur" in found:
-            seconds = _number(self._sides["utt2dur"], found["utt2dur"])
+            seconds = _number(self._sides["utt2dur"], found["utt2dur"], "a duration in a row")
             if abs(row.setdefault("duration", seconds) - seconds) > _AGREEMENT_SECONDS:
                 other = f"{self._sides['utt2dur'].place(found['utt2dur'])} says {seconds:g} s"
                 raise RowError("tables_disagree", f"it lasts {row['duration']:g} s, but {other}")
@@ -129,6 +132,7 @@ class _Directory:
         if end != -1:  # which Kaldi writes for the end of the recording
             row["duration"] = round(end - start, 8)
         if channels:
+            check_row_limit("channel", channels[0], "the channel")
             row.setdefault("channel", channels[0])
         return row
 
@@ -175,9 +179,10 @@ class _Directory:
         return features_cut(row, location, shape, self._frame_shift, options.sample_rate)
 
 
-def _number(table: Table, entry: Entry) -> float:
+def _number(table: Table, entry: Entry, limit: str) -> float:
     with contextlib.suppress(ValueError):
-        if 0 <= (number := float(entry.value)) < MAX_SECONDS / _FRAME_SHIFT:
+        if 0 <= (number := float(entry.value)) < math.inf:
+            check_row_limit(limit, number, f"the number in {table.place(entry)}")
             return number
     message = f"{table.place(entry)} must give a number from 0, not {excerpt(table.text(entry))}"
     raise RowError("bad_value", message)
@@ -186,7 +191,8 @@ def _number(table: Table, entry: Entry) -> float:
 def _frame_shift(folder: str) -> float:
     for path in tables_in(folder, ("frame_shift",)):
         with contextlib.suppress(ValueError):
-            if 0 < (seconds := float(first_text(path))) < 10:
+            if 0 < (seconds := float(first_text(path))) < math.inf:
+                check_limit("frame_shift", seconds, f"The number in {path}")
                 return seconds
         raise UsageError(f"{path} must hold one number: the seconds between frames.")
     return _FRAME_SHIFT

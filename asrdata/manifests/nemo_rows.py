@@ -3,6 +3,7 @@
 from typing import Any
 
 from asrdata.errors import RowError, UsageError
+from asrdata.limits import LIMITS, check_limit
 from asrdata.manifests.ids import derived_id
 from asrdata.manifests.paths import resolve
 from asrdata.manifests.problems import excerpt
@@ -13,7 +14,10 @@ from asrdata.manifests.utterance import Row, Source, Utterance
 AUDIO_KEYS = ("audio_filepath", "audio_filename", "audio_file", "context")
 RATE_KEYS = ("sampling_rate", "sample_rate")
 TEXT_ALIASES = ("text_filepath", "normalized_text", "answer")
-MAX_SECONDS = 1e7  # 115 days: anything longer is a mistake, and would overflow sums
+MAX_SECONDS = float(LIMITS["a time in a row"].largest)
+MIN_DURATION = LIMITS["a duration in a row"].smallest
+MAX_RATE = LIMITS["a sample rate in a row"].largest
+_MAX_SHARD = LIMITS["shard_id"].largest
 
 
 def nemo_utterance(row: Row, source: Source, line: int) -> Utterance:
@@ -21,8 +25,9 @@ def nemo_utterance(row: Row, source: Source, line: int) -> Utterance:
     path = row.get("audio_filepath")
     audio = (path,) if type(path) is str and path and "\0" not in path else _audio(row)
     duration = row.get("duration")
-    if type(duration) is not float or not 0 < duration < MAX_SECONDS:
+    if type(duration) is not float or not MIN_DURATION <= duration <= MAX_SECONDS:
         duration = seconds(row, "duration") or seconds(row, "context_duration") or 0.0
+        check_row_limit("a duration in a row", duration, "duration")
     offset = seconds(row, "offset") if "offset" in row else None
     if not (duration or offset):
         offset = None  # From the start to the end is the whole file.
@@ -43,10 +48,19 @@ def seconds(row: Row, key: str) -> float | None:
         number = float(value) if type(value) in (int, float, str) else -1.0
     except (ValueError, OverflowError):
         number = -1.0
-    if not 0 <= number < MAX_SECONDS:
+    if not 0 <= number <= MAX_SECONDS:
         shown = excerpt(value) if type(value).__name__ != "Raw" else bytes(value).decode()
-        raise RowError("bad_value", f"{key} must be a number of seconds from 0, not {shown}")
+        expected = f"a number of seconds from 0 to {MAX_SECONDS:,.0f}"
+        raise RowError("bad_value", f"{key} must be {expected}, not {shown}")
     return number
+
+
+def check_row_limit(limit: str, value: float, subject: str) -> None:
+    """Make a row with a number beyond `LIMITS[limit]` a bad row."""
+    try:
+        check_limit(limit, value, subject)
+    except UsageError as error:
+        raise RowError("bad_value", str(error).rstrip(".")) from None
 
 
 def stated_id(row: Row) -> str | None:
@@ -56,7 +70,7 @@ def stated_id(row: Row) -> str | None:
 def stated_rate(row: Row) -> int | None:
     value = row.get("sampling_rate") or row.get("sample_rate")
     try:
-        return int(float(value)) if value and 1 <= float(value) < 1e7 else None
+        return int(float(value)) if value and 1 <= float(value) <= MAX_RATE else None
     except (TypeError, ValueError, OverflowError):
         return None
 
@@ -65,7 +79,7 @@ def stated_shard(row: Row) -> int | None:
     shard = row.get("shard_id")
     if isinstance(shard, str) and shard.isdecimal() and len(shard) < 10:
         return int(shard)
-    return shard if type(shard) is int and 0 <= shard < 2**31 else None
+    return shard if type(shard) is int and 0 <= shard <= _MAX_SHARD else None
 
 
 def is_skipped(row: Row) -> bool:
@@ -120,7 +134,7 @@ def _text(row: Row, source: Source) -> str | None:
 
 def _text_from_file(written: str, source: Source) -> str:
     try:
-        return " ".join(read_text(resolve(written, source)).split())
+        return " ".join(read_text(resolve(written, source), "the size of a row").split())
     except UnicodeDecodeError as error:
         raise RowError("bad_encoding", f"in {written}, {not_utf8(error)}") from error
     except (UsageError, BrokenFile, ValueError) as error:

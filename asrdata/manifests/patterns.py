@@ -2,14 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from asrdata.errors import UsageError
+from asrdata.limits import LIMITS, check_limit
 
 # NeMo accepts other brackets, as braces mean something to shells, Slurm and Hydra.
-_RANGE = re.compile(r"(?:[{(\[<]|_OP_)(\d{1,9})\.\.(\d{1,9})(?:[})\]>]|_CL_)")
-_CHOICES = re.compile(r"\{([^{}]*,[^{}]*)\}")
-_COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{}]*\})")
+_RANGE = re.compile(r"(?:[{(\[<]|_OP_)(\d{1,18})\.\.(\d{1,18})(?:[})\]>]|_CL_)")
+_CHOICES = re.compile(r"\{([^{},]*,[^{}]*)\}")
+_AFTER_BRACES = re.compile(r"(?<=[{}])")
+
+_FILES = "the number of files in a pattern"
+_MAX_FILES = LIMITS[_FILES].largest
+_SHOWN_LENGTH = 200
 
 
 def existing_paths(pattern: str, base: str = "") -> list[str]:
@@ -36,28 +41,92 @@ def possible_paths(pattern: str, base: str = "") -> list[str]:
 
 
 def expand(pattern: str) -> Iterator[str]:
-    parts = [part.strip() for part in _COMMA_OUTSIDE_BRACES.split(pattern) if part.strip()]
+    """The names that a pattern stands for. One that stands for too many gives none of them."""
+    parts = _split_at_commas(pattern)
     if not parts:
         raise UsageError(f"The path {pattern!r} is empty.")
+    count_names([pattern])
+    names = (name for part in parts for name in _expand_braces(part))
+    for count, name in enumerate(names, 1):
+        # Ranges inside ranges can give more names than were foreseen.
+        if count > _MAX_FILES:
+            check_limit(_FILES, count, f"The number of files in {_shorten(pattern)}")
+        yield name
+
+
+def count_names(patterns: Sequence[str]) -> int:
+    """How many names the patterns stand for, found without listing them. Too many are refused."""
+    shown = _shorten(patterns[0]) + (" and those beside it" if len(patterns) > 1 else "")
+    parts = [part for pattern in patterns for part in _split_at_commas(pattern)]
+    check_limit(_FILES, len(parts), f"The number of files in {shown}")
+    names = characters = 0
     for part in parts:
-        yield from _expand_braces(part)
+        count, longest = _measure_braces(part)
+        names += count
+        characters += count * longest
+        if names > _MAX_FILES:
+            break
+    check_limit(_FILES, names, f"The number of files in {shown}")
+    subject = f"The length of all names in {shown}"
+    check_limit("the length of all names in a pattern", characters, subject)
+    return names
+
+
+def _split_at_commas(pattern: str) -> list[str]:
+    """The parts of a comma-joined list. A comma in braces belongs to its part."""
+    parts: list[list[str]] = [[]]
+    for stretch in _AFTER_BRACES.split(pattern):
+        first, *others = [stretch] if stretch.endswith("}") else stretch.split(",")
+        parts[-1].append(first)
+        parts += [[other] for other in others]
+    joined = ("".join(pieces).strip() for pieces in parts)
+    return [part for part in joined if part]
+
+
+def _measure_braces(pattern: str) -> tuple[int, int]:
+    """The number of names, and the length of the longest."""
+    count, groups, name = 1, 0, pattern
+    while group := _first_group(name):
+        match, values = group
+        groups += 1
+        subject = f"The number of ranges and choices in {_shorten(pattern)}"
+        check_limit("the number of ranges and choices in a name", groups, subject)
+        count *= len(values)
+        longest = values[-1] if isinstance(values, range) else max(values, key=len)
+        name = _fill_in(match, longest)
+    return count, len(name)
 
 
 def _expand_braces(pattern: str) -> Iterator[str]:
-    values: Iterator[str]
-    if match := _RANGE.search(pattern):
-        first, last = int(match[1]), int(match[2])
-        if not 0 <= last - first < 1_000_000:
-            raise UsageError(f"The range in {pattern} must rise, and span under a million files.")
-        width = len(match[1]) if match[1].startswith("0") else 0
-        values = (str(number).zfill(width) for number in range(first, last + 1))
-    elif match := _CHOICES.search(pattern):
-        values = iter(match[1].split(","))
-    else:
+    if not (group := _first_group(pattern)):
         yield pattern
         return
+    match, values = group
     for value in values:
-        yield from _expand_braces(pattern[: match.start()] + value + pattern[match.end() :])
+        yield from _expand_braces(_fill_in(match, value))
+
+
+def _first_group(pattern: str) -> tuple[re.Match[str], range | list[str]] | None:
+    """The first range, or else the first list of choices, with its values."""
+    if match := _RANGE.search(pattern):
+        first, last = int(match[1]), int(match[2])
+        if last < first:
+            raise UsageError(f"The range in {_shorten(pattern)} must rise.")
+        return match, range(first, last + 1)
+    if match := _CHOICES.search(pattern):
+        return match, match[1].split(",")
+    return None
+
+
+def _fill_in(match: re.Match[str], value: int | str) -> str:
+    """The pattern with `value` in place of the group. A range from 000 keeps its zeros."""
+    if isinstance(value, int):
+        value = str(value).zfill(len(match[1]) if match[1].startswith("0") else 0)
+    return match.string[: match.start()] + value + match.string[match.end() :]
+
+
+def _shorten(pattern: str) -> str:
+    return pattern if len(pattern) <= _SHOWN_LENGTH else f"{pattern[:_SHOWN_LENGTH]}..."
 
 
 def _find(name: str, base: str) -> str | None:

@@ -12,9 +12,10 @@ import msgspec
 import numpy as np
 
 from asrdata.errors import RowError
+from asrdata.limits import LIMITS
 from asrdata.manifests.textfiles import MAX_LINE_BYTES, BrokenFile, OnHabit, line_blocks
 
-MAX_DEPTH = 100
+MAX_DEPTH = int(LIMITS["the depth of a row"].largest)
 
 
 class BadRecord(msgspec.Struct, frozen=True):

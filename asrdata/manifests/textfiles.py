@@ -8,8 +8,9 @@ from typing import Any
 from isal import igzip, igzip_lib
 
 from asrdata.errors import UsageError
+from asrdata.limits import LIMITS, check_limit
 
-MAX_LINE_BYTES = 16 << 20
+MAX_LINE_BYTES = int(LIMITS["the size of a row"].largest)
 _CHUNK_BYTES = 1 << 20
 _HEAD_BYTES = 1 << 14
 
@@ -84,9 +85,18 @@ def first_text(path: str) -> str:
     return ""
 
 
-def read_text(path: str) -> str:
-    """A small file, whole. Raises `UnicodeDecodeError` for a legacy code page."""
-    return b"\n".join(block for _, block in line_blocks(utf8_chunks(path))).decode()
+def read_text(path: str, limit: str | None = None) -> str:
+    """A small file, whole. Raises `UnicodeDecodeError` for a legacy code page.
+
+    With `limit`, reading stops with an error beyond `LIMITS[limit]` bytes.
+    """
+    blocks, size = [], 0
+    for _, block in line_blocks(utf8_chunks(path)):
+        blocks.append(block)
+        size += len(block)
+        if limit:
+            check_limit(limit, size, f"{path}: the size in bytes")
+    return b"\n".join(blocks).decode()
 
 
 def _open(path: str) -> Any:
