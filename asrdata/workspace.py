@@ -1,8 +1,6 @@
 """A hidden folder inside an output folder, where unfinished work outlives a Ctrl-C or a kill."""
 
 import contextlib
-import errno
-import fcntl
 import os
 import shutil
 import time
@@ -12,9 +10,10 @@ from pathlib import Path
 import msgspec
 
 from asrdata.errors import UsageError
-from asrdata.files import make_folder, remove_if_empty, unfinished, uninterrupted
+from asrdata.files import Outputs
 
 RESUME_FORMAT_VERSION = 1
+PUBLISHING_MARK = "publishing"
 _WORTH_KEEPING_SECONDS = 30.0
 
 
@@ -34,10 +33,11 @@ class Workspace:
     A checkpoint is replaced atomically, and whatever was written after it is cut off on resuming.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, outputs: Outputs, output: Path, command: str) -> None:
+        self._outputs, self._output = outputs, output
+        self.folder = folder = workspace_folder(outputs.absolute(output), command)
         self.checkpoint = folder / "checkpoint.json"
-        self.publishing = folder / "publishing"  # exists once files have begun to leave
+        self.publishing = folder / PUBLISHING_MARK  # exists once files have begun to leave
         self._growing, self._added = folder / "growing", folder / "added"
         self._sizes: dict[str, int] = {}
         self._steps = 0
@@ -100,62 +100,44 @@ class Workspace:
     def publish(self, last: Mapping[str, bytes], indexes: Sequence[str]) -> None:
         """Move the files into the output folder. If this is killed, the next run finishes it.
 
-        The files in `last` and `indexes` describe the others. Their old versions go first and the
-        new ones come last, so that none ever describes another run's data.
+        The files in `last` and `indexes` describe the others, and so are published last.
         """
-        output = self.folder.parent
         for name, content in last.items():
             (self._growing / name).write_bytes(content)
-        with uninterrupted():
-            self.publishing.touch()
-            waiting = [
-                path for name in (*last, *indexes) if (path := self._growing / name).exists()
-            ]
-            for path in reversed(waiting):
-                (output / path.name).unlink(missing_ok=True)
-            for folder in (*self._added.glob("*"), self._growing):
-                for path in set(folder.glob("*")).difference(waiting):
-                    path.replace(output / path.name)
-            for path in waiting:
-                path.replace(output / path.name)
+        for folder in (*self._added.glob("*"), self._growing):
+            self._outputs.adopt(folder, self._output)
+        self._outputs.publish([self._output / name for name in (*last, *indexes)], self.publishing)
+
+
+def workspace_folder(output: Path, command: str) -> Path:
+    return output / f".asrdata-resume-{command}"
 
 
 @contextlib.contextmanager
-def open_workspace(output: Path, command: str) -> Iterator[Workspace]:
-    """It is removed at the end, unless the work was interrupted or failed after a long time."""
-    workspace = Workspace(output / f".asrdata-resume-{command}")
+def open_workspace(outputs: Outputs, output: Path, command: str) -> Iterator[Workspace]:
+    """Open the workspace in a folder that `outputs` has claimed, and publish at the end.
+
+    It is then removed, unless the work was interrupted or failed after a long time.
+    """
+    workspace = Workspace(outputs, output, command)
     try:
-        new_folders = make_folder(workspace.folder)
-        lock = (workspace.folder / "lock").open("wb")
+        workspace.folder.mkdir(exist_ok=True)
     except OSError as error:
         raise UsageError(f"Cannot write into {output}: {error.strerror}.") from error
-    with lock:
-        _hold(lock.fileno(), output)
-        start, keep = time.monotonic(), workspace.checkpoint.exists()
-        try:
-            yield workspace
-            keep = False
-        except KeyboardInterrupt:
-            if keep := workspace.checkpoint.exists():
-                raise KeyboardInterrupt("The same command will go on from here.") from None
-            raise
-        except Exception as error:
-            was_long = time.monotonic() - start > _WORTH_KEEPING_SECONDS
-            keep = keep or was_long or workspace.publishing.exists()
-            if isinstance(error, OSError):
-                raise unfinished(error) from error
-            raise
-        finally:
-            if not keep:
-                workspace.clear()
-                shutil.rmtree(workspace.folder, ignore_errors=True)
-                remove_if_empty(new_folders)
-
-
-def _hold(descriptor: int, output: Path) -> None:
-    """The system lets go of this lock when its process dies, and children do not inherit it."""
+    start, keep = time.monotonic(), workspace.checkpoint.exists()
     try:
-        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:  # Some cluster file systems have no locks, and we do without.
-        if error.errno in (errno.EACCES, errno.EAGAIN):
-            raise UsageError(f"Another run is writing into {output}. Wait for it.") from error
+        yield workspace
+        outputs.publish()
+        keep = False
+    except KeyboardInterrupt:
+        if keep := workspace.checkpoint.exists():
+            raise KeyboardInterrupt("The same command will go on from here.") from None
+        raise
+    except Exception:
+        was_long = time.monotonic() - start > _WORTH_KEEPING_SECONDS
+        keep = keep or was_long or workspace.publishing.exists()
+        raise
+    finally:
+        if not keep:
+            workspace.clear()
+            shutil.rmtree(workspace.folder, ignore_errors=True)

@@ -25,6 +25,7 @@ def test_a_failure_leaves_everything_as_it_was(failure):
     Path("stale.txt").write_text("stale")
     before = snapshot(".")
     with pytest.raises((KeyboardInterrupt, AsrDataError)), atomic_outputs() as outputs:
+        outputs.claim_folder(".", is_ours=lambda path: True)
         outputs.write("old.txt", b"new")
         outputs.write("new/folder/file", b"new")
         outputs.supersede([Path("stale.txt")])

@@ -1,6 +1,7 @@
 """Real processes that are interrupted, killed, or run out of disk."""
 
 import contextlib
+import errno
 import itertools
 import json
 import os
@@ -14,10 +15,8 @@ from pathlib import Path
 
 import pytest
 
-import asrdata
 from asrdata import progress
 from asrdata.cli import displays
-from asrdata.workspace import open_workspace
 from tests.helpers import python, row, snapshot, start, wait_until, write_audio, write_rows
 
 ROWS = [row("a.wav", 25.0, offset=n / 100, speaker=n % 3) for n in range(48)]  # four shards
@@ -137,19 +136,34 @@ def test_a_killed_run_resumes_and_holds_its_folder_until_then(cli):
     assert snapshot("out") == whole_run(cli, "features --format ark")[1]
 
 
-def test_a_publication_that_broke_off_is_finished_by_the_next_run():
-    Path("out/b/blocked").mkdir(parents=True)
-    write_rows("out/index", ["old"])
-    with pytest.raises(asrdata.AsrDataError), open_workspace(Path("out"), "x") as workspace:
-        workspace.write_step({"index": b"new"}, {"a": b"a", "b": b"b"})
-        workspace.save(b"1")
-        workspace.publish({}, ["index"])
-    assert not Path("out/index").exists()
-    shutil.rmtree("out/b")
-    with open_workspace(Path("out"), "x") as workspace:
-        assert workspace.restore() == b"1"
-        workspace.publish({}, ["index"])
-    assert snapshot("out") == {"out/a": b"a", "out/b": b"b", "out/index": b"new"}
+@pytest.mark.parametrize(
+    "command",
+    ["features", "features --format ark", "stats", "convert --to kaldi", "convert --to tarred"],
+)
+def test_a_publication_that_broke_off_is_finished_by_the_next_run(cli, monkeypatch, command):
+    arguments = [*command.split(), "m.json", "-o", "out"]
+    arguments += [] if "convert" in command else FAST
+    write_rows("m.json", [row("a.wav", 2.0, offset=1), row("a.wav", 2.0, offset=2)])
+    assert cli(*arguments).code == 0
+    expected = snapshot("out")
+    shutil.rmtree("out")
+    write_rows("old.json", [row("a.wav", 1.0, id="old", offset=5)])
+    assert cli(*(word.replace("m.json", "old.json") for word in arguments)).code == 0
+    rename, renames = Path.replace, itertools.count()
+
+    def fail_the_second_rename(staged, target):
+        is_output = not Path(target).name.startswith((".", "checkpoint"))
+        if is_output and next(renames) == 1:
+            raise OSError(errno.EIO, "Input/output error")
+        return rename(staged, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", fail_the_second_rename)
+        assert "Could not finish writing" in cli(*arguments).err
+    assert not Path("out/manifest.json").exists()
+    assert cli(*arguments).code == 0
+    Path("out/old.npy").unlink(missing_ok=True)  # The arrays of other ids stay.
+    assert snapshot("out") == expected
 
 
 WRITERS = [

@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from asrdata.api.inputs import SamplerLike, announce, open_inputs
+from asrdata.api.outputs import open_outputs
 from asrdata.config.fields import check_number
 from asrdata.config.nemo import ConfigLike
 from asrdata.diagnostics.criteria import Criterion
 from asrdata.diagnostics.padding_ratios import PaddingResult, measure_padding
 from asrdata.diagnostics.run import prepare_run
-from asrdata.diagnostics.saved_batches import save_batches
+from asrdata.diagnostics.saved_batches import is_own_batch, save_batches
 from asrdata.diagnostics.worst_batches import PessimisticResult, find_worst_batches
 from asrdata.errors import UsageError
-from asrdata.files import PathLike, atomic_outputs
+from asrdata.files import PathLike
 from asrdata.manifests.sources import Sources
 from asrdata.reports.csv_export import write_csv
 
@@ -41,10 +42,10 @@ def padding(
                 f"max_padding is a fraction: for {max_padding:g}%, give {max_padding / 100:g}."
             )
     inputs = open_inputs(sources, config, reading)
-    result = measure_padding(
-        prepare_run(inputs.corpus, *inputs.sampler(sampler)), max_padding, jobs
-    )
-    with atomic_outputs(inputs.paths) as outputs:
+    settings, notes = inputs.sampler(sampler)
+    with open_outputs(inputs, settings.memory_profile) as outputs:
+        outputs.claim_file(csv)
+        result = measure_padding(prepare_run(inputs.corpus, settings, notes), max_padding, jobs)
         write_csv(result, csv, outputs)
     announce(result.warnings)
     return result
@@ -68,9 +69,13 @@ def pessimistic(
     is saved as cuts and as a NeMo manifest.
     """
     inputs = open_inputs(sources, config, reading)
-    run = prepare_run(inputs.corpus, *inputs.sampler(sampler))
-    result = find_worst_batches(run, criteria, jobs)
-    with atomic_outputs(inputs.paths) as outputs:
+    settings, sampler_notes = inputs.sampler(sampler)
+    with open_outputs(inputs, settings.memory_profile) as outputs:
+        outputs.claim_file(csv)
+        if output is not None:
+            outputs.claim_folder(output, is_own_batch)
+        run = prepare_run(inputs.corpus, settings, sampler_notes)
+        result = find_worst_batches(run, criteria, jobs)
         write_csv(result, csv, outputs)
         if output is not None:
             batches = {name: batch._rows for name, batch in result.batches.items()}

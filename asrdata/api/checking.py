@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from asrdata.api.inputs import FeaturizerLike, Inputs, announce, open_inputs
+from asrdata.api.outputs import open_outputs
 from asrdata.api.workers import open_workers
 from asrdata.config.nemo import ConfigLike
-from asrdata.diagnostics.checks.repair import rejected_path, rejections, repaired
+from asrdata.diagnostics.checks.repair import is_own_rejections, rejected_path, rejections, repaired
 from asrdata.diagnostics.checks.result import CheckResult
 from asrdata.diagnostics.checks.rows import CheckSettings, Examined
 from asrdata.diagnostics.checks.survey import check_corpus
 from asrdata.errors import AsrDataError, UsageError
-from asrdata.files import Outputs, PathLike, atomic_outputs
-from asrdata.manifests.locating import protect_inputs
+from asrdata.files import Outputs, PathLike
 from asrdata.manifests.problems import KINDS
 from asrdata.manifests.sources import Corpus, Sources
 from asrdata.manifests.to_shards import json_line
@@ -59,8 +59,11 @@ def check(
         raise UsageError(
             "--fix writes manifests. For a data directory, use `convert --to kaldi --skip-bad`."
         )
-    paths = [*inputs.paths, *(held_out.input_paths() if held_out else ())]
-    with open_workers(jobs, executor, scheduler) as workers, atomic_outputs(paths) as outputs:
+    with (
+        open_workers(jobs, executor, scheduler) as workers,
+        open_outputs(inputs, held_out=held_out) as outputs,
+    ):
+        outputs.claim_file(csv)
         if fix is None:
             result = check_corpus(inputs.corpus, settings, held_out, workers)
         else:
@@ -89,11 +92,13 @@ def _check_and_fix(
     path: Path,
     outputs: Outputs,
 ) -> CheckResult:
+    outputs.claim_file(path)
     folder, rejected = os.path.abspath(path.parent), rejected_path(path)
+    outputs.claim_file(rejected, is_own_rejections)
     with outputs.open(path) as fixed_file, outputs.open(rejected) as rejected_file:
 
         def write(examined: Examined) -> None:
-            utterance = protect_inputs(examined.heard.utterance, outputs)
+            utterance = examined.heard.utterance
             fixed_file.write(json_line(repaired(utterance, examined.clip, folder)))
 
         result = check_corpus(corpus, settings, held_out, jobs, write)

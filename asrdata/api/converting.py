@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from asrdata.api.inputs import Inputs, announce, open_inputs
+from asrdata.api.outputs import open_outputs
 from asrdata.api.workers import open_workers
-from asrdata.config.datasets import Mix
+from asrdata.config.datasets import Mix, has_weights
 from asrdata.config.fields import check_choice, check_number
 from asrdata.config.nemo import ConfigLike
 from asrdata.diagnostics.results import result_dict
 from asrdata.errors import UsageError, counted
-from asrdata.files import PathLike, atomic_outputs
+from asrdata.files import PathLike
 from asrdata.manifests.conversion import FORMATS, write_manifest, write_shards
 from asrdata.manifests.problems import Ledger, RowCounts
 from asrdata.manifests.sources import Sources
@@ -21,6 +22,10 @@ if TYPE_CHECKING:
     from lhotse import CutSet
 
 _ONE_FILE = ("cuts", "nemo")
+_WEIGHTS_ARE_DROPPED = (
+    "read_cuts gives each row once, in source order, and does not apply the weights. To mix by "
+    "weight, give the input_cfg itself to PlannedSampler, or the config to make_dataloader."
+)
 
 
 @dataclass(frozen=True)
@@ -71,7 +76,7 @@ def convert(
     ledger, notes = Ledger(skip_bad=corpus.options.skip_bad), list[str]()
     with (
         open_workers(jobs, executor, scheduler) as workers,
-        atomic_outputs(inputs.paths) as outputs,
+        open_outputs(inputs) as outputs,
     ):
         target = corpus, to, Path(output), outputs, ledger
         if to == "kaldi":
@@ -107,11 +112,15 @@ def read_cuts(
     """Any source as a lazy CutSet, in source order, with the durations that its rows state.
 
     Headers are read as the cuts are iterated, unless `trust_manifest` is set. Where audio is
-    missing there is a warning, and the cuts still serve a sampler.
+    missing there is a warning, and the cuts still serve a sampler. The weights of a mix are
+    not applied, of which there is a warning too.
     """
     from asrdata.training.cutsets import lazy_cuts
 
-    return lazy_cuts(open_inputs(source, config, reading).corpus, trust_manifest)
+    corpus = open_inputs(source, config, reading).corpus
+    if has_weights(corpus.data):
+        announce([_WEIGHTS_ARE_DROPPED])
+    return lazy_cuts(corpus, trust_manifest)
 
 
 def _check_arguments(

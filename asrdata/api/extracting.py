@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from asrdata.api.inputs import FeaturizerLike, announce, open_inputs
+from asrdata.api.outputs import open_outputs
 from asrdata.api.workers import open_workers
 from asrdata.config.fields import check_choice
 from asrdata.config.nemo import ConfigLike
-from asrdata.diagnostics.extraction.formats import Extraction, require_lilcom
+from asrdata.diagnostics.extraction.formats import ARK, Extraction, require_lilcom
 from asrdata.diagnostics.extraction.storing import FeaturesResult, store_features
 from asrdata.errors import UsageError
-from asrdata.files import Outputs, PathLike
+from asrdata.files import PathLike
+from asrdata.kaldi.writing import check_archive_path
 from asrdata.manifests.sources import Sources
 
 
@@ -51,8 +53,9 @@ def features(
         device=str(device),
         folder=os.path.abspath(output),
     )
-    with open_workers(jobs, executor, scheduler) as workers:
-        outputs = Outputs(inputs.paths)
+    if format == "ark":
+        check_archive_path(os.path.join(extraction.folder, ARK))
+    with open_workers(jobs, executor, scheduler) as workers, open_outputs(inputs) as outputs:
         result = store_features(inputs.corpus, extraction, Path(output), outputs, workers)
     result = replace(result, warnings=(*notes, *result.warnings))
     announce(result.warnings)

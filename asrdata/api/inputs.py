@@ -32,12 +32,7 @@ class Inputs:
     corpus: Corpus
     config: NemoConfig
     given: Mapping[str, Any]  # the reading options that the caller chose
-
-    @property
-    def paths(self) -> list[str]:
-        """The files that no output may replace."""
-        others = (self.config.path, self.corpus.options.tokenizer)
-        return [*self.corpus.input_paths(), *filter(None, others)]
+    has_own_sources: bool = False  # The caller's sources take the place of the config's.
 
     @property
     def knows_tokenizer(self) -> bool:
@@ -113,7 +108,7 @@ def open_inputs(
         raise UsageError(
             "There is no data: name a SOURCE, or set train_ds.manifest_filepath in --config."
         )
-    return Inputs(open_corpus(data, options), loaded, given)
+    return Inputs(open_corpus(data, options), loaded, given, bool(sources))
 
 
 def announce(notes: Iterable[str]) -> None:

@@ -1,8 +1,12 @@
 """`oom`."""
 
+import importlib.machinery
+import inspect
 import json
+import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from asrdata.api.inputs import FeaturizerLike, Inputs, SamplerLike, announce, open_inputs
+from asrdata.api.outputs import open_outputs
 from asrdata.config.fields import check_choice, check_number
 from asrdata.config.nemo import ConfigLike
 from asrdata.diagnostics.memory.candidates import Candidate, ItemMaker, find_candidates
@@ -25,10 +30,11 @@ from asrdata.diagnostics.memory.probes import (
 from asrdata.diagnostics.memory.result import OomResult, memory_profile, probed
 from asrdata.diagnostics.memory.search import search_sizes
 from asrdata.diagnostics.memory.trial import Trial
+from asrdata.diagnostics.own_files import is_own_profile
 from asrdata.diagnostics.run import Run, prepare_run
-from asrdata.diagnostics.saved_batches import batch_paths, save_batches
+from asrdata.diagnostics.saved_batches import batch_paths, is_own_batch, save_batches
 from asrdata.errors import UsageError
-from asrdata.files import PathLike, atomic_outputs
+from asrdata.files import Outputs, PathLike
 from asrdata.manifests.sources import Sources
 from asrdata.manifests.tokenizers import Alphabet, Tokenizer, load_tokenizer
 
@@ -100,7 +106,12 @@ def oom(
         "frontier": frontier,
     }
     candidates = {} if search else find_candidates(run, frontier, jobs)
-    with _prober(settings, _warm_up(run, maker)) as prober:
+    with ExitStack() as opened:
+        read_too = run.plan.config.memory_profile, _find_step_file(step)
+        outputs = opened.enter_context(open_outputs(inputs, *read_too))
+        if output is not None:
+            _claim_files(Path(output), search, candidates, outputs)
+        prober = opened.enter_context(_prober(settings, _warm_up(run, maker)))
         result = OomResult(
             {}, None, None, prober.device, probing, run.rows, run.settings, (*notes, *run.warnings)
         )
@@ -114,8 +125,8 @@ def oom(
             result = replace(result, search=found)
         else:
             result = _checked(result, Trial(run, prober, maker, frontier, jobs), candidates)
-    if output is not None:
-        result = _saved(result, run, candidates, Path(output), inputs)
+        if output is not None:
+            result = _save_result(result, run, candidates, Path(output), outputs)
     announce(result.warnings)
     return result
 
@@ -172,23 +183,57 @@ def _findings(result: OomResult, run: Run, candidates: Mapping[str, Candidate]) 
         )
 
 
-def _saved(
-    result: OomResult, run: Run, candidates: Mapping[str, Candidate], output: Path, inputs: Inputs
-) -> OomResult:
-    files: list[str] = []
-    notes: list[str] = []
-    with atomic_outputs(inputs.paths) as outputs:
-        if result.search:
-            path = output if output.suffix == ".json" else output / "profile.json"
-            outputs.write(path, json.dumps(memory_profile(result), indent=1).encode() + b"\n")
-            files = [str(path)]
-        bad = {
-            n: c.rows
-            for n, c in candidates.items()
-            if not result.batches[n].fits or result.batches[n].loss_is_finite is False
-        }
+def _find_step_file(step: Callable[[Any], Any] | str | None) -> str | None:
+    """Find the source file of a training step without running any of it."""
+    if not isinstance(step, str):
+        return getattr(inspect.getmodule(step), "__file__", None)
+    where = step.rpartition(":")[0]
+    if where.endswith(".py"):
+        return where
+    folders, spec = [os.getcwd(), *sys.path], None
+    for name in where.split("."):
+        if not (spec := importlib.machinery.PathFinder.find_spec(name, folders)):
+            return None
+        folders = list(spec.submodule_search_locations or ())
+    return spec.origin if spec else None
+
+
+def _profile_path(output: Path) -> Path:
+    return output if output.suffix == ".json" else output / "profile.json"
+
+
+def _claim_files(
+    output: Path, search: bool, candidates: Mapping[str, Candidate], outputs: Outputs
+) -> None:
+    """Lock the output and check its files first, so that a wrong name does not cost the probes."""
+    if search and _profile_path(output) == output:
+        outputs.claim_file(output)
+    elif search:
+        outputs.claim_folder(output, is_own_profile)
+        outputs.check(_profile_path(output))
+    else:
+        outputs.claim_folder(output, is_own_batch)
+        paths = [path for name in candidates for path in batch_paths(name, output)]
+        for path in paths:
+            outputs.check(path)
         # A batch that failed in an earlier check must not seem to have failed in this one.
-        outputs.supersede(p for n in candidates for p in batch_paths(n, output) if p.exists())
-        if bad:
-            files, notes = save_batches(run, bad, output, outputs)
+        outputs.supersede(paths)
+
+
+def _save_result(
+    result: OomResult, run: Run, candidates: Mapping[str, Candidate], output: Path, outputs: Outputs
+) -> OomResult:
+    """Write the profile of a search, or else the batches that failed."""
+    if result.search:
+        path = _profile_path(output)
+        outputs.write(path, json.dumps(memory_profile(result), indent=1).encode() + b"\n")
+        return replace(result, files=(str(path),))
+    failed = {
+        name: candidate.rows
+        for name, candidate in candidates.items()
+        if not result.batches[name].fits or result.batches[name].loss_is_finite is False
+    }
+    if not failed:
+        return result
+    files, notes = save_batches(run, failed, output, outputs)
     return replace(result, files=tuple(files), warnings=(*result.warnings, *notes))

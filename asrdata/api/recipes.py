@@ -10,7 +10,7 @@ from asrdata.api.workers import open_workers
 from asrdata.config.fields import check_choice
 from asrdata.corpora import aishell, an4, folder, librispeech
 from asrdata.corpora.parts import Part
-from asrdata.corpora.preparing import PartWriter, PreparedPart
+from asrdata.corpora.preparing import PartWriter, PreparedPart, is_own_prepared_file
 from asrdata.diagnostics.results import frame, result_dict
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.files import PathLike, atomic_outputs
@@ -68,18 +68,20 @@ def prepare(
         raise UsageError(f"Cannot write into {output}: it is a file, not a folder.")
     downloads = Path(output) / "download"
     notes: list[str] = []
-    if corpus is None:
-        wanted, notes = _download(recipe, downloads, wanted, mirror)
-    root = downloads if corpus is None else Path(corpus).expanduser()
-    if not root.is_dir():
-        raise UsageError(f"Cannot open {root}: no such folder. Name the unpacked corpus.")
-    wanted = [] if "all" in wanted else wanted
     table = None if transcripts is None else Path(transcripts)
-    found = _scan(recipe, root, wanted, keep_case, table, downloads / "wav")
     with (
         open_workers(jobs, executor, scheduler) as workers,
         atomic_outputs([table] if table else []) as outputs,
     ):
+        # The lock also keeps a second run out of the download.
+        outputs.claim_folder(output, is_own_prepared_file)
+        if corpus is None:
+            wanted, notes = _download(recipe, downloads, wanted, mirror)
+        root = downloads if corpus is None else Path(corpus).expanduser()
+        if not root.is_dir():
+            raise UsageError(f"Cannot open {root}: no such folder. Name the unpacked corpus.")
+        wanted = [] if "all" in wanted else wanted
+        found = _scan(recipe, root, wanted, keep_case, table, downloads / "wav")
         writer = PartWriter(Path(output), outputs, skip_bad, workers)
         written = tuple(writer.write(part) for part in found if not wanted or part.name in wanted)
         if missing := set(wanted) - {part.name for part in written}:

@@ -4,6 +4,7 @@ from typing import Any
 
 from asrdata.api.checking import check_settings
 from asrdata.api.inputs import FeaturizerLike, SamplerLike, announce, open_inputs
+from asrdata.api.outputs import open_outputs
 from asrdata.api.workers import open_workers
 from asrdata.config.nemo import ConfigLike
 from asrdata.diagnostics.checks.survey import check_corpus
@@ -11,7 +12,7 @@ from asrdata.diagnostics.padding_ratios import measure_padding
 from asrdata.diagnostics.run import prepare_run
 from asrdata.diagnostics.statistics.survey import compute_stats
 from asrdata.diagnostics.worst_batches import find_worst_batches
-from asrdata.files import PathLike, atomic_outputs
+from asrdata.files import PathLike
 from asrdata.manifests.sources import Sources
 from asrdata.reports.verdict import ReportResult
 
@@ -38,12 +39,13 @@ def report(
 
     inputs = open_inputs(sources, config, reading)
     settings = check_settings(inputs, featurizer, audio=audio)
+    sampling, notes = inputs.sampler(sampler)
     with (
         open_workers(jobs, executor, scheduler) as workers,
-        atomic_outputs(inputs.paths) as outputs,
-        outputs.open(output) as page,
+        open_outputs(inputs, sampling.memory_profile) as outputs,
     ):
-        run = prepare_run(inputs.corpus, *inputs.sampler(sampler))
+        outputs.claim_file(output)
+        run = prepare_run(inputs.corpus, sampling, notes)
         result = ReportResult(
             output=str(output),
             check=check_corpus(inputs.corpus, settings, None, workers),
@@ -51,6 +53,6 @@ def report(
             pessimistic=find_worst_batches(run, None, jobs),
             stats=compute_stats(inputs.corpus, settings.featurizer, workers) if stats else None,
         )
-        page.write(render_page(result, run).encode(errors="backslashreplace"))
+        outputs.write(output, render_page(result, run).encode(errors="backslashreplace"))
     announce(result.warnings)
     return result

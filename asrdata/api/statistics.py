@@ -2,17 +2,19 @@
 
 import functools
 import os
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from asrdata.api.inputs import FeaturizerLike, Inputs, announce, open_inputs
+from asrdata.api.outputs import open_outputs
 from asrdata.api.workers import open_workers
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import check_choice, check_number
 from asrdata.config.nemo import ConfigLike
 from asrdata.config.statistics import ESTIMATORS
+from asrdata.diagnostics.own_files import is_own_statistics_file
 from asrdata.diagnostics.statistics.exports import FILES
 from asrdata.diagnostics.statistics.result import StatsResult, load_stats
 from asrdata.diagnostics.statistics.survey import GROUPINGS, compute_stats
@@ -52,18 +54,17 @@ def stats(
     check_choice("grouping", by, (None, *GROUPINGS))
     if sample is not None:
         check_number("sample", sample)
-    files = {} if output is None else {name: Path(output, name) for name in (*FILES, _PLOT)}
     if merge:
-        return _merged(sources, estimator, files)
+        return _merge_statistics(sources, estimator, output)
     inputs = open_inputs(sources, config, reading)
     corpus, features, notes = _what_to_measure(inputs, featurizer)
-    with (
-        open_workers(jobs, executor, scheduler) as workers,
-        nullcontext() if output is None else open_workspace(Path(output), "stats") as workspace,
-        atomic_outputs(inputs.paths) as outputs,
-    ):
-        for path in files.values():  # Checked first, so that a wrong name does not cost hours.
-            outputs.writable(path)
+    with ExitStack() as opened:
+        workers = opened.enter_context(open_workers(jobs, executor, scheduler))
+        outputs = opened.enter_context(open_outputs(inputs))
+        files = _claim_files(output, outputs)
+        workspace = None
+        if output is not None:
+            workspace = opened.enter_context(open_workspace(outputs, Path(output), "stats"))
         result = compute_stats(
             corpus,
             features,
@@ -89,12 +90,26 @@ def _what_to_measure(
     return inputs.corpus, *inputs.featurizer(featurizer)
 
 
-def _merged(sources: Sources | None, estimator: str | None, files: dict[str, Path]) -> StatsResult:
+def _claim_files(output: PathLike | None, outputs: Outputs) -> dict[str, Path]:
+    """Lock the folder and check its files first, so that a wrong name does not cost hours."""
+    if output is None:
+        return {}
+    outputs.claim_folder(output, is_own_statistics_file)
+    files = {name: Path(output, name) for name in (*FILES, _PLOT)}
+    for path in files.values():
+        outputs.check(path)
+    return files
+
+
+def _merge_statistics(
+    sources: Sources | None, estimator: str | None, output: PathLike | None
+) -> StatsResult:
     given = [sources] if isinstance(sources, str | os.PathLike) else list(sources or ())
     if not given:
         raise UsageError("Name the statistics to merge.")
     result = functools.reduce(StatsResult.__add__, map(load_stats, given))
     with atomic_outputs([*given, *(Path(path, "stats.json") for path in given)]) as outputs:
+        files = _claim_files(output, outputs)
         result = _written(replace(result, estimator=estimator or result.estimator), files, outputs)
     announce(result.warnings)
     return result

@@ -1,21 +1,24 @@
 """`tune`."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from asrdata.api.inputs import SamplerLike, announce, open_inputs
+from asrdata.api.outputs import open_outputs
 from asrdata.config.fields import check_number
 from asrdata.config.nemo import ConfigLike
+from asrdata.config.sampler import DEFAULT_BATCH_SECONDS, SamplerConfig
+from asrdata.diagnostics.own_files import is_own_tuning_file
 from asrdata.diagnostics.run import prepare_run
 from asrdata.diagnostics.tuning import TuneResult, tune_run
 from asrdata.errors import UsageError
-from asrdata.files import PathLike, atomic_outputs
+from asrdata.files import PathLike
 from asrdata.manifests.sources import Sources
 
 _GOALS = ("budget", "memory_profile", "token_buckets")
 _LIMITS = ("batch_duration", "batch_size", "quadratic_duration")
+_FILES = ("train_ds.yaml", "sampler.py", "trade_offs.svg")
 
 
 def tune(
@@ -35,12 +38,9 @@ def tune(
     `sampler` and `config` describe the run as it is now. Its limits are the budget, unless `budget`
     or `memory_profile` is given. `output` is a folder for the snippets and a plot.
     """
-    goals = dict(zip(_GOALS, (budget, memory_profile, token_buckets), strict=True))
-    if isinstance(sampler, Mapping):  # Here these are the goal, and not part of the run as it is.
-        goals = {name: value or sampler.get(name) for name, value in goals.items()}
-        goals |= {name: sampler.get(name) for name in _LIMITS}
-        sampler = {name: value for name, value in sampler.items() if name not in _GOALS}
-    limits: dict[str, Any] = {name: value for name, value in goals.items() if value is not None}
+    limits, sampler = _split_off_goals(sampler)
+    arguments = zip(_GOALS, (budget, memory_profile, token_buckets), strict=True)
+    limits |= {name: value for name, value in arguments if value is not None}
     inputs = open_inputs(sources, config, reading)
     settings, notes = inputs.sampler(sampler)
     token_buckets = limits.pop("token_buckets", settings.token_buckets)
@@ -50,18 +50,45 @@ def tune(
             "Token buckets need the model's tokenizer: counted with another, NeMo would drop rows. "
             "Give --tokenizer FILE, or --tokenizer chars for a character model."
         )
-    result = tune_run(prepare_run(inputs.corpus, settings, notes), limits, token_buckets, jobs)
-    if output is not None:
-        from asrdata.reports.plots import trade_offs
+    with open_outputs(inputs, limits.get("memory_profile")) as outputs:
+        paths = []
+        if output is not None:
+            outputs.claim_folder(output, is_own_tuning_file)
+            paths = [Path(output, name) for name in _FILES]
+        for path in paths:
+            outputs.check(path)
+        result = tune_run(prepare_run(inputs.corpus, settings, notes), limits, token_buckets, jobs)
+        if paths:
+            from asrdata.reports.plots import trade_offs
 
-        contents = {
-            Path(output) / "train_ds.yaml": result.nemo_snippet.encode(),
-            Path(output) / "sampler.py": result.lhotse_snippet.encode(),
-            Path(output) / "trade_offs.svg": trade_offs(result),
-        }
-        with atomic_outputs(inputs.paths) as outputs:
-            for path, content in contents.items():
+            snippets = result.nemo_snippet.encode(), result.lhotse_snippet.encode()
+            for path, content in zip(paths, (*snippets, trade_offs(result)), strict=True):
                 outputs.write(path, content)
-        result = replace(result, files=tuple(map(str, contents)))
+            result = replace(result, files=tuple(map(str, paths)))
     announce(result.warnings)
     return result
+
+
+def _split_off_goals(sampler: SamplerLike) -> tuple[dict[str, Any], SamplerLike]:
+    """Return the limits that the caller chose, and the sampler as it is before tuning.
+
+    A budget, a profile and token buckets are what to tune for, and no part of the run as it is.
+    """
+    if isinstance(sampler, SamplerConfig):
+        fields = _list_chosen_fields(sampler)
+    else:
+        fields = dict(sampler or {})
+    limits = {name: fields[name] for name in (*_GOALS, *_LIMITS) if fields.get(name) is not None}
+    before = {name: value for name, value in fields.items() if name not in _GOALS}
+    return limits, SamplerConfig(**before) if isinstance(sampler, SamplerConfig) else before
+
+
+def _list_chosen_fields(config: SamplerConfig) -> dict[str, Any]:
+    """Return a config's fields, less those that it has filled in by itself."""
+    fields = dict(vars(config))
+    # Only the default is this very object. Unlike a chosen 600 s, it must not cap a budget.
+    if config.batch_duration is DEFAULT_BATCH_SECONDS:
+        del fields["batch_duration"]
+    if config.budget or config.memory_profile or config.token_buckets > 1:
+        del fields["kind"]  # These make it `planned`.
+    return fields

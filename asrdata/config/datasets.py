@@ -25,6 +25,7 @@ class Dataset:
     lang_field: str | None = None
     tags: Mapping[str, Any] = field(default_factory=dict)  # fields added to every row
     base: str = ""  # the folder of the file that named it, for paths not found from here
+    listed_in: tuple[str, ...] = ()  # the input_cfg files that lead to it
     has_loader_settings: bool = False  # its input_cfg entry has a seed, or the like, of its own
 
 
@@ -45,6 +46,14 @@ def datasets_in(data: Data) -> Iterator[Dataset]:
     else:
         for part in data.parts:
             yield from datasets_in(part)
+
+
+def has_weights(data: Data) -> bool:
+    """Whether some part is to be drawn otherwise than in proportion to its rows."""
+    if isinstance(data, Dataset):
+        return False
+    is_weighted = len(data.parts) > 1 and any(weight is not None for weight in data.weights)
+    return is_weighted or any(map(has_weights, data.parts))
 
 
 def data_from_section(
@@ -93,7 +102,12 @@ def data_from_input_cfg(entries: Any, base: str, depth: int = 0) -> Data:
         path = entries if os.path.exists(entries) else os.path.join(base, entries)
         document = load_document(path)
         root = document if isinstance(document, dict) else {"input_cfg": document}
-        entries, base = Section(root, origin=path).get("input_cfg"), os.path.dirname(path)
+        entries = Section(root, origin=path).get("input_cfg")
+        return _note_listing(_data_from_entries(entries, os.path.dirname(path), depth), path)
+    return _data_from_entries(entries, base, depth)
+
+
+def _data_from_entries(entries: Any, base: str, depth: int) -> Data:
     if not (entries and isinstance(entries, list) and all(isinstance(e, Mapping) for e in entries)):
         raise UsageError("input_cfg must be a list of entries, each with a type and its paths.")
     parts = tuple(_entry(entry, base, depth) for entry in entries)
@@ -103,6 +117,12 @@ def data_from_input_cfg(entries: Any, base: str, depth: int = 0) -> Data:
     if len(parts) == 1:
         return parts[0]
     return Mix(parts, tuple(1.0 if weight is None else _weight(weight) for weight in weights))
+
+
+def _note_listing(data: Data, path: str) -> Data:
+    if isinstance(data, Mix):
+        return replace(data, parts=tuple(_note_listing(part, path) for part in data.parts))
+    return replace(data, listed_in=(path, *data.listed_in))
 
 
 def _entry(entry: Mapping[str, Any], base: str, depth: int) -> Data:

@@ -16,10 +16,11 @@ from asrdata import __version__
 from asrdata.config.reading import ReadOptions
 from asrdata.corpora.parts import Part
 from asrdata.errors import RowError, counted
-from asrdata.files import Outputs
+from asrdata.files import Outputs, read_start
 from asrdata.manifests.ids import IdRegistry
 from asrdata.manifests.mapping import map_clips
 from asrdata.manifests.nemo_rows import nemo_utterance
+from asrdata.manifests.own_rows import read_own_row
 from asrdata.manifests.problems import LISTED, Ledger, Problem, one_line
 from asrdata.manifests.to_cuts import cut_from_clip
 from asrdata.manifests.to_shards import json_line
@@ -27,6 +28,7 @@ from asrdata.manifests.utterance import Source, Utterance
 from asrdata.parallel import Jobs
 
 _STATE_FILE = ".asrdata-prepared"
+_MANIFEST_START = b'{"audio_filepath":"/'
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,18 @@ class PreparedPart:
     without_audio: tuple[str, ...]  # transcripts, as file:line and name
     warnings: tuple[str, ...]
     up_to_date: bool = False  # nothing had changed since the last run
+
+
+def is_own_prepared_file(path: Path) -> bool:
+    """Whether `prepare` wrote this file."""
+    if path.name == _STATE_FILE:
+        return True
+    if path.suffix == ".gz":
+        return "recording" in read_own_row(path)
+    # The state tells even a manifest that has been cut short, which is then made again.
+    if path.stem in _read_state(path.with_name(_STATE_FILE)):
+        return _MANIFEST_START.startswith(read_start(path, len(_MANIFEST_START)))
+    return list(read_own_row(path))[:3] == ["audio_filepath", "duration", "text"]
 
 
 class PartWriter:

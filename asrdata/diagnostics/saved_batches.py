@@ -14,6 +14,7 @@ from asrdata.diagnostics.run import Run
 from asrdata.errors import RowError
 from asrdata.files import Outputs
 from asrdata.manifests import lhotse_objects
+from asrdata.manifests.own_rows import read_own_row
 from asrdata.manifests.problems import one_line
 from asrdata.manifests.to_cuts import stated_cut
 from asrdata.manifests.to_nemo import trusted_row
@@ -28,13 +29,14 @@ def save_batches(
     count = len(run.lengths)
     utterances = run.utterances(np.concatenate(list(batches.values())) % count)
     info_of = functools.cache(read_info)
+    absolute_folder = os.path.abspath(outputs.absolute(folder))
 
     def as_cut(utterance: Utterance, speed: float) -> Row:
         cut, _ = stated_cut(utterance, info_of)
         return cut if speed == 1 else lhotse_objects.to_object(cut).perturb_speed(speed).to_dict()
 
     def as_row(utterance: Utterance, _speed: float) -> Row:
-        return {**trusted_row(utterance, os.path.abspath(folder)), "id": utterance.id}
+        return {**trusted_row(utterance, absolute_folder), "id": utterance.id}
 
     files, warnings = [], []
     for name, rows in batches.items():
@@ -49,6 +51,12 @@ def save_batches(
                 outputs.write(path, content)
                 files.append(str(path))
     return files, list(dict.fromkeys(warnings))
+
+
+def is_own_batch(path: Path) -> bool:
+    """Whether a file holds the cuts or the rows of a batch that we saved."""
+    row = read_own_row(path)
+    return "id" in row and ("type" if path.suffix == ".gz" else "audio_filepath") in row
 
 
 def batch_paths(name: str, folder: Path) -> tuple[Path, Path]:

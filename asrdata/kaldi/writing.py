@@ -15,6 +15,7 @@ from asrdata.kaldi.specifiers import parse_specifier
 from asrdata.kaldi.waves import Wave, encode_wave
 
 _NOT_IN_KEYS = re.compile(r"[\0-\x20\x7f]")
+_NOT_IN_LINES = re.compile(r"[\n\r\ud800-\udfff]")
 
 
 def as_key(name: str) -> str:
@@ -22,6 +23,15 @@ def as_key(name: str) -> str:
     if name and not _NOT_IN_KEYS.search(name):
         return name
     return f"{_NOT_IN_KEYS.sub('_', name)}-{zlib.crc32(name.encode(errors='replace')):08x}"
+
+
+def check_archive_path(path: str) -> None:
+    """Refuse the path of an archive that a line of an scp file could not hold."""
+    if _NOT_IN_LINES.search(path):
+        raise UsageError(
+            f"An scp file cannot point into {path!r}, since that name has a line break or is not "
+            "UTF-8. Rename it, or write elsewhere."
+        )
 
 
 class Writer:
@@ -39,6 +49,8 @@ class Writer:
             raise UsageError(f"{specifier} names no archive. Write ark:FILE or ark,scp:ARK,SCP.")
         if to.scp and (to.ark == "-" or to.ark.startswith("|")):
             raise UsageError("An scp can point only into a file. Give the archive a file's name.")
+        if to.scp:
+            check_archive_path(to.ark)
         if to.is_text and compression:
             raise UsageError("A text archive cannot be compressed. Leave out the t or compression.")
         self._compression, self._allow_pipes = compression, allow_pipes
@@ -90,4 +102,5 @@ class Writer:
             return sys.stdout.buffer
         if target.startswith("|"):
             return opened.enter_context(writing_to(target[1:].strip(), self._allow_pipes))
+        outputs.claim_file(target)
         return opened.enter_context(outputs.stage(target).open("wb"))

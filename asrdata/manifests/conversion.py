@@ -14,14 +14,21 @@ from asrdata import progress
 from asrdata.errors import RowError
 from asrdata.files import Outputs
 from asrdata.manifests.clips import Clip
-from asrdata.manifests.locating import protect_inputs
 from asrdata.manifests.mapping import map_clips
 from asrdata.manifests.problems import Ledger, RowCounts
 from asrdata.manifests.reading import count_utterances, read_utterances
 from asrdata.manifests.sources import Corpus
 from asrdata.manifests.to_cuts import cut_from_clip, trusted_cut
 from asrdata.manifests.to_nemo import row_from_clip, trusted_row
-from asrdata.manifests.to_shards import store, write_shar, write_tarred
+from asrdata.manifests.to_shards import (
+    clear_shar_folder,
+    clear_tarred_folder,
+    is_own_shar_file,
+    is_own_tarred_file,
+    store,
+    write_shar,
+    write_tarred,
+)
 from asrdata.manifests.utterance import Row, Utterance
 from asrdata.parallel import Jobs, shards_of
 
@@ -48,7 +55,8 @@ def write_manifest(
         folder = os.path.abspath(path.parent)
         from_clip = functools.partial(row_from_clip, folder=folder)
         from_row = functools.partial(trusted_row, folder=folder)
-    utterances = (protect_inputs(u, outputs) for u in read_utterances(corpus, ledger))
+    outputs.claim_file(path)
+    utterances = read_utterances(corpus, ledger)
     if trust_manifest:
         rows = _trusted(from_row, utterances, ledger)
     else:
@@ -87,12 +95,16 @@ def write_shards(
     jobs: Jobs,
 ) -> tuple[RowCounts, int]:
     """Write `tarred` or `shar`, in shards of equal size and in source order."""
+    outputs.claim_folder(folder, is_own_tarred_file if to == "tarred" else is_own_shar_file)
     total = count_utterances(corpus)
     shards = min(total, shards or math.ceil(total / ROWS_PER_SHARD))
-    utterances = (protect_inputs(u, outputs) for u in read_utterances(corpus, ledger))
+    if to == "tarred":
+        clear_tarred_folder(folder, shards, outputs)
+    else:
+        clear_shar_folder(folder, outputs)
     stored = map_clips(
         store,
-        utterances,
+        read_utterances(corpus, ledger),
         ledger,
         jobs=jobs,
         decoding=True,

@@ -7,7 +7,6 @@ from typing import Any
 
 from asrdata.audio.location import PIPE_PREFIX, AudioFile
 from asrdata.errors import RowError
-from asrdata.files import Outputs
 from asrdata.manifests.cut_rows import MALFORMED, malformed, stored_parts
 from asrdata.manifests.cut_schema import check_cut
 from asrdata.manifests.nemo_rows import stated_shard
@@ -53,27 +52,6 @@ def stored_paths(utterance: Utterance) -> list[str]:
     else:
         paths = audio_paths(utterance)
     return [holding_file(path) for path in paths if path.startswith("/")]
-
-
-def protect_inputs(utterance: Utterance, outputs: Outputs) -> Utterance:
-    """Stop if an output would replace a file that this row names."""
-    if outputs.replaced_names:
-        row, written = utterance.row, utterance.audio
-        if utterance.is_cut:
-            written = tuple(
-                _archived_audio(str(p.get("source")))
-                or str(p.get("source") or p.get("storage_path"))
-                for p in stored_parts(row)
-            )
-        written += tuple(str(row[key]) for key in ("text_filepath", "feature_file") if key in row)
-        for path in written:
-            if ".tar/" in path:
-                path = path.partition(".tar/")[0] + ".tar"
-            elif archive := in_archive(path):
-                path = archive[0]
-            if path[path.rfind("/") + 1 :] in outputs.replaced_names:
-                outputs.protect(resolve(path, utterance.source))
-    return utterance
 
 
 def shard_of(utterance: Utterance) -> int | None:

@@ -1,5 +1,6 @@
 """The one reader behind every command: sources in, utterances out, every row accounted for."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
@@ -20,7 +21,7 @@ from asrdata.manifests.nemo_rows import is_skipped, nemo_utterance, stated_id
 from asrdata.manifests.problems import Ledger, Problem, excerpt
 from asrdata.manifests.records import BadRecord, Records, json_records
 from asrdata.manifests.shar import with_json_fields
-from asrdata.manifests.sources import Corpus
+from asrdata.manifests.sources import Corpus, locate_source
 from asrdata.manifests.textfiles import BrokenFile, utf8_chunks
 from asrdata.manifests.utterance import Source, Utterance
 from asrdata.parallel import shards_of
@@ -46,7 +47,7 @@ def read_blocks(
     """
     ids = IdRegistry()
     for source in corpus:
-        for records in _records(source, ledger, lengths_only):
+        for records in read_records(source, ledger, lengths_only):
             ledger.rows += len(records)
             block = _parsed(records, source, ledger)
             if fill_durations and not all(map(attrgetter("duration"), block)):
@@ -98,19 +99,22 @@ def count_utterances(corpus: Corpus) -> int:
     return ledger.close(count, 0.0).utterances
 
 
-def _records(source: Source, ledger: Ledger, lengths_only: bool) -> Iterator[Records]:
+def read_records(source: Source, ledger: Ledger, lengths_only: bool = False) -> Iterator[Records]:
+    """Read the rows of one file as they are written, each with its line."""
+
     def on_habit(habit: str) -> None:
         ledger.habits.setdefault((source.path, habit))
 
     ledger.sources.setdefault(source.path)
-    chunks = utf8_chunks(source.path, on_habit)
+    located = dataclasses.replace(source, path=locate_source(source))
+    chunks = utf8_chunks(located.path, on_habit)
     try:
         if source.format == "file_list":
             yield from file_list_records(chunks)
         elif source.format == "kaldi":
-            yield from kaldi_records(source, ledger)
+            yield from kaldi_records(located, ledger)
         elif source.format == "shar":
-            yield from with_json_fields(json_records(chunks, on_habit), source)
+            yield from with_json_fields(json_records(chunks, on_habit), located)
         else:
             yield from json_records(chunks, on_habit, decode_brief_cut if lengths_only else None)
     except BrokenFile as error:

@@ -15,7 +15,7 @@ from asrdata.manifests.utterance import Row, Source
 def with_json_fields(blocks: Iterator[Records], source: Source) -> Iterator[Records]:
     """Cuts with the custom fields that the shard keeps in JSON-lines files of their own."""
     custom: dict[str, Row] = {}
-    for path in sorted(glob.glob(_field_path(glob.escape(source.path), "*", "jsonl*"))):
+    for path in list_field_files(source.path, "jsonl*"):
         field = os.path.basename(path).partition(".")[0]
         if field == "cuts":
             continue
@@ -30,6 +30,11 @@ def with_json_fields(blocks: Iterator[Records], source: Source) -> Iterator[Reco
             if isinstance(cut, dict) and (fields := custom.get(str(cut.get("id")))):
                 cut["custom"] = {**(cut.get("custom") or {}), **fields}
         yield block
+
+
+def list_field_files(cuts: str, extension: str) -> list[str]:
+    """List the files of the shard whose cuts are in this file. `extension` is a glob pattern."""
+    return sorted(glob.glob(_field_path(glob.escape(cuts), "*", extension)))
 
 
 def member_path(source: Source, field: str, cut_id: str) -> str:

@@ -10,10 +10,11 @@ from typing import Literal
 from asrdata.config.datasets import Data, Dataset, Mix, data_from_input_cfg, datasets_in
 from asrdata.config.reading import ReadOptions
 from asrdata.errors import UsageError
-from asrdata.files import PathLike
+from asrdata.files import PathLike, locate_path
 from asrdata.manifests.file_list import LISTED_FILE
 from asrdata.manifests.kaldi_tables import MAIN_TABLES, tables_in
 from asrdata.manifests.patterns import existing_paths, possible_paths
+from asrdata.manifests.shar import list_field_files
 from asrdata.manifests.shards import Shards, shard_number
 from asrdata.manifests.textfiles import first_text
 from asrdata.manifests.utterance import Source
@@ -51,10 +52,19 @@ class Corpus:
     def shards(self) -> list[Shards]:
         return list(dict.fromkeys(source.shards for source in self if source.shards))
 
-    def input_paths(self) -> list[str]:
-        folders = [os.path.dirname(source.path) for source in self if source.format == "kaldi"]
-        tables = [path for folder in folders for path in tables_in(folder)]
-        return [*self.names, *tables, *(path for shards in self.shards for path in shards.paths)]
+    def input_paths(self) -> Iterator[str]:
+        """Yield the files that hold, list or index the rows."""
+        for dataset in datasets_in(self.data):
+            yield from dataset.listed_in
+        for source in self:
+            path = locate_source(source)
+            yield path
+            if source.format == "kaldi":
+                yield from tables_in(os.path.dirname(path))
+            elif source.format == "shar":
+                yield from list_field_files(path, "*")
+        for shards in self.shards:
+            yield from (*shards.paths, *shards.indexes)
 
     def stored_features(self) -> "Corpus | None":
         """If all sources are data directories with a feats.scp: the corpus of those."""
@@ -63,6 +73,11 @@ class Corpus:
             return None
         files = tuple(tuple(replace(s, path=paths[s]) for s in dataset) for dataset in self.files)
         return replace(self, files=files)
+
+
+def locate_source(source: Source) -> str:
+    """Return a path that opens the source even if the working directory has changed since."""
+    return locate_path(source.path, source.working_folder)
 
 
 def data_from_arguments(sources: Sources) -> Data:

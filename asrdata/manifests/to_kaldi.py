@@ -1,6 +1,7 @@
 """Writing a Kaldi data directory that `utils/validate_data_dir.sh` accepts."""
 
 import contextlib
+import functools
 import os
 import re
 import shlex
@@ -15,14 +16,14 @@ from asrdata.audio.location import PIPE_PREFIX, open_sound
 from asrdata.errors import AsrDataError, counted
 from asrdata.files import Outputs
 from asrdata.kaldi.waves import Wave, encode_wave
-from asrdata.kaldi.writing import as_key
+from asrdata.kaldi.writing import as_key, check_archive_path
 from asrdata.manifests import lhotse_objects
 from asrdata.manifests.clips import Clip, check_channel, load_audio
 from asrdata.manifests.ids import IdRegistry, file_stem
 from asrdata.manifests.kaldi_tables import TABLES, tables_in
-from asrdata.manifests.locating import protect_inputs
 from asrdata.manifests.mapping import map_clips
 from asrdata.manifests.nemo_rows import AUDIO_KEYS, RATE_KEYS, as_text, language
+from asrdata.manifests.own_tables import FEATURE_TABLES, list_own_tables
 from asrdata.manifests.problems import Ledger, RowCounts
 from asrdata.manifests.reading import read_utterances
 from asrdata.manifests.sources import Corpus
@@ -30,7 +31,6 @@ from asrdata.manifests.stored_features import archived_features
 from asrdata.manifests.to_nemo import row_fields
 from asrdata.parallel import Jobs
 
-_FEATURE_TABLES = ("feats.scp", "utt2num_frames", "frame_shift")
 _HAS_A_PLACE = {*AUDIO_KEYS, *RATE_KEYS, "id", "offset", "duration", "text", "speaker", "gender"}
 _HAS_A_PLACE |= {"lang", "feature_file", "num_frames", "shard_id"}
 # Kaldi would take such a file's name for something else.
@@ -57,20 +57,31 @@ class _Line(msgspec.Struct, gc=False):
 def write_data_directory(
     corpus: Corpus, folder: Path, outputs: Outputs, ledger: Ledger, jobs: Jobs
 ) -> tuple[RowCounts, list[str]]:
-    """Also returns warnings. The tables must be sorted, and so are held in memory."""
-    for name in (*TABLES, "wav.ark"):
-        outputs.writable(folder / name)
-    utterances = (protect_inputs(u, outputs) for u in read_utterances(corpus, ledger))
+    """Write the tables, which are held in memory to be sorted. Return the counts and warnings."""
+    own_tables = functools.cache(list_own_tables)
+    outputs.claim_folder(folder, lambda path: path.name in own_tables(path.parent))
+    # Even a table that we do not write, such as `segments`, would change what the others mean.
+    main_tables = [folder / name for name in TABLES if name not in FEATURE_TABLES]
+    for path in main_tables:
+        outputs.check(path)
+    outputs.supersede(main_tables)
+    archive_path = os.path.abspath(folder / "wav.ark")
+    utterances = read_utterances(corpus, ledger)
     lines, lost, stored = [], set[str](), 0
     with contextlib.ExitStack() as opened:
         archive: BinaryIO | None = None
         for _, (line, fields, wave) in map_clips(
             _described, utterances, ledger, jobs=jobs, decoding=True, title="Converting"
         ):
+            if line.features:
+                check_archive_path(line.features[0])
             if wave:
-                archive = archive or opened.enter_context(outputs.open(folder / "wav.ark"))
+                if archive is None:
+                    check_archive_path(archive_path)
+                    archive = opened.enter_context(outputs.open(folder / "wav.ark"))
                 archive.write(f"{line.key} ".encode())
-                line.wav, stored = f"{os.path.abspath(folder)}/wav.ark:{archive.tell()}", stored + 1
+                line.wav = f"{archive_path}:{archive.tell()}"
+                stored += 1
                 archive.write(wave)
             lines.append(line)
             lost |= fields
@@ -80,7 +91,6 @@ def write_data_directory(
     for name, entries in tables.items():
         with outputs.open(folder / name) as file:
             file.writelines(f"{' '.join(entry).rstrip(' ')}\n".encode() for entry in entries)
-    outputs.supersede(folder / name for name in TABLES if name not in _FEATURE_TABLES)
     if "feats.scp" not in tables and tables_in(str(folder), ("feats.scp",)):
         notes.append(f"{folder} has a feats.scp from before, which may no longer fit the rest.")
     if stored:

@@ -14,11 +14,12 @@ import yaml
 from asrdata.audio.location import open_bytes
 from asrdata.audio.samples import encode
 from asrdata.errors import UsageError
-from asrdata.files import Outputs
+from asrdata.files import Outputs, read_start
 from asrdata.manifests.clips import Clip, load_audio
 from asrdata.manifests.cut_rows import custom_fields, recording_entry, supervisions
 from asrdata.manifests.ids import IdRegistry, file_stem
 from asrdata.manifests.nemo_rows import RATE_KEYS
+from asrdata.manifests.own_rows import read_own_row
 from asrdata.manifests.sources import TARRED_MANIFEST
 from asrdata.manifests.to_cuts import AS_WRITTEN, unadapted_cut
 from asrdata.manifests.to_nemo import keep_id, row_fields, set_audio
@@ -28,6 +29,10 @@ _COPIED_FORMATS = {"WAV": "wav", "WAVEX": "wav", "FLAC": "flac"}
 # A dot or a slash in a member's name, or an ending like -sub1, makes one of NeMo's loaders fail.
 _UNSAFE_IN_MEMBER = re.compile(r"[^\w-]|-(?=sub\d+$)")
 _MAX_MEMBER_CHARACTERS = 200
+_TARRED_CONFIG = "tarred_audio_config.yaml"
+_SHARDED_MANIFESTS = "sharded_manifests"
+_TARRED_SHARD = re.compile(r"audio_(\d+)\.tar")
+_SHAR_SHARD = re.compile(r"recording\.(\d{6,})\.tar")
 
 
 @dataclass(frozen=True)
@@ -59,19 +64,39 @@ def store(clip: Clip) -> Stored:
     return Stored(*encode(samples, rate), rate, len(samples), samples.shape[1] / rate)
 
 
+def is_own_tarred_file(path: Path) -> bool:
+    """Whether a file is part of a tarred set that we wrote, and not NeMo's script or a user."""
+    folder = path.parent.parent if path.name.startswith("manifest_") else path.parent
+    config = read_start(folder / _TARRED_CONFIG)
+    last = re.search(rb"_OP_0\.\.(\d+)_CL_", config)
+    if not last or config != _make_tarred_config(int(last[1]) + 1):
+        return False
+    if shard := _TARRED_SHARD.fullmatch(path.name):
+        row = read_own_row(_tarred_paths(folder, int(shard[1]))[1])
+        return bool(row) and _first_member_name(path) == row["audio_filepath"]
+    return path.name == _TARRED_CONFIG or "shard_id" in read_own_row(path)
+
+
+def clear_tarred_folder(folder: Path, shards: int, outputs: Outputs) -> None:
+    """Check all names before the work starts, and mark our earlier shards for removal."""
+    outputs.check(folder / _TARRED_CONFIG)
+    outputs.check(folder / TARRED_MANIFEST)
+    for number in range(shards):
+        for path in _tarred_paths(folder, number):
+            outputs.check(path)
+    outputs.supersede(_list_matching(folder, _TARRED_SHARD.pattern))
+    outputs.supersede(_list_matching(folder / _SHARDED_MANIFESTS, r"manifest_\d+\.json"))
+
+
 def write_tarred(shards: Iterable[Shard], folder: Path, outputs: Outputs) -> int:
     """Each row gets a member of its own, which both of NeMo's loaders read alike."""
-    outputs.supersede(_numbered(folder, r"audio_\d+\.tar"))
-    outputs.supersede(_numbered(folder / "sharded_manifests", r"manifest_\d+\.json"))
     names = IdRegistry()
     count = 0
     with outputs.open(folder / TARRED_MANIFEST) as whole_manifest:
         for count, shard in enumerate(shards, 1):
             number = count - 1
-            with (
-                outputs.open(folder / "sharded_manifests" / f"manifest_{number}.json") as manifest,
-                _tar(outputs, folder / f"audio_{number}.tar") as tar,
-            ):
+            tar_path, manifest_path = _tarred_paths(folder, number)
+            with outputs.open(manifest_path) as manifest, _tar(outputs, tar_path) as tar:
                 for clip, stored in shard:
                     stem = _UNSAFE_IN_MEMBER.sub("_", clip.utterance.id[-_MAX_MEMBER_CHARACTERS:])
                     member = f"{names.claim([stem or '_'])[0]}.{stored.extension}"
@@ -79,25 +104,32 @@ def write_tarred(shards: Iterable[Shard], folder: Path, outputs: Outputs) -> int
                     line = json_line(_tarred_row(clip, stored, member, number))
                     manifest.write(line)
                     whole_manifest.write(line)
-    settings = {
-        "is_tarred": True,
-        "manifest_filepath": f"sharded_manifests/manifest__OP_0..{count - 1}_CL_.json",
-        "tarred_audio_filepaths": f"audio__OP_0..{count - 1}_CL_.tar",
-    }
-    outputs.write(
-        folder / "tarred_audio_config.yaml", yaml.safe_dump({"train_ds": settings}).encode()
-    )
+    outputs.write(folder / _TARRED_CONFIG, _make_tarred_config(count))
     return count
 
 
-def write_shar(shards: Iterable[Shard], folder: Path, outputs: Outputs) -> int:
-    earlier = set(_numbered(folder, r"(cuts\.\d{6}\.jsonl\.gz|recording\.\d{6}\.tar)"))
-    if other := next((path for path in _numbered(folder, r"[^.].*") if path not in earlier), None):
-        raise UsageError(
-            f"{folder} holds {other.name}, and Lhotse takes every file in a Shar folder for a "
-            "field. Write to a folder of its own."
-        )
+def is_own_shar_file(path: Path) -> bool:
+    """Whether a file is part of a Shar shard that we wrote, and not Lhotse or a user."""
+    if shard := _SHAR_SHARD.fullmatch(path.name):
+        cut = read_own_row(path.with_name(f"cuts.{shard[1]}.jsonl.gz"))
+        return bool(cut) and _first_member_name(path).rpartition(".")[0] == cut["id"]
+    is_cuts = re.fullmatch(r"cuts\.\d{6,}\.jsonl\.gz", path.name) is not None
+    return is_cuts and read_own_row(path)["recording"]["sources"][0]["type"] == "shar"
+
+
+def clear_shar_folder(folder: Path, outputs: Outputs) -> None:
+    """Mark our earlier shards for removal, and refuse a folder that holds anything else."""
+    earlier = _list_matching(folder, r"(?s)[^.].*")
+    for path in earlier:
+        if not outputs.owns(path):
+            raise UsageError(
+                f"{folder} holds {path.name}, which asrdata did not write, and Lhotse takes every "
+                "file in a Shar folder for a field. Write to a folder of its own."
+            )
     outputs.supersede(earlier)
+
+
+def write_shar(shards: Iterable[Shard], folder: Path, outputs: Outputs) -> int:
     count = 0
     for count, shard in enumerate(shards, 1):
         with (
@@ -114,6 +146,20 @@ def write_shar(shards: Iterable[Shard], folder: Path, outputs: Outputs) -> int:
 
 def json_line(row: Row) -> bytes:
     return msgspec.json.encode(row) + b"\n"
+
+
+def _tarred_paths(folder: Path, number: int) -> tuple[Path, Path]:
+    """Return the paths of a shard's tar and of its manifest."""
+    return folder / f"audio_{number}.tar", folder / _SHARDED_MANIFESTS / f"manifest_{number}.json"
+
+
+def _make_tarred_config(shards: int) -> bytes:
+    settings = {
+        "is_tarred": True,
+        "manifest_filepath": f"{_SHARDED_MANIFESTS}/manifest__OP_0..{shards - 1}_CL_.json",
+        "tarred_audio_filepaths": f"audio__OP_0..{shards - 1}_CL_.tar",
+    }
+    return yaml.safe_dump({"train_ds": settings}).encode()
 
 
 def _tarred_row(clip: Clip, stored: Stored, member: str, shard: int) -> Row:
@@ -173,5 +219,10 @@ def _add(tar: tarfile.TarFile, name: str, content: bytes) -> None:
     tar.addfile(member, io.BytesIO(content))
 
 
-def _numbered(folder: Path, pattern: str) -> Iterable[Path]:
-    return (path for path in folder.glob("*") if re.fullmatch(pattern, path.name))
+def _first_member_name(path: Path) -> str:
+    with tarfile.open(path, "r:") as tar:
+        return next(iter(tar)).name
+
+
+def _list_matching(folder: Path, pattern: str) -> list[Path]:
+    return sorted(path for path in folder.glob("*") if re.fullmatch(pattern, path.name))

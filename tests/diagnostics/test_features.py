@@ -100,6 +100,10 @@ def test_no_id_leaves_the_folder_or_takes_anothers_place(format):
     Path("deep/out").mkdir(parents=True)
     Path("deep/out/a b.npy").symlink_to("../../a.wav")
     before = {name: content for name, content in snapshot(".").items() if "deep/out" not in name}
+    if format != "ark":
+        with pytest.raises(asrdata.AsrDataError, match="is a link"):
+            asrdata.features("m.json", output="deep/out", format=format)
+        Path("deep/out/a b.npy").unlink()
     asrdata.features("m.json", output="deep/out", format=format)
     assert {k: v for k, v in snapshot(".").items() if os.path.dirname(k) != "deep/out"} == before
     stored = (

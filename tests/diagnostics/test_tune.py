@@ -92,3 +92,21 @@ def test_a_loss_of_randomness_is_named_and_its_remedy_works(buffer_size, warns):
 def test_more_buckets_than_the_rows_can_fill_are_warned_of():
     result = asrdata.tune(write_lengths("few.json", durations(100)))
     assert f"with --num-buckets {result.recommended_buckets}." in " ".join(result.warnings)
+
+
+@pytest.mark.parametrize(
+    ("fields", "budget", "most_seconds"),
+    [
+        ({"batch_duration": 100}, "B*T <= 1000", 100),
+        ({"batch_duration": 600.0}, "B*T <= 1000", 600),
+        ({}, "B*T <= 1000", 1000),
+        ({"batch_duration": 100, "budget": "B <= 64"}, None, 100),
+    ],
+)
+def test_a_dict_and_an_equal_config_are_tuned_alike(fields, budget, most_seconds):
+    write_lengths("m.json", durations(400))
+    fields = {**fields, "num_buckets": 2}
+    from_dict = asrdata.tune("m.json", sampler=fields, budget=budget)
+    from_config = asrdata.tune("m.json", sampler=asrdata.SamplerConfig(**fields), budget=budget)
+    assert from_config.to_dict() == from_dict.to_dict()
+    assert 0.8 * most_seconds < from_config.after.largest_padded_seconds <= most_seconds

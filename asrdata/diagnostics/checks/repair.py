@@ -1,11 +1,13 @@
 """The two files of `check --fix`: the usable rows, repaired, and the rest with their reasons."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 
 from asrdata.diagnostics.checks.nemo_rules import misled_by_rate
 from asrdata.diagnostics.checks.rows import stops_early
+from asrdata.files import read_start
 from asrdata.manifests.clips import Clip
 from asrdata.manifests.locating import relocated_cut
 from asrdata.manifests.nemo_rows import RATE_KEYS
@@ -15,9 +17,17 @@ from asrdata.manifests.to_cuts import unadapted_cut
 from asrdata.manifests.to_nemo import row_fields, row_from_clip, set_audio, trusted_row
 from asrdata.manifests.utterance import Row, Utterance
 
+_REJECTION_START = re.compile(rb'\{"source":".*","line":\w+,"reasons":\[')
+
 
 def rejected_path(fixed: Path) -> Path:
     return fixed.with_name(f"{Path(fixed.name.removesuffix('.gz')).stem}.rejected.jsonl")
+
+
+def is_own_rejections(path: Path) -> bool:
+    """Whether a file is the list of rejected rows of an earlier `--fix`, which may be empty."""
+    start = read_start(path, 8192)
+    return not start or _REJECTION_START.match(start) is not None
 
 
 def repaired(utterance: Utterance, clip: Clip | None, folder: str) -> Row:

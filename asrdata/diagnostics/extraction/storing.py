@@ -9,11 +9,11 @@ from typing import Any
 
 from asrdata.config.features import FeaturizerConfig
 from asrdata.diagnostics.extraction.formats import Encoded, Extraction, file_name
+from asrdata.diagnostics.extraction.own_features import RECORD, OwnFeatures
 from asrdata.diagnostics.featurizing import featurizing_jobs
 from asrdata.diagnostics.results import result_dict
 from asrdata.errors import counted
 from asrdata.files import Outputs
-from asrdata.manifests.locating import protect_inputs
 from asrdata.manifests.problems import Ledger, RowCounts
 from asrdata.manifests.reading import count_utterances, read_utterances
 from asrdata.manifests.resuming import Fold, run_fold
@@ -23,7 +23,6 @@ from asrdata.parallel import Jobs
 from asrdata.workspace import open_workspace
 
 FEATURES_FORMAT_VERSION = 1
-_RECORD = "features.json"
 
 
 @dataclass(frozen=True)
@@ -65,16 +64,17 @@ def store_features(
     about = {}
     if extraction.format == "ark":
         about["frame_shift"] = f"{extraction.config.frame_seconds}\n".encode()
-    for name in filter(None, (extraction.archive, *about, _RECORD, *extraction.indexes)):
-        outputs.writable(output / name)
+    outputs.claim_folder(output, OwnFeatures(outputs.absolute(output)).includes)
+    for name in filter(None, (extraction.archive, *about, RECORD, *extraction.indexes)):
+        outputs.check(output / name)
 
     def utterances(ledger: Ledger) -> Iterator[Utterance]:
         for utterance in read_utterances(corpus, ledger):
-            if not extraction.archive and (name := file_name(utterance.id)) in outputs.input_names:
-                outputs.writable(output / name)
-            yield protect_inputs(utterance, outputs)
+            if not extraction.archive and os.path.lexists(path := output / file_name(utterance.id)):
+                outputs.check(path)
+            yield utterance
 
-    with open_workspace(output, "features") as workspace:
+    with open_workspace(outputs, output, "features") as workspace:
 
         def write(written: _Written, shard: list[Encoded]) -> _Written:
             extraction.write_shard(shard, workspace)
@@ -106,6 +106,6 @@ def store_features(
         )
         stored = {"format_version": FEATURES_FORMAT_VERSION, **result.to_dict()}
         del stored["schema_version"]
-        about[_RECORD] = json.dumps(stored, indent=1).encode() + b"\n"
+        about[RECORD] = json.dumps(stored, indent=1).encode() + b"\n"
         workspace.publish(about, extraction.indexes)
     return result

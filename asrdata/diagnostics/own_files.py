@@ -1,0 +1,64 @@
+"""Telling the files that `stats`, `tune` and `oom --search` wrote from a user's."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+
+from asrdata.diagnostics.statistics.result import load_stats
+from asrdata.files import read_start, was_edited
+
+_ZIP_START = b"PK\x03\x04"
+_STATISTICS_STARTS = {
+    "stats.json": b'{\n "format_version": ',
+    "nemo_normalize.yaml": b"# For the preprocessor. ",
+    "kaldi_cmvn.mat": b"\0BDM ",
+    "wenet_cmvn.json": b'{"mean_stat": [',
+    "espnet_feats_stats.npz": _ZIP_START,
+    "speechbrain_normalizer.ckpt": _ZIP_START,
+}
+# A snippet that has gained a line of the user's no longer matches.
+_NEMO_SNIPPET = re.compile(
+    rb"use_lhotse: true\nuse_bucketing: true\nbucket_duration_bins: \[.*\nbucket_batch_size: \[.*\n"
+    rb"batch_size: null\n(\w+: \S+\n)*shard_seed: \S+\n"
+    rb"((num_workers|pretokenize|bucketing_2d_strict_mode|max_tps): \S+\n)*"
+)
+_LHOTSE_SNIPPET = re.compile(
+    rb"(from lhotse\.dataset\S* import \w+\n)+\nbins = \[.*\nsizes = \[.*\n"
+    rb"(\nclass TokenBuckets.*\n(    .*\n)+\n+)?(cuts = cuts\.filter.*\n)?# Lhotse has no .*\n"
+    rb"sampler = DynamicBucketingSampler\(\n(    .*\n){3}\)\n"
+)
+_MAX_SNIPPET_BYTES = 1 << 24
+
+
+def is_own_statistics_file(path: Path) -> bool:
+    """Whether a file goes with a `stats.json` of ours beside it. It raises if there is none."""
+    stats = load_stats(path.with_name("stats.json"))
+    if path.suffix == ".svg":
+        return _is_own_plot(path)
+    if path.suffix == ".npy":
+        values, expected = np.load(path), stats.mean if path.stem == "mean" else stats.std
+        return values.shape == expected.shape and np.allclose(values, expected, 1e-5, 1e-6)
+    return read_start(path).startswith(_STATISTICS_STARTS[path.name])
+
+
+def is_own_tuning_file(path: Path) -> bool:
+    """Whether a file is a plot or an unchanged snippet of `tune`."""
+    if path.suffix == ".svg":
+        return _is_own_plot(path)
+    if was_edited(path, path.with_name("trade_offs.svg")):
+        return False
+    form = _LHOTSE_SNIPPET if path.suffix == ".py" else _NEMO_SNIPPET
+    return form.fullmatch(read_start(path, _MAX_SNIPPET_BYTES)) is not None
+
+
+def is_own_profile(path: Path) -> bool:
+    """Whether a profile comes from a search. One that a user wrote says nothing of probing."""
+    return bool(json.loads(path.read_bytes()).keys() >= {"format_version", "buckets", "probing"})
+
+
+def _is_own_plot(path: Path) -> bool:
+    """Matplotlib dates a plot, unless it is told not to, as it is by us."""
+    start = read_start(path, 2048)
+    return b"Matplotlib" in start and b"<dc:date>" not in start
