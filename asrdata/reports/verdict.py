@@ -27,7 +27,10 @@ class ReportResult:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return self.padding.warnings
+        """The warnings of all parts. One that several parts give appears once."""
+        parts = self.check, self.padding, self.pessimistic, self.stats
+        warnings = [warning for part in parts if part is not None for warning in part.warnings]
+        return tuple(dict.fromkeys(warnings))
 
     @property
     def changes(self) -> tuple[str, ...]:

@@ -2,8 +2,12 @@ import csv
 from html.parser import HTMLParser
 from pathlib import Path
 
+import pytest
+import soundfile
+import soxr
+
 import asrdata
-from tests.helpers import row, write_rows
+from tests.helpers import noise, row, write_audio, write_rows
 
 HOSTILE = "<script>alert(1)</script>[red]\x1b[2J"
 
@@ -64,3 +68,38 @@ def test_users_text_stays_text_in_a_spreadsheet():
         "'=1+1.json",
         "1",
     )
+
+
+def test_the_warning_of_dead_bins_in_upsampled_audio_reaches_the_verdict():
+    soundfile.write("a.wav", soxr.resample(noise(2.0, rate=8000), 8000, 16_000), 16_000)
+    write_rows("m.json", [row("a.wav", 2.0)])
+    with pytest.warns(asrdata.AsrDataWarning, match="nearly constant or empty"):
+        result = asrdata.report("m.json", output="r.html", sampler={"batch_size": 1}, stats=True)
+    (warning,) = result.stats.warnings
+    assert result.verdict == "Ready to train, with 1 thing to look at."
+    assert result.changes == (warning,)
+    assert result.to_dict()["warnings"] == [warning]
+    assert Page("r.html").text.count(warning) == 1
+
+
+def test_a_warning_of_several_parts_appears_once():
+    write_audio("a.wav", rate=8000)
+    write_rows("m.json", [row("a.wav"), row("long.wav", 99.0)])
+    result = asrdata.report("m.json", output="r.html", stats=True, max_duration=20)
+    parts = result.padding, result.pessimistic, result.stats
+    (shared,) = set.intersection(*(set(part.warnings) for part in parts))
+    assert shared.startswith("max_duration left out 1 row")
+    assert "Resampled 1 row to 16000 Hz." in result.warnings
+    page = Page("r.html").text
+    for warning in {warning for part in parts for warning in part.warnings}:
+        assert result.warnings.count(warning) == 1
+        assert result.changes.count(warning) == 1
+        assert page.count(warning) == 1
+
+
+def test_the_checks_own_warning_reaches_the_terminal(cli):
+    write_rows("m.json", [row("gone.wav")])
+    ran = cli("report", "m.json", "-o", "r.html", "--json")
+    assert ran.json["check"]["warnings"] == ["Every row is bad"]
+    assert "Every row is bad" in ran.json["changes"]
+    assert ran.err.count("warning: Every row is bad") == 1
