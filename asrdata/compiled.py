@@ -1,21 +1,86 @@
-"""Numba, set up once for every loop that cannot be vectorized."""
+"""Numba, set up once for every loop that cannot be vectorized.
 
+Compiled code is cached on disk. A cache that is full, read-only or damaged costs only the time to
+compile again.
+"""
+
+import contextlib
+import hashlib
+import pickle
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.serialize import dumps
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def compiled(function: Function) -> Function:
-    """Cached on disk, and free of the GIL.
+    """Compile a function at its first call, to run free of the GIL.
 
     We use threads and never `parallel=True`, whose OpenMP kills forked data-loader workers.
     The cache notices changes only in a function's own file: after editing a function that others
     call, delete `__pycache__`.
     """
-    try:
-        return cast(Function, numba.njit(function, nogil=True, cache=True))
-    except RuntimeError:  # There is no folder that the cache could be written to.
-        return cast(Function, numba.njit(function, nogil=True))
+    dispatcher = numba.njit(function, nogil=True)
+    with contextlib.suppress(RuntimeError):  # There is no folder that a cache could be written to.
+        # `cache=True` sets this attribute to Numba's own cache, which raises every error it meets.
+        dispatcher._cache = _OptionalCache(function)
+    return cast(Function, dispatcher)
+
+
+class _OptionalCache(FunctionCache):  # type: ignore[misc]
+    """One function's cache, for which any failure is a miss."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _CheckedFiles(
+            cache_path=self.cache_path,
+            # Numba's own cache could not read these entries, so it must not find them.
+            filename_base=f"{self._impl.filename_base}.checked",
+            source_stamp=self._impl.locator.get_source_stamp(),
+        )
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(signature, target_context)
+        except Exception:  # A damaged pickle can raise anything.
+            return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(signature, result)
+
+
+class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
+    """An index and its entries, each stored with a checksum and with what it was compiled from.
+
+    Damaged machine code would crash the process. And Numba writes the index before the entry, so
+    a disk that fills between the two leaves an index that points at older code.
+    """
+
+    def save(self, key: Any, code: Any) -> None:
+        content = dumps((self._describe_origin(key), code))
+        super().save(key, (hashlib.sha256(content).digest(), content))
+
+    def load(self, key: Any) -> Any:
+        entry = super().load(key)
+        if entry is None:
+            return None
+        checksum, content = entry
+        if hashlib.sha256(content).digest() != checksum:
+            return None
+        origin, code = pickle.loads(content)
+        return code if origin == self._describe_origin(key) else None
+
+    def _describe_origin(self, key: Any) -> tuple[Any, ...]:
+        return numba.__version__, self._source_stamp, key
+
+    def _load_index(self) -> Any:
+        """Read the index. A damaged one counts as empty, so that the next save replaces it."""
+        try:
+            return dict(super()._load_index())
+        except Exception:
+            return {}

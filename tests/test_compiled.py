@@ -1,0 +1,106 @@
+"""A full, read-only or damaged cache of compiled code costs only time."""
+
+import contextlib
+import importlib.util
+import resource
+import sys
+from pathlib import Path
+
+import numba
+import pytest
+
+from asrdata.compiled import compiled
+from tests.helpers import python, row, write_rows
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    numba.config.reload_config()
+    yield
+    monkeypatch.delenv("NUMBA_CACHE_DIR")
+    numba.config.reload_config()
+
+
+def compile_adder(amount=1):
+    """Make a compiled function as a new process would, knowing only what is on the disk."""
+    source = f"def add(number):\n    return number + {amount}\n"
+    path = Path("adder.py").absolute()
+    if not path.exists() or path.read_text() != source:
+        path.write_text(source)
+    module = importlib.util.module_from_spec(importlib.util.spec_from_file_location("adder", path))
+    sys.modules["adder"] = module  # Numba imports it when it loads cached code.
+    exec(compile(source, path, "exec"), vars(module))
+    return compiled(module.add)
+
+
+def is_cached():
+    add = compile_adder()
+    assert add(1) == 2
+    return bool(add.stats.cache_hits)
+
+
+@contextlib.contextmanager
+def limit_file_size(most_bytes):
+    """A limit on the size of files fails a write as a full disk does."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_padding_runs_with_a_full_disk_under_the_cache():
+    write_rows("m.json", [row()])
+    code = (
+        "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100));"
+        "from asrdata.cli.main import main; main()"
+    )
+    ran = python("-c", code, "padding", "m.json", "--batch-size", "4", "--no-shuffle")
+    assert ran.returncode == 0, ran.stderr
+    assert "Audio padding" in ran.stdout
+
+
+def test_a_disk_that_fills_after_the_index_leaves_no_older_code_in_use():
+    assert compile_adder(1)(1) == 2
+    (index,) = Path("cache").rglob("*.nbi")
+    old_index, edited = index.read_bytes(), compile_adder(100)
+    with limit_file_size(len(old_index) + 200):
+        assert edited(1) == 101
+    assert index.read_bytes() != old_index
+    assert compile_adder(100)(1) == 101
+
+
+def flip_a_bit_of_machine_code(content):
+    damaged = bytearray(content)
+    damaged[len(content) // 10] ^= 1
+    return bytes(damaged)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "damage"),
+    [
+        ("nbi", lambda content: b""),
+        ("nbi", lambda content: content[:-20]),
+        ("nbc", lambda content: content[:-20]),
+        ("nbc", lambda content: bytes(len(content))),
+        ("nbc", flip_a_bit_of_machine_code),
+    ],
+    ids=["empty index", "short index", "short code", "zeroed code", "one bit of code"],
+)
+def test_a_damaged_cache_is_replaced(suffix, damage):
+    assert not is_cached()
+    (path,) = Path("cache").rglob(f"*.{suffix}")
+    path.write_bytes(damage(path.read_bytes()))
+    assert not is_cached()
+    assert is_cached()
+
+
+def test_a_cache_that_cannot_be_opened_is_done_without():
+    """A file in the folder's place refuses even root, which permissions do not."""
+    add = compile_adder()
+    folder = Path(add.stats.cache_path)
+    folder.rmdir()
+    folder.touch()
+    assert add(1) == 2
