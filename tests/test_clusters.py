@@ -1,29 +1,39 @@
 """Real workers in other processes and folders give what this machine's threads give."""
 
+import contextlib
 import json
 import multiprocessing
 import os
 import shutil
+import socket
 import subprocess
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import asrdata
-from tests.helpers import read_rows, row, snapshot, start, wait_until, write_audio, write_rows
+from tests.helpers import (
+    python,
+    read_rows,
+    row,
+    snapshot,
+    start,
+    wait_until,
+    write_audio,
+    write_rows,
+)
 
 distributed = pytest.importorskip("distributed")
 pytestmark = pytest.mark.xdist_group("cluster")
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    """A scheduler's address and two workers, all on loopback."""
-    folder = tmp_path_factory.mktemp("cluster")
+@contextlib.contextmanager
+def start_cluster(folder, workers):
+    """Give a scheduler's address, and its process followed by the workers', all on loopback."""
     shared = ["--host", "127.0.0.1", "--scheduler-file", "at.json", "--no-dashboard"]
     shared += ["--dashboard-address", "127.0.0.1:0"]
-    roles = [["scheduler", "--port", "0"], *[["worker", "--nthreads", "1", "--no-nanny"]] * 2]
+    roles = [["scheduler", "--port", "0"], *[["worker", "--nthreads", "1", "--no-nanny"]] * workers]
     processes = [
         start("-m", "dask", *role, *shared, cwd=folder, stderr=subprocess.DEVNULL) for role in roles
     ]
@@ -33,12 +43,19 @@ def cluster(tmp_path_factory):
         )
         address = json.loads((folder / "at.json").read_text())["address"]
         with distributed.Client(address, set_as_default=False) as client:
-            client.wait_for_workers(2, timeout=120)
-        yield address, processes[1:]
+            client.wait_for_workers(workers, timeout=120)
+        yield address, processes
     finally:
         for process in processes:
             process.kill()
             process.wait()
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """A scheduler's address and two workers."""
+    with start_cluster(tmp_path_factory.mktemp("cluster"), workers=2) as (address, processes):
+        yield address, processes[1:]
 
 
 @pytest.fixture
@@ -108,3 +125,34 @@ def test_any_executor_serves_and_its_failure_is_explained(corpus):
 def test_a_wrong_address_is_a_wrong_call(corpus, cli):
     ran = cli("check", *corpus, "--scheduler", "nonsense://127.0.0.1:1")
     assert (ran.code, "Cannot reach a Dask scheduler" in ran.err) == (2, True)
+
+
+def test_a_scheduler_that_dies_midway_is_one_clear_error(tmp_path):
+    write_audio("a.wav")
+    with (
+        start_cluster(tmp_path, workers=1) as (address, (scheduler, _)),
+        distributed.Client(address, set_as_default=False) as client,
+    ):
+        write_rows("m.json", [row(f"pipe:kill -9 {scheduler.pid}; cat {tmp_path}/a.wav")])
+        ran = python("-m", "asrdata", "check", "m.json", "--allow-pipes", "--scheduler", address)
+        assert ran.returncode == 1
+        assert len(ran.stderr.splitlines()) == 1
+        assert "The connection to the Dask scheduler is lost" in ran.stderr
+        with pytest.raises(asrdata.AsrDataError, match="connection to the Dask scheduler is lost"):
+            asrdata.check(write_rows("m.json", [row()]), executor=client)
+
+
+@pytest.mark.parametrize("is_listening", [False, True], ids=["refusing", "silent"])
+def test_a_port_without_a_live_scheduler_is_given_up(monkeypatch, is_listening):
+    monkeypatch.setattr("asrdata.api.workers._CONNECT_SECONDS", 0.5)
+    write_rows("m.json", [row()])
+    # The port closes first, which frees the thread if it still waits.
+    with ThreadPoolExecutor(1) as thread, socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        if is_listening:
+            port.listen()
+        address = f"tcp://127.0.0.1:{port.getsockname()[1]}"
+        with pytest.raises(
+            asrdata.AsrDataError, match=f"Cannot reach a Dask scheduler at {address}"
+        ):
+            thread.submit(asrdata.check, "m.json", scheduler=address).result(timeout=30)
