@@ -5,8 +5,6 @@ import json
 import re
 from pathlib import Path
 
-import numpy as np
-
 from asrdata.config.features import FeaturizerConfig
 from asrdata.diagnostics.extraction.formats import ARK, CUTS, LILCOM, MANIFEST
 from asrdata.files import read_start
@@ -17,6 +15,11 @@ from asrdata.workspace import PUBLISHING_MARK, workspace_folder
 RECORD = "features.json"
 
 _LINE_INTO_OUR_ARCHIVE = re.compile(rb"(\S+ )/.*/feats\.ark:\d+\n")
+# Matching the header is many times faster than np.load, and there may be millions of arrays.
+_MATRIX_HEADER = re.compile(
+    rb"\x93NUMPY.{4}\{'descr': '<f\d', 'fortran_order': \w+, 'shape': \(\d+, (?P<bins>\d+)\)",
+    re.DOTALL,
+)
 _MAX_LINE_BYTES = 8192
 
 
@@ -46,10 +49,10 @@ class OwnFeatures:
         return self._was_publishing or self._includes_kaldi_file(path)
 
     def _includes_array(self, path: Path) -> bool:
-        array = np.load(path, mmap_mode="r")
-        if array.ndim != 2 or array.dtype.kind != "f":
+        header = _MATRIX_HEADER.match(read_start(path))
+        if not header:
             return False
-        if self._was_publishing or array.shape[1] == self._recorded_bins:
+        if self._was_publishing or int(header["bins"]) == self._recorded_bins:
             return True
         # A run before the last may have had another featurizer.
         return path.stat().st_mtime < path.with_name(RECORD).stat().st_mtime
