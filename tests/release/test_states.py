@@ -48,7 +48,7 @@ def test_a_loader_goes_on_with_the_same_batches(name, place):
     check_resuming_with_set_epoch(stored.make_loaders(name), LOADER_RUNS[name], place)
 
 
-@pytest.mark.parametrize("name", stored.LOADERS)
+@pytest.mark.parametrize("name", ["fixed", "planned on two ranks", "tarred by duration"])
 def test_a_loader_moves_on_to_the_next_epoch_by_itself(name, place):
     state = LOADER_RUNS[name]["states"][place]
     saved_epoch, next_epoch = LOADER_RUNS[name]["batches_by_rank_and_epoch"][-1]

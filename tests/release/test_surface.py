@@ -42,14 +42,13 @@ READING_DEFAULTS = {
 }
 SAMPLER = {"batch_duration": 4, "num_buckets": 3}
 TRAIN_DS = {"manifest_filepath": "a.json", "batch_size": 5}
-# Each function that takes the reading options, with the other arguments of a small call.
+# Each function but oom that takes the reading options, with the other arguments of a small call.
 READERS = {
     "convert": ("a.json", {"output": "cuts.jsonl"}),
     "check": ("a.json", {"labels": "abc"}),
     "padding": ("a.json", {"sampler": SAMPLER}),
     "pessimistic": ("a.json", {"sampler": SAMPLER}),
     "tune": ("a.json", {"sampler": SAMPLER}),
-    "oom": ("a.json", {"sampler": SAMPLER, "step": surface.make_step, "device": "cpu"}),
     "stats": ("a.json", {}),
     "features": ("tiny.json", {"output": "stored"}),
     "compare": ("tiny.json", {"a": "nemo", "b": "nemo-2.4"}),
@@ -66,7 +65,6 @@ ATTRIBUTES = {
     "pessimistic": "batches bounds batches_seen files scalars",
     "tune": "bucket_duration_bins bucket_batch_size before.audio after.audio trade_offs outliers "
     "savings recommended_buckets nemo_snippet lhotse_snippet files",
-    "oom": "fits batches recommendation search device files",
     "stats": "mean std pooled.mean pooled.std utterance.mean utterance.std frames estimator groups "
     "standard_errors featurizer files",
     "features": "output manifest format compressed frames featurizer",
@@ -82,7 +80,6 @@ COLUMNS = {
     "max_size audio tokens",
     "pessimistic": "criterion value epoch step rank size longest_seconds longest_tokens",
     "tune": "",
-    "oom": "",
     "stats": "pooled_mean pooled_std utterance_mean utterance_std",
     "compare": "",
 }
@@ -172,8 +169,6 @@ def test_the_parts_of_results_keep_their_attributes(inputs):
     require_attributes(worst.batches["padded_lattice"], f"{place} value longest_row.line")
     assert "pessimistic/padded_lattice" in worst.scalars()
     assert {"padding/audio", "padding/tokens"} <= call_reader("padding").scalars().keys()
-    probed = call_reader("oom").batches["padded_duration"]
-    require_attributes(probed, f"{place} fits verdict peak_bytes headroom_bytes")
     require_attributes(call_reader("check").problems[0], "kind severity source line message")
     prepared = asrdata.prepare("folder", "tiny", output="prepared")
     require_attributes(prepared.parts[0], "name manifest cuts utterances hours")
@@ -280,12 +275,33 @@ def list_lost_keys(name, content):
     return [key for key in JSON_KEYS[name]["keys"] if key not in keys]
 
 
-@pytest.mark.parametrize("name", surface.JSON_CALLS)
+@pytest.mark.parametrize("name", [name for name in surface.JSON_CALLS if name != "oom"])
 def test_a_command_prints_the_keys_that_it_printed(inputs, name):
     ran = run_command(f"{surface.JSON_CALLS[name]} --json")
     assert ran.code == JSON_KEYS[name]["code"], ran.err
     assert list_lost_keys(name, ran.json) == []
     assert ran.json["schema_version"] == 1
+
+
+def test_oom_takes_the_reading_options_and_gives_what_it_printed(inputs):
+    """The command would start a process for the step, which takes longer than all other calls."""
+    result = asrdata.oom(
+        "train.json",
+        sampler=SAMPLER,
+        step=surface.make_step,
+        device="cpu",
+        memory_limit="300KiB",
+        frontier=1,
+        output="oom",
+        **READING_DEFAULTS,
+    )
+    assert list_lost_keys("oom", result.to_dict()) == []
+    require_attributes(result, "fits batches recommendation search device files warnings")
+    require_attributes(
+        result.batches["padded_duration"],
+        "epoch step rank ids size longest_seconds longest_tokens fits verdict peak_bytes",
+    )
+    assert len(result.to_frame()) == len(result.batches)
 
 
 def test_a_search_gives_the_keys_that_it_gave(inputs):
