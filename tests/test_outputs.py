@@ -19,7 +19,7 @@ from lhotse import CutSet
 
 import asrdata
 from asrdata.errors import AsrDataWarning, UsageError
-from asrdata.kaldi import Writer
+from asrdata.kaldi import RandomAccessReader, SequentialReader, Writer
 from tests.helpers import (
     read_rows,
     row,
@@ -440,6 +440,25 @@ def test_a_loader_goes_on_after_a_change_of_folder(monkeypatch):
     loader = asrdata.make_dataloader(config)
     monkeypatch.chdir("train")
     assert [sorted(batch.ids) for batch in loader] == [["a", "b"]]
+
+
+@pytest.mark.parametrize("table", ["ark:x.ark", "scp:x.scp"])
+def test_kaldi_readers_go_on_after_a_change_of_folder(monkeypatch, table):
+    with Writer("ark,scp:x.ark,x.scp") as writer:
+        writer["u"] = np.ones(2, np.float32)
+    with RandomAccessReader(table) as by_key, SequentialReader(table) as in_order:
+        monkeypatch.chdir("train")
+        assert by_key["u"].tolist() == [1, 1]
+        assert dict(in_order)["u"].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["report.html", "converted.jsonl.gz", "synthetic-corpus/train-synthetic/102/1/102-1-0000.flac"],
+)
+def test_the_demo_keeps_a_users_file(refused, name):
+    write_rows(f"out/{name}", ["mine"])
+    assert name in refused("demo -o out")
 
 
 def test_read_cuts_warns_that_it_does_not_apply_weights():

@@ -12,13 +12,14 @@ from asrdata.api.reporting import report
 from asrdata.api.statistics import stats
 from asrdata.api.tuning import tune
 from asrdata.config.sampler import SamplerConfig
-from asrdata.corpora.synthetic import write_synthetic_corpus
+from asrdata.corpora.synthetic import is_own_synthetic_file, write_synthetic_corpus
 from asrdata.diagnostics.memory.result import OomResult
 from asrdata.diagnostics.results import result_dict
 from asrdata.diagnostics.statistics.result import StatsResult
 from asrdata.diagnostics.tuning import TuneResult
 from asrdata.diagnostics.worst_batches import PessimisticResult
-from asrdata.files import PathLike, atomic_outputs
+from asrdata.files import PathLike, atomic_outputs, read_start
+from asrdata.manifests.own_rows import read_own_row
 from asrdata.reports.verdict import ReportResult
 
 _SAMPLER = SamplerConfig(batch_duration=100.0, num_buckets=5, world_size=2, epochs=10)
@@ -49,8 +50,13 @@ def demo(*, output: PathLike = "data/demo", jobs: int | None = None) -> DemoResu
     """The whole pipeline, offline, on a generated corpus of synthetic audio."""
     folder = Path(output)
     with atomic_outputs() as outputs:
-        write_synthetic_corpus(folder / "synthetic-corpus", outputs)
-    prepared = prepare("librispeech", folder / "synthetic-corpus", output=folder, jobs=jobs)
+        # To their commands these two are named outputs, but the user has not named them.
+        outputs.claim_file(folder / "converted.jsonl.gz", lambda path: bool(read_own_row(path)))
+        outputs.claim_file(folder / "report.html", _is_own_report)
+        corpus = folder / "synthetic-corpus"
+        outputs.claim_folder(corpus, lambda path: is_own_synthetic_file(corpus, path))
+        write_synthetic_corpus(corpus, outputs)
+    prepared = prepare("librispeech", corpus, output=folder, jobs=jobs)
     train = folder / "train-synthetic.json"
     memory = oom(
         train, model="conformer-ctc", sampler=_SAMPLER, memory_limit="1GiB", frontier=2, jobs=jobs
@@ -66,6 +72,10 @@ def demo(*, output: PathLike = "data/demo", jobs: int | None = None) -> DemoResu
         report(train, output=folder / "report.html", sampler=_SAMPLER, stats=True, jobs=jobs),
         memory.device.warnings,
     )
+
+
+def _is_own_report(path: Path) -> bool:
+    return b"<title>asrdata report: " in read_start(path)
 
 
 def _first_batch_shape(manifest: Path) -> tuple[int, ...]:

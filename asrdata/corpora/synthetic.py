@@ -8,7 +8,7 @@ import soundfile
 from numpy.typing import NDArray
 
 from asrdata import progress
-from asrdata.files import Outputs
+from asrdata.files import Outputs, read_start
 
 SAMPLE_RATE = 16_000
 PARTS = {"train-synthetic": (8, 30), "dev-synthetic": (2, 10)}  # speakers, utterances of each
@@ -46,6 +46,13 @@ def write_synthetic_corpus(folder: Path, outputs: Outputs, seed: int = 0) -> Non
                 advance(count)
     outputs.write(folder / "SPEAKERS.TXT", "\n".join([*listing, ""]).encode())
     outputs.write(folder / "README.TXT", _NOTICE.encode())
+
+
+def is_own_synthetic_file(folder: Path, path: Path) -> bool:
+    """Whether a file is part of a corpus that we made in `folder`, as its notice says."""
+    if path.name == "SPEAKERS.TXT":
+        return read_start(path).startswith(b"; Synthetic voices.")
+    return read_start(folder / "README.TXT") == _NOTICE.encode()
 
 
 def _write_chapter(

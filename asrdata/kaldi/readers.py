@@ -1,15 +1,17 @@
 """Reading tables, in order or by key."""
 
 import contextlib
+import os
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from asrdata.errors import AsrDataError, AsrDataWarning, UsageError
-from asrdata.files import PathLike
+from asrdata.files import PathLike, locate_path
 from asrdata.kaldi.entries import archive_keys, read_value, script_entries, skip_value
 from asrdata.kaldi.locations import Location, parse_location, recognized_audio
 from asrdata.kaldi.opening import Mappings, open_cursor, open_value
@@ -30,15 +32,22 @@ class _Table:
         self.script = script_entries(parsed.scp, allow_pipes) if parsed.scp else {}
         self.allow_pipes, self.text_dtype = allow_pipes, text_dtype
         self.access = allow_pipes, Mappings() if mmap else None
+        self._working_folder = os.getcwd()
+
+    def locate(self, place: Location) -> Location:
+        """Return the place that was meant in the folder where the table was opened."""
+        if place.is_pipe or place.path == "-" or place.path.startswith("/"):
+            return place
+        return replace(place, path=locate_path(place.path, self._working_folder))
 
     def value_at(self, key: str, place: Location) -> Any:
         if place.is_pipe and (audio := recognized_audio(place.path)):
             try:
-                return decode_wave(*audio)
+                return decode_wave(locate_path(audio[0], self._working_folder), audio[1])
             except AsrDataError:  # The real program may manage, as with shorten-compressed SPHERE.
                 if not self.allow_pipes:
                     raise
-        with open_value(place, *self.access, key=key) as cursor:
+        with open_value(self.locate(place), *self.access, key=key) as cursor:
             return read_value(cursor, place, self.text_dtype)
 
 
@@ -86,7 +95,8 @@ class SequentialReader:
                     continue
                 if place.path != path:
                     self._opened.close()
-                    whole = Location(path := place.path)
+                    path = place.path
+                    whole = table.locate(Location(path))
                     cursor = self._opened.enter_context(open_cursor(whole, *table.access))
                 cursor.key = key
                 cursor.seek(place.offset)
