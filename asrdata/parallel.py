@@ -29,15 +29,22 @@ class Cluster:
 Jobs: TypeAlias = Cluster | int | None  # a number of threads; None is one for each core
 
 
+def check_jobs(jobs: int | None) -> None:
+    """Refuse a number of jobs below 1 or beyond its limit."""
+    if jobs is None:
+        return
+    check_limit("jobs", jobs)
+    if jobs < 1:
+        raise UsageError(f"jobs must be at least 1, not {jobs}.")
+
+
 def worker_count(jobs: int | None) -> int:
     """`jobs`, or the number of cores that this process may use."""
     if jobs is None:
         if hasattr(os, "sched_getaffinity"):
             return len(os.sched_getaffinity(0))
         return os.cpu_count() or 1
-    check_limit("jobs", jobs)
-    if jobs < 1:
-        raise UsageError(f"jobs must be at least 1, not {jobs}.")
+    check_jobs(jobs)
     return jobs
 
 

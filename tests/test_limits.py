@@ -47,6 +47,9 @@ SETTINGS = {
         "The length of a budget is 1,000,000, beyond the limit of 1,000",
     ),
     "jobs": ("padding unread.json --jobs 1000000000", "jobs is 1,000,000,000, beyond"),
+    "jobs_in_python": ("asrdata.tune('unread.json', jobs=10**9)", "jobs is 1,000,000,000, beyond"),
+    "jobs_for_audio": ("asrdata.stats('unread.json', jobs=10**9)", "jobs is 1,000,000,000, beyond"),
+    "comparison": ("compare unread.json --a nemo --b nemo,n_fft=1000000000", "n_fft is 1,000,000"),
     "shards": (
         "asrdata.convert('unread.json', output='out', to='tarred', shards=10**9)",
         "shards is 1,000,000,000, beyond the limit of 1,000,000",
@@ -81,7 +84,7 @@ SETTINGS = {
         "window_size × sample_rate is 50,000,000, beyond the limit of 262,144",
     ),
     "mel_filters": (
-        "stats unread.json --set features=16384 --set n_fft=131072",
+        "features unread.json -o out --set features=16384 --set n_fft=131072",
         "features × n_fft is 2,147,483,648, beyond the limit of 33,554,432",
     ),
     "cepstral_matrix": (
@@ -183,6 +186,17 @@ CONFIGS = {
         "asrdata.padding(config={'train_ds': [[[[0] * 1000] * 1000] * 1000] * 1000})",
         VALUES,
     ),
+    "included_files": (
+        "padding include11.yaml",
+        "datasets in an input_cfg is 111,110, beyond the limit of 100,000",
+    ),
+    "included_files_in_a_ring": ("padding ring_a.yaml", "includes itself"),
+    "included_files_in_a_line": (
+        "padding line25.yaml",
+        "The depth of an input_cfg is 21, beyond the limit of 20",
+    ),
+    "groups_by_reference": ("padding --config groups.yaml", "datasets in an input_cfg is"),
+    "tags_on_many_datasets": ("padding --config tags.yaml", "paths and tags in an input_cfg is"),
     "huge_file": (
         "padding --config huge.yaml",
         "huge.yaml: the size in bytes is 17,000,000, beyond the limit of 16,777,216",
@@ -232,6 +246,10 @@ def dataset(path, **fields):
     return {"type": "nemo", "manifest_filepath": path, **fields}
 
 
+def group(entries, **fields):
+    return {"type": "group", "input_cfg": entries, **fields}
+
+
 def tagged(tags):
     return f"train_ds: {{input_cfg: [{{type: nemo, manifest_filepath: m.json, tags: {tags}}}]}}"
 
@@ -247,6 +265,21 @@ def write_configs():
         "blend": [dataset("m.json", weight=1), dataset("long.json", weight=2)],
         "lopsided": [dataset("m.json", weight=1), dataset("long.json", weight=1e12)],
     }
+    documents["include0"] = documents["line0"] = [dataset("m.json")] * 10
+    for level in range(1, 26):
+        documents[f"include{level}"] = [group(f"include{level - 1}.yaml")] * 10
+        documents[f"line{level}"] = [group(f"line{level - 1}.yaml")]
+    documents["ring_a"] = [group("ring_b.yaml")] * 10
+    documents["ring_b"] = [group("./ring_a.yaml")] * 10
+    documents["groups"] = {
+        "v0": [dataset("m.json")],
+        **{f"v{level}": [group(f"${{v{level - 1}}}")] * 10 for level in range(1, 12)},
+        "train_ds": {"input_cfg": "${v11}"},
+    }
+    many_tags = {"numbers": list(range(1000))}
+    documents["tags"] = {"train_ds": {"input_cfg": [group("include3.yaml", tags=many_tags)]}}
+    # The round trip makes copies, or PyYAML would write anchors for what appears twice.
+    documents = json.loads(json.dumps(documents))
     texts = {name: yaml.safe_dump(document) for name, document in documents.items()}
     anchors = multiply("[x]", lambda v: f"[{ten(f'*{v}')}]") + tagged("{a: *v11}")
     paths = "train_ds: {manifest_filepath: '${v11}'}"

@@ -14,9 +14,9 @@ from asrdata.diagnostics.padding_ratios import PaddingResult, measure_padding
 from asrdata.diagnostics.run import prepare_run
 from asrdata.diagnostics.saved_batches import is_own_batch, save_batches
 from asrdata.diagnostics.worst_batches import PessimisticResult, find_worst_batches
-from asrdata.errors import UsageError
 from asrdata.files import PathLike
 from asrdata.manifests.sources import Sources
+from asrdata.parallel import check_jobs
 from asrdata.reports.csv_export import write_csv
 
 
@@ -37,10 +37,7 @@ def padding(
     """
     if max_padding is not None:
         check_number("max_padding", max_padding, minimum=0)
-        if max_padding > 1:
-            raise UsageError(
-                f"max_padding is a fraction: for {max_padding:g}%, give {max_padding / 100:g}."
-            )
+    check_jobs(jobs)
     inputs = open_inputs(sources, config, reading)
     settings, notes = inputs.sampler(sampler)
     with open_outputs(inputs, settings.memory_profile) as outputs:
@@ -68,6 +65,7 @@ def pessimistic(
     such as `lambda b: b.size * (b.longest_seconds + 2)`. `output` is a folder in which each batch
     is saved as cuts and as a NeMo manifest.
     """
+    check_jobs(jobs)
     inputs = open_inputs(sources, config, reading)
     settings, sampler_notes = inputs.sampler(sampler)
     with open_outputs(inputs, settings.memory_profile) as outputs:

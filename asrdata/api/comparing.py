@@ -13,6 +13,7 @@ from asrdata.config.presets import preset_config
 from asrdata.diagnostics.comparison import CompareResult, compare_featurizers
 from asrdata.errors import UsageError
 from asrdata.manifests.sources import Sources
+from asrdata.parallel import check_jobs
 
 _DALI = "dali:"
 
@@ -36,21 +37,29 @@ def compare(
     tolerance = {"mean": mean_tolerance, "max": max_tolerance}
     for name, value in tolerance.items():
         check_number(f"{name}_tolerance", value, minimum=0)
+    check_jobs(jobs)
     inputs = open_inputs(sources, config, reading)
     notes: list[str] = []
-    named = {side: _featurizer(side, spec, notes) for side, spec in (("a", a), ("b", b))}
+    # Both are read first, so that a wrong one is refused before torch is imported.
+    specs = {side: _read_spec(side, spec, notes) for side, spec in (("a", a), ("b", b))}
+    named = {side: (name, _make_featurizer(name, own)) for side, (name, own) in specs.items()}
     result = compare_featurizers(inputs.corpus, named, tolerance, jobs)
     result = replace(result, warnings=(*notes, *result.warnings))
     announce(result.warnings)
     return result
 
 
-def _featurizer(side: str, spec: Any, notes: list[str]) -> tuple[str, Any]:
+def _make_featurizer(name: str, config: FeaturizerConfig) -> Any:
     from asrdata.frontend.featurizer import Featurizer
     from asrdata.training.dali import DaliFeaturizer
 
+    return DaliFeaturizer(config) if name.startswith(_DALI) else Featurizer(config)
+
+
+def _read_spec(side: str, spec: Any, notes: list[str]) -> tuple[str, FeaturizerConfig]:
+    """The name of one side of the comparison, and its config without dither."""
     if isinstance(config := getattr(spec, "config", spec), FeaturizerConfig):
-        return side, Featurizer(replace(config, dither=0.0))
+        return side, replace(config, dither=0.0)
     text = os.fspath(spec)
     name, *changes = [text] if os.path.isfile(text) else text.removeprefix(_DALI).split(",")
     if not all("=" in change for change in changes):
@@ -63,5 +72,4 @@ def _featurizer(side: str, spec: Any, notes: list[str]) -> tuple[str, Any]:
             raise UsageError(f"{path} has no preprocessor section.")
         fields, name = {**from_config, **fields}, name or "nemo"
         notes += own_notes
-    config = preset_config(name, {**fields, "dither": 0.0})
-    return text, (DaliFeaturizer if text.startswith(_DALI) else Featurizer)(config)
+    return text, preset_config(name, {**fields, "dither": 0.0})

@@ -3,19 +3,21 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from asrdata.api.inputs import FeaturizerLike, announce, open_inputs
 from asrdata.api.outputs import open_outputs
 from asrdata.api.workers import open_workers
 from asrdata.config.fields import check_choice
 from asrdata.config.nemo import ConfigLike
-from asrdata.diagnostics.extraction.formats import ARK, Extraction, require_lilcom
-from asrdata.diagnostics.extraction.storing import FeaturesResult, store_features
 from asrdata.errors import UsageError
 from asrdata.files import PathLike
 from asrdata.kaldi.writing import check_archive_path
 from asrdata.manifests.sources import Sources
+from asrdata.parallel import check_jobs
+
+if TYPE_CHECKING:
+    from asrdata.diagnostics.extraction.storing import FeaturesResult
 
 
 def features(
@@ -31,19 +33,25 @@ def features(
     executor: Any = None,
     scheduler: str | None = None,
     **reading: Any,
-) -> FeaturesResult:
+) -> "FeaturesResult":
     """Store each utterance's features as (frames, bins), without dither or padding.
 
     `format` is `npy`, `ark` or `lhotse`, and `compress` makes the last two lossy. After an
     interruption, the same call goes on from the finished shards.
     """
     check_choice("format", format, ("npy", "ark", "lhotse"))
+    check_jobs(jobs)
     inputs = open_inputs(sources, config, reading)
     chosen, notes = inputs.featurizer(featurizer)
     if compress and format == "npy":
         raise UsageError("--compress goes with ark or lhotse. For npy, --set dtype=float16.")
     if format == "lhotse" and chosen.trim:
         raise UsageError("Lhotse's features must span their cut. Leave out trim, or use npy.")
+
+    # These import torch, which a wrong call should not have to wait for.
+    from asrdata.diagnostics.extraction.formats import ARK, Extraction, require_lilcom
+    from asrdata.diagnostics.extraction.storing import store_features
+
     if format == "lhotse" and compress:
         require_lilcom()
     extraction = Extraction(

@@ -37,6 +37,7 @@ from asrdata.errors import UsageError
 from asrdata.files import Outputs, PathLike
 from asrdata.manifests.sources import Sources
 from asrdata.manifests.tokenizers import Alphabet, Tokenizer, load_tokenizer
+from asrdata.parallel import check_jobs
 
 _WARM_UP_ROWS = 2  # Batch normalization needs more than one.
 _WARM_UP_SECONDS = 3.0
@@ -81,6 +82,7 @@ def oom(
     limit = None if memory_limit is None else parse_bytes("memory_limit", memory_limit)
     if margin >= 1 or limit == 0:
         raise UsageError("margin is a fraction below 1, and memory_limit is above 0.")
+    check_jobs(jobs)
     inputs = open_inputs(sources, config, reading)
     features, notes = inputs.featurizer(featurizer)
     run, tokenizer = _run_and_tokenizer(inputs, sampler)

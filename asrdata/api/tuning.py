@@ -15,6 +15,7 @@ from asrdata.diagnostics.tuning import TuneResult, tune_run
 from asrdata.errors import UsageError
 from asrdata.files import PathLike
 from asrdata.manifests.sources import Sources
+from asrdata.parallel import check_jobs
 
 _GOALS = ("budget", "memory_profile", "token_buckets")
 _LIMITS = ("batch_duration", "batch_size", "quadratic_duration")
@@ -41,6 +42,7 @@ def tune(
     limits, sampler = _split_off_goals(sampler)
     arguments = zip(_GOALS, (budget, memory_profile, token_buckets), strict=True)
     limits |= {name: value for name, value in arguments if value is not None}
+    check_jobs(jobs)
     inputs = open_inputs(sources, config, reading)
     settings, notes = inputs.sampler(sampler)
     token_buckets = limits.pop("token_buckets", settings.token_buckets)

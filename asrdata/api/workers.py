@@ -11,7 +11,7 @@ from typing import Any
 
 from asrdata import progress
 from asrdata.errors import AsrDataError, UsageError
-from asrdata.parallel import Cluster, Jobs, worker_count
+from asrdata.parallel import Cluster, Jobs, check_jobs, worker_count
 
 _CONNECT_SECONDS = 5
 _RECOUNT_SECONDS = 5.0
@@ -36,6 +36,7 @@ def open_workers(jobs: int | None, executor: Any, scheduler: str | None) -> Iter
     elif executor is not None:
         raise UsageError(f"executor must be an Executor or a Dask client, not {executor!r}.")
     else:
+        check_jobs(jobs)
         yield jobs
 
 

@@ -131,6 +131,5 @@ def read_profile(path: PathLike) -> MemoryProfile:
         raise UsageError(f"{path} is not a memory profile: {error}.") from error
     check_limit("the number of bins", len(profile.buckets), f"{path}: the number of buckets")
     for shape in profile.buckets:
-        check_limit("bins", shape.seconds, f"{path}: a bucket's seconds")
         check_limit("bins", shape.tokens, f"{path}: a bucket's tokens")
     return profile

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from asrdata.config.documents import Section, load_document, plain
+from asrdata.config.documents import plain
 from asrdata.config.fields import check_number
+from asrdata.config.input_cfg_size import check_input_cfg, open_input_cfg
 from asrdata.errors import UsageError, unknown_name
 
 _DATASET_TYPES = ("nemo", "nemo_tarred", "lhotse", "lhotse_shar", "group")
 _LOADER_KEYS = ("shard_seed", "force_finite", "metadata_only", "max_open_streams", "slice_length")
-_MAX_NESTING = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,13 +96,8 @@ def data_from_section(
 
 def data_from_input_cfg(entries: Any, base: str, depth: int = 0) -> Data:
     """`entries` is NeMo's list of datasets and groups, or the path of a file that holds it."""
-    if depth > _MAX_NESTING:
-        raise UsageError("input_cfg includes itself.")
     if isinstance(entries, str):
-        path = entries if os.path.exists(entries) else os.path.join(base, entries)
-        document = load_document(path)
-        root = document if isinstance(document, dict) else {"input_cfg": document}
-        entries = Section(root, origin=path).get("input_cfg")
+        entries, path = open_input_cfg(entries, base)
         return _note_listing(_data_from_entries(entries, os.path.dirname(path), depth), path)
     return _data_from_entries(entries, base, depth)
 
@@ -110,6 +105,8 @@ def data_from_input_cfg(entries: Any, base: str, depth: int = 0) -> Data:
 def _data_from_entries(entries: Any, base: str, depth: int) -> Data:
     if not (entries and isinstance(entries, list) and all(isinstance(e, Mapping) for e in entries)):
         raise UsageError("input_cfg must be a list of entries, each with a type and its paths.")
+    if depth == 0:
+        check_input_cfg(entries, base)
     parts = tuple(_entry(entry, base, depth) for entry in entries)
     weights = [entry.get("weight") for entry in entries]
     if None in weights and any(weight is not None for weight in weights):
