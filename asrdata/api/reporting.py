@@ -1,5 +1,6 @@
 """`report`."""
 
+from dataclasses import replace
 from typing import Any
 
 from asrdata.api.checking import check_settings
@@ -46,12 +47,17 @@ def report(
     ):
         outputs.claim_file(output)
         run = prepare_run(inputs.corpus, sampling, notes)
+        statistics = None
+        if stats:
+            statistics = compute_stats(inputs.corpus, settings.featurizer, workers)
+            _, preprocessor_notes = inputs.featurizer(featurizer)
+            statistics = replace(statistics, warnings=(*preprocessor_notes, *statistics.warnings))
         result = ReportResult(
             output=str(output),
             check=check_corpus(inputs.corpus, settings, None, workers),
             padding=measure_padding(run, None, jobs),
             pessimistic=find_worst_batches(run, None, jobs),
-            stats=compute_stats(inputs.corpus, settings.featurizer, workers) if stats else None,
+            stats=statistics,
         )
         outputs.write(output, render_page(result, run).encode(errors="backslashreplace"))
     announce(result.warnings)

@@ -30,6 +30,9 @@ from asrdata.parallel import Jobs
 _STATE_FILE = ".asrdata-prepared"
 _MANIFEST_START = b'{"audio_filepath":"/'
 
+# Raise this when audio that used to pass is refused, so that prepared parts are checked again.
+_AUDIO_RULES = 2
+
 
 @dataclass(frozen=True)
 class PreparedPart:
@@ -167,7 +170,7 @@ def _listing(title: str, items: Sequence[str]) -> str:
 
 def _fingerprint(part: Part, skip_bad: bool) -> str:
     digest = hashlib.sha256(
-        ascii((__version__, skip_bad, part.without_text, part.warnings)).encode()
+        ascii((__version__, _AUDIO_RULES, skip_bad, part.without_text, part.warnings)).encode()
     )
     for path, transcript in [*part.pairs, *(("", t) for t in part.without_audio)]:
         digest.update(ascii((path, _stamp(path), transcript)).encode())
