@@ -127,6 +127,7 @@ LIMITS: Mapping[str, Limit] = {
     "the depth of a row": Limit(100),
     # Patterns
     "the number of files in a pattern": Limit(1_000_000),
+    "the number of files in all patterns": Limit(10_000_000),
     "the number of ranges and choices in a name": Limit(100),
     "the length of all names in a pattern": Limit(250_000_000),
     # Configs

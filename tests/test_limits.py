@@ -58,6 +58,12 @@ SETTINGS = {
         "asrdata.oom('unread.json', model='conformer-ctc', frontier=10**9)",
         "frontier is 1,000,000,000, beyond the limit of 100,000",
     ),
+    "memory_limit": (
+        "oom unread.json --model conformer-ctc --memory-limit 1e300GB",
+        "memory_limit is inf, beyond the limit of 9,223,372,036,854,775,807",
+    ),
+    "reserve": ("oom unread.json --model conformer-ctc --reserve 1e30", "reserve is 1e+30, beyond"),
+    "subsampling": ("check unread.json --subsampling 1000000000", "subsampling is 1,000,000,000"),
     "channel": ("asrdata.check('unread.json', channel=10**12)", "channel is 1,000,000,000,000"),
     "sample_rate": (
         "features unread.json -o out --sample-rate 1000000000",
@@ -110,19 +116,19 @@ SETTINGS = {
 
 ENDLESS_SOURCES = {
     "steps": (
-        "padding blend.yaml --steps 1000000000",
+        "padding unread_blend.yaml --steps 1000000000",
         "steps × world_size is 1,000,000,000, beyond the limit of 500,000,000",
     ),
     "steps_and_ranks": (
-        "pessimistic blend.yaml --steps 1000000 --world-size 10000",
+        "pessimistic unread_blend.yaml --steps 1000000 --world-size 10000",
         "steps × world_size is 10,000,000,000",
     ),
     "buffer": (
-        "padding blend.yaml --buffer-size 1000000000000",
+        "padding unread_blend.yaml --buffer-size 1000000000000",
         "buffer_size is 1,000,000,000,000, beyond the limit of 100,000,000",
     ),
     "estimate": (
-        "padding blend.yaml --bins-estimate-rows 1000000000000",
+        "padding unread_blend.yaml --bins-estimate-rows 1000000000000",
         "bins_estimate_rows is 1,000,000,000,000",
     ),
     "batch": (
@@ -158,6 +164,7 @@ PATTERNS = {
     ),
     "choices": ("padding unread" + "{,}" * 40 + ".json", "is 1,099,511,627,776, beyond"),
     "joined_ranges": ("padding " + ",".join(["a{1..999999}"] * 1000), "is 1,999,998, beyond"),
+    "many_patterns": ("padding shards.yaml", "is 10,000,001, beyond the limit of 10,000,000"),
     "many_ranges": ("padding a" + "{0..0}" * 2000, "ranges and choices in a{0..0}"),
     "long_names": ("padding {1..999999}" + "a" * 10_000, "The length of all names"),
 }
@@ -263,6 +270,8 @@ def write_configs():
         "tarred": {"train_ds": {**lhotse, "tarred_audio_filepaths": "a.tar", "num_workers": 1000}},
         "heavy": [dataset("unread.json", weight=1e308), dataset("m.json", weight=1e308)],
         "blend": [dataset("m.json", weight=1), dataset("long.json", weight=2)],
+        "unread_blend": [dataset("m.json", weight=1), dataset("unread.json", weight=2)],
+        "shards": [dataset("m.json", tarred_audio_filepaths="a{1..999999}.tar")] * 20,
         "lopsided": [dataset("m.json", weight=1), dataset("long.json", weight=1e12)],
     }
     documents["include0"] = documents["line0"] = [dataset("m.json")] * 10

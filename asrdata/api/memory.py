@@ -80,6 +80,7 @@ def oom(
     check_number("frontier", frontier, whole=True, minimum=0)
     check_number("margin", margin, minimum=0)
     limit = None if memory_limit is None else parse_bytes("memory_limit", memory_limit)
+    reserve_bytes = parse_bytes("reserve", reserve)
     if margin >= 1 or limit == 0:
         raise UsageError("margin is a fraction below 1, and memory_limit is above 0.")
     check_jobs(jobs)
@@ -94,7 +95,7 @@ def oom(
         dataset=dataset,
         device=None if device is None else str(device),
         limit_bytes=limit,
-        reserve_bytes=parse_bytes("reserve", reserve),
+        reserve_bytes=reserve_bytes,
         autocast=precision,
         dry_run=dry_run,
     )

@@ -20,6 +20,7 @@ from asrdata.diagnostics.statistics.result import StatsResult, load_stats
 from asrdata.diagnostics.statistics.survey import GROUPINGS, compute_stats
 from asrdata.errors import UsageError
 from asrdata.files import Outputs, PathLike, atomic_outputs
+from asrdata.limits import check_limit
 from asrdata.manifests.sources import Corpus, Sources
 from asrdata.workspace import open_workspace
 
@@ -53,6 +54,7 @@ def stats(
     check_choice("estimator", estimator, (None, *ESTIMATORS))
     check_choice("grouping", by, (None, *GROUPINGS))
     if sample is not None:
+        check_limit("seed", seed)
         check_number("sample", sample)
     if merge:
         return _merge_statistics(sources, estimator, output)

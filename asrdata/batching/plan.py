@@ -22,6 +22,16 @@ from asrdata.limits import check_limit
 Engine = Callable[[Seconds, Counts, Sequence[Any], SamplerConfig, int], Epoch]
 
 
+def is_endless(config: SamplerConfig, is_mix: bool, is_tarred: bool) -> bool:
+    """Whether the sampler reads a stream that starts over, and so never runs out of rows."""
+    loader = config.nemo
+    if config.kind == "planned":
+        return False
+    if loader is None:
+        return is_mix
+    return loader.use_lhotse and not loader.force_finite and (is_tarred or is_mix)
+
+
 def check_endless_settings(config: SamplerConfig) -> None:
     """Refuse settings that cost nothing when the rows run out, but too much when they never do."""
     check_limit("steps × world_size", int(config.steps or 1) * int(config.world_size))

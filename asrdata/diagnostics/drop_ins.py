@@ -13,6 +13,7 @@ from asrdata.config.fields import check_number
 from asrdata.diagnostics.criteria import CRITERIA, Criterion, evaluate
 from asrdata.errors import AsrDataWarning, counted
 from asrdata.files import PathLike
+from asrdata.limits import check_limit
 from asrdata.manifests.tokenizers import Tokenizer, load_tokenizer
 from asrdata.parallel import shards_of
 from asrdata.training.watching import global_generators_restored, looks_endless, private_copy
@@ -36,6 +37,8 @@ def find_pessimistic_batches(
     of `epochs` epochs. It runs on a copy, so the sampler and its `state_dict()` stay as they are.
     """
     check_number("epochs", epochs, whole=True)
+    if isinstance(max_batches, int):
+        check_limit("max_batches", max_batches)
     cap = max_batches or (ENDLESS_CAP if looks_endless(sampler) else SAFETY_CAP)
     counter = load_tokenizer(str(tokenizer))
     batches: dict[str, Any] = {}

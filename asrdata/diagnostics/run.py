@@ -9,7 +9,7 @@ import numpy as np
 
 from asrdata import progress
 from asrdata.batching.epoch import Epoch, Rows
-from asrdata.batching.plan import Plan
+from asrdata.batching.plan import Plan, check_endless_settings, is_endless
 from asrdata.batching.pool import SPEEDS
 from asrdata.config.datasets import Mix, datasets_in
 from asrdata.config.reading import ReadOptions
@@ -136,6 +136,8 @@ def prepare_run(
     warnings: tuple[str, ...] = (),
     tokenizer: Tokenizer | None = None,
 ) -> Run:
+    if is_endless(config, isinstance(corpus.data, Mix), corpus.is_tarred):
+        check_endless_settings(config)  # The plan checks too, but only after the rows are read.
     ledger = Ledger(skip_bad=corpus.options.skip_bad)
     tokenizer, loader = tokenizer or load_tokenizer(corpus.options.tokenizer), config.nemo
     if loader is None or not loader.use_lhotse:

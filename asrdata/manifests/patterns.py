@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from asrdata.errors import UsageError
 from asrdata.limits import LIMITS, check_limit
@@ -40,12 +40,20 @@ def possible_paths(pattern: str, base: str = "") -> list[str]:
     return [os.path.abspath(_find(name, base) or name) for name in names]
 
 
+def check_patterns(patterns: Iterable[tuple[str, str]]) -> None:
+    """Refuse patterns that together stand for too many files. Each comes with its `base`."""
+    total = 0
+    for pattern, base in patterns:
+        total += 1 if _find(pattern, base) else _count_names(pattern)
+        check_limit("the number of files in all patterns", total)
+
+
 def expand(pattern: str) -> Iterator[str]:
     """The names that a pattern stands for. One that stands for too many gives none of them."""
     parts = _split_at_commas(pattern)
     if not parts:
         raise UsageError(f"The path {pattern!r} is empty.")
-    count_names([pattern])
+    _count_names(pattern)
     names = (name for part in parts for name in _expand_braces(part))
     for count, name in enumerate(names, 1):
         # Ranges inside ranges can give more names than were foreseen.
@@ -54,10 +62,9 @@ def expand(pattern: str) -> Iterator[str]:
         yield name
 
 
-def count_names(patterns: Sequence[str]) -> int:
-    """How many names the patterns stand for, found without listing them. Too many are refused."""
-    shown = _shorten(patterns[0]) + (" and those beside it" if len(patterns) > 1 else "")
-    parts = [part for pattern in patterns for part in _split_at_commas(pattern)]
+def _count_names(pattern: str) -> int:
+    """How many names a pattern stands for, found without listing them. Too many are refused."""
+    shown, parts = _shorten(pattern), _split_at_commas(pattern)
     check_limit(_FILES, len(parts), f"The number of files in {shown}")
     names = characters = 0
     for part in parts:

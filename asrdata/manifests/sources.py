@@ -13,7 +13,7 @@ from asrdata.errors import UsageError
 from asrdata.files import PathLike, locate_path
 from asrdata.manifests.file_list import LISTED_FILE
 from asrdata.manifests.kaldi_tables import MAIN_TABLES, tables_in
-from asrdata.manifests.patterns import existing_paths, possible_paths
+from asrdata.manifests.patterns import check_patterns, existing_paths, possible_paths
 from asrdata.manifests.shar import list_field_files
 from asrdata.manifests.shards import Shards, shard_number
 from asrdata.manifests.textfiles import first_text
@@ -95,6 +95,15 @@ def data_from_arguments(sources: Sources) -> Data:
 
 
 def open_corpus(data: Data, options: ReadOptions) -> Corpus:
+    check_patterns(
+        (pattern, dataset.base)
+        for dataset in datasets_in(data)
+        for pattern in (
+            *dataset.patterns,
+            *([options.tarred] if options.tarred else dataset.tarred),
+            *([options.tar_index] if options.tar_index else dataset.tar_index),
+        )
+    )
     return Corpus(data, tuple(_files(part, options) for part in datasets_in(data)), options)
 
 

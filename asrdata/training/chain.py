@@ -12,6 +12,7 @@ from asrdata.errors import AsrDataError
 from asrdata.files import PathLike
 from asrdata.kaldi.chain import ChainExample, ChainSupervision
 from asrdata.kaldi.readers import RandomAccessReader
+from asrdata.limits import check_limit
 
 _SPLICED_FRAMES = 3
 _SHIFTED_SUBSAMPLING = 3
@@ -46,6 +47,8 @@ def collate_chain(
     examples: Sequence[tuple[str, ChainExample]], *, seed: int = 0, epoch: int = 0
 ) -> ChainBatch:
     """Shifts depend on the seed, the epoch and the key alone, and so not on workers or order."""
+    check_limit("seed", seed)
+    check_limit("epoch", epoch)
     batch = ChainBatch([], [], [])
     for key, example in examples:
         if "input" not in example.inputs or "output" not in example.outputs:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from asrdata.batching.buckets import assign_buckets, estimate_bins, even_bins
-from asrdata.batching.plan import Plan
+from asrdata.batching.plan import Plan, is_endless
 from asrdata.batching.planned import pack, planned_buckets
 from asrdata.batching.pool import Mask, Pool
 from asrdata.batching.replay import TESTED_LHOTSE_VERSIONS, replay
@@ -145,14 +145,8 @@ def _filtered(
 
 
 def _layout(corpus: Corpus, lengths: Lengths, config: SamplerConfig) -> Layout:
-    loader, is_mix = config.nemo, isinstance(corpus.data, Mix)
-    tarred = corpus.is_tarred and loader is not None
-    if config.kind == "planned":
-        endless = False
-    elif loader is None:
-        endless = is_mix
-    else:
-        endless = loader.use_lhotse and not loader.force_finite and (tarred or is_mix)
+    tarred = corpus.is_tarred and config.nemo is not None
+    endless = is_endless(config, isinstance(corpus.data, Mix), corpus.is_tarred)
     return Layout(corpus.data, lengths.dataset_rows, lengths.shards, tarred, endless)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from asrdata.audio.samples import to_samples
 from asrdata.config.features import FeaturizerConfig
 from asrdata.errors import unknown_name
+from asrdata.limits import check_limit
 
 LOSSES = ("ctc", "pruned-rnnt")
 
@@ -38,6 +39,10 @@ ENCODERS: Mapping[str, EncoderFrames] = {
 
 def encoder_frames(subsampling: str | int) -> EncoderFrames:
     """For an encoder's name, or for a plain factor."""
+    if isinstance(subsampling, int):
+        check_limit("subsampling", subsampling)
+    elif str(subsampling).isdecimal():
+        check_limit("subsampling", float(subsampling))
     if str(subsampling).isdecimal() and int(subsampling) > 0:
         return _strided(int(subsampling))
     if subsampling not in ENCODERS:

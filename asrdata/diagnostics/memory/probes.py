@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 
 from asrdata.config.features import FeaturizerConfig
 from asrdata.errors import UsageError
+from asrdata.limits import check_setting
 from asrdata.manifests.utterance import Utterance
 
 MODELS = ("conformer-ctc", "conformer-rnnt")
@@ -78,11 +79,15 @@ class Prober(Protocol):
 
 def parse_bytes(name: str, size: int | str) -> int:
     """From a number of bytes, `40GiB` or `40GB`. A bare `40G` is binary, as in Slurm."""
+    if isinstance(size, int | float):
+        check_setting(name, size)
     if not (match := _SIZE.fullmatch(str(size).strip())):
         raise UsageError(f"{name} must be a size such as 40GiB or 500MB, not {size!r}.")
     is_decimal = not match[3] and str(size).strip().lower().endswith("b")
     power = " kmgt".index((match[2] or " ").lower())
-    return int(float(match[1]) * (1000 if is_decimal else 1024) ** power)
+    count = float(match[1]) * (1000 if is_decimal else 1024) ** power
+    check_setting(name, count)
+    return int(count)
 
 
 def show_bytes(size: float) -> str:
