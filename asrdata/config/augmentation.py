@@ -17,6 +17,10 @@ class _Transform:
     def __post_init__(self) -> None:
         numeric = [name for name in vars(self) if name != "manifest_path"]
         check_numbers(self, *numeric, minimum=-math.inf)
+        for low in (name for name in numeric if name.startswith("min_")):
+            high = low.replace("min_", "max_")
+            if getattr(self, low) > getattr(self, high):
+                raise UsageError(f"{low} must be at most {high}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,8 +33,8 @@ class Speed(_Transform):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not 0 < self.min_speed_rate <= self.max_speed_rate:
-            raise UsageError("min_speed_rate must be above 0, and at most max_speed_rate.")
+        if self.min_speed_rate <= 0:
+            raise UsageError("min_speed_rate must be above 0.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,7 +25,7 @@ TARRED_MANIFEST = "tarred_audio_manifest.json"
 _SHAR_CUTS = re.compile(r"cuts\.\d+\.jsonl(\.gz)?")
 _SHARDED_MANIFEST = re.compile(r"manifest.*_\d+\.json")  # as NeMo tells them
 _TABLE_HEADER = re.compile(r"[\w\" ]+([,;\t][\w\" ]+)+\r?\n")
-_INPUT_CFG = re.compile(r"^(input_cfg\s*:|[ \t]*-[ \t]+(\w+\s*:|\{\s*type))", re.MULTILINE)
+_INPUT_CFG = re.compile(r"^(input_cfg\s*:|[ \t]*-[ \t]+(&\w|\w+\s*:|\{\s*type))", re.MULTILINE)
 _TRAINING_CONFIG = re.compile(r"^\s*(train_ds|preprocessor)\s*:", re.MULTILINE)
 
 

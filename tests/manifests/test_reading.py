@@ -328,3 +328,9 @@ def test_damaged_values_give_located_errors(original, data):
     else:
         del node[key]
     survives(write_rows("m.json", [damaged, original]))
+
+
+def test_an_input_cfg_whose_entries_have_anchors_is_recognized():
+    write_rows("m.json", [row()])
+    write_rows("blend.yaml", ["- &first", "  type: nemo", "  manifest_filepath: m.json"])
+    assert asrdata.padding("blend.yaml").rows.utterances == 1

@@ -160,3 +160,12 @@ def test_ranks_come_from_the_launcher_unless_they_are_given(monkeypatch):
     assert [batch.ids for batch in asrdata.make_dataloader(train_ds, world_size=1)] == whole
     with pytest.raises(UsageError, match="Give both, or neither"):
         asrdata.make_dataloader(train_ds, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "setting"), [("gain", "gain_dbfs"), ("speed", "speed_rate"), ("white_noise", "level")]
+)
+def test_a_range_that_is_upside_down_is_refused_at_once(name, setting):
+    augmentor = {name: {f"min_{setting}": 2, f"max_{setting}": 1}}
+    with pytest.raises(UsageError, match=f"min_{setting} must be at most max_{setting}"):
+        loader(batch_size=2, augmentor=augmentor)
