@@ -9,34 +9,34 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from asrdata.api.batches import padding as padding
-    from asrdata.api.batches import pessimistic as pessimistic
-    from asrdata.api.checking import check as check
-    from asrdata.api.comparing import compare as compare
-    from asrdata.api.converting import convert as convert
-    from asrdata.api.converting import read_cuts as read_cuts
-    from asrdata.api.extracting import features as features
-    from asrdata.api.loading import make_dataloader as make_dataloader
-    from asrdata.api.memory import oom as oom
-    from asrdata.api.recipes import prepare as prepare
-    from asrdata.api.reporting import report as report
-    from asrdata.api.statistics import stats as stats
-    from asrdata.api.tour import demo as demo
-    from asrdata.api.tuning import tune as tune
+    from asrdata.api.check import check as check
+    from asrdata.api.compare import compare as compare
+    from asrdata.api.convert import convert as convert
+    from asrdata.api.convert import read_cuts as read_cuts
+    from asrdata.api.demo import demo as demo
+    from asrdata.api.features import features as features
+    from asrdata.api.make_dataloader import make_dataloader as make_dataloader
+    from asrdata.api.oom import oom as oom
+    from asrdata.api.padding import padding as padding
+    from asrdata.api.padding import pessimistic as pessimistic
+    from asrdata.api.prepare import prepare as prepare
+    from asrdata.api.report import report as report
+    from asrdata.api.stats import stats as stats
+    from asrdata.api.tune import tune as tune
     from asrdata.config.features import FeaturizerConfig as FeaturizerConfig
     from asrdata.config.sampler import SamplerConfig as SamplerConfig
-    from asrdata.diagnostics.drop_ins import find_pessimistic_batches as find_pessimistic_batches
-    from asrdata.diagnostics.drop_ins import (
-        report_padding_ratio_estimate as report_padding_ratio_estimate,
-    )
     from asrdata.errors import AsrDataError as AsrDataError
     from asrdata.errors import AsrDataWarning as AsrDataWarning
     from asrdata.frontend.featurizer import Featurizer as Featurizer
-    from asrdata.training.callback import PaddingCallback as PaddingCallback
+    from asrdata.training.callbacks import PaddingCallback as PaddingCallback
     from asrdata.training.chain import ChainDataset as ChainDataset
     from asrdata.training.chain import collate_chain as collate_chain
+    from asrdata.training.drop_ins import find_pessimistic_batches as find_pessimistic_batches
+    from asrdata.training.drop_ins import (
+        report_padding_ratio_estimate as report_padding_ratio_estimate,
+    )
     from asrdata.training.meter import PaddingMeter as PaddingMeter
-    from asrdata.training.planned_sampler import PlannedSampler as PlannedSampler
+    from asrdata.training.sampler import PlannedSampler as PlannedSampler
 
 _MODULES = {
     "AsrDataError": "errors",
@@ -44,27 +44,27 @@ _MODULES = {
     "ChainDataset": "training.chain",
     "Featurizer": "frontend.featurizer",
     "FeaturizerConfig": "config.features",
-    "PaddingCallback": "training.callback",
+    "PaddingCallback": "training.callbacks",
     "PaddingMeter": "training.meter",
-    "PlannedSampler": "training.planned_sampler",
+    "PlannedSampler": "training.sampler",
     "SamplerConfig": "config.sampler",
-    "check": "api.checking",
+    "check": "api.check",
     "collate_chain": "training.chain",
-    "compare": "api.comparing",
-    "convert": "api.converting",
-    "demo": "api.tour",
-    "features": "api.extracting",
-    "find_pessimistic_batches": "diagnostics.drop_ins",
-    "make_dataloader": "api.loading",
-    "oom": "api.memory",
-    "padding": "api.batches",
-    "pessimistic": "api.batches",
-    "prepare": "api.recipes",
-    "read_cuts": "api.converting",
-    "report": "api.reporting",
-    "report_padding_ratio_estimate": "diagnostics.drop_ins",
-    "stats": "api.statistics",
-    "tune": "api.tuning",
+    "compare": "api.compare",
+    "convert": "api.convert",
+    "demo": "api.demo",
+    "features": "api.features",
+    "find_pessimistic_batches": "training.drop_ins",
+    "make_dataloader": "api.make_dataloader",
+    "oom": "api.oom",
+    "padding": "api.padding",
+    "pessimistic": "api.padding",
+    "prepare": "api.prepare",
+    "read_cuts": "api.convert",
+    "report": "api.report",
+    "report_padding_ratio_estimate": "training.drop_ins",
+    "stats": "api.stats",
+    "tune": "api.tune",
 }
 # `import *` must work without the optional Lightning.
 __all__ = [name for name in _MODULES if name != "PaddingCallback"]

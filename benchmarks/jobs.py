@@ -71,7 +71,7 @@ def decoding(manifest):
 
 def our_stats(manifest, warm_up, unfused=False):
     import asrdata
-    from asrdata.frontend import fused
+    from asrdata.frontend.backends import fused
 
     if unfused:
         fused.kernel_for = lambda config: None

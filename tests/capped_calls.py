@@ -48,7 +48,7 @@ def run_call(call):
 
 
 def run_calls(calls):
-    importlib.import_module("asrdata.api.batches")  # Numba maps much memory that it never uses.
+    importlib.import_module("asrdata.api.padding")  # Numba maps much memory that it never uses.
     mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (mapped + MEMORY_BYTES,) * 2)
     resource.setrlimit(resource.RLIMIT_CPU, (TOTAL_SECONDS,) * 2)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numba
 import pytest
 
-from asrdata.compiled import compiled
+from asrdata.runtime.jit import compiled
 from tests.helpers import python, row, write_rows
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import asrdata
 from asrdata.config.reading import ReadOptions
-from asrdata.manifests.problems import KINDS
+from asrdata.data.ledger import KINDS
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("recipes/*/*.md"))]

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from asrdata.errors import AsrDataError, UsageError
-from asrdata.files import atomic_outputs
-from asrdata.parallel import map_shards
+from asrdata.runtime.outputs import atomic_outputs
+from asrdata.runtime.parallel import map_shards
 from tests.helpers import snapshot
 
 

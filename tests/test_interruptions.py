@@ -15,8 +15,8 @@ from pathlib import Path
 
 import pytest
 
-from asrdata import progress
 from asrdata.cli import displays
+from asrdata.runtime import progress
 from tests.helpers import python, row, snapshot, start, wait_until, write_audio, write_rows
 
 ROWS = [row("a.wav", 25.0, offset=n / 100, speaker=n % 3) for n in range(48)]  # four shards
@@ -185,7 +185,7 @@ WRITERS = [
 # Forks a process for each line, which is quicker than starting one. It answers with the exit code.
 RUNNER = """
 import json, os, resource, signal, sys, time
-import asrdata.api.extracting, asrdata.reports.page
+import asrdata.api.features, asrdata.reports.page
 from asrdata.cli.main import main
 
 for line in sys.stdin:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from asrdata.config.datasets import Dataset
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import build
-from asrdata.config.nemo import ConfigLike, NemoConfig, load_config
+from asrdata.config.nemo.training_config import ConfigLike, NemoConfig, load_config
 from asrdata.config.presets import preset_config
 from asrdata.config.reading import ReadOptions
 from asrdata.config.sampler import SamplerConfig
+from asrdata.data.sources import Corpus, Sources, data_from_arguments, open_corpus
 from asrdata.errors import AsrDataWarning, UsageError
-from asrdata.manifests.sources import Corpus, Sources, data_from_arguments, open_corpus
 
 if TYPE_CHECKING:
     from asrdata.frontend.featurizer import Featurizer

@@ -11,11 +11,11 @@ from typing import Any
 
 from asrdata.api.inputs import Inputs
 from asrdata.config.reading import ReadOptions
+from asrdata.data.patterns import possible_paths
+from asrdata.data.row_files import list_row_files
+from asrdata.data.sources import Corpus, data_from_arguments, open_corpus
 from asrdata.errors import AsrDataError
-from asrdata.files import Outputs, PathLike, atomic_outputs
-from asrdata.manifests.patterns import possible_paths
-from asrdata.manifests.row_files import list_row_files
-from asrdata.manifests.sources import Corpus, data_from_arguments, open_corpus
+from asrdata.runtime.outputs import Outputs, PathLike, atomic_outputs
 
 _PATH_KEY = re.compile(r"path|file|manifest|input_cfg|^init_from|^dir$")
 _SOURCE_KEY = re.compile(r"manifest|input_cfg|^(cuts|shar|noise|rir)_path")

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, wait
 from typing import Any
 
-from asrdata import progress
 from asrdata.errors import AsrDataError, UsageError
-from asrdata.parallel import Cluster, Jobs, check_jobs, worker_count
+from asrdata.runtime import progress
+from asrdata.runtime.parallel import Cluster, Jobs, check_jobs, worker_count
 
 _CONNECT_SECONDS = 5
 _RECOUNT_SECONDS = 5.0

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import click
 
-from asrdata.progress import Advance, Display
+from asrdata.runtime.progress import Advance, Display
 
 SECONDS_BETWEEN_LINES = 30.0
 

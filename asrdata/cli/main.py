@@ -74,7 +74,7 @@ def _run_command(arguments: list[str]) -> int:
 
 
 def _print_error(error: Exception, as_json: bool) -> None:
-    from asrdata.diagnostics.results import SCHEMA_VERSION
+    from asrdata.results import SCHEMA_VERSION
 
     if isinstance(error, click.ClickException):
         message = f"{error.format_message()} See --help."

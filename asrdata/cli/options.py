@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from asrdata.config.documents import parse_yaml
+from asrdata.config.nemo.documents import parse_yaml
 from asrdata.config.presets import PRESETS
 from asrdata.config.sampler import ENGINES, SAMPLERS
 from asrdata.limits import LIMITS, check_limit

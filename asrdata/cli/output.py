@@ -12,9 +12,9 @@ from typing import Any
 
 import click
 
-from asrdata import progress
 from asrdata.cli.displays import BARS, LOG_LINES
 from asrdata.errors import AsrDataWarning
+from asrdata.runtime import progress
 
 _STDERR = 2
 _DECODER_MESSAGE = re.compile(rb"Note: |Warning: |\[[^\]]*mpg123")
@@ -56,7 +56,7 @@ def _drop_decoder_messages() -> Iterator[None]:
 
 
 def say(level: str, message: str) -> None:
-    from asrdata.manifests.problems import one_line
+    from asrdata.data.ledger import one_line
 
     label = click.style(f"{level}:", fg="red" if level == "error" else "yellow", bold=True)
     click.echo(f"{label} " + "\n".join(map(one_line, message.split("\n"))), err=True)

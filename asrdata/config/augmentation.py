@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from asrdata.config.documents import plain
 from asrdata.config.fields import build, check_numbers
+from asrdata.config.nemo.documents import plain
 from asrdata.errors import UsageError
 
 

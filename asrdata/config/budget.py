@@ -9,10 +9,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from asrdata.config.documents import read_whole_file
+from asrdata.config.nemo.documents import read_whole_file
 from asrdata.errors import UsageError
-from asrdata.files import PathLike
 from asrdata.limits import check_limit
+from asrdata.runtime.outputs import PathLike
 
 PROFILE_FORMAT_VERSION = 1
 UNLIMITED = 2**31 - 1

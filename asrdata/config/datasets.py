@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from asrdata.config.documents import plain
 from asrdata.config.fields import check_number
-from asrdata.config.input_cfg_size import check_input_cfg, open_input_cfg
+from asrdata.config.nemo.documents import plain
+from asrdata.config.nemo.input_cfg_size import check_input_cfg, open_input_cfg
 from asrdata.errors import UsageError, unknown_name
 
 _DATASET_TYPES = ("nemo", "nemo_tarred", "lhotse", "lhotse_shar", "group")

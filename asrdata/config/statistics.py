@@ -5,9 +5,9 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from asrdata.config.documents import read_whole_file
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import check_choice
+from asrdata.config.nemo.documents import read_whole_file
 from asrdata.errors import UsageError
 
 STATS_FORMAT_VERSION = 1

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path, PurePosixPath
 
-from asrdata import progress
 from asrdata.corpora.transfer import TransferError, download_file, size_on_disk
 from asrdata.errors import AsrDataError, UsageError
+from asrdata.runtime import progress
 
 _CHUNK_BYTES = 1 << 18
 _DAMAGE = (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile)

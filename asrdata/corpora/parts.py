@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from asrdata.data.formats.json_rows import not_utf8
+from asrdata.data.textfiles import BrokenFile, read_text
 from asrdata.errors import AsrDataError
-from asrdata.manifests.records import not_utf8
-from asrdata.manifests.textfiles import BrokenFile, read_text
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph")
 

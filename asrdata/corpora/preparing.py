@@ -15,17 +15,17 @@ import msgspec
 from asrdata import __version__
 from asrdata.config.reading import ReadOptions
 from asrdata.corpora.parts import Part
+from asrdata.data.formats.cuts_writer import cut_from_clip
+from asrdata.data.formats.nemo import nemo_utterance
+from asrdata.data.formats.shard_writers import json_line
+from asrdata.data.ids import IdRegistry
+from asrdata.data.ledger import LISTED, Ledger, Problem, one_line
+from asrdata.data.own_rows import read_own_row
+from asrdata.data.passes import map_clips
+from asrdata.data.utterance import Source, Utterance
 from asrdata.errors import RowError, counted
-from asrdata.files import Outputs, read_start
-from asrdata.manifests.ids import IdRegistry
-from asrdata.manifests.mapping import map_clips
-from asrdata.manifests.nemo_rows import nemo_utterance
-from asrdata.manifests.own_rows import read_own_row
-from asrdata.manifests.problems import LISTED, Ledger, Problem, one_line
-from asrdata.manifests.to_cuts import cut_from_clip
-from asrdata.manifests.to_shards import json_line
-from asrdata.manifests.utterance import Source, Utterance
-from asrdata.parallel import Jobs
+from asrdata.runtime.outputs import Outputs, read_start
+from asrdata.runtime.parallel import Jobs
 
 _STATE_FILE = ".asrdata-prepared"
 _MANIFEST_START = b'{"audio_filepath":"/'

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import urllib3
 from urllib3.exceptions import HTTPError, MaxRetryError, ProtocolError
 
-from asrdata import progress
+from asrdata.runtime import progress
 
 if TYPE_CHECKING:
     from urllib3 import BaseHTTPResponse

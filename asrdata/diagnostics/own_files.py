@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from asrdata.diagnostics.statistics.result import load_stats
-from asrdata.files import read_start, was_edited
+from asrdata.diagnostics.stats.result import load_stats
+from asrdata.runtime.outputs import read_start, was_edited
 
 _ZIP_START = b"PK\x03\x04"
 _STATISTICS_STARTS = {

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.dlpack import from_dlpack
 
 from asrdata.config.features import FeaturizerConfig
-from asrdata.config.nemo import ConfigLike, as_section_of, load_config
+from asrdata.config.nemo.training_config import ConfigLike, as_section_of, load_config
 from asrdata.config.presets import preset_config
 from asrdata.config.statistics import with_statistics
 from asrdata.errors import AsrDataError, AsrDataWarning, UsageError

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from asrdata.errors import AsrDataError, AsrDataWarning, UsageError
-from asrdata.files import PathLike, locate_path
 from asrdata.kaldi.entries import archive_keys, read_value, script_entries, skip_value
 from asrdata.kaldi.locations import Location, parse_location, recognized_audio
 from asrdata.kaldi.opening import Mappings, open_cursor, open_value
 from asrdata.kaldi.specifiers import parse_specifier
 from asrdata.kaldi.waves import decode_wave
+from asrdata.runtime.outputs import PathLike, locate_path
 
 
 class _Table:

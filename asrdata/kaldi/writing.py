@@ -7,12 +7,12 @@ import zlib
 from typing import IO, Any
 
 from asrdata.errors import AsrDataError, UsageError
-from asrdata.files import Outputs, PathLike, atomic_outputs
 from asrdata.kaldi.commands import writing_to
 from asrdata.kaldi.compression import check_method
 from asrdata.kaldi.matrices import encode_array
 from asrdata.kaldi.specifiers import parse_specifier
 from asrdata.kaldi.waves import Wave, encode_wave
+from asrdata.runtime.outputs import Outputs, PathLike, atomic_outputs
 
 _NOT_IN_KEYS = re.compile(r"[\0-\x20\x7f]")
 _NOT_IN_LINES = re.compile(r"[\n\r\ud800-\udfff]")

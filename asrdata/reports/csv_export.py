@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, Protocol
 
-from asrdata.files import Outputs, PathLike
+from asrdata.runtime.outputs import Outputs, PathLike
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,10 +8,10 @@ import jinja2
 import numpy as np
 
 from asrdata import __version__
-from asrdata.diagnostics.run import Run
-from asrdata.diagnostics.worst_batches import PessimisticResult
+from asrdata.data.ledger import one_line
+from asrdata.diagnostics.batches.pessimistic import PessimisticResult
+from asrdata.diagnostics.batches.run import Run
 from asrdata.errors import counted
-from asrdata.manifests.problems import one_line
 from asrdata.reports import plots, tables
 from asrdata.reports.verdict import ReportResult
 

@@ -12,15 +12,15 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
-from asrdata.batching.pool import Counts, Seconds
-from asrdata.batching.shapes import batch_shapes
-from asrdata.diagnostics.criteria import CRITERIA
-from asrdata.diagnostics.padding_ratios import PaddingResult
-from asrdata.diagnostics.run import Run
-from asrdata.diagnostics.statistics.result import StatsResult
-from asrdata.diagnostics.tuning import TuneResult
-from asrdata.diagnostics.worst_batches import WorstBatch
+from asrdata.diagnostics.batches.padding import PaddingResult
+from asrdata.diagnostics.batches.pessimistic import WorstBatch
+from asrdata.diagnostics.batches.run import Run
+from asrdata.diagnostics.batches.tune import TuneResult
+from asrdata.diagnostics.stats.result import StatsResult
 from asrdata.reports.tables import FORMULAS, number
+from asrdata.sampling.criteria import CRITERIA
+from asrdata.sampling.pool import Counts, Seconds
+from asrdata.sampling.shapes import batch_shapes
 
 _BLUE, _ORANGE, _RED, _GREY = "#2f6db3", "#e08a1e", "#c0342b", "#66707c"
 _HALF, _WIDE = (5.4, 3.2), (11.0, 2.5)  # inches

@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from asrdata.diagnostics.memory.probes import show_bytes
+from asrdata.data.ledger import RowCounts
+from asrdata.diagnostics.oom.probes import show_bytes
 from asrdata.errors import counted
-from asrdata.manifests.problems import RowCounts
 
 if TYPE_CHECKING:
-    from asrdata.diagnostics.memory.result import OomResult
-    from asrdata.diagnostics.memory.search import SearchResult
-    from asrdata.diagnostics.padding_ratios import Coverage, PaddingResult
-    from asrdata.diagnostics.run import RunSettings
-    from asrdata.diagnostics.statistics.result import StatsResult
-    from asrdata.diagnostics.tuning import TuneResult
-    from asrdata.diagnostics.worst_batches import PessimisticResult
+    from asrdata.diagnostics.batches.padding import Coverage, PaddingResult
+    from asrdata.diagnostics.batches.pessimistic import PessimisticResult
+    from asrdata.diagnostics.batches.run import RunSettings
+    from asrdata.diagnostics.batches.tune import TuneResult
+    from asrdata.diagnostics.oom.result import OomResult
+    from asrdata.diagnostics.oom.search import SearchResult
+    from asrdata.diagnostics.stats.result import StatsResult
 
 Facts = list[tuple[str, str]]
 

@@ -10,20 +10,20 @@ from rich.console import RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from asrdata.diagnostics.statistics.exports import NEMO_CAVEAT
+from asrdata.data.ledger import LISTED, one_line
+from asrdata.diagnostics.stats.exports import NEMO_CAVEAT
 from asrdata.errors import counted
-from asrdata.manifests.problems import LISTED, one_line
 from asrdata.reports import tables
 
 if TYPE_CHECKING:
     from asrdata.corpora.preparing import PreparedPart
-    from asrdata.diagnostics.checks.result import CheckResult
-    from asrdata.diagnostics.comparison import CompareResult
-    from asrdata.diagnostics.memory.result import OomResult
-    from asrdata.diagnostics.padding_ratios import PaddingResult
-    from asrdata.diagnostics.statistics.result import StatsResult
-    from asrdata.diagnostics.tuning import TuneResult
-    from asrdata.diagnostics.worst_batches import PessimisticResult
+    from asrdata.diagnostics.batches.padding import PaddingResult
+    from asrdata.diagnostics.batches.pessimistic import PessimisticResult
+    from asrdata.diagnostics.batches.tune import TuneResult
+    from asrdata.diagnostics.check.result import CheckResult
+    from asrdata.diagnostics.oom.result import OomResult
+    from asrdata.diagnostics.stats.result import StatsResult
+    from asrdata.extraction.comparison import CompareResult
     from asrdata.reports.verdict import ReportResult
 
 View = Iterator[RenderableType]

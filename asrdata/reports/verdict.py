@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from asrdata.diagnostics.checks.result import CheckResult
-from asrdata.diagnostics.padding_ratios import PaddingResult
-from asrdata.diagnostics.results import result_dict
-from asrdata.diagnostics.statistics.result import StatsResult
-from asrdata.diagnostics.worst_batches import PessimisticResult
+from asrdata.data.ledger import KINDS
+from asrdata.diagnostics.batches.padding import PaddingResult
+from asrdata.diagnostics.batches.pessimistic import PessimisticResult
+from asrdata.diagnostics.check.result import CheckResult
+from asrdata.diagnostics.stats.result import StatsResult
 from asrdata.errors import counted
-from asrdata.manifests.problems import KINDS
+from asrdata.results import result_dict
 
 _HIGH_PADDING = 0.15
 _OVER_BUDGET = 1.05

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from asrdata.errors import AsrDataError
-from asrdata.files import PathLike
 from asrdata.kaldi.chain import ChainExample, ChainSupervision
 from asrdata.kaldi.readers import RandomAccessReader
 from asrdata.limits import check_limit
+from asrdata.runtime.outputs import PathLike
 
 _SPLICED_FRAMES = 3
 _SHIFTED_SUBSAMPLING = 3

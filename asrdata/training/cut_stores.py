@@ -12,23 +12,23 @@ from lhotse import CutSet
 from lhotse.cut.set import deserialize_cut
 
 from asrdata.audio.headers import read_info
-from asrdata.batching.epoch import Rows
 from asrdata.config.datasets import Data, Dataset, Mix
 from asrdata.config.fields import check_number
 from asrdata.config.reading import ReadOptions
+from asrdata.data.formats.cuts_writer import stated_cut, trusted_cut
+from asrdata.data.ledger import Ledger
+from asrdata.data.lhotse_objects import to_object
+from asrdata.data.reading import Block
+from asrdata.data.sources import Corpus, data_from_arguments, open_corpus
+from asrdata.data.table.columns import Lengths, lengths_of
+from asrdata.data.table.row_store import IndexedLines, RowStore
+from asrdata.data.table.spools import Spool
+from asrdata.data.tokenizers import load_tokenizer
+from asrdata.data.utterance import Source, Utterance
 from asrdata.errors import AsrDataWarning, RowError, UsageError
-from asrdata.files import PathLike
-from asrdata.manifests.lengths import Lengths, lengths_of
-from asrdata.manifests.lhotse_objects import to_object
-from asrdata.manifests.problems import Ledger
-from asrdata.manifests.reading import Block
-from asrdata.manifests.row_store import IndexedLines, RowStore
-from asrdata.manifests.sources import Corpus, data_from_arguments, open_corpus
-from asrdata.manifests.spools import Spool
-from asrdata.manifests.to_cuts import stated_cut, trusted_cut
-from asrdata.manifests.tokenizers import load_tokenizer
-from asrdata.manifests.utterance import Source, Utterance
-from asrdata.parallel import shards_of
+from asrdata.runtime.outputs import PathLike
+from asrdata.runtime.parallel import shards_of
+from asrdata.sampling.epoch import Rows
 from asrdata.training.cutsets import reading_tars_by_offset, unloadable_warning
 
 

@@ -12,14 +12,14 @@ from lhotse.lazy import LazyIteratorChain
 from asrdata.audio.headers import read_info
 from asrdata.audio.location import open_sound
 from asrdata.audio.samples import Samples, read_samples, to_samples
+from asrdata.data.formats.cuts_writer import stated_cut, trusted_cut
+from asrdata.data.ledger import Ledger
+from asrdata.data.lhotse_objects import to_object
+from asrdata.data.paths import audio_file
+from asrdata.data.reading import read_blocks, within_limits
+from asrdata.data.sources import Corpus
+from asrdata.data.utterance import Utterance
 from asrdata.errors import AsrDataWarning, RowError
-from asrdata.manifests.lhotse_objects import to_object
-from asrdata.manifests.paths import audio_file
-from asrdata.manifests.problems import Ledger
-from asrdata.manifests.reading import read_blocks, within_limits
-from asrdata.manifests.sources import Corpus
-from asrdata.manifests.to_cuts import stated_cut, trusted_cut
-from asrdata.manifests.utterance import Utterance
 
 
 def lazy_cuts(corpus: Corpus, trust_manifest: bool) -> CutSet:

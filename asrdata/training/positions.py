@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from asrdata.batching.epoch import Epoch, Integers
 from asrdata.config.fields import check_number
+from asrdata.data.ledger import Ledger
 from asrdata.errors import AsrDataWarning, UsageError
-from asrdata.manifests.problems import Ledger
+from asrdata.sampling.epoch import Epoch, Integers
+from asrdata.sampling.for_training import Planner, TrainingSchedule
 from asrdata.training.lightning import Place, TrainingPass, find_trainer
 from asrdata.training.ranks import RankFinder
-from asrdata.training.schedules import Planner, TrainingSchedule
 
 STATE_FORMAT_VERSION = 1
 

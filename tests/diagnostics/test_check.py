@@ -9,7 +9,7 @@ import torch
 
 import asrdata
 from asrdata import FeaturizerConfig
-from asrdata.diagnostics.checks.alignment import ENCODERS, frames_needed
+from asrdata.diagnostics.check.alignment import ENCODERS, frames_needed
 from tests.helpers import read_rows, row, snapshot, write_audio, write_rows
 
 

@@ -14,9 +14,9 @@ from lhotse import CutSet
 from lhotse.dataset import AudioSamples, DynamicBucketingSampler, K2SpeechRecognitionDataset
 
 import asrdata
-from asrdata.diagnostics.memory.candidates import undominated
-from asrdata.diagnostics.memory.probes import parse_bytes
-from asrdata.diagnostics.memory.tracking import TensorTracker
+from asrdata.diagnostics.oom.candidates import undominated
+from asrdata.diagnostics.oom.probes import parse_bytes
+from asrdata.diagnostics.oom.tracking import TensorTracker
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.training.batch import collate
 from tests.diagnostics import steps

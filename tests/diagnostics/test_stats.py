@@ -11,12 +11,12 @@ import yaml
 import asrdata
 from asrdata.api.inputs import open_inputs
 from asrdata.config.presets import PRESETS
-from asrdata.diagnostics.featurizing import in_batches
-from asrdata.diagnostics.statistics.moments import Moments
-from asrdata.diagnostics.statistics.totals import moments_of
+from asrdata.data.ledger import BadRowsError, Ledger
+from asrdata.data.reading import read_utterances
+from asrdata.diagnostics.stats.moments import Moments
+from asrdata.diagnostics.stats.totals import moments_of
 from asrdata.errors import UsageError
-from asrdata.manifests.problems import BadRowsError, Ledger
-from asrdata.manifests.reading import read_utterances
+from asrdata.extraction.featurizing import in_batches
 from tests.helpers import noise, read_rows, row, snapshot, write_audio, write_rows
 
 

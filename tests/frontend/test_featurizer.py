@@ -9,8 +9,8 @@ from lhotse.dataset import OnTheFlyFeatures
 
 from asrdata import AsrDataError, AsrDataWarning, Featurizer
 from asrdata.config.presets import PRESETS
+from asrdata.frontend.backends.fused import kernel_for, log_mel_moments
 from asrdata.frontend.featurizer import checked_audio
-from asrdata.frontend.fused import kernel_for, log_mel_moments
 from tests.helpers import noise, write_audio
 
 

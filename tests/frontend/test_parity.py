@@ -11,9 +11,9 @@ import torch
 import asrdata
 from asrdata import AsrDataError, Featurizer, FeaturizerConfig
 from asrdata.config.presets import preset_config
-from asrdata.frontend.fused import kernel_for
+from asrdata.frontend.backends.dali import DaliFeaturizer
+from asrdata.frontend.backends.fused import kernel_for
 from asrdata.frontend.trimming import speech_span
-from asrdata.training.dali import DaliFeaturizer
 from tests.frontend.golden import SPECIAL, golden_cases
 from tests.helpers import row, whisper_tiny, write_audio, write_rows
 

@@ -9,11 +9,11 @@ import yaml
 
 import asrdata
 from asrdata.api.inputs import open_inputs
-from asrdata.batching.shapes import batch_shapes
-from asrdata.diagnostics.run import prepare_run
-from tests.batching.test_replay import replayed
+from asrdata.diagnostics.batches.run import prepare_run
+from asrdata.sampling.shapes import batch_shapes
 from tests.helpers import ROOT, durations, read_rows, row, write_audio, write_lengths, write_rows
 from tests.installing import run
+from tests.sampling.test_replay import replayed
 
 pytestmark = pytest.mark.peer
 LABELS = list(" abcdefghijklmnopqrstuvwxyz'")

@@ -8,7 +8,7 @@ from lhotse.dataset import AudioSamples, CutMix, DynamicCutSampler, K2SpeechReco
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import asrdata
-from asrdata.manifests.problems import BadRowsError
+from asrdata.data.ledger import BadRowsError
 from tests.helpers import row, write_audio, write_rows
 
 

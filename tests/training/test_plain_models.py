@@ -4,8 +4,8 @@ import pytest
 import torch
 import torchaudio
 
-from asrdata.training.conformer import Conformer
-from asrdata.training.transducer_loss import rnnt_loss
+from asrdata.diagnostics.oom.models.conformer import Conformer
+from asrdata.diagnostics.oom.models.transducer_loss import rnnt_loss
 
 
 def test_the_conformer_equals_torchaudios_with_the_same_weights():

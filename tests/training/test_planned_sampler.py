@@ -17,8 +17,8 @@ from lhotse.dataset.sampling.base import CutSampler
 import asrdata
 from asrdata import PlannedSampler
 from asrdata.errors import AsrDataError, UsageError
-from tests.batching.test_replay import replayed, run_of
 from tests.helpers import durations, read_rows, row, write_audio, write_lengths, write_rows
+from tests.sampling.test_replay import replayed, run_of
 
 SETTINGS = {"batch_duration": 60, "num_buckets": 4, "seed": 3}
 

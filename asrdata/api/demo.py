@@ -1,0 +1,89 @@
+"""`demo`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from asrdata.api.convert import ConvertResult, convert, read_cuts
+from asrdata.api.oom import oom
+from asrdata.api.padding import pessimistic
+from asrdata.api.prepare import PrepareResult, prepare
+from asrdata.api.report import report
+from asrdata.api.stats import stats
+from asrdata.api.tune import tune
+from asrdata.config.sampler import SamplerConfig
+from asrdata.corpora.synthetic import is_own_synthetic_file, write_synthetic_corpus
+from asrdata.data.own_rows import read_own_row
+from asrdata.diagnostics.batches.pessimistic import PessimisticResult
+from asrdata.diagnostics.batches.tune import TuneResult
+from asrdata.diagnostics.oom.result import OomResult
+from asrdata.diagnostics.stats.result import StatsResult
+from asrdata.reports.verdict import ReportResult
+from asrdata.results import result_dict
+from asrdata.runtime.outputs import PathLike, atomic_outputs, read_start
+
+_SAMPLER = SamplerConfig(batch_duration=100.0, num_buckets=5, world_size=2, epochs=10)
+
+
+@dataclass(frozen=True)
+class DemoResult:
+    prepare: PrepareResult
+    convert: ConvertResult
+    pessimistic: PessimisticResult
+    tune: TuneResult
+    oom: OomResult
+    stats: StatsResult
+    batch_shape: tuple[int, ...]  # of the first batch of features from a Lhotse sampler
+    report: ReportResult  # It holds the results of check and padding.
+    warnings: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"demo on synthetic audio: {self.report}"
+
+    def to_dict(self) -> dict[str, Any]:
+        steps = ("prepare", "convert", "pessimistic", "tune", "oom", "stats", "report")
+        results = {step: getattr(self, step).to_dict() for step in steps}
+        return result_dict(self.warnings, synthetic=True, batch_shape=self.batch_shape, **results)
+
+
+def demo(*, output: PathLike = "data/demo", jobs: int | None = None) -> DemoResult:
+    """The whole pipeline, offline, on a generated corpus of synthetic audio."""
+    folder = Path(output)
+    with atomic_outputs() as outputs:
+        # To their commands these two are named outputs, but the user has not named them.
+        outputs.claim_file(folder / "converted.jsonl.gz", lambda path: bool(read_own_row(path)))
+        outputs.claim_file(folder / "report.html", _is_own_report)
+        corpus = folder / "synthetic-corpus"
+        outputs.claim_folder(corpus, lambda path: is_own_synthetic_file(corpus, path))
+        write_synthetic_corpus(corpus, outputs)
+    prepared = prepare("librispeech", corpus, output=folder, jobs=jobs)
+    train = folder / "train-synthetic.json"
+    memory = oom(
+        train, model="conformer-ctc", sampler=_SAMPLER, memory_limit="1GiB", frontier=2, jobs=jobs
+    )
+    return DemoResult(
+        prepared,
+        convert(train, output=folder / "converted.jsonl.gz", jobs=jobs),
+        pessimistic(train, output=folder / "pessimistic", sampler=_SAMPLER, jobs=jobs),
+        tune(train, sampler=_SAMPLER, jobs=jobs),
+        memory,
+        stats(train, output=folder / "stats", jobs=jobs),
+        _first_batch_shape(train),
+        report(train, output=folder / "report.html", sampler=_SAMPLER, stats=True, jobs=jobs),
+        memory.device.warnings,
+    )
+
+
+def _is_own_report(path: Path) -> bool:
+    return b"<title>asrdata report: " in read_start(path)
+
+
+def _first_batch_shape(manifest: Path) -> tuple[int, ...]:
+    from lhotse.dataset import DynamicBucketingSampler, UnsupervisedWaveformDataset
+
+    from asrdata.frontend.featurizer import Featurizer
+
+    cuts = next(iter(DynamicBucketingSampler(read_cuts(manifest), max_duration=100, shuffle=True)))
+    batch = UnsupervisedWaveformDataset()[cuts]
+    features, _ = Featurizer.from_preset("nemo")(batch["audio"], batch["audio_lens"])
+    return tuple(features.shape)

@@ -1,0 +1,202 @@
+"""`make_dataloader`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from asrdata.api.inputs import FeaturizerLike, Inputs, announce, open_inputs
+from asrdata.config.augmentation import Noise, Speed, read_augmentor, read_spec_augment
+from asrdata.config.datasets import Mix
+from asrdata.config.fields import check_number
+from asrdata.config.nemo.training_config import ConfigLike, as_section_of
+from asrdata.config.sampler import SamplerConfig
+from asrdata.data.ledger import Ledger, excerpt
+from asrdata.data.reading import count_utterances, read_utterances
+from asrdata.data.table.row_store import RowStore
+from asrdata.data.tokenizers import Alphabet, Tokenizer, load_tokenizer
+from asrdata.data.utterance import ASSUMED_SAMPLE_RATE, Utterance
+from asrdata.errors import UsageError, counted
+from asrdata.runtime.outputs import PathLike
+from asrdata.sampling.for_training import Planner
+from asrdata.sampling.sequential import ShardReading
+
+if TYPE_CHECKING:
+    from asrdata.training.augment import Preparation
+    from asrdata.training.dataloader import PlannedLoader
+
+_DYNAMIC_WINDOW_ROWS = 2048
+_APPLIED_BY_LOADER = ("augmentor", "trim_silence", "use_dali")
+_NOT_APPLIED = (
+    *("perturb_speed", "concatenate_samples", "noise_path", "rir_enabled"),
+    "normalize_transcripts",
+)
+
+
+def make_dataloader(
+    config: ConfigLike,
+    rank: int | None = None,
+    world_size: int | None = None,
+    *,
+    featurizer: "FeaturizerLike | bool" = None,
+    sampler: Mapping[str, Any] | None = None,
+    device: str | None = None,
+    cache_dir: PathLike | None = None,
+    **reading: Any,
+) -> "PlannedLoader":
+    """A torch `DataLoader` of `Batch` for one rank, from a NeMo config or its `train_ds` section.
+
+    `rank` and `world_size` come from the trainer or torch.distributed if they are left out.
+    Batches hold features too if `featurizer` is given; True stands for the config's preprocessor.
+    `sampler` adds planned-sampler settings that NeMo has no key for, such as `budget`.
+    `device` is where DALI runs under `use_dali`: by default on the GPU, if there is one.
+    """
+    from asrdata.frontend.backends.dali import DaliFeaturizer
+    from asrdata.frontend.featurizer import Featurizer
+    from asrdata.runtime.devices import torch_device
+    from asrdata.training.dataloader import BatchReader, PlannedLoader, RequestSampler, keep_batch
+    from asrdata.training.positions import Position
+    from asrdata.training.ranks import RankFinder
+
+    rank_finder = RankFinder(rank, world_size)
+    world_size = rank_finder.find_ranks().world_size
+    inputs = open_inputs(None, as_section_of("train_ds", config), reading)
+    corpus, train_ds = inputs.corpus, inputs.config.train_ds
+    settings, notes = _sampling(inputs, {**(sampler or {}), "world_size": world_size})
+    preparation = _preparation(inputs, featurizer, settings.seed, notes)
+    features, use_dali = preparation.features, train_ds.get("use_dali")
+    if slowest := max(
+        (t.max_speed_rate for t in preparation.transforms if isinstance(t, Speed)), default=None
+    ):
+        settings = replace(settings, min_speed=min(1.0, 1 / slowest))
+    workers = train_ds.get("num_workers") or 0
+    check_number("num_workers", workers, whole=True, minimum=0)
+
+    ledger = Ledger(skip_bad=corpus.options.skip_bad)
+    alphabet, tokenizer = _tokens(inputs)
+    rows = RowStore(corpus, tokenizer, ledger, cache_dir)
+    shard_reading = None
+    if corpus.is_tarred and not isinstance(corpus.data, Mix):
+        shard_reading = ShardReading(_window_rows(train_ds, settings), max(workers, 1))
+    position = Position(Planner(corpus, rows.lengths, settings, shard_reading), rank_finder, ledger)
+    if alphabet:
+        tokenizer = alphabet.tokenizer()
+        notes += _list_alphabet_warnings(alphabet, inputs)
+
+    reader = BatchReader(
+        rows=rows,
+        tokenizer=tokenizer,
+        labels=alphabet.labels if alphabet else None,
+        preparation=preparation,
+        featurizer=Featurizer(features).eval() if features and not use_dali else None,
+    )
+    dali = DaliFeaturizer(features, torch_device(device)) if features and use_dali else None
+    announce([*notes, *ledger.warnings(), *position.schedule.list_warnings()])
+    return PlannedLoader(
+        reader,
+        sampler=RequestSampler(position, workers, dali),
+        batch_size=None,
+        collate_fn=keep_batch,
+        num_workers=workers,
+        pin_memory=bool(train_ds.get("pin_memory")),
+    )
+
+
+def _list_alphabet_warnings(alphabet: Alphabet, inputs: Inputs) -> list[str]:
+    if inputs.config.labels() is None:
+        return [
+            "There are no labels, so token ids follow the characters of this data alone, and "
+            "another loader may number them differently. Give every loader the same labels, such "
+            "as this one's loader.labels."
+        ]
+    if alphabet.unknown:
+        return [
+            f"{counted(len(alphabet.unknown), 'character')} of the text are not in labels, and are "
+            f"left out or made unk_index, as in NeMo: {excerpt(''.join(alphabet.unknown))}."
+        ]
+    return []
+
+
+def _preparation(inputs: Inputs, featurizer: Any, seed: int, notes: list[str]) -> "Preparation":
+    from asrdata.training.augment import Preparation
+
+    train_ds, options = inputs.config.train_ds, inputs.corpus.options
+    features = None
+    if featurizer or train_ds.get("use_dali"):
+        features, own_notes = inputs.featurizer(
+            None if isinstance(featurizer, bool) else featurizer
+        )
+        notes += own_notes
+    transforms, unknown = read_augmentor(train_ds.get("augmentor"))
+    notes += [f"train_ds.augmentor.{name} is not applied." for name in unknown]
+    noises: list[Utterance] = []
+    for transform in transforms:
+        if isinstance(transform, Noise):
+            corpus = open_inputs(transform.manifest_path, None, {"channel": "average"}).corpus
+            count_utterances(corpus)
+            noises += read_utterances(corpus, Ledger(skip_bad=False))
+    trim = "dali" if train_ds.get("use_dali") else "nemo"
+    return Preparation(
+        sample_rate=features.sample_rate
+        if features
+        else options.sample_rate or ASSUMED_SAMPLE_RATE,
+        seed=seed,
+        trim=trim if train_ds.get("trim_silence") else None,
+        transforms=transforms,
+        noises=tuple(noises),
+        features=features,
+        masks=read_spec_augment(
+            inputs.config.model.get("spec_augment") or train_ds.get("spec_augment")
+        ),
+    )
+
+
+def _sampling(inputs: Inputs, changes: dict[str, Any]) -> tuple[SamplerConfig, list[str]]:
+    """A batch size alone gives fixed batches. Anything else is planned, within its budget."""
+    train_ds = inputs.config.train_ds
+    if train_ds.get("bucketing_batch_size"):
+        raise UsageError(
+            "Replace bucketing_batch_size with batch_duration: we bucket by ourselves."
+        )
+    config, notes = inputs.sampler(changes)
+    size_alone = config.kind in ("fixed", "dynamic") and not config.batch_duration
+    is_fixed = size_alone and not isinstance(inputs.corpus.data, Mix)
+    seed = changes.get("seed", train_ds.get("seed") or config.seed)
+    settings = replace(
+        config,
+        kind="fixed" if is_fixed else "planned",
+        seed=seed if isinstance(seed, int) else 0,
+        drop_last=config.drop_last and is_fixed,
+        nemo=config.nemo and replace(config.nemo, use_lhotse=False),
+        steps=None,
+        perturb_speed=False,
+        concatenate=None,
+    )
+    ignored = [f"train_ds.{key} is not applied." for key in _NOT_APPLIED if train_ds.get(key)]
+    # These warnings are for the diagnostics, which do not follow what we do apply here.
+    applied = (
+        "num_buckets does nothing by itself",
+        *(f"train_ds.{key} changes the batches" for key in _APPLIED_BY_LOADER),
+    )
+    return settings, [*(note for note in notes if not note.startswith(applied)), *ignored]
+
+
+def _tokens(inputs: Inputs) -> tuple[Alphabet | None, Tokenizer]:
+    name = inputs.corpus.options.tokenizer
+    tokenizer = load_tokenizer(name)
+    if (name != "chars" and not tokenizer.vocabulary) or (
+        "tokenizer" in inputs.config.model and not inputs.knows_tokenizer
+    ):
+        raise UsageError("Token ids need labels, or the model's tokenizer: give tokenizer=FILE.")
+    if name != "chars":
+        return None, tokenizer
+    alphabet = Alphabet(inputs.config.labels(), inputs.config.train_ds.get("unk_index", -1))
+    return alphabet, alphabet.observer()
+
+
+def _window_rows(train_ds: Mapping[str, Any], config: SamplerConfig) -> int:
+    """How many consecutive rows are held in memory, to be shuffled and batched among themselves."""
+    is_fixed = config.kind == "fixed"
+    default = 4 * (config.batch_size or 1) if is_fixed else _DYNAMIC_WINDOW_ROWS
+    rows: int = train_ds.get("shuffle_n") or default
+    check_number("shuffle_n", rows, whole=True)
+    return rows

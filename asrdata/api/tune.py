@@ -1,0 +1,96 @@
+"""`tune`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from asrdata.api.inputs import SamplerLike, announce, open_inputs
+from asrdata.api.outputs import open_outputs
+from asrdata.config.fields import check_number
+from asrdata.config.nemo.training_config import ConfigLike
+from asrdata.config.sampler import DEFAULT_BATCH_SECONDS, SamplerConfig
+from asrdata.data.sources import Sources
+from asrdata.diagnostics.batches.run import prepare_run
+from asrdata.diagnostics.batches.tune import TuneResult, tune_run
+from asrdata.diagnostics.own_files import is_own_tuning_file
+from asrdata.errors import UsageError
+from asrdata.runtime.outputs import PathLike
+from asrdata.runtime.parallel import check_jobs
+
+_GOALS = ("budget", "memory_profile", "token_buckets")
+_LIMITS = ("batch_duration", "batch_size", "quadratic_duration")
+_FILES = ("train_ds.yaml", "sampler.py", "trade_offs.svg")
+
+
+def tune(
+    sources: Sources | None = None,
+    *,
+    output: PathLike | None = None,
+    config: ConfigLike | None = None,
+    sampler: SamplerLike = None,
+    budget: str | None = None,
+    memory_profile: PathLike | None = None,
+    token_buckets: int | None = None,
+    jobs: int | None = None,
+    **reading: Any,
+) -> TuneResult:
+    """The bins with the least padding, and for each a batch size that is safe for every shuffle.
+
+    `sampler` and `config` describe the run as it is now. Its limits are the budget, unless `budget`
+    or `memory_profile` is given. `output` is a folder for the snippets and a plot.
+    """
+    limits, sampler = _split_off_goals(sampler)
+    arguments = zip(_GOALS, (budget, memory_profile, token_buckets), strict=True)
+    limits |= {name: value for name, value in arguments if value is not None}
+    check_jobs(jobs)
+    inputs = open_inputs(sources, config, reading)
+    settings, notes = inputs.sampler(sampler)
+    token_buckets = limits.pop("token_buckets", settings.token_buckets)
+    check_number("token_buckets", token_buckets, whole=True)
+    if token_buckets > 1 and not (inputs.knows_tokenizer or inputs.config.labels()):
+        raise UsageError(
+            "Token buckets need the model's tokenizer: counted with another, NeMo would drop rows. "
+            "Give --tokenizer FILE, or --tokenizer chars for a character model."
+        )
+    with open_outputs(inputs, limits.get("memory_profile")) as outputs:
+        paths = []
+        if output is not None:
+            outputs.claim_folder(output, is_own_tuning_file)
+            paths = [Path(output, name) for name in _FILES]
+        for path in paths:
+            outputs.check(path)
+        result = tune_run(prepare_run(inputs.corpus, settings, notes), limits, token_buckets, jobs)
+        if paths:
+            from asrdata.reports.plots import trade_offs
+
+            snippets = result.nemo_snippet.encode(), result.lhotse_snippet.encode()
+            for path, content in zip(paths, (*snippets, trade_offs(result)), strict=True):
+                outputs.write(path, content)
+            result = replace(result, files=tuple(map(str, paths)))
+    announce(result.warnings)
+    return result
+
+
+def _split_off_goals(sampler: SamplerLike) -> tuple[dict[str, Any], SamplerLike]:
+    """Return the limits that the caller chose, and the sampler as it is before tuning.
+
+    A budget, a profile and token buckets are what to tune for, and no part of the run as it is.
+    """
+    if isinstance(sampler, SamplerConfig):
+        fields = _list_chosen_fields(sampler)
+    else:
+        fields = dict(sampler or {})
+    limits = {name: fields[name] for name in (*_GOALS, *_LIMITS) if fields.get(name) is not None}
+    before = {name: value for name, value in fields.items() if name not in _GOALS}
+    return limits, SamplerConfig(**before) if isinstance(sampler, SamplerConfig) else before
+
+
+def _list_chosen_fields(config: SamplerConfig) -> dict[str, Any]:
+    """Return a config's fields, less those that it has filled in by itself."""
+    fields = dict(vars(config))
+    # Only the default is this very object. Unlike a chosen 600 s, it must not cap a budget.
+    if config.batch_duration is DEFAULT_BATCH_SECONDS:
+        del fields["batch_duration"]
+    if config.budget or config.memory_profile or config.token_buckets > 1:
+        del fields["kind"]  # These make it `planned`.
+    return fields

@@ -1,0 +1,1 @@
+"""NeMo's YAML configs and `.nemo` archives."""

@@ -1,0 +1,266 @@
+"""An utterance held against its audio."""
+
+import os
+from collections.abc import Callable, Iterator
+
+import msgspec
+import numpy as np
+
+from asrdata.audio.containers.shortfall import NEGLIGIBLE_SECONDS, Shortfall
+from asrdata.audio.headers import AudioInfo, read_info
+from asrdata.audio.location import AudioFile
+from asrdata.audio.samples import Samples, read_samples, resample, resampled_chunks, to_samples
+from asrdata.data import lhotse_objects
+from asrdata.data.audio_paths import audio_files, relocated_cut, source_path
+from asrdata.data.formats.cuts import MALFORMED, malformed, stored_parts
+from asrdata.data.formats.kaldi_features import archived_features, check_stored
+from asrdata.data.ledger import Problem
+from asrdata.data.paths import audio_file, holding_file
+from asrdata.data.utterance import Row, Utterance
+from asrdata.errors import RowError
+
+ROUNDING_SECONDS = 0.01  # manifests round durations to two or three decimals
+OVERRUN_SECONDS = 0.5  # Lhotse's own tolerance; MP3 headers are off by less
+_LOUDEST_PEAK = 16.0  # Mixing and resampling overshoot ±1, but not by 24 dB.
+
+ReadInfo = Callable[[AudioFile], AudioInfo]
+
+
+class Clip(msgspec.Struct, frozen=True, gc=False):
+    """A span of audio that exists. `files` is empty for a cut that only Lhotse can load."""
+
+    utterance: Utterance
+    duration: float  # seconds: as stated, or what the audio has if that is less
+    files: list[AudioFile] = []
+    infos: list[AudioInfo] = []
+    channels: list[int] = []  # of all the files' channels in order, those that the row means
+    cut: Row | None = None  # if the row is a cut: with absolute paths
+    notes: tuple[Problem, ...] = ()  # caveats that do not stop the row from being used
+
+    @property
+    def offset(self) -> float:
+        return self.utterance.offset or 0.0
+
+    @property
+    def sample_rate(self) -> int:
+        return self.infos[0].sample_rate
+
+    @property
+    def file_seconds(self) -> float:
+        return min(info.seconds for info in self.infos)
+
+    @property
+    def has_all_channels(self) -> bool:
+        return self.channels == list(range(sum(info.channels for info in self.infos)))
+
+    @property
+    def is_whole_file(self) -> bool:
+        return len(self.files) == 1 and self.has_all_channels and self.spans_its_files
+
+    @property
+    def spans_its_files(self) -> bool:
+        """From start to end, give or take the rounding of its duration."""
+        return not self.offset and self.file_seconds - self.duration <= ROUNDING_SECONDS
+
+
+def inspect(utterance: Utterance, info_of: ReadInfo = read_info) -> Clip:
+    """Find the audio, read its headers, and fit the row's span to it."""
+    cut = None
+    if utterance.is_cut:
+        cut = relocated_cut(utterance)
+        try:
+            files, channels = _plain_audio(cut)
+            if not files:
+                return _opaque_clip(utterance, cut, info_of)
+        except MALFORMED as error:
+            raise malformed(error) from error
+    else:
+        files = audio_files(utterance)
+    infos = [info_of(file) for file in files]
+    if len(files) > 1 and len({(info.sample_rate, info.samples) for info in infos}) > 1:
+        raise RowError("bad_value", "the files of the channels differ in sample rate or length")
+    available = sum([info.channels for info in infos])
+    if cut is not None:
+        _check_recording(cut["recording"], infos[0].sample_rate, available)
+    elif utterance.channel is None:
+        channels = list(range(available))
+    else:
+        check_channel(utterance.channel, available)
+        channels = [utterance.channel]
+    notes: list[Problem] = []
+    for file, info in zip(files, infos, strict=True):
+        if info.shortfall:
+            notes += _check_shortfall(utterance, file, info.shortfall, info.seconds)
+        if info.probed_peak and (message := describe_wrong_scale(file, info.probed_peak)):
+            notes.append(utterance.problem("unscaled_audio", message))
+    duration, mismatch = _fit_duration(utterance, files, infos)
+    if mismatch:
+        notes.append(mismatch)
+    return Clip(utterance, duration, files, infos, channels, cut, tuple(notes))
+
+
+def load_audio(
+    clip: Clip, sample_rate: int | None, channel: int | str | None
+) -> tuple[Samples, int]:
+    """The clip's samples as (channels, samples), and their rate."""
+    if clip.files:
+        rate = clip.sample_rate
+        start, count = to_samples(clip.offset, rate), to_samples(clip.duration, rate)
+        parts = [read_samples(file, start, count) for file in clip.files]
+        samples = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        if not clip.has_all_channels:
+            samples = samples[clip.channels]
+    else:
+        assert clip.cut is not None
+        samples, rate = lhotse_objects.load_audio(clip.cut)
+    if channel == "average":
+        samples = samples.mean(axis=0, keepdims=True)
+    elif isinstance(channel, int):
+        check_channel(channel, len(samples))
+        samples = samples[channel : channel + 1]
+    return resample(samples, rate, sample_rate or rate), sample_rate or rate
+
+
+def mono_samples(clip: Clip, sample_rate: int) -> Samples:
+    """As (samples,), with the channel that the source's options choose."""
+    samples, _ = load_audio(clip, sample_rate, clip.utterance.source.options.channel)
+    if len(samples) > 1:
+        raise RowError("channel_mismatch", f"the audio has {len(samples)} channels")
+    return samples.reshape(-1)
+
+
+def mono_chunks(clip: Clip, sample_rate: int, seconds: float) -> Iterator[tuple[Samples, bool]]:
+    """The same samples in pieces of about `seconds`, each with whether it is the last."""
+    if not clip.files or clip.duration <= seconds:
+        yield mono_samples(clip, sample_rate), True
+        return
+    rate = clip.sample_rate
+    start, count, size = (to_samples(time, rate) for time in (clip.offset, clip.duration, seconds))
+
+    def piece(at: int) -> Samples:
+        utterance = msgspec.structs.replace(clip.utterance, offset=(start + at) / rate)
+        return mono_samples(
+            msgspec.structs.replace(
+                clip, utterance=utterance, duration=min(size, count - at) / rate
+            ),
+            rate,
+        )
+
+    yield from resampled_chunks(map(piece, range(0, count, size)), count, rate, sample_rate)
+
+
+def check_channel(channel: int, available: int) -> None:
+    if channel >= available:
+        message = f"there is no channel {channel}: the audio has {available}, counted from 0"
+        raise RowError("channel_mismatch", message)
+
+
+def describe_wrong_scale(audio: object, peak: float) -> str | None:
+    """Say so if a peak shows that float samples were never scaled to ±1."""
+    if peak <= _LOUDEST_PEAK:
+        return None
+    return f"{audio} has float samples that reach {peak:.5g}, where full scale is 1"
+
+
+def _check_shortfall(
+    utterance: Utterance, file: AudioFile, shortfall: Shortfall, seconds: float
+) -> list[Problem]:
+    """Refuse a row that needs the audio beyond the `seconds` that decode. Return any caveat.
+
+    A row for the whole file needs it even if it states the short length, which was most likely
+    measured with the same decoder: its text is still that of the whole recording.
+    """
+    message = f"{file} {shortfall.description}"
+    offset = utterance.offset or 0.0
+    overrun = offset + utterance.duration - seconds
+    reaches_end = not utterance.duration or overrun >= -ROUNDING_SECONDS
+    is_segment = utterance.is_cut or utterance.offset is not None
+    if is_segment and not reaches_end:
+        return []
+    # Where nothing may be missing, the row can be off by as much as for an intact file.
+    if shortfall.is_certain or overrun > NEGLIGIBLE_SECONDS:
+        raise RowError(shortfall.kind, message)
+    return [utterance.problem("abrupt_end", message)]
+
+
+def _fit_duration(
+    utterance: Utterance, files: list[AudioFile], infos: list[AudioInfo]
+) -> tuple[float, Problem | None]:
+    """Return the row's duration, or what the audio has left if that is less, with a caveat."""
+    rate, length = infos[0].sample_rate, min([info.samples for info in infos])
+    offset, stated = utterance.offset or 0.0, utterance.duration
+    left, wanted = length - to_samples(offset, rate), to_samples(stated, rate)
+    if 0 < wanted <= left:
+        return stated, None
+    if stated and not wanted:
+        raise RowError("too_short", f"the duration, {stated:g} s, is less than one sample")
+    ends = f"{files[0]} ends at {length / rate:g} s"
+    if left <= 0:
+        raise RowError("span_outside_audio", f"the offset is {offset:g} s, but {ends}")
+    overrun = stated - left / rate
+    if overrun <= ROUNDING_SECONDS:
+        return left / rate, None
+    message = f"the row runs to {offset + stated:g} s, but {ends}"
+    # A whole file's row merely has its length wrong. A segment names audio that is not there.
+    if overrun > OVERRUN_SECONDS and (offset or utterance.is_cut):
+        raise RowError("span_outside_audio", message)
+    return left / rate, utterance.problem("duration_mismatch", message)
+
+
+def _plain_audio(cut: Row) -> tuple[list[AudioFile], list[int]]:
+    """The files and channels of a cut that is just a span of local audio; else nothing."""
+    recording = cut.get("recording")
+    if not recording or recording.get("transforms") or "tracks" in cut:
+        return [], []
+    entries = recording["sources"]
+    if not all(_is_local(entry) and not entry.get("video") for entry in entries):
+        return [], []
+    ids = [channel for entry in entries for channel in entry["channels"]]
+    wanted = cut["channel"] if isinstance(cut["channel"], list) else [cut["channel"]]
+    return [audio_file(source_path(entry)) for entry in entries], sorted(map(ids.index, wanted))
+
+
+def _opaque_clip(utterance: Utterance, cut: Row, info_of: ReadInfo) -> Clip:
+    """Mixed, transformed or features only: we can still see that every file is there."""
+    if archived := archived_features(utterance, cut):
+        check_stored(*archived, utterance.source)
+    for part in stored_parts(cut):
+        if "channels" in part and "source" in part:
+            if _is_local(part) and not part.get("video"):
+                file = audio_file(source_path(part))
+                shortfall = info_of(file).shortfall
+                if shortfall and shortfall.is_certain and _uses_end_of(part, cut):
+                    raise RowError(shortfall.kind, f"{file} {shortfall.description}")
+            continue
+        path = str(part.get("storage_path"))
+        if path.startswith("/") and not os.path.exists(holding_file(path)):
+            raise RowError("missing_audio", f"the stored features {path} do not exist")
+    return Clip(utterance, utterance.duration, cut=cut)
+
+
+def _uses_end_of(entry: Row, cut: Row) -> bool:
+    """Whether the cut, or one of its tracks, runs to the end of the recording with this source."""
+    if "tracks" in cut:
+        return any(_uses_end_of(entry, track["cut"]) for track in cut["tracks"])
+    recording = cut.get("recording")
+    if not recording or entry not in recording["sources"]:
+        return False
+    return bool(cut["start"] + cut["duration"] >= recording["duration"] - ROUNDING_SECONDS)
+
+
+def _is_local(entry: Row) -> bool:
+    return entry["type"] == "command" or str(entry["source"]).startswith("/")
+
+
+def _check_recording(recording: Row, sample_rate: int, channels: int) -> None:
+    stated = recording.get("sampling_rate"), sum(len(s["channels"]) for s in recording["sources"])
+    if stated != (sample_rate, channels):
+        raise RowError(
+            "bad_value",
+            f"the cut says {stated[0]} Hz and {stated[1]} channel(s), "
+            f"but its audio has {sample_rate} Hz and {channels}",
+        )
+
+
+def not_finite() -> RowError:
+    return RowError("non_finite_audio", "the audio is too loud for finite features")

@@ -1,0 +1,1 @@
+"""The formats of sources, each with its reader and its writer."""

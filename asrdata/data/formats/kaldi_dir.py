@@ -1,0 +1,198 @@
+"""A Kaldi data directory as rows: NeMo's if it has audio, and else Lhotse's cuts of features."""
+
+import contextlib
+import functools
+import math
+import os
+from collections.abc import Iterator
+
+from asrdata.audio.location import PIPE_PREFIX, is_shortened_sphere
+from asrdata.data.formats.json_rows import BadRecord, Records
+from asrdata.data.formats.kaldi_features import features_cut, stored_shape
+from asrdata.data.formats.kaldi_tables import Entry, Table, entry_blocks, tables_in
+from asrdata.data.formats.nemo import check_row_limit
+from asrdata.data.ids import IdRegistry
+from asrdata.data.ledger import Ledger, Problem, excerpt
+from asrdata.data.paths import resolve
+from asrdata.data.textfiles import first_text
+from asrdata.data.utterance import Row, Source
+from asrdata.errors import AsrDataError, RowError, UsageError
+from asrdata.kaldi.locations import parse_location, recognized_audio
+from asrdata.limits import check_limit
+
+_BY_UTTERANCE = ("text", "utt2spk", "utt2lang", "utt2dur", "utt2num_frames", "feats.scp")
+_FIELDS = {"text": "text", "utt2spk": "speaker", "utt2lang": "lang"}
+_FRAME_SHIFT = 0.01  # seconds: Kaldi's default
+_AGREEMENT_SECONDS = 0.1  # utt2dur may have been worked out from frames
+
+
+def kaldi_records(source: Source, ledger: Ledger) -> Iterator[Records]:
+    """One for each line of the source. Lines of other tables that nothing uses go to the ledger."""
+    directory, keys = _Directory(source), IdRegistry()
+    for block in entry_blocks(source.path):
+        unique = keys.claim([entry.key for entry in block])
+        yield [
+            (entry.line, directory.record(entry, may_repeat=name != entry.key))
+            for entry, name in zip(block, unique, strict=True)
+        ]
+    for problem in directory.unused_lines():
+        ledger.sources.setdefault(problem.source)
+        ledger.rows += 1
+        ledger.add(problem)
+
+
+class _Directory:
+    def __init__(self, source: Source) -> None:
+        folder = os.path.dirname(source.path)
+        self._source, self._main = source, Table(source.path)
+        self._sides = {
+            table.name: table
+            for table in map(Table, tables_in(folder, _BY_UTTERANCE))
+            if table.name != self._main.name
+        }
+        self._recordings = Table(os.path.join(folder, "wav.scp"))
+        self._genders = {
+            entry.key: entry.value.decode(errors="replace")
+            for path in tables_in(folder, ("spk2gender",))
+            for block in entry_blocks(path)
+            for entry in block
+        }
+        self._frame_shift, self._bins = _frame_shift(folder), 0
+        self._recording = functools.cache(self._find_recording)
+        self._archive = functools.lru_cache(4096)(functools.partial(resolve, source=source))
+
+    def record(self, entry: Entry, may_repeat: bool) -> Row | BadRecord:
+        try:
+            if may_repeat and (first := self._main.first_lines[entry.key]) != entry.line:
+                raise RowError("duplicate_key", f"{entry.key} is also on line {first}")
+            return self._row(entry)
+        except RowError as error:
+            key = entry.key.encode(errors="surrogateescape")
+            return BadRecord(error, (key + b" " + entry.value).decode(errors="backslashreplace"))
+
+    def unused_lines(self) -> Iterator[Problem]:
+        has_segments = self._main.name == "segments"
+        for table in (*self._sides.values(), *[self._recordings] * has_segments):
+            for entry in table.untaken():
+                if (first := table.first_lines[entry.key]) != entry.line:
+                    kind, cause = "duplicate_key", f"is also on line {first}"
+                elif table is self._recordings:
+                    kind, cause = "unused_recording", "has no line in segments"
+                else:
+                    kind, cause = "tables_disagree", f"has no line in {self._main.name}"
+                yield Problem(kind, table.path, entry.line, f"{entry.key} {cause}")
+
+    def _row(self, entry: Entry) -> Row:
+        # All are taken before anything can fail, or they would be reported again as unused.
+        taken = {name: table.take(entry.key) for name, table in self._sides.items()}
+        row: Row = {"id": entry.key}
+        if self._main.name == "segments":
+            row |= self._segment(entry)
+        elif self._main.name == "wav.scp":
+            row |= self._audio(self._main, entry)
+        if not entry.key.isascii() and entry.key.encode(errors="replace").decode() != entry.key:
+            raise RowError("bad_encoding", "the key is not UTF-8")
+        found = {name: own for name, own in taken.items() if own}
+        if missing := [name for name in taken if name not in found]:
+            raise RowError("tables_disagree", f"{entry.key} has no line in {', '.join(missing)}")
+        row |= {key: self._sides[n].text(found[n]) for n, key in _FIELDS.items() if n in found}
+        if gender := self._genders.get(row.get("speaker", "")):
+            row["gender"] = gender
+        if "utt2num_frames" in found:
+            table, own = self._sides["utt2num_frames"], found["utt2num_frames"]
+            row["num_frames"] = int(_number(table, own, "a count of frames in a row"))
+        if self._main.name == "feats.scp":
+            return self._cut(row, self._features(self._main, entry))
+        if "feats.scp" in found:
+            row["feature_file"] = self._features(self._sides["feats.scp"], found["feats.scp"])
+        if "utt2dur" in found:
+            seconds = _number(self._sides["utt2dur"], found["utt2dur"], "a duration in a row")
+            if abs(row.setdefault("duration", seconds) - seconds) > _AGREEMENT_SECONDS:
+                other = f"{self._sides['utt2dur'].place(found['utt2dur'])} says {seconds:g} s"
+                raise RowError("tables_disagree", f"it lasts {row['duration']:g} s, but {other}")
+        return row
+
+    def _segment(self, entry: Entry) -> Row:
+        recording, *words = entry.value.split() or [b""]
+        audio = self._recording(recording.decode(errors="surrogateescape"))
+        try:
+            start, end = map(float, words[:2])
+            channels = [int(word) for word in words[2:]]
+        except ValueError:
+            start, end, channels = 0, 0, []
+        is_span = start >= 0 and (end > start or end == -1)
+        if not is_span or len(channels) > 1 or min(channels, default=0) < 0:
+            expected = "a recording, a start and a later end in seconds"
+            raise RowError(
+                "bad_value", f"expected {expected}, not {excerpt(self._main.text(entry))}"
+            )
+        if isinstance(audio, RowError):
+            raise RowError(audio.kind, audio.message)
+        row = {**audio, "offset": start}
+        if end != -1:  # which Kaldi writes for the end of the recording
+            row["duration"] = round(end - start, 8)
+        if channels:
+            check_row_limit("channel", channels[0], "the channel")
+            row.setdefault("channel", channels[0])
+        return row
+
+    def _find_recording(self, name: str) -> Row | RowError:
+        if not (entry := self._recordings.take(name)):
+            return RowError("tables_disagree", f"the recording {name} has no line in wav.scp")
+        try:
+            return self._audio(self._recordings, entry)
+        except RowError as error:
+            return error
+
+    def _audio(self, table: Table, entry: Entry) -> Row:
+        if not (written := table.text(entry)):
+            raise RowError("missing_field", f"{table.place(entry)} names no audio")
+        if not written.endswith("|"):
+            return {"audio_filepath": written}
+        if found := recognized_audio(written):
+            path, channel = found
+            # Only sph2pipe itself can unpack shorten.
+            may_run = self._source.options.allow_pipes and "sph2pipe" in written
+            if not (may_run and is_shortened_sphere(resolve(path, self._source))):
+                return {"audio_filepath": path} | ({} if channel is None else {"channel": channel})
+        return {"audio_filepath": PIPE_PREFIX + written[:-1].rstrip()}
+
+    def _features(self, table: Table, entry: Entry) -> str:
+        """Their location, as it holds from any working directory."""
+        written = table.text(entry)
+        try:
+            place = parse_location(written)
+        except AsrDataError as error:
+            raise RowError("bad_features", f"{table.place(entry)}: {error}".rstrip(".")) from None
+        return written if place.is_pipe else self._archive(place.path) + written[len(place.path) :]
+
+    def _cut(self, row: Row, location: str) -> Row:
+        options, frames = self._source.options, row.get("num_frames")
+        if frames is None:
+            frames, self._bins = stored_shape(location, self._source)
+        elif not self._bins:
+            with contextlib.suppress(RowError):  # Lengths alone need no archive.
+                self._bins = stored_shape(location, self._source)[1]
+        if not frames:
+            raise RowError("too_short", "the features have no frames")
+        shape = frames, self._bins
+        return features_cut(row, location, shape, self._frame_shift, options.sample_rate)
+
+
+def _number(table: Table, entry: Entry, limit: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= (number := float(entry.value)) < math.inf:
+            check_row_limit(limit, number, f"the number in {table.place(entry)}")
+            return number
+    message = f"{table.place(entry)} must give a number from 0, not {excerpt(table.text(entry))}"
+    raise RowError("bad_value", message)
+
+
+def _frame_shift(folder: str) -> float:
+    for path in tables_in(folder, ("frame_shift",)):
+        with contextlib.suppress(ValueError):
+            if 0 < (seconds := float(first_text(path))) < math.inf:
+                check_limit("frame_shift", seconds, f"The number in {path}")
+                return seconds
+        raise UsageError(f"{path} must hold one number: the seconds between frames.")
+    return _FRAME_SHIFT

@@ -1,0 +1,228 @@
+"""Writing a Kaldi data directory that `utils/validate_data_dir.sh` accepts."""
+
+import contextlib
+import functools
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from itertools import groupby, pairwise
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from asrdata.audio.location import PIPE_PREFIX, open_sound
+from asrdata.data import lhotse_objects
+from asrdata.data.clips import Clip, check_channel, load_audio
+from asrdata.data.formats.kaldi_features import archived_features
+from asrdata.data.formats.kaldi_own_tables import FEATURE_TABLES, list_own_tables
+from asrdata.data.formats.kaldi_tables import TABLES, tables_in
+from asrdata.data.formats.nemo import AUDIO_KEYS, RATE_KEYS, as_text, language
+from asrdata.data.formats.nemo_writer import row_fields
+from asrdata.data.ids import IdRegistry, file_stem
+from asrdata.data.ledger import Ledger, RowCounts
+from asrdata.data.passes import map_clips
+from asrdata.data.reading import read_utterances
+from asrdata.data.sources import Corpus
+from asrdata.errors import AsrDataError, counted
+from asrdata.kaldi.waves import Wave, encode_wave
+from asrdata.kaldi.writing import as_key, check_archive_path
+from asrdata.runtime.outputs import Outputs
+from asrdata.runtime.parallel import Jobs
+
+_HAS_A_PLACE = {*AUDIO_KEYS, *RATE_KEYS, "id", "offset", "duration", "text", "speaker", "gender"}
+_HAS_A_PLACE |= {"lang", "feature_file", "num_frames", "shard_id"}
+# Kaldi would take such a file's name for something else.
+_NOT_A_PLAIN_NAME = re.compile(r".*([|\]\s]|:\d+)")
+
+
+class _Line(msgspec.Struct, gc=False):
+    """What the tables will say of one utterance."""
+
+    key: str
+    speaker: str
+    text: str | None
+    gender: str | None
+    language: str | None
+    seconds: float
+    features: tuple[str, int | None] | None
+    frame_shift: float | None
+    wav: str | None = None  # as wav.scp has it
+    recording: str = ""
+    recording_seconds: float = 0.0
+    start: float | None = None  # None for a whole recording
+
+
+def write_data_directory(
+    corpus: Corpus, folder: Path, outputs: Outputs, ledger: Ledger, jobs: Jobs
+) -> tuple[RowCounts, list[str]]:
+    """Write the tables, which are held in memory to be sorted. Return the counts and warnings."""
+    own_tables = functools.cache(list_own_tables)
+    outputs.claim_folder(folder, lambda path: path.name in own_tables(path.parent))
+    # Even a table that we do not write, such as `segments`, would change what the others mean.
+    main_tables = [folder / name for name in TABLES if name not in FEATURE_TABLES]
+    for path in main_tables:
+        outputs.check(path)
+    outputs.supersede(main_tables)
+    archive_path = os.path.abspath(folder / "wav.ark")
+    utterances = read_utterances(corpus, ledger)
+    lines, lost, stored = [], set[str](), 0
+    with contextlib.ExitStack() as opened:
+        archive: BinaryIO | None = None
+        for _, (line, fields, wave) in map_clips(
+            _described, utterances, ledger, jobs=jobs, decoding=True, title="Converting"
+        ):
+            if line.features:
+                check_archive_path(line.features[0])
+            if wave:
+                if archive is None:
+                    check_archive_path(archive_path)
+                    archive = opened.enter_context(outputs.open(folder / "wav.ark"))
+                archive.write(f"{line.key} ".encode())
+                line.wav = f"{archive_path}:{archive.tell()}"
+                stored += 1
+                archive.write(wave)
+            lines.append(line)
+            lost |= fields
+    rows = ledger.close(len(lines), sum(line.seconds for line in lines))
+    notes = _sort(lines)
+    tables = dict(_tables(lines))
+    for name, entries in tables.items():
+        with outputs.open(folder / name) as file:
+            file.writelines(f"{' '.join(entry).rstrip(' ')}\n".encode() for entry in entries)
+    if "feats.scp" not in tables and tables_in(str(folder), ("feats.scp",)):
+        notes.append(f"{folder} has a feats.scp from before, which may no longer fit the rest.")
+    if stored:
+        notes.append(
+            f"Kaldi could not have read the audio of {counted(stored, 'row')} as it was, so it is "
+            "stored in wav.ark, with 16 bits."
+        )
+    if lost:
+        notes.append(f"A data directory has no place for these fields: {', '.join(sorted(lost))}.")
+    return rows, notes
+
+
+def _described(clip: Clip) -> tuple[_Line, set[str], bytes | None]:
+    """Also the fields that are lost, and a WAV file if wav.scp cannot point to the audio."""
+    utterance, fields = clip.utterance, row_fields(clip.utterance)
+    key, speaker = as_key(utterance.id), as_text(fields.get("speaker"))
+    features = archived_features(utterance, clip.cut)
+    line = _Line(
+        key=key,
+        speaker=as_key(speaker) if speaker else key,
+        text=None if utterance.text is None else " ".join(utterance.text.split()),
+        gender={"male": "m", "female": "f"}.get(g := str(fields.get("gender")).lower(), g),
+        language=(lang := language(fields, "lang")) and as_key(lang),
+        seconds=clip.duration,
+        features=features,
+        frame_shift=clip.cut["features"]["frame_shift"] if features and clip.cut else None,
+    )
+    lost = fields.keys() - _HAS_A_PLACE
+    if clip.files and (wav := _wav_line(clip)):
+        line.wav, line.recording_seconds = wav, clip.file_seconds
+        line.recording = as_key(file_stem(clip.files[0].path))
+        line.start = None if clip.spans_its_files else clip.offset
+        return line, lost, None
+    if features and not clip.files and not lhotse_objects.has_audio(clip.cut):
+        return line, lost, None
+    options = utterance.source.options
+    samples, rate = load_audio(clip, options.sample_rate, options.channel)
+    line.recording, line.seconds = key, samples.shape[1] / rate
+    line.recording_seconds = line.seconds
+    return line, lost, encode_wave(Wave(samples.clip(-1, 1), rate))
+
+
+def _wav_line(clip: Clip) -> str | None:
+    """How Kaldi, which reads only 16-bit WAV, gets at the clip's file as it lies."""
+    (file, *others), options = clip.files, clip.utterance.source.options
+    channels = clip.channels
+    if isinstance(options.channel, int):
+        check_channel(options.channel, len(channels))
+        channels = [channels[options.channel]]
+    is_mixed = options.channel == "average" and len(channels) > 1
+    is_changed = is_mixed or options.sample_rate not in (None, clip.sample_rate)
+    if others or is_changed or file.member or not file.path.isprintable():
+        return None
+    with open_sound(file) as sound:
+        kind, has_16_bits = sound.format, sound.subtype == "PCM_16"
+    has_all = len(channels) == clip.infos[0].channels
+    if kind in ("WAV", "WAVEX") and has_16_bits and has_all:
+        if file.is_command:
+            return f"{file.path.removeprefix(PIPE_PREFIX)} |"
+        is_plain = file.is_part or not _NOT_A_PLAIN_NAME.fullmatch(file.path)
+        return str(file) if is_plain else None
+    if file.is_command:
+        return None
+    if kind == "FLAC" and has_16_bits and has_all:
+        return f"flac -c -d -s {shlex.quote(file.path)} |"
+    if kind == "NIST" and (has_all or channels in ([0], [1])):
+        choice = "" if has_all else f"-c {channels[0] + 1} "
+        return f"sph2pipe -f wav -p {choice}{shlex.quote(file.path)} |"
+    return None
+
+
+def _sort(lines: list[_Line]) -> list[str]:
+    """By key, in C's order. Kaldi needs that to be the order of the speakers too."""
+    keys = [line.key for line in lines]
+    # No character of a key sorts before "!", so that way succeeds where "-" does not.
+    for separator in None, "-", "!":
+        if separator:
+            for line, key in zip(lines, keys, strict=True):
+                if separator == "!":
+                    line.speaker = line.speaker.replace("%", "%25").replace("!", "%21")
+                has_it = separator == "-" and f"{key}-".startswith(f"{line.speaker}-")
+                line.key = key if has_it else f"{line.speaker}{separator}{key}"
+        ordered = sorted(lines, key=lambda line: line.key)
+        if all(a.key < b.key and a.speaker <= b.speaker for a, b in pairwise(ordered)):
+            break
+    lines[:] = ordered
+    note = f"Ids now start with their speaker, as Kaldi's sorting requires: {lines[0].key}."
+    return [note] if separator else []
+
+
+def _tables(lines: list[_Line]) -> Iterator[tuple[str, Iterable[tuple[str, ...]]]]:
+    has_audio, has_features = (all(getattr(x, name) for x in lines) for name in ("wav", "features"))
+    if not has_audio and not has_features:
+        raise AsrDataError("Some rows have only audio, and some only features. Convert them apart.")
+    if has_audio:
+        yield from _audio_tables(lines)
+    yield "utt2spk", ((x.key, x.speaker) for x in lines)
+    speakers = [(name, list(own)) for name, own in groupby(lines, lambda line: line.speaker)]
+    yield "spk2utt", ((name, *(x.key for x in own)) for name, own in speakers)
+    yield "utt2dur", ((x.key, _seconds(x.seconds)) for x in lines)
+    if any(x.text is not None for x in lines):
+        yield "text", ((x.key, x.text or "") for x in lines)
+    if any(x.language for x in lines):
+        yield "utt2lang", ((x.key, x.language or "unknown") for x in lines)
+    if all(own[0].gender in ("m", "f") for _, own in speakers):
+        yield "spk2gender", ((name, str(own[0].gender)) for name, own in speakers)
+    if has_features:
+        features = [(x.key, *x.features) for x in lines if x.features]
+        yield "feats.scp", ((key, location) for key, location, _ in features)
+        if all(frames for *_, frames in features):
+            yield "utt2num_frames", ((key, str(frames)) for key, _, frames in features)
+        if lines[0].frame_shift:
+            yield "frame_shift", [(str(lines[0].frame_shift),)]
+
+
+def _audio_tables(lines: list[_Line]) -> Iterator[tuple[str, Iterable[tuple[str, ...]]]]:
+    if all(line.start is None for line in lines):
+        yield "wav.scp", ((x.key, str(x.wav)) for x in lines)
+        return
+    by_wav = {line.wav: line for line in lines}
+    unique = IdRegistry().claim([line.recording for line in by_wav.values()])
+    names = dict(zip(by_wav, unique, strict=True))
+    recordings = sorted(by_wav.values(), key=lambda line: names[line.wav])
+    yield "wav.scp", ((names[x.wav], str(x.wav)) for x in recordings)
+    yield "reco2dur", ((names[x.wav], _seconds(x.recording_seconds)) for x in recordings)
+    spans = ((x, x.start or 0.0) for x in lines)
+    yield (
+        "segments",
+        ((x.key, names[x.wav], _seconds(s), _seconds(s + x.seconds)) for x, s in spans),
+    )
+
+
+def _seconds(seconds: float) -> str:
+    """Exact to the sample, and never with an exponent."""
+    return f"{seconds:.7f}".rstrip("0").rstrip(".")

@@ -1,0 +1,69 @@
+"""The few jobs on cuts that need Lhotse itself. It is imported only when one comes up."""
+
+import json
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from asrdata.audio.samples import Samples
+from asrdata.data.formats.cuts import MALFORMED, malformed
+from asrdata.data.utterance import Row
+from asrdata.errors import RowError
+
+
+def to_object(cut: Row) -> Any:
+    """The Lhotse cut that this JSON would give if it were read from a file."""
+    from lhotse.cut.set import deserialize_cut
+
+    try:
+        return deserialize_cut(_copy(cut))
+    except (*MALFORMED, AssertionError) as error:
+        raise malformed(error) from error
+
+
+def _copy(cut: Row) -> Any:
+    """Lhotse takes its argument apart."""
+    encoded = msgspec.json.encode(cut)
+    try:
+        return msgspec.json.decode(encoded)
+    except msgspec.DecodeError:  # It holds a NaN.
+        return json.loads(encoded)
+
+
+def has_audio(cut: Row | None) -> bool:
+    return cut is not None and bool(to_object(cut).has_recording)
+
+
+def load_audio(cut: Row) -> tuple[Samples, int]:
+    loaded = to_object(cut)
+    if not loaded.has_recording:
+        raise RowError("missing_audio", "the cut has features but no audio")
+    try:
+        return np.asarray(loaded.load_audio(), np.float32), loaded.sampling_rate
+    except Exception as error:  # Lhotse lets through whatever its back ends raise.
+        cause = str(error).strip().partition("\n")[0]
+        raise RowError("undecodable_audio", f"Lhotse cannot load the cut: {cause}") from error
+
+
+def adapted(cut: Row, sample_rate: int | None, channel: int | str | None) -> Row:
+    """A cut that Lhotse resamples, or reduces to one channel, each time it loads it."""
+    from lhotse.cut import MixedCut, MixTrack, MultiCut
+
+    result = to_object(cut)
+    if not result.has_recording:
+        return cut
+    if sample_rate and result.sampling_rate != sample_rate:
+        result = result.resample(sample_rate)
+    if channel is not None and result.num_channels > 1:
+        if not isinstance(result, MultiCut):
+            raise RowError("not_convertible", "a mix of multi-channel cuts cannot be made mono")
+        monos = result.to_mono()
+        if isinstance(channel, int):
+            result = monos[channel]
+        else:  # A mixed cut adds up its tracks, so each is turned down first.
+            tracks = [mono.perturb_volume(1 / len(monos), affix_id=False) for mono in monos]
+            for track in tracks[1:]:
+                track.supervisions, track.custom = [], None
+            result = MixedCut(cut["id"], [MixTrack(track) for track in tracks])
+    return {**result.to_dict(), "id": cut["id"]}

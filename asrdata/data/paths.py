@@ -1,0 +1,96 @@
+"""Finding the files that rows name."""
+
+import os
+import re
+
+from asrdata.audio.location import PIPE_PREFIX, AudioFile
+from asrdata.audio.tars import tar_members
+from asrdata.data.ledger import excerpt
+from asrdata.data.utterance import Source
+from asrdata.errors import AsrDataError, RowError
+from asrdata.kaldi.waves import wave_size
+
+_IN_ARCHIVE = re.compile(r"(.+):(\d{1,18})(?:\[[\d:,]+\])?")
+_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+
+
+def is_url(path: str) -> bool:
+    return "://" in path and _URL.match(path) is not None
+
+
+def resolve(written: str, source: Source) -> str:
+    """An absolute path, a URL or an allowed command.
+
+    A relative path is tried beside the manifest and then in the working directory. If it is in
+    neither place, the answer is the first.
+    """
+    path = _remapped(written, source) if source.options.remap else written
+    if path.startswith("/") and "\\" not in path and "/." not in path:
+        return path
+    if path.startswith(PIPE_PREFIX):
+        require_pipes(path, source)
+        return path
+    if is_url(path := path.removeprefix("file://")):
+        return path
+    spellings = (path, path.replace("\\", "/")) if "\\" in path else (path,)
+    candidates = [
+        os.path.join(folder, os.path.expanduser(spelling))
+        for spelling in spellings
+        for folder in (source.folder or source.working_folder, source.working_folder)
+    ]
+    found = next((c for c in candidates if os.path.exists(holding_file(c))), candidates[-2])
+    # Past a linked folder, ".." leads somewhere else than it seems to.
+    if "../" in found:
+        return os.path.join(os.path.realpath(os.path.dirname(found)), os.path.basename(found))
+    return os.path.abspath(found)
+
+
+def audio_file(path: str) -> AudioFile:
+    """The audio at a resolved path, which may have the form `shard.tar/member`."""
+    if is_url(path):
+        raise RowError("remote_audio", f"{path} is not a local file")
+    if (archive := in_archive(path)) and os.path.isfile(archive[0]):
+        try:
+            return AudioFile(archive[0], None, archive[1], wave_size(*archive))
+        except AsrDataError as error:
+            raise RowError("undecodable_audio", str(error).rstrip(".")) from error
+    tar, found, member = path.partition(".tar/")
+    if not found or not os.path.isfile(tar := f"{tar}.tar"):
+        return AudioFile(path)
+    members = tar_members(tar)
+    if file := members.get(member) or members.get(f"./{member}"):
+        return file
+    raise RowError("missing_member", f"{tar} has no member {member}")
+
+
+def in_archive(path: str) -> tuple[str, int] | None:
+    """The file and the offset of Kaldi's `wav.ark:123`."""
+    found = _IN_ARCHIVE.fullmatch(path) if path[-1:] in "0123456789]" else None
+    return (found[1], int(found[2])) if found else None
+
+
+def holding_file(path: str) -> str:
+    """The tar or the archive that a path leads into, or else the path."""
+    tar, found, _ = path.partition(".tar/")
+    if found and os.path.isfile(f"{tar}.tar"):
+        return f"{tar}.tar"
+    archive = in_archive(path)
+    return archive[0] if archive and not os.path.exists(path) else path
+
+
+def require_pipes(command: str, source: Source) -> None:
+    if not source.options.allow_pipes:
+        raise RowError("command_source", f"the row would run a command: {excerpt(command)}")
+
+
+def _remapped(path: str, source: Source) -> str:
+    """The longest prefix wins, and must end where a folder's name ends."""
+    forward, remap = path.replace("\\", "/"), source.options.remap
+    for old in sorted(remap, key=len, reverse=True):
+        prefix = old.replace("\\", "/").rstrip("/")
+        if forward == prefix or forward.startswith(f"{prefix}/"):
+            new = os.fspath(remap[old])
+            if not is_url(new):
+                new = os.path.abspath(os.path.join(source.working_folder, os.path.expanduser(new)))
+            return new.rstrip("/") + forward[len(prefix) :]
+    return path

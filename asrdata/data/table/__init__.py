@@ -1,0 +1,1 @@
+"""A corpus as columns, from which any row can be fetched by its number."""

@@ -1,0 +1,61 @@
+"""One row of any source, as all commands see it."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+
+from asrdata.config.reading import ReadOptions
+from asrdata.data.formats.nemo_tarred import Shards
+from asrdata.data.ledger import KINDS, Problem, one_line
+from asrdata.errors import AsrDataError, RowError
+
+Row = dict[str, Any]
+
+ASSUMED_SAMPLE_RATE = 16_000  # where nothing states one, and no audio is opened
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """One file of rows, with all that is needed to understand them."""
+
+    path: str
+    options: ReadOptions
+    format: Literal["json", "file_list", "shar", "kaldi"] = "json"
+    folder: str = ""  # absolute; relative paths in the rows are tried here first
+    shards: Shards | None = None
+    shard: int | None = None  # the number in the name of a sharded manifest
+    tags: Mapping[str, Any] = field(default_factory=dict)
+    working_folder: str = field(default_factory=os.getcwd)  # the caller's; a worker has another
+
+
+class Utterance(msgspec.Struct, frozen=True, gc=False):
+    """What a row states. Nothing in it has been held against the audio."""
+
+    id: str
+    audio: tuple[str, ...]  # paths as written: one, one per channel, or none for a Lhotse cut
+    offset: float | None  # seconds; None unless the row is a segment
+    duration: float  # seconds; 0 only until it has been read from the audio
+    text: str | None
+    row: Row  # as written
+    source: Source
+    line: int
+    is_cut: bool = False
+    skipped: bool = False  # marked with `_skipme`
+
+    @property
+    def channel(self) -> int | None:
+        """The one channel of its file that a line of wav.scp or segments picks."""
+        return self.row.get("channel") if self.source.format == "kaldi" else None
+
+    def problem(self, kind: str, message: str) -> Problem:
+        if self.source.format == "kaldi":  # Its users look for keys, and not for lines.
+            message = f"{self.id}: {message}"
+        return Problem(kind, self.source.path, self.line, message, self.duration, self.row)
+
+    def error(self, cause: RowError) -> AsrDataError:
+        """For where there is no ledger to collect bad rows in."""
+        problem = self.problem(cause.kind, cause.message)
+        return AsrDataError(f"{one_line(str(problem))}. {KINDS[cause.kind].advice}")

@@ -1,0 +1,65 @@
+"""Writing the worst batches out, so that a training step can be tried on them."""
+
+import functools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from asrdata.audio.headers import read_info
+from asrdata.data import lhotse_objects
+from asrdata.data.formats.cuts_writer import stated_cut
+from asrdata.data.formats.nemo_writer import trusted_row
+from asrdata.data.formats.shard_writers import json_line
+from asrdata.data.ledger import one_line
+from asrdata.data.own_rows import read_own_row
+from asrdata.data.utterance import Row, Utterance
+from asrdata.diagnostics.batches.run import Run
+from asrdata.errors import RowError
+from asrdata.runtime.outputs import Outputs
+from asrdata.sampling.epoch import Rows
+from asrdata.sampling.pool import SPEEDS
+
+
+def save_batches(
+    run: Run, batches: Mapping[str, Rows], folder: Path, outputs: Outputs
+) -> tuple[list[str], list[str]]:
+    """Write `cuts_<name>.jsonl.gz` and `<name>.json` for each. Returns the files and warnings."""
+    count = len(run.lengths)
+    utterances = run.utterances(np.concatenate(list(batches.values())) % count)
+    info_of = functools.cache(read_info)
+    absolute_folder = os.path.abspath(outputs.absolute(folder))
+
+    def as_cut(utterance: Utterance, speed: float) -> Row:
+        cut, _ = stated_cut(utterance, info_of)
+        return cut if speed == 1 else lhotse_objects.to_object(cut).perturb_speed(speed).to_dict()
+
+    def as_row(utterance: Utterance, _speed: float) -> Row:
+        return {**trusted_row(utterance, absolute_folder), "id": utterance.id}
+
+    files, warnings = [], []
+    for name, rows in batches.items():
+        members = [(utterances[row % count], SPEEDS[row // count]) for row in rows.tolist()]
+        for path, form in zip(batch_paths(name, folder), (as_cut, as_row), strict=True):
+            try:
+                content = b"".join(json_line(form(*member)) for member in members)
+            except RowError as error:
+                outputs.supersede([path])
+                warnings.append(f"Not saved as {path.suffix}: {one_line(error.message)}.")
+            else:
+                outputs.write(path, content)
+                files.append(str(path))
+    return files, list(dict.fromkeys(warnings))
+
+
+def is_own_batch(path: Path) -> bool:
+    """Whether a file holds the cuts or the rows of a batch that we saved."""
+    row = read_own_row(path)
+    return "id" in row and ("type" if path.suffix == ".gz" else "audio_filepath") in row
+
+
+def batch_paths(name: str, folder: Path) -> tuple[Path, Path]:
+    """For the cuts, and for the manifest."""
+    safe = "".join(c if c.isalnum() or c in "-_" else "_" for c in name)
+    return folder / f"cuts_{safe}.jsonl.gz", folder / f"{safe}.json"

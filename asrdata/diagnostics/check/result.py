@@ -1,0 +1,97 @@
+"""What a check found."""
+
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from asrdata.data.ledger import KINDS, Problem
+from asrdata.errors import counted
+from asrdata.results import frame, result_dict
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class ProblemGroup:
+    kind: str
+    severity: str
+    rows: int
+    hours: float
+    advice: str
+    problems: tuple[Problem, ...]
+
+
+@dataclass(frozen=True)
+class ShardUse:
+    path: str
+    members: int
+    usable_rows: int
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """A row with an error is not usable. A warning's row is, unless a filter removed it."""
+
+    rows: int
+    usable: int
+    hours: float  # of the usable rows
+    sample_rates: tuple[tuple[int, int], ...]  # (Hz, usable rows)
+    problems: tuple[Problem, ...]  # in source order
+    shards: tuple[ShardUse, ...]
+    settings: dict[str, Any]
+    warnings: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+
+    @cached_property
+    def groups(self) -> tuple[ProblemGroup, ...]:
+        """By kind, errors first."""
+        by_kind = defaultdict(list)
+        for problem in self.problems:
+            by_kind[problem.kind].append(problem)
+        return tuple(
+            ProblemGroup(
+                kind=name,
+                severity=own[0].severity,
+                rows=sum(problem.line is not None for problem in own),
+                hours=sum(problem.seconds for problem in own) / 3600,
+                advice=kind.advice,
+                problems=tuple(own),
+            )
+            for name, kind in KINDS.items()
+            if (own := by_kind.get(name))
+        )
+
+    @property
+    def errors(self) -> int:
+        return sum(len(group.problems) for group in self.groups if group.severity == "error")
+
+    @property
+    def passed(self) -> bool:
+        return self.usable > 0 and not self.errors
+
+    def __str__(self) -> str:
+        return (
+            f"{self.usable:,} of {counted(self.rows, 'row')} usable ({self.hours:.2f} h); "
+            f"{counted(self.errors, 'error')}, "
+            f"{counted(len(self.problems) - self.errors, 'warning')}"
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        summary = ("severity", "rows", "hours", "advice")
+        counts = {"rows": self.rows, "usable": self.usable, "hours": self.hours}
+        return {
+            **result_dict(self.warnings, settings=self.settings, files=self.files),
+            **counts,
+            "passed": self.passed,
+            "sample_rates": [{"hz": hz, "rows": rows} for hz, rows in self.sample_rates],
+            "kinds": {g.kind: {key: getattr(g, key) for key in summary} for g in self.groups},
+            "shards": [asdict(shard) for shard in self.shards],
+            "problems": [problem.to_dict() for problem in self.problems],
+        }
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each problem."""
+        columns = ["kind", "severity", "source", "line", "message"]
+        return frame(map(Problem.to_dict, self.problems), columns).astype({"line": "Int64"})

@@ -1,0 +1,123 @@
+"""Running the step in a process of its own, so that being killed is only a result."""
+
+import contextlib
+import math
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from asrdata.diagnostics.oom.probes import Device, Item, Outcome, ProbeSettings, StepError
+from asrdata.errors import AsrDataError
+
+_STDERR = 2
+# Not multiprocessing's spawn, which would run the caller's script a second time.
+_START = "import sys; sys.path[:] = sys.argv[2:]; from {} import serve; serve(int(sys.argv[1]))"
+
+
+class Isolated:
+    def __init__(self, settings: ProbeSettings, warm_up: Sequence[Item]) -> None:
+        self._setup = settings, warm_up
+        self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self.device: Device = self._start()
+
+    def probe(self, items: Sequence[Item]) -> Outcome:
+        if self._child is None:
+            self._start()
+        outcome: Outcome = self._ask(items)
+        if outcome.ending == "killed" or not math.isfinite(outcome.loss or 0):
+            self.stop()  # A bad loss has spoilt the weights for later batches.
+        return outcome
+
+    def stop(self) -> None:
+        if self._child is not None:
+            process, connection = self._child
+            self._child = None
+            connection.close()
+            process.kill()
+            process.wait()
+
+    def _start(self) -> Any:
+        ours, theirs = multiprocessing.Pipe()
+        with theirs:
+            paths = [*sys.path, str(Path(__file__).parents[3])]
+            command = [
+                sys.executable,
+                "-u",
+                "-c",
+                _START.format(__name__),
+                str(theirs.fileno()),
+                *paths,
+            ]
+            # Whatever the step prints must not get into our result on stdout.
+            self._child = (
+                subprocess.Popen(command, pass_fds=[theirs.fileno()], stdout=_STDERR),
+                ours,
+            )
+        device = self._ask(self._setup)
+        if not isinstance(device, Device):
+            raise AsrDataError("The system killed the step's process while it was importing torch.")
+        return device
+
+    def _ask(self, request: Any) -> Any:
+        assert self._child is not None
+        process, connection = self._child
+        try:
+            connection.send(request)
+            answer = connection.recv()
+        except (EOFError, OSError):
+            if (code := process.wait()) == -signal.SIGKILL:
+                return Outcome("killed")
+            ending = f"crashed ({signal.strsignal(-code)})" if code < 0 else f"exited with {code}"
+            raise StepError(f"The step's process {ending}. Its own output is above.") from None
+        except BaseException:
+            self.stop()
+            raise
+        if isinstance(answer, AsrDataError):
+            self.stop()
+            raise answer
+        return answer
+
+
+@contextlib.contextmanager
+def isolated(settings: ProbeSettings, warm_up: Sequence[Item]) -> Iterator[Isolated]:
+    prober = Isolated(settings, warm_up)
+    try:
+        yield prober
+    finally:
+        prober.stop()
+
+
+def serve(descriptor: int) -> None:
+    """The child's side."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides when we stop.
+    os.set_inheritable(descriptor, False)
+    sys.argv[1:] = []
+    with contextlib.suppress(OSError):  # If Linux has to kill a process, let it be this one.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    threading.Thread(target=_exit_with, args=(os.getppid(),), daemon=True).start()
+    from asrdata.diagnostics.oom.stepping import Stepper
+
+    with Connection(descriptor) as connection, contextlib.suppress(EOFError, BrokenPipeError):
+        try:
+            stepper = Stepper(*connection.recv())
+            connection.send(stepper.device)
+            with stepper.limited():
+                while True:
+                    connection.send(stepper.probe(connection.recv()))
+        except AsrDataError as error:
+            connection.send(error)
+
+
+def _exit_with(parent: int) -> None:
+    """A parent that was killed cannot stop us, and a step may hold a GPU for a long time."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)

@@ -1,0 +1,1 @@
+"""Small reference recognizers to try the OOM check on."""

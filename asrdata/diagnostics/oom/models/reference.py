@@ -1,0 +1,134 @@
+"""Two small but real recognizers, to try the OOM check on."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from asrdata.diagnostics.oom.models.conformer import Conformer
+from asrdata.diagnostics.oom.models.transducer_loss import rnnt_loss
+from asrdata.training.batch import Batch
+
+_WIDTH = 96
+_HEADS = 4
+_HIDDEN = 4 * _WIDTH
+_LAYERS = 2
+_KERNEL = 15
+_DROPOUT = 0.1
+
+
+def reference_step(
+    name: str, device: Any, bins: int, vocabulary: int, *, use_torchaudio: bool
+) -> Callable[[Batch], Tensor]:
+    """One full training step of `conformer-ctc` or `conformer-rnnt`."""
+    model_class = _Ctc if name == "conformer-ctc" else _Transducer
+    model = model_class(bins, vocabulary, use_torchaudio).to(device)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
+
+    def step(batch: Batch) -> Tensor:
+        optimizer.zero_grad()
+        loss: Tensor = model(batch)
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    return step
+
+
+def explain_fallback() -> str | None:
+    """Say why the models will be built from plain torch. With a working torchaudio, return None."""
+    try:
+        import torchaudio  # noqa: F401
+    except (ImportError, OSError, RuntimeError) as error:  # RuntimeError: built for another CUDA
+        return (
+            "The model uses a Conformer and a loss in plain torch, because torchaudio cannot be "
+            f"imported ({error}). To use torchaudio's, install it from the same index as torch "
+            f"{torch.__version__}."
+        )
+    return None
+
+
+class _Encoder(nn.Module):
+    """Subsampling by 4, and then a Conformer."""
+
+    def __init__(self, bins: int, use_torchaudio: bool) -> None:
+        super().__init__()
+        self.subsampling = nn.Sequential(
+            nn.Conv1d(bins, _WIDTH, 3, stride=2, padding=1),
+            nn.SiLU(),
+            nn.Conv1d(_WIDTH, _WIDTH, 3, stride=2, padding=1),
+        )
+        self.conformer = _build_conformer(use_torchaudio)
+
+    def forward(self, batch: Batch) -> Any:
+        assert batch.features is not None and batch.feature_lengths is not None
+        features = batch.features[:, : int(batch.feature_lengths.max())]
+        return self.conformer(self.subsampling(features.mT).mT, (batch.feature_lengths + 3) // 4)
+
+
+class _Ctc(nn.Module):
+    def __init__(self, bins: int, vocabulary: int, use_torchaudio: bool) -> None:
+        super().__init__()
+        self.encoder = _Encoder(bins, use_torchaudio)
+        self.output = nn.Linear(_WIDTH, vocabulary + 1)
+        self.loss = nn.CTCLoss(blank=vocabulary, reduction="sum", zero_infinity=True)
+
+    def forward(self, batch: Batch) -> Any:
+        encoded, lengths = self.encoder(batch)
+        log_probabilities = self.output(encoded).float().log_softmax(-1).transpose(0, 1)
+        return self.loss(log_probabilities, batch.tokens, lengths, batch.token_lengths) / len(
+            lengths
+        )
+
+
+class _Transducer(nn.Module):
+    """The predictor is stateless: it sees the last two tokens."""
+
+    def __init__(self, bins: int, vocabulary: int, use_torchaudio: bool) -> None:
+        super().__init__()
+        self.blank = vocabulary
+        self.loss = _choose_transducer_loss(use_torchaudio)
+        self.encoder = _Encoder(bins, use_torchaudio)
+        self.embedding = nn.Embedding(vocabulary + 1, _WIDTH)
+        self.predictor = nn.Conv1d(_WIDTH, _WIDTH, 2)
+        self.joiner = nn.Sequential(nn.Tanh(), nn.Linear(_WIDTH, vocabulary + 1))
+
+    def forward(self, batch: Batch) -> Any:
+        encoded, lengths = self.encoder(batch)
+        history = nn.functional.pad(batch.tokens, (2, 0), value=self.blank)
+        predicted = self.predictor(self.embedding(history).mT).mT
+        logits = self.joiner(encoded[:, :, None] + predicted[:, None]).float()
+        counts = batch.tokens.int(), lengths.int(), batch.token_lengths.int()
+        return self.loss(logits.contiguous(), *counts, blank=self.blank)
+
+
+def _build_conformer(use_torchaudio: bool) -> Any:
+    if not use_torchaudio:
+        return Conformer(
+            width=_WIDTH,
+            heads=_HEADS,
+            hidden=_HIDDEN,
+            layers=_LAYERS,
+            kernel=_KERNEL,
+            dropout=_DROPOUT,
+        )
+    import torchaudio
+
+    return torchaudio.models.Conformer(
+        input_dim=_WIDTH,
+        num_heads=_HEADS,
+        ffn_dim=_HIDDEN,
+        num_layers=_LAYERS,
+        depthwise_conv_kernel_size=_KERNEL,
+        dropout=_DROPOUT,
+        use_group_norm=True,
+    )
+
+
+def _choose_transducer_loss(use_torchaudio: bool) -> Any:
+    if not use_torchaudio:
+        return rnnt_loss
+    import torchaudio
+
+    return torchaudio.functional.rnnt_loss

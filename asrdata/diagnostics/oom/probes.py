@@ -1,0 +1,94 @@
+"""What is asked of a training step and what comes back. No torch: this crosses processes."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from asrdata.config.features import FeaturizerConfig
+from asrdata.data.utterance import Utterance
+from asrdata.errors import UsageError
+from asrdata.limits import check_setting
+
+MODELS = ("conformer-ctc", "conformer-rnnt")
+AUTOCAST_TYPES = ("bfloat16", "float16")
+
+_SIZE = re.compile(r"(\d+\.?\d*(?:e\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+
+
+class StepError(UsageError):
+    """The user's step failed, and not for want of memory."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeSettings:
+    step: Callable[..., Any] | str | None  # a factory, or where to find one
+    model: str | None  # or else one of ours
+    featurizer: FeaturizerConfig
+    vocabulary: int
+    dataset: Any = None
+    device: str | None = None
+    limit_bytes: int | None = None
+    reserve_bytes: int = 0
+    autocast: str | None = None
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class Item:
+    """A row of a batch. Without an utterance, its audio is noise."""
+
+    id: str
+    seconds: float
+    tokens: Sequence[int]
+    text: str
+    utterance: Utterance | None = None
+    speed: float = 1.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`peak_bytes` is None if the step did not get to its end."""
+
+    ending: Literal["finished", "out_of_memory", "killed"]
+    peak_bytes: int | None = None
+    reserved_bytes: int | None = None  # CUDA's allocator holds this much
+    loss: float | None = None
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    limit_bytes: int
+    reserve_bytes: int
+    warnings: tuple[str, ...] = ()  # about how the step runs there
+
+    @property
+    def available_bytes(self) -> int:
+        return self.limit_bytes - self.reserve_bytes
+
+    def fits(self, outcome: Outcome) -> bool:
+        return outcome.peak_bytes is not None and outcome.peak_bytes <= self.available_bytes
+
+
+class Prober(Protocol):
+    device: Device
+
+    def probe(self, items: Sequence[Item]) -> Outcome: ...
+
+
+def parse_bytes(name: str, size: int | str) -> int:
+    """From a number of bytes, `40GiB` or `40GB`. A bare `40G` is binary, as in Slurm."""
+    if isinstance(size, int | float):
+        check_setting(name, size)
+    if not (match := _SIZE.fullmatch(str(size).strip())):
+        raise UsageError(f"{name} must be a size such as 40GiB or 500MB, not {size!r}.")
+    is_decimal = not match[3] and str(size).strip().lower().endswith("b")
+    power = " kmgt".index((match[2] or " ").lower())
+    count = float(match[1]) * (1000 if is_decimal else 1024) ** power
+    check_setting(name, count)
+    return int(count)
+
+
+def show_bytes(size: float) -> str:
+    return f"{size / 2**30:,.2f} GiB" if abs(size) >= 2**30 else f"{size / 2**20:,.1f} MiB"

@@ -1,0 +1,138 @@
+"""What the OOM check found."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from asrdata.config.budget import PROFILE_FORMAT_VERSION
+from asrdata.data.ledger import RowCounts
+from asrdata.data.table.columns import Origin
+from asrdata.diagnostics.batches.run import Run, RunSettings
+from asrdata.diagnostics.oom.candidates import Candidate
+from asrdata.diagnostics.oom.probes import Device, Outcome, show_bytes
+from asrdata.diagnostics.oom.search import SearchResult
+from asrdata.diagnostics.oom.trial import Recommendation
+from asrdata.results import frame, result_dict
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class ProbedBatch:
+    fits: bool
+    verdict: str  # fits, over_limit, out_of_memory or killed
+    peak_bytes: int | None  # None if the step did not get to its end
+    reserved_bytes: int | None
+    headroom_bytes: int | None
+    loss_is_finite: bool | None  # None if the step returns no loss
+    epoch: int
+    step: int
+    rank: int
+    size: int
+    longest_seconds: float
+    longest_tokens: int
+    longest_row: Origin
+    longest_transcript_row: Origin
+    ids: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class OomResult:
+    batches: Mapping[str, ProbedBatch]  # empty for a search
+    recommendation: Recommendation | None
+    search: SearchResult | None
+    device: Device
+    probing: dict[str, Any]  # the step, and how it was run
+    rows: RowCounts
+    settings: RunSettings
+    warnings: tuple[str, ...]
+    files: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        # `replace` runs this again, so a warning that is already there must not be added twice.
+        missing = [warning for warning in self.device.warnings if warning not in self.warnings]
+        object.__setattr__(self, "warnings", (*missing, *self.warnings))
+
+    @property
+    def fits(self) -> bool:
+        if self.search:
+            return all(bucket.batch_size for bucket in self.search.buckets)
+        return all(batch.fits for batch in self.batches.values())
+
+    @property
+    def passed(self) -> bool:
+        return self.fits
+
+    def __str__(self) -> str:
+        where = f"{show_bytes(self.device.available_bytes)} on {self.device.name}"
+        where += " (a dry run's estimate)" if self.probing["dry_run"] else ""
+        if self.search:
+            sizes = [bucket.batch_size for bucket in self.search.buckets]
+            return f"Batch sizes from {max(sizes)} to {min(sizes)} fit in {where}"
+        tried = {(b.epoch, b.step, b.rank): b for b in self.batches.values()}.values()
+        if self.fits:
+            peak = show_bytes(max(batch.peak_bytes or 0 for batch in tried))
+            return f"All {len(tried)} tried fit in {where}; the peak is {peak}"
+        failed = (
+            f"{sum(not batch.fits for batch in tried)} of {len(tried)} tried do not fit in {where}"
+        )
+        return f"{failed}. This fits: {self.recommendation}" if self.recommendation else failed
+
+    def to_dict(self) -> dict[str, Any]:
+        search = self.search and {
+            **asdict(self.search),
+            "bucket_batch_size": [bucket.batch_size for bucket in self.search.buckets],
+        }
+        return result_dict(
+            self.warnings,
+            self.rows,
+            fits=self.fits,
+            batches={name: asdict(batch) for name, batch in self.batches.items()},
+            recommendation=self.recommendation and asdict(self.recommendation),
+            search=search,
+            device={key: value for key, value in vars(self.device).items() if key != "warnings"},
+            probing=self.probing,
+            files=self.files,
+            settings=self.settings.to_dict(),
+        )
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each criterion, or for each bucket of a search."""
+        if self.search:
+            return frame(map(asdict, self.search.buckets))
+        return frame(
+            {"criterion": name, **{k: v for k, v in vars(b).items() if v is None or np.isscalar(v)}}
+            for name, b in self.batches.items()
+        )
+
+
+def memory_profile(result: OomResult) -> dict[str, Any]:
+    """What `tune` and `PlannedSampler` accept as a budget."""
+    content = result.to_dict()
+    header = {
+        "format_version": PROFILE_FORMAT_VERSION,
+        "tokenizer": result.settings.reading.tokenizer,
+    }
+    return {**header, **content["search"], "device": content["device"], "probing": result.probing}
+
+
+def probed(candidate: Candidate, outcome: Outcome, device: Device, run: Run) -> ProbedBatch:
+    origins, pool, fits = run.origins(candidate.rows), run.plan.pool, device.fits(outcome)
+    finished = "fits" if fits else "over_limit"
+    return ProbedBatch(
+        fits,
+        finished if outcome.ending == "finished" else outcome.ending,
+        outcome.peak_bytes,
+        outcome.reserved_bytes,
+        None if outcome.peak_bytes is None else device.available_bytes - outcome.peak_bytes,
+        None if outcome.loss is None else math.isfinite(outcome.loss),
+        *candidate.place,
+        *candidate.shape,
+        longest_row=origins[pool.seconds[candidate.rows].argmax()],
+        longest_transcript_row=origins[pool.tokens[candidate.rows].argmax()],
+        ids=tuple(origin.id for origin in origins),
+    )

@@ -1,0 +1,134 @@
+"""Normalization statistics as a result."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from asrdata.config.features import FeaturizerConfig
+from asrdata.config.statistics import ESTIMATORS, read_statistics, require_same_features
+from asrdata.data.ledger import RowCounts, Tally
+from asrdata.diagnostics.stats.moments import Estimate, Summary, Vector
+from asrdata.errors import UsageError, counted
+from asrdata.results import frame, result_dict
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class StatsResult:
+    """Statistics of the features before dither, normalization and padding. `a + b` merges.
+
+    `pooled` takes all frames together (ddof 0): true CMVN. `utterance` averages each utterance's
+    own mean and std (ddof 1, plus 1e-5): what a `per_feature` model typically divided by.
+    """
+
+    summary: Summary
+    estimator: str  # the one behind `mean`, `std` and the .npy files
+    featurizer: FeaturizerConfig | None  # None if the features were stored
+    sources: tuple[str, ...]
+    rows: RowCounts
+    by: str | None = None
+    groups: Mapping[str, Summary] = field(default_factory=dict)
+    standard_errors: Mapping[str, Estimate] | None = None  # by estimator, for a sample
+    warnings: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+
+    @property
+    def frames(self) -> int:
+        return self.summary.frames.count
+
+    @property
+    def pooled(self) -> Estimate:
+        return self.summary.estimate("pooled")
+
+    @property
+    def utterance(self) -> Estimate:
+        return self.summary.estimate("utterance")
+
+    @property
+    def mean(self) -> Vector:
+        """For each bin. Under `all_features`, all bins have the same value."""
+        return np.resize(self._chosen.mean, len(self.pooled.mean))
+
+    @property
+    def std(self) -> Vector:
+        return np.resize(self._chosen.std, len(self.pooled.mean))
+
+    @property
+    def _chosen(self) -> Estimate:
+        all_features = self.featurizer is not None and self.featurizer.normalize == "all_features"
+        return self.summary.estimate(self.estimator, all_features)
+
+    def __add__(self, other: "StatsResult") -> "StatsResult":
+        require_same_features(self.featurizer, other.to_dict())
+        if len(self.mean) != len(other.mean):
+            raise UsageError(f"Cannot merge {len(self.mean)} bins with {len(other.mean)}.")
+        if self.by != other.by:
+            raise UsageError(f"Cannot merge statistics by {self.by} with statistics by {other.by}.")
+        groups = dict(self.groups)
+        for name, summary in other.groups.items():
+            groups[name] = groups[name] + summary if name in groups else summary
+        twice = sorted(set(self.sources) & set(other.sources))
+        return replace(
+            self,
+            summary=self.summary + other.summary,
+            sources=self.sources + other.sources,
+            rows=self.rows + other.rows,
+            groups=groups,
+            standard_errors=None,
+            warnings=(*self.warnings, *other.warnings, *(f"Both parts read {s}." for s in twice)),
+            files=(),
+        )
+
+    def __str__(self) -> str:
+        return (
+            f"{self.estimator} statistics of {counted(self.frames, 'frame')} in "
+            f"{counted(self.rows.utterances, 'utterance')}, averaged over {len(self.mean)} bins: "
+            f"mean {self.mean.mean():.3f}, std {self.std.mean():.3f}"
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        errors = self.standard_errors
+        return result_dict(
+            self.warnings,
+            self.rows,
+            **self.summary.to_dict(),
+            estimator=self.estimator,
+            by=self.by,
+            groups={name: summary.to_dict() for name, summary in self.groups.items()},
+            standard_errors=errors and {name: vars(error) for name, error in errors.items()},
+            featurizer=self.featurizer and self.featurizer.to_dict(),
+            sources=self.sources,
+            files=self.files,
+        )
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each bin."""
+        columns = {
+            f"{name}_{key}": values
+            for name in ESTIMATORS
+            for key, values in vars(getattr(self, name)).items()
+        }
+        return frame(
+            dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
+        )
+
+
+def load_stats(path: Any) -> StatsResult:
+    stored = read_statistics(path)
+    try:
+        left_out = {kind: Tally(**tally) for kind, tally in stored["left_out"].items()}
+        return StatsResult(
+            Summary.from_dict(stored),
+            stored["estimator"],
+            stored["featurizer"] and FeaturizerConfig.from_dict(stored["featurizer"]),
+            tuple(stored["sources"]),
+            RowCounts(stored["rows"], stored["utterances"], stored["hours"], left_out),
+            stored["by"],
+            {name: Summary.from_dict(group) for name, group in stored["groups"].items()},
+        )
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise UsageError(f"{path} is damaged: {error!r}. Compute the statistics again.") from error

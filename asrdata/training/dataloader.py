@@ -1,0 +1,199 @@
+"""A torch `DataLoader` over a planned run, for plain and tarred data."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import numpy as np
+from msgspec.structs import replace
+from torch.utils.data import DataLoader, Dataset
+
+from asrdata.audio.headers import read_info
+from asrdata.audio.location import in_memory
+from asrdata.data.clips import Clip, inspect
+from asrdata.data.formats.cuts_writer import unadapted_cut
+from asrdata.data.lhotse_objects import to_object
+from asrdata.data.table.row_store import RowStore
+from asrdata.data.tokenizers import Tokenizer
+from asrdata.errors import RowError
+from asrdata.frontend.featurizer import Featurizer
+from asrdata.sampling.epoch import Rows
+from asrdata.training.augment import Preparation
+from asrdata.training.batch import Batch, collate
+from asrdata.training.cutsets import reading_tars_by_offset
+from asrdata.training.lightning import Place, find_training_pass
+from asrdata.training.positions import Position
+from asrdata.training.ranks import SplitByRank
+
+
+@dataclass(frozen=True)
+class BatchRequest:
+    """What a worker is asked to load."""
+
+    epoch: int
+    rows: Rows
+    window: Rows  # these rows and those of the worker's next batches nearby, in reading order
+
+
+@dataclass
+class BatchReader(Dataset[Batch]):
+    """Loads the batches that are requested of it, holding one window of rows at a time."""
+
+    rows: RowStore
+    tokenizer: Tokenizer
+    labels: tuple[str, ...] | None
+    preparation: Preparation
+    featurizer: Featurizer | None  # None also when DALI makes the features, in the main process
+    held: dict[int, Clip] = field(default_factory=dict, repr=False)
+
+    def __getitem__(self, request: BatchRequest) -> Batch:
+        rows = request.rows.tolist()
+        if not all(row in self.held for row in rows):
+            self.held.clear()  # first, so that two windows are never in memory together
+            self.held.update(self._read_in_sequence(request.window))
+        return self._make_batch(request.epoch, rows, [self.held[row] for row in rows])
+
+    def _read_in_sequence(self, rows: Rows) -> dict[int, Clip]:
+        """Tar members are kept as they are encoded, so a window takes no more memory than disk."""
+        info_of, fetched = functools.cache(read_info), functools.cache(in_memory)
+        clips = {}
+        for row, utterance in zip(rows.tolist(), self.rows.utterances(rows), strict=True):
+            try:
+                clip = inspect(utterance, info_of)
+                clips[row] = replace(
+                    clip, files=[fetched(f) if f.member else f for f in clip.files]
+                )
+            except RowError as error:
+                raise utterance.error(error) from error
+        return clips
+
+    def _make_batch(self, epoch: int, rows: list[int], clips: list[Clip]) -> Batch:
+        audio, cuts = [], []
+        for row, clip in zip(rows, clips, strict=True):
+            try:
+                audio.append(self.preparation.audio(clip, epoch, row))
+                cuts.append(reading_tars_by_offset(to_object(unadapted_cut(clip))))
+            except RowError as error:
+                raise clip.utterance.error(error) from error
+        tokens = self.tokenizer.split([clip.utterance.text or "" for clip in clips])
+        batch = collate(audio, tokens, cuts, None)
+        if self.featurizer is None:
+            return batch
+        return self.preparation.with_features(batch, epoch, rows, self.featurizer)
+
+
+class RequestSampler(SplitByRank):
+    """Requests the rest of the current pass. It holds all that stays in the main process."""
+
+    def __init__(self, position: Position, workers: int, dali: Callable[..., Any] | None) -> None:
+        self.position = position
+        self.dali = dali
+        self.is_resuming = False  # The next pass starts at the position's step, and not at 0.
+        self.has_chosen_epoch = False  # The user has chosen the epoch of the next pass.
+        self._workers = max(workers, 1)
+
+    def __len__(self) -> int:
+        self.position.update_ranks()
+        return self.position.steps
+
+    def __iter__(self) -> Iterator[BatchRequest]:
+        share = self.position.share
+        steps = np.arange(self.position.step, self.position.stop)
+        windows: dict[int, Rows] = {}  # by worker
+        for index, step in enumerate(steps.tolist()):
+            # A DataLoader asks its workers in turn, so a worker's steps are evenly spaced.
+            worker = index % self._workers
+            if index == worker or share.windows[step] != share.windows[step - self._workers]:
+                end = step
+                while end <= steps[-1] and share.windows[end] == share.windows[step]:
+                    end += self._workers
+                together = share.batches.select(np.arange(step, end, self._workers))
+                windows[worker] = np.unique(together.rows)
+            yield BatchRequest(share.epoch, share.batches.batch(step), windows[worker])
+
+    def set_epoch(self, epoch: int) -> None:
+        """Take a trainer's word that an epoch begins."""
+        position = self.position
+        if (self.is_resuming or self.has_chosen_epoch) and not position.follows_trainer:
+            # A trainer that knows nothing of that, such as Fabric, counts from 0: count on for it.
+            position.epoch_lead = max(0, position.epoch - epoch)
+        if not self.has_chosen_epoch:
+            self.start_epoch(epoch + position.epoch_lead)
+
+    def start_epoch(self, epoch: int) -> None:
+        self.position.set_epoch(epoch)
+        if not self.is_resuming:
+            self.position.step = 0
+
+
+class PlannedLoader(DataLoader[Batch]):
+    """Counts the batches that it has handed out, so its state is exact whatever was prefetched.
+
+    A pass that runs to its end moves on to the next epoch, unless you or your trainer set one.
+    """
+
+    @property
+    def labels(self) -> tuple[str, ...] | None:
+        """The character for each token id, or None if there is a tokenizer."""
+        return self._reader.labels
+
+    def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
+        requests = self._requests
+        position = requests.position
+        position.update_ranks()
+        training = find_training_pass()
+        place = position.find_trainer_place(training, has_loaded_state=requests.is_resuming)
+        position.follow_trainer(place)
+        requests.is_resuming = requests.is_resuming or place is not None
+        return self._hand_out_batches(place)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of the next pass, whatever a trainer tells the loader's sampler."""
+        self._requests.has_chosen_epoch = True
+        self._requests.start_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Give the position after the last batch handed out, as plain values for any rank."""
+        return self._requests.position.save_state()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Make the next pass give the rest of the saved epoch."""
+        self._requests.position.load_state(state_dict)
+        self._requests.is_resuming = True
+
+    def _hand_out_batches(self, place: Place | None) -> Iterator[Batch]:
+        requests = self._requests
+        position = requests.position
+        # A hook may have looked at a batch since the trainer asked for this pass.
+        position.follow_trainer(place)
+        if not (requests.is_resuming or place):
+            is_finished = position.step == position.steps
+            requests.start_epoch(position.epoch + is_finished)
+        requests.is_resuming = requests.has_chosen_epoch = False
+        if position.step >= position.stop:
+            return
+        share = position.share
+        try:
+            for batch in super().__iter__():
+                if requests.dali:
+                    rows = share.batches.batch(position.step).tolist()
+                    preparation = self._reader.preparation
+                    batch = preparation.with_features(batch, share.epoch, rows, requests.dali)
+                position.step += 1
+                yield batch
+        finally:
+            self._reader.held.clear()
+
+    @property
+    def _requests(self) -> RequestSampler:
+        return cast(RequestSampler, self.sampler)
+
+    @property
+    def _reader(self) -> BatchReader:
+        return cast(BatchReader, self.dataset)
+
+
+def keep_batch(batch: Any) -> Any:
+    """Stand in for the `DataLoader`'s collation, which the reader has already done."""
+    return batch

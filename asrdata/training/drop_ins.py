@@ -1,0 +1,153 @@
+"""Lhotse's two sampler diagnostics, with more in them and without side effects."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from asrdata.config.fields import check_number
+from asrdata.data.tokenizers import Tokenizer, load_tokenizer
+from asrdata.errors import AsrDataWarning, counted
+from asrdata.limits import check_limit
+from asrdata.runtime.outputs import PathLike
+from asrdata.runtime.parallel import shards_of
+from asrdata.sampling.criteria import CRITERIA, Criterion, evaluate
+from asrdata.sampling.shapes import BatchShapes
+from asrdata.training.sampler_copies import global_generators_restored, looks_endless, private_copy
+
+ENDLESS_CAP = 10_000  # batches per epoch, for a sampler that is known to have no end
+SAFETY_CAP = 500_000  # for any other, in case its source is endless in a way of its own
+
+
+def find_pessimistic_batches(
+    sampler: Any,
+    batch_tuple_index: int = 0,
+    *,
+    epochs: int = 1,
+    max_batches: int | None = None,
+    tokenizer: PathLike = "chars",
+    criteria: Mapping[str, Criterion] | None = None,
+) -> tuple[dict[str, Any], dict[str, float]]:
+    """The worst batch of any Lhotse sampler under each criterion, and the criteria's values.
+
+    The scan starts at the beginning of the sampler's current epoch and covers this rank's batches
+    of `epochs` epochs. It runs on a copy, so the sampler and its `state_dict()` stay as they are.
+    """
+    check_number("epochs", epochs, whole=True)
+    if isinstance(max_batches, int):
+        check_limit("max_batches", max_batches)
+    cap = max_batches or (ENDLESS_CAP if looks_endless(sampler) else SAFETY_CAP)
+    counter = load_tokenizer(str(tokenizer))
+    batches: dict[str, Any] = {}
+    values: dict[str, float] = {}
+    with global_generators_restored():
+        for chunk in shards_of(_batches(sampler, batch_tuple_index, epochs, cap), 32):
+            shapes = _shapes(chunk, counter)
+            for name, criterion in {**CRITERIA, **(criteria or {})}.items():
+                scores = evaluate(name, criterion, shapes)
+                if name not in values or scores.max() > values[name]:
+                    batches[name], values[name] = chunk[scores.argmax()], scores.max().item()
+    if not batches:
+        _warn("The sampler yields no batches, so there is no worst one.")
+    return batches, values
+
+
+def report_padding_ratio_estimate(
+    sampler: Any,
+    n_samples: int = 1000,
+    *,
+    batch_tuple_index: int = 0,
+    tokenizer: PathLike = "chars",
+) -> str:
+    """A few lines for a log, on the first `n_samples` batches of any Lhotse sampler.
+
+    Whatever is not inside a supervision counts as padding. The sampler stays as it is.
+    """
+    check_number("n_samples", n_samples, whole=True)
+    counter = load_tokenizer(str(tokenizer))
+    durations, supervised, tokens = [], [], []
+    with global_generators_restored():
+        for batch in islice(_batches(sampler, batch_tuple_index, 1, None), n_samples):
+            durations.append(np.sort([cut.duration for cut in batch])[::-1])
+            supervised.append(np.array(_supervised_seconds(batch), float))
+            tokens.append(np.array(_token_counts(batch, counter)))
+    if not durations:
+        _warn("The sampler yields no batches, so there is no padding to report.")
+        return ""
+    padded = [np.full(len(seconds), seconds[0]) for seconds in durations]
+    lines = [
+        _padding_line("cut", np.concatenate(supervised), np.concatenate(padded)),
+        _padding_line(
+            "batch", np.array([s.sum() for s in supervised]), np.array([p.sum() for p in padded])
+        ),
+    ]
+    if gaps := [1 - seconds[1:] / seconds[0] for seconds in durations if len(seconds) > 1]:
+        mean, nearest, farthest = np.mean([(gap.mean(), gap[0], gap[-1]) for gap in gaps], axis=0)
+        lines.append(
+            f"Within a batch, cuts fall short of the longest by {mean:.1%} "
+            f"(the next longest by {nearest:.1%}, the shortest by {farthest:.1%})."
+        )
+    slots = sum(len(counts) * counts.max() for counts in tokens)
+    ratio = 1 - sum(counts.sum() for counts in tokens) / slots if slots else 0.0
+    lines.append(f"Token padding: {ratio:.1%}. Measured on {counted(len(durations), 'batch')}.")
+    return "\n".join(lines)
+
+
+def _batches(sampler: Any, tuple_index: int, epochs: int, cap: int | None) -> Iterator[Any]:
+    scanned = private_copy(sampler)
+    for further in range(epochs):
+        if further and hasattr(scanned, "set_epoch"):
+            scanned.set_epoch(getattr(sampler, "epoch", 0) + further)
+        for count, batch in enumerate(scanned):
+            if count == cap:
+                _warn(f"The sampler has not ended after {cap:,} batches. See max_batches.")
+                break
+            if len(batch := batch[tuple_index] if isinstance(batch, tuple) else batch):
+                yield batch
+
+
+def _shapes(batches: list[Any], tokenizer: Tokenizer) -> BatchShapes:
+    def shape(batch: Any) -> dict[str, float]:
+        seconds, tokens = [cut.duration for cut in batch], _token_counts(batch, tokenizer)
+        spans = [span.duration for cut in batch for span in cut.supervisions]
+        return {
+            "size": len(seconds),
+            "longest_seconds": max(seconds),
+            "longest_tokens": max(tokens),
+            "total_seconds": sum(seconds),
+            "total_tokens": sum(tokens),
+            "longest_supervised_seconds": max(_supervised_seconds(batch)),
+            "total_supervised_seconds": sum(spans),
+            "supervisions": len(spans),
+        }
+
+    each = list(map(shape, batches))
+    names = [field.name for field in dataclasses.fields(BatchShapes)]
+    return BatchShapes(**{name: np.array([one[name] for one in each]) for name in names})
+
+
+def _supervised_seconds(batch: Any) -> list[float]:
+    return [sum(span.duration for span in cut.supervisions) for cut in batch]
+
+
+def _token_counts(batch: Any, tokenizer: Tokenizer) -> list[int]:
+    texts = [" ".join(s.text for s in cut.supervisions if s.text is not None) for cut in batch]
+    return list(map(len, tokenizer.split(texts)))
+
+
+def _padding_line(unit: str, supervised: Any, padded: Any) -> str:
+    def spread(seconds: Any) -> str:
+        return f"{seconds.mean():.1f}s (std={seconds.std():.1f}s)"
+
+    padding = padded - supervised
+    return (
+        f"Per {unit}: {spread(supervised)} supervised of {spread(padded)} in total, "
+        f"so {spread(padding)} or {padding.mean() / padded.mean():.1%} is padding."
+    )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, AsrDataWarning, stacklevel=3)
