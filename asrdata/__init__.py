@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from asrdata.api.stats import stats as stats
     from asrdata.api.tune import tune as tune
     from asrdata.config.features import FeaturizerConfig as FeaturizerConfig
-    from asrdata.config.sampler import SamplerConfig as SamplerConfig
     from asrdata.errors import AsrDataError as AsrDataError
     from asrdata.errors import AsrDataWarning as AsrDataWarning
     from asrdata.frontend.featurizer import Featurizer as Featurizer
+    from asrdata.sampling.settings import SamplerConfig as SamplerConfig
     from asrdata.training.callbacks import PaddingCallback as PaddingCallback
     from asrdata.training.chain import ChainDataset as ChainDataset
     from asrdata.training.chain import collate_chain as collate_chain
@@ -47,7 +47,7 @@ _MODULES = {
     "PaddingCallback": "training.callbacks",
     "PaddingMeter": "training.meter",
     "PlannedSampler": "training.sampler",
-    "SamplerConfig": "config.sampler",
+    "SamplerConfig": "sampling.settings",
     "check": "api.check",
     "collate_chain": "training.chain",
     "compare": "api.compare",

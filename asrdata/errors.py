@@ -28,6 +28,20 @@ class AsrDataWarning(UserWarning):
     """The result stands, but something about the data or the settings deserves a look."""
 
 
+class Notice(str):
+    """A warning in a result. It is its own text, and has a code that programs can go by."""
+
+    code: str
+
+    def __new__(cls, code: str, message: str) -> "Notice":
+        notice = super().__new__(cls, message)
+        notice.code = code
+        return notice
+
+    def __reduce__(self) -> tuple[type["Notice"], tuple[str, str]]:
+        return Notice, (self.code, str(self))
+
+
 def unknown_name(what: str, name: object, known: Iterable[str]) -> UsageError:
     """The error for a misspelt name, with the closest known one or else all of them."""
     choices = sorted(known)

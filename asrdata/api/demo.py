@@ -11,7 +11,6 @@ from asrdata.api.prepare import PrepareResult, prepare
 from asrdata.api.report import report
 from asrdata.api.stats import stats
 from asrdata.api.tune import tune
-from asrdata.config.sampler import SamplerConfig
 from asrdata.corpora.synthetic import is_own_synthetic_file, write_synthetic_corpus
 from asrdata.data.own_rows import read_own_row
 from asrdata.diagnostics.batches.pessimistic import PessimisticResult
@@ -21,6 +20,7 @@ from asrdata.diagnostics.stats.result import StatsResult
 from asrdata.reports.verdict import ReportResult
 from asrdata.results import result_dict
 from asrdata.runtime.outputs import PathLike, atomic_outputs, read_start
+from asrdata.sampling.settings import SamplerConfig
 
 _SAMPLER = SamplerConfig(batch_duration=100.0, num_buckets=5, world_size=2, epochs=10)
 

@@ -11,9 +11,10 @@ from asrdata.config.fields import build
 from asrdata.config.nemo.training_config import ConfigLike, NemoConfig, load_config
 from asrdata.config.presets import preset_config
 from asrdata.config.reading import ReadOptions
-from asrdata.config.sampler import SamplerConfig
 from asrdata.data.sources import Corpus, Sources, data_from_arguments, open_corpus
 from asrdata.errors import AsrDataWarning, UsageError
+from asrdata.sampling.choosing import choose_sampler
+from asrdata.sampling.settings import SamplerConfig
 
 if TYPE_CHECKING:
     from asrdata.frontend.featurizer import Featurizer
@@ -21,10 +22,6 @@ if TYPE_CHECKING:
 # A whole config stands alone; a mapping changes only the fields that it names.
 SamplerLike: TypeAlias = SamplerConfig | Mapping[str, Any] | None
 FeaturizerLike: TypeAlias = "Featurizer | FeaturizerConfig | Mapping[str, Any] | str | None"
-
-_BUCKET_FIELDS = ("bins", "bucket_batch_sizes")
-_LIMITS = ("batch_duration", "batch_size", "bucket_batch_sizes")
-_OWN_LIMITS = ("budget", "memory_profile")
 
 
 @dataclass(frozen=True)
@@ -44,16 +41,8 @@ class Inputs:
             return sampler, ()
         changes = _chosen(sampler or {})
         fields, notes = self.config.sampler_fields("world_size" in changes)
-        fields = {**_compatible(fields, changes), **changes}
-        if "num_buckets" in changes and not fields.keys() & {"token_buckets", *_OWN_LIMITS}:
-            fields.setdefault("kind", "bucketing")
-        config = build(SamplerConfig, fields, "sampler setting")
-        if "num_buckets" in changes and (config.kind in ("dynamic", "fixed") or config.bins):
-            notes.append(
-                "--num-buckets does nothing beside bins, or for a sampler without buckets."
-            )
-        if config.nemo and not fields.keys() & {*_LIMITS, *_OWN_LIMITS}:
-            notes.append("NeMo refuses a train_ds that does not limit a batch. This uses 600 s.")
+        config, own_notes = choose_sampler(fields, changes)
+        notes += own_notes
         if config.nemo and self.config.shards() and not self.corpus.is_tarred:
             notes.append("The config's data is tarred and this source is not. See --tarred.")
         return config, (*notes, *self._token_notes(config))
@@ -119,25 +108,3 @@ def announce(notes: Iterable[str]) -> None:
 
 def _chosen(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
-
-
-def _compatible(fields: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A config's sampler fields, less those that the caller's choices replace."""
-    replaced: list[str] = []
-    kind, loader = changes.get("kind"), fields.get("nemo")
-    if "num_buckets" in changes or kind in ("dynamic", "fixed"):
-        replaced += _BUCKET_FIELDS
-    if changes.keys() & {"bins", "batch_duration", "batch_size"}:
-        replaced += ["bucket_batch_sizes"]
-    if changes.keys() & {"num_buckets", "token_buckets", *_OWN_LIMITS, *_BUCKET_FIELDS}:
-        replaced += ["kind"]
-    if changes.keys() & {"bucket_batch_sizes", *_OWN_LIMITS}:
-        replaced += ["batch_duration", "batch_size", "quadratic_duration", "bucket_batch_sizes"]
-    if changes.keys() & set(_OWN_LIMITS):
-        replaced += ["bins"]
-    if kind == "fixed":
-        replaced += ["batch_duration", "quadratic_duration"]
-    is_dynamic = kind in ("bucketing", "dynamic") or changes.keys() & {"batch_duration", "bins"}
-    if loader and kind != "planned" and (kind == "fixed" if loader.use_lhotse else is_dynamic):
-        replaced += ["nemo"]  # It is no longer that loader.
-    return {name: value for name, value in fields.items() if name not in replaced}

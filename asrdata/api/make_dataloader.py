@@ -5,27 +5,34 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from asrdata.api.inputs import FeaturizerLike, Inputs, announce, open_inputs
-from asrdata.config.augmentation import Noise, Speed, read_augmentor, read_spec_augment
+from asrdata.config.augmentation import Noise, read_augmentor, read_spec_augment
 from asrdata.config.datasets import Mix
 from asrdata.config.fields import check_number
 from asrdata.config.nemo.training_config import ConfigLike, as_section_of
-from asrdata.config.sampler import SamplerConfig
 from asrdata.data.ledger import Ledger, excerpt
 from asrdata.data.reading import count_utterances, read_utterances
+from asrdata.data.table import Table
 from asrdata.data.table.row_store import RowStore
 from asrdata.data.tokenizers import Alphabet, Tokenizer, load_tokenizer
 from asrdata.data.utterance import ASSUMED_SAMPLE_RATE, Utterance
-from asrdata.errors import UsageError, counted
+from asrdata.errors import Notice, UsageError, counted
 from asrdata.runtime.outputs import PathLike
-from asrdata.sampling.for_training import Planner
-from asrdata.sampling.sequential import ShardReading
+from asrdata.sampling.choosing import choose_loader_sampler, choose_window_rows
+from asrdata.sampling.schedules.own_loader import Loading
+from asrdata.sampling.schedules.sequential import ShardReading
+from asrdata.sampling.settings import SamplerConfig
 
 if TYPE_CHECKING:
     from asrdata.training.augment import Preparation
     from asrdata.training.dataloader import PlannedLoader
 
-_DYNAMIC_WINDOW_ROWS = 2048
-_APPLIED_BY_LOADER = ("augmentor", "trim_silence", "use_dali")
+# These are about keys that the diagnostics do not follow in NeMo's loader, and that ours applies.
+_DIAGNOSTIC_WARNINGS = (
+    "buckets_unused",
+    "unmodelled_augmentor",
+    "unmodelled_trim_silence",
+    "unmodelled_use_dali",
+)
 _NOT_APPLIED = (
     *("perturb_speed", "concatenate_samples", "noise_path", "rir_enabled"),
     "normalize_transcripts",
@@ -64,10 +71,6 @@ def make_dataloader(
     settings, notes = _sampling(inputs, {**(sampler or {}), "world_size": world_size})
     preparation = _preparation(inputs, featurizer, settings.seed, notes)
     features, use_dali = preparation.features, train_ds.get("use_dali")
-    if slowest := max(
-        (t.max_speed_rate for t in preparation.transforms if isinstance(t, Speed)), default=None
-    ):
-        settings = replace(settings, min_speed=min(1.0, 1 / slowest))
     workers = train_ds.get("num_workers") or 0
     check_number("num_workers", workers, whole=True, minimum=0)
 
@@ -77,20 +80,28 @@ def make_dataloader(
     shard_reading = None
     if corpus.is_tarred and not isinstance(corpus.data, Mix):
         shard_reading = ShardReading(_window_rows(train_ds, settings), max(workers, 1))
-    position = Position(Planner(corpus, rows.lengths, settings, shard_reading), rank_finder, ledger)
+    loading = Loading(
+        sample_rate=preparation.sample_rate,
+        transforms=preparation.transforms,
+        trims_silence=preparation.trim is not None,
+        shard_reading=shard_reading,
+    )
+    settings = replace(settings, min_speed=loading.min_speed or settings.min_speed)
+    table = Table.of(corpus, rows.lengths, ledger, rows.utterances)
+    position = Position(table, settings, rank_finder, loading)
     if alphabet:
         tokenizer = alphabet.tokenizer()
         notes += _list_alphabet_warnings(alphabet, inputs)
 
     reader = BatchReader(
-        rows=rows,
+        table=table,
         tokenizer=tokenizer,
         labels=alphabet.labels if alphabet else None,
         preparation=preparation,
         featurizer=Featurizer(features).eval() if features and not use_dali else None,
     )
     dali = DaliFeaturizer(features, torch_device(device)) if features and use_dali else None
-    announce([*notes, *ledger.warnings(), *position.schedule.list_warnings()])
+    announce([*notes, *position.list_warnings()])
     return PlannedLoader(
         reader,
         sampler=RequestSampler(position, workers, dali),
@@ -104,14 +115,21 @@ def make_dataloader(
 def _list_alphabet_warnings(alphabet: Alphabet, inputs: Inputs) -> list[str]:
     if inputs.config.labels() is None:
         return [
-            "There are no labels, so token ids follow the characters of this data alone, and "
-            "another loader may number them differently. Give every loader the same labels, such "
-            "as this one's loader.labels."
+            Notice(
+                "no_labels",
+                "There are no labels, so token ids follow the characters of this data alone, "
+                "and another loader may number them differently. Give every loader the same "
+                "labels, such as this one's loader.labels.",
+            )
         ]
     if alphabet.unknown:
         return [
-            f"{counted(len(alphabet.unknown), 'character')} of the text are not in labels, and are "
-            f"left out or made unk_index, as in NeMo: {excerpt(''.join(alphabet.unknown))}."
+            Notice(
+                "unknown_characters",
+                f"{counted(len(alphabet.unknown), 'character')} of the text are not in labels, and "
+                "are left out or made unk_index, as in NeMo: "
+                f"{excerpt(''.join(alphabet.unknown))}.",
+            )
         ]
     return []
 
@@ -127,7 +145,9 @@ def _preparation(inputs: Inputs, featurizer: Any, seed: int, notes: list[str]) -
         )
         notes += own_notes
     transforms, unknown = read_augmentor(train_ds.get("augmentor"))
-    notes += [f"train_ds.augmentor.{name} is not applied." for name in unknown]
+    notes += [
+        Notice("not_applied", f"train_ds.augmentor.{name} is not applied.") for name in unknown
+    ]
     noises: list[Utterance] = []
     for transform in transforms:
         if isinstance(transform, Noise):
@@ -151,33 +171,23 @@ def _preparation(inputs: Inputs, featurizer: Any, seed: int, notes: list[str]) -
 
 
 def _sampling(inputs: Inputs, changes: dict[str, Any]) -> tuple[SamplerConfig, list[str]]:
-    """A batch size alone gives fixed batches. Anything else is planned, within its budget."""
+    """Choose the loader's sampler, and warn of the keys that it does not follow."""
     train_ds = inputs.config.train_ds
     if train_ds.get("bucketing_batch_size"):
         raise UsageError(
             "Replace bucketing_batch_size with batch_duration: we bucket by ourselves."
         )
     config, notes = inputs.sampler(changes)
-    size_alone = config.kind in ("fixed", "dynamic") and not config.batch_duration
-    is_fixed = size_alone and not isinstance(inputs.corpus.data, Mix)
     seed = changes.get("seed", train_ds.get("seed") or config.seed)
-    settings = replace(
-        config,
-        kind="fixed" if is_fixed else "planned",
-        seed=seed if isinstance(seed, int) else 0,
-        drop_last=config.drop_last and is_fixed,
-        nemo=config.nemo and replace(config.nemo, use_lhotse=False),
-        steps=None,
-        perturb_speed=False,
-        concatenate=None,
-    )
-    ignored = [f"train_ds.{key} is not applied." for key in _NOT_APPLIED if train_ds.get(key)]
-    # These warnings are for the diagnostics, which do not follow what we do apply here.
-    applied = (
-        "num_buckets does nothing by itself",
-        *(f"train_ds.{key} changes the batches" for key in _APPLIED_BY_LOADER),
-    )
-    return settings, [*(note for note in notes if not note.startswith(applied)), *ignored]
+    settings = choose_loader_sampler(config, is_blend=isinstance(inputs.corpus.data, Mix))
+    settings = replace(settings, seed=seed if isinstance(seed, int) else 0)
+    ignored = [
+        Notice("not_applied", f"train_ds.{key} is not applied.")
+        for key in _NOT_APPLIED
+        if train_ds.get(key)
+    ]
+    relevant = [note for note in notes if getattr(note, "code", None) not in _DIAGNOSTIC_WARNINGS]
+    return settings, [*relevant, *ignored]
 
 
 def _tokens(inputs: Inputs) -> tuple[Alphabet | None, Tokenizer]:
@@ -195,8 +205,6 @@ def _tokens(inputs: Inputs) -> tuple[Alphabet | None, Tokenizer]:
 
 def _window_rows(train_ds: Mapping[str, Any], config: SamplerConfig) -> int:
     """How many consecutive rows are held in memory, to be shuffled and batched among themselves."""
-    is_fixed = config.kind == "fixed"
-    default = 4 * (config.batch_size or 1) if is_fixed else _DYNAMIC_WINDOW_ROWS
-    rows: int = train_ds.get("shuffle_n") or default
+    rows: int = train_ds.get("shuffle_n") or choose_window_rows(config)
     check_number("shuffle_n", rows, whole=True)
     return rows

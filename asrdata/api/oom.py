@@ -19,7 +19,7 @@ from asrdata.config.fields import check_choice, check_number
 from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.data.sources import Sources
 from asrdata.data.tokenizers import Alphabet, Tokenizer, load_tokenizer
-from asrdata.diagnostics.batches.run import Run, prepare_run
+from asrdata.diagnostics.batches.run import Run, read_run
 from asrdata.diagnostics.batches.saved_batches import batch_paths, is_own_batch, save_batches
 from asrdata.diagnostics.oom.candidates import Candidate, ItemMaker, find_candidates
 from asrdata.diagnostics.oom.isolation import isolated
@@ -110,7 +110,7 @@ def oom(
     }
     candidates = {} if search else find_candidates(run, frontier, jobs)
     with ExitStack() as opened:
-        read_too = run.plan.config.memory_profile, _find_step_file(step)
+        read_too = run.config.memory_profile, _find_step_file(step)
         outputs = opened.enter_context(open_outputs(inputs, *read_too))
         if output is not None:
             _claim_files(Path(output), search, candidates, outputs)
@@ -137,16 +137,16 @@ def oom(
 def _run_and_tokenizer(inputs: Inputs, sampler: SamplerLike) -> tuple[Run, Tokenizer]:
     name = inputs.corpus.options.tokenizer
     if name != "chars":
-        return prepare_run(inputs.corpus, *inputs.sampler(sampler)), load_tokenizer(name).with_ids()
+        return read_run(inputs.corpus, *inputs.sampler(sampler)), load_tokenizer(name).with_ids()
     # A character outside the labels still takes its place, so that shapes are as diagnosed.
     alphabet = Alphabet(inputs.config.labels(), unknown_id=0)
-    run = prepare_run(inputs.corpus, *inputs.sampler(sampler), tokenizer=alphabet.observer())
+    run = read_run(inputs.corpus, *inputs.sampler(sampler), alphabet.observer())
     return run, alphabet.tokenizer()
 
 
 def _warm_up(run: Run, maker: ItemMaker) -> list[Item]:
     """Short rows, but not the shortest, which may be too short for the model."""
-    pool, kept = run.plan.pool, run.plan.kept
+    pool, kept = run.pool, run.schedule.kept
     seconds = min(float(np.quantile(pool.seconds[kept], 0.1)), _WARM_UP_SECONDS)
     tokens = seconds * np.quantile(pool.tokens[kept] / pool.seconds[kept], 0.1)
     return maker.of_shape(_WARM_UP_ROWS, seconds, max(1, int(tokens)))
@@ -177,7 +177,9 @@ def _findings(result: OomResult, run: Run, candidates: Mapping[str, Candidate]) 
         c.place: c for name, c in candidates.items() if result.batches[name].loss_is_finite is False
     }
     for (epoch, step, rank), candidate in diverged.items():
-        rows = ", ".join(f"{o.source}:{o.line} ({o.id})" for o in run.origins(candidate.rows))
+        rows = ", ".join(
+            f"{o.source}:{o.line} ({o.id})" for o in run.supply.find_origins(candidate.rows)
+        )
         yield f"The loss is not finite at epoch {epoch}, step {step}, rank {rank}. Its rows: {rows}"
     if not result.fits and result.recommendation is None:
         yield (

@@ -5,14 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from asrdata.api.inputs import SamplerLike, announce, open_inputs
-from asrdata.api.outputs import open_outputs
+from asrdata.api.inputs import SamplerLike, announce
+from asrdata.api.runs import RunOpener, RunSources
 from asrdata.config.fields import check_number
 from asrdata.config.nemo.training_config import ConfigLike
-from asrdata.data.sources import Sources
 from asrdata.diagnostics.batches.padding import PaddingResult, measure_padding
 from asrdata.diagnostics.batches.pessimistic import PessimisticResult, find_worst_batches
-from asrdata.diagnostics.batches.run import prepare_run
 from asrdata.diagnostics.batches.saved_batches import is_own_batch, save_batches
 from asrdata.reports.csv_export import write_csv
 from asrdata.runtime.outputs import PathLike
@@ -21,7 +19,7 @@ from asrdata.sampling.criteria import Criterion
 
 
 def padding(
-    sources: Sources | None = None,
+    sources: RunSources = None,
     *,
     config: ConfigLike | None = None,
     sampler: SamplerLike = None,
@@ -38,18 +36,17 @@ def padding(
     if max_padding is not None:
         check_number("max_padding", max_padding, minimum=0)
     check_jobs(jobs)
-    inputs = open_inputs(sources, config, reading)
-    settings, notes = inputs.sampler(sampler)
-    with open_outputs(inputs, settings.memory_profile) as outputs:
+    opener = RunOpener(sources, config, sampler, reading)
+    with opener.open_outputs() as outputs:
         outputs.claim_file(csv)
-        result = measure_padding(prepare_run(inputs.corpus, settings, notes), max_padding, jobs)
+        result = measure_padding(opener.open_run(), max_padding, jobs)
         write_csv(result, csv, outputs)
     announce(result.warnings)
     return result
 
 
 def pessimistic(
-    sources: Sources | None = None,
+    sources: RunSources = None,
     *,
     output: PathLike | None = None,
     config: ConfigLike | None = None,
@@ -66,13 +63,12 @@ def pessimistic(
     is saved as cuts and as a NeMo manifest.
     """
     check_jobs(jobs)
-    inputs = open_inputs(sources, config, reading)
-    settings, sampler_notes = inputs.sampler(sampler)
-    with open_outputs(inputs, settings.memory_profile) as outputs:
+    opener = RunOpener(sources, config, sampler, reading)
+    with opener.open_outputs() as outputs:
         outputs.claim_file(csv)
         if output is not None:
             outputs.claim_folder(output, is_own_batch)
-        run = prepare_run(inputs.corpus, settings, sampler_notes)
+        run = opener.open_run()
         result = find_worst_batches(run, criteria, jobs)
         write_csv(result, csv, outputs)
         if output is not None:

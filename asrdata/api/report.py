@@ -11,7 +11,7 @@ from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.data.sources import Sources
 from asrdata.diagnostics.batches.padding import measure_padding
 from asrdata.diagnostics.batches.pessimistic import find_worst_batches
-from asrdata.diagnostics.batches.run import prepare_run
+from asrdata.diagnostics.batches.run import read_run
 from asrdata.diagnostics.check.survey import check_corpus
 from asrdata.diagnostics.stats.survey import compute_stats
 from asrdata.reports.verdict import ReportResult
@@ -46,7 +46,7 @@ def report(
         open_outputs(inputs, sampling.memory_profile) as outputs,
     ):
         outputs.claim_file(output)
-        run = prepare_run(inputs.corpus, sampling, notes)
+        run = read_run(inputs.corpus, sampling, notes)
         statistics = None
         if stats:
             statistics = compute_stats(inputs.corpus, settings.featurizer, workers)

@@ -8,14 +8,14 @@ from asrdata.api.inputs import SamplerLike, announce, open_inputs
 from asrdata.api.outputs import open_outputs
 from asrdata.config.fields import check_number
 from asrdata.config.nemo.training_config import ConfigLike
-from asrdata.config.sampler import DEFAULT_BATCH_SECONDS, SamplerConfig
 from asrdata.data.sources import Sources
-from asrdata.diagnostics.batches.run import prepare_run
+from asrdata.diagnostics.batches.run import read_run
 from asrdata.diagnostics.batches.tune import TuneResult, tune_run
 from asrdata.diagnostics.own_files import is_own_tuning_file
 from asrdata.errors import UsageError
 from asrdata.runtime.outputs import PathLike
 from asrdata.runtime.parallel import check_jobs
+from asrdata.sampling.settings import DEFAULT_BATCH_SECONDS, SamplerConfig
 
 _GOALS = ("budget", "memory_profile", "token_buckets")
 _LIMITS = ("batch_duration", "batch_size", "quadratic_duration")
@@ -59,7 +59,7 @@ def tune(
             paths = [Path(output, name) for name in _FILES]
         for path in paths:
             outputs.check(path)
-        result = tune_run(prepare_run(inputs.corpus, settings, notes), limits, token_buckets, jobs)
+        result = tune_run(read_run(inputs.corpus, settings, notes), limits, token_buckets, jobs)
         if paths:
             from asrdata.reports.plots import trade_offs
 

@@ -10,8 +10,8 @@ import click
 
 from asrdata.config.nemo.documents import parse_yaml
 from asrdata.config.presets import PRESETS
-from asrdata.config.sampler import ENGINES, SAMPLERS
 from asrdata.limits import LIMITS, check_limit
+from asrdata.sampling.kinds import ENGINES, SAMPLERS
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]

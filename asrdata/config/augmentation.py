@@ -5,9 +5,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.random import Generator
+
 from asrdata.config.fields import build, check_numbers
 from asrdata.config.nemo.documents import plain
 from asrdata.errors import UsageError
+
+
+def make_row_generator(seed: int, epoch: int, row: int) -> Generator:
+    """Make the generator of a row's transforms, which depends on neither batch, rank nor worker."""
+    return np.random.default_rng([seed % 2**64, epoch, row])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +29,9 @@ class _Transform:
             high = low.replace("min_", "max_")
             if getattr(self, low) > getattr(self, high):
                 raise UsageError(f"{low} must be at most {high}.")
+
+    def draw_is_applied(self, generator: Generator) -> bool:
+        return generator.random() < self.prob
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,11 +47,20 @@ class Speed(_Transform):
         if self.min_speed_rate <= 0:
             raise UsageError("min_speed_rate must be above 0.")
 
+    def draw_length_factor(self, generator: Generator) -> float:
+        low, high = self.min_speed_rate, self.max_speed_rate
+        if self.num_rates > 0:
+            return float(generator.choice(np.linspace(low, high, int(self.num_rates))))
+        return generator.uniform(low, high)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Gain(_Transform):
     min_gain_dbfs: float = -10.0
     max_gain_dbfs: float = 10.0
+
+    def draw_decibels(self, generator: Generator) -> float:
+        return generator.uniform(self.min_gain_dbfs, self.max_gain_dbfs)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """How large a padded batch may be."""
 
 import json
+import os
 import re
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -110,6 +111,14 @@ class MemoryProfile(msgspec.Struct, frozen=True):
     format_version: int
     tokenizer: str
     buckets: Annotated[list[ProfiledShape], msgspec.Meta(min_length=1)]
+
+    def require_tokenizer(self, path: str, tokenizer: str) -> None:
+        """Refuse a run that counts tokens otherwise than this profile, which lies at `path`."""
+        if os.path.basename(self.tokenizer) != os.path.basename(tokenizer):
+            raise UsageError(
+                f"{path} counts tokens with {self.tokenizer}, and this run with {tokenizer}. "
+                "Give the same tokenizer."
+            )
 
     @property
     def shapes(self) -> tuple[Shape, ...]:

@@ -12,11 +12,6 @@ from asrdata.config.augmentation import Gain, Noise, SpecAugment, Speed, Transfo
 NoiseSource = Callable[[Generator], Samples]
 
 
-def row_generator(seed: int, epoch: int, row: int) -> Generator:
-    """So that a row's transforms depend on neither its batch, its rank nor its worker."""
-    return np.random.default_rng([seed % 2**64, epoch, row])
-
-
 def augmented(
     samples: Samples,
     rate: int,
@@ -25,20 +20,16 @@ def augmented(
     generator: Generator,
 ) -> Samples:
     for transform in transforms:
-        if generator.random() >= transform.prob:
+        if not transform.draw_is_applied(generator):
             continue
         match transform:
-            case Speed(min_speed_rate=low, max_speed_rate=high, num_rates=count):
-                factor = (
-                    generator.choice(np.linspace(low, high, int(count)))
-                    if count > 0
-                    else generator.uniform(low, high)
-                )
+            case Speed():
+                factor = transform.draw_length_factor(generator)
                 # Rounded down, so that a budget made for max_speed_rate holds.
                 length = max(1, int(len(samples) * factor))
                 samples = resample(samples[None], rate, round(rate * factor))[0, :length]
-            case Gain(min_gain_dbfs=low, max_gain_dbfs=high):
-                samples = samples * _amplitude(generator.uniform(low, high))
+            case Gain():
+                samples = samples * _amplitude(transform.draw_decibels(generator))
             case WhiteNoise(min_level=low, max_level=high):
                 samples = with_white_noise(
                     samples, _amplitude(generator.uniform(low, high)), generator

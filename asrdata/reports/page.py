@@ -27,7 +27,7 @@ def render_page(result: ReportResult, run: Run) -> str:
     environment.filters["visible"] = lambda value: one_line(str(value))
     environment.filters["picture"] = lambda svg: base64.b64encode(svg).decode()
     template = resources.files("asrdata.reports").joinpath("page.html.jinja").read_text("utf-8")
-    pool, kept, worst = run.plan.pool, run.plan.kept, result.pessimistic.batches
+    pool, kept, worst = run.pool, run.schedule.kept, result.pessimistic.batches
     return environment.from_string(template).render(
         result=result,
         version=__version__,
@@ -37,7 +37,7 @@ def render_page(result: ReportResult, run: Run) -> str:
         culprits=tables.Table(
             ("<line", "seconds", "tokens", "<transcript"), list(_culprits(result.pessimistic, run))
         ),
-        durations=plots.durations(pool.seconds[kept], run.plan.bins),
+        durations=plots.durations(pool.seconds[kept], run.schedule.bins),
         tokens=plots.duration_against_tokens(pool.seconds[kept], pool.tokens[kept]),
         buckets=plots.padding_by_bucket(result.padding),
         costs={name: plots.cost_per_step(run, name, worst[name]) for name in _PLOTTED},
@@ -47,14 +47,15 @@ def render_page(result: ReportResult, run: Run) -> str:
 
 def _culprits(result: PessimisticResult, run: Run) -> Iterator[tuple[str, ...]]:
     """The rows that set T or U in the worst padded shapes, with their text."""
-    pool = run.plan.pool
+    pool = run.pool
     rows = [
-        batch_rows[column[batch_rows].argmax()] % len(run.lengths)
+        batch_rows[column[batch_rows].argmax()]
         for name, formula in tables.FORMULAS.items()
         for axis, column in (("T", pool.seconds), ("U", pool.tokens))
         if axis in formula and len(batch_rows := result.batches[name]._rows)
     ]
-    for row, utterance in run.utterances(np.array(rows)).items():
+    distinct = np.unique(pool.table_rows_of(np.array(rows)))
+    for row, utterance in zip(distinct, run.supply.fetch_utterances(distinct), strict=True):
         text = utterance.text or ""
         yield (
             f"{utterance.source.path}:{utterance.line}",

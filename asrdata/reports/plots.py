@@ -20,7 +20,6 @@ from asrdata.diagnostics.stats.result import StatsResult
 from asrdata.reports.tables import FORMULAS, number
 from asrdata.sampling.criteria import CRITERIA
 from asrdata.sampling.pool import Counts, Seconds
-from asrdata.sampling.shapes import batch_shapes
 
 _BLUE, _ORANGE, _RED, _GREY = "#2f6db3", "#e08a1e", "#c0342b", "#66707c"
 _HALF, _WIDE = (5.4, 3.2), (11.0, 2.5)  # inches
@@ -64,14 +63,15 @@ def padding_by_bucket(result: PaddingResult) -> bytes:
 
 def cost_per_step(run: Run, criterion: str, worst: WorstBatch) -> bytes:
     """Every batch of the epoch in which the worst one occurs."""
-    epoch, config = run.plan.epoch(worst.epoch), run.plan.config
-    values = CRITERIA[criterion](batch_shapes(epoch, run.plan.pool, config))
+    config = run.config
+    steps, values = np.zeros(0, np.int64), np.zeros(0)
+    for piece in run.schedule.pieces(worst.epoch):
+        costs = CRITERIA[criterion](run.schedule.measure(piece, worst.epoch))
+        steps, values = np.append(steps, piece.steps), np.append(values, costs)
     axes = _axes(_WIDE, f"step of epoch {worst.epoch}", FORMULAS[criterion])
     every = -(-len(values) // _MAX_POINTS)
     size = 5 if len(values) < 1000 else 2
-    axes.plot(
-        epoch.steps[::every], values[::every], ".", color=_BLUE, markersize=size, rasterized=True
-    )
+    axes.plot(steps[::every], values[::every], ".", color=_BLUE, markersize=size, rasterized=True)
     label = f"worst: {number(worst.value)} at step {worst.step}, rank {worst.rank}"
     axes.plot(
         worst.step, worst.value, "o", color=_RED, markerfacecolor="none", markersize=10, label=label

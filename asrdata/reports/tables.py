@@ -53,8 +53,6 @@ def rows_fact(rows: RowCounts) -> str:
 def run_facts(rows: RowCounts, settings: "RunSettings") -> Facts:
     sampler, sources = settings.sampler, settings.sources
     more = f" and {len(sources) - 3:,} more" if len(sources) > 3 else ""
-    is_planned = sampler.kind == "planned"
-    buckets = len(settings.bins) + (not is_planned and sampler.bucket_batch_sizes is None)
     described = [
         str(sampler.kind),
         sampler.batch_duration and f"{sampler.batch_duration:g} s per batch",
@@ -63,9 +61,7 @@ def run_facts(rows: RowCounts, settings: "RunSettings") -> Facts:
         sampler.quadratic_duration and f"quadratic duration {sampler.quadratic_duration:g}",
         sampler.budget,
         sampler.memory_profile and f"within {sampler.memory_profile}",
-        sampler.kind in ("bucketing", "planned") and counted(buckets, "bucket"),
-        sampler.kind == "bucketing" and not sampler.sync_buckets and "unsynchronized",
-        sampler.kind in ("bucketing", "dynamic") and f"buffer {sampler.buffer_size:,}",
+        *settings.particulars,
         f"shuffled, seed {sampler.seed}" if sampler.shuffle else "not shuffled",
         sampler.drop_last and "drop last",
         sampler.perturb_speed and "three speeds",

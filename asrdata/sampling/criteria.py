@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asrdata.config.sampler import SamplerConfig
 from asrdata.errors import UsageError
-from asrdata.sampling.bins import sampler_cost
+from asrdata.sampling.bins import find_sampler_cost
+from asrdata.sampling.settings import SamplerConfig
 from asrdata.sampling.shapes import BatchShapes
 
 Criterion = Callable[[BatchShapes], Any]
@@ -37,9 +37,9 @@ def evaluate(name: str, criterion: Criterion, shapes: BatchShapes) -> NDArray[An
     return values
 
 
-def budget_use(shapes: BatchShapes, config: SamplerConfig) -> NDArray[np.float64] | None:
+def measure_budget_use(shapes: BatchShapes, config: SamplerConfig) -> NDArray[np.float64] | None:
     """Each padded batch as a share of `batch_duration`, counted as the sampler counts."""
     if config.batch_duration is None:
         return None
-    use: NDArray[np.float64] = shapes.size * sampler_cost(shapes.longest_seconds, config)
+    use: NDArray[np.float64] = shapes.size * find_sampler_cost(shapes.longest_seconds, config)
     return use / config.batch_duration

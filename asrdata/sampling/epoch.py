@@ -1,20 +1,26 @@
-"""An epoch as a value: which rows meet in which batch, at which step and on which rank."""
+"""An epoch as a value: which rows meet in which batch, at which step and on which rank.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+A long epoch is handled in pieces. A piece is an `Epoch` too, which holds a run of whole steps.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-Rows = NDArray[np.int32]
+RowNumbers = NDArray[np.int32]
 Integers = NDArray[np.int64]
+
+# About this many rows are in a piece. It bounds the memory of everything that looks at batches.
+PIECE_ROWS = 1 << 20
 
 
 @dataclass(frozen=True)
 class Epoch:
     """Batch `i` is `rows[bounds[i]:bounds[i + 1]]`. Batches are in order of step, then rank."""
 
-    rows: Rows
+    rows: RowNumbers
     bounds: Integers
     steps: Integers
     ranks: Integers
@@ -26,56 +32,101 @@ class Epoch:
     def sizes(self) -> Integers:
         return np.diff(self.bounds)
 
-    def batch(self, index: int) -> Rows:
+    def batch(self, index: int) -> RowNumbers:
         return self.rows[self.bounds[index] : self.bounds[index + 1]]
 
     def select(self, batches: Integers) -> "Epoch":
-        """These batches, in this order."""
+        """Copy these batches, in this order."""
         sizes = self.sizes[batches]
-        bounds = bounds_of(sizes)
+        bounds = make_bounds(sizes)
         positions = np.repeat(self.bounds[batches] - bounds[:-1], sizes) + np.arange(bounds[-1])
         return Epoch(self.rows[positions], bounds, self.steps[batches], self.ranks[batches])
 
-    def first_steps(self, steps: int | None) -> "Epoch":
-        count = len(self) if steps is None else int(np.searchsorted(self.steps, steps))
-        bounds = self.bounds[: count + 1]
-        return Epoch(self.rows[: bounds[-1]], bounds, self.steps[:count], self.ranks[:count])
+    def slice(self, start: int, stop: int | None = None) -> "Epoch":
+        """Take a run of batches, without copying their rows."""
+        start = min(start, len(self))
+        stop = len(self) if stop is None else min(stop, len(self))
+        bounds = self.bounds[start : stop + 1]
+        rows = self.rows[bounds[0] : bounds[-1]]
+        return Epoch(rows, bounds - bounds[0], self.steps[start:stop], self.ranks[start:stop])
+
+    def before_step(self, step: int) -> "Epoch":
+        return self.slice(0, int(np.searchsorted(self.steps, step)))
 
 
-def bounds_of(sizes: Sequence[int] | Integers) -> Integers:
+class BatchQueue:
+    """Hands out the batches of a series of pieces, in portions of any size."""
+
+    def __init__(self, pieces: Iterable[Epoch]) -> None:
+        self._pieces = iter(pieces)
+        self._waiting = join_pieces([])
+
+    def take(self, count: int) -> Epoch:
+        """Take the next `count` batches, or all that are left if those are fewer."""
+        held = [self._waiting]
+        missing = count - len(self._waiting)
+        while missing > 0 and (piece := next(self._pieces, None)) is not None:
+            held.append(piece)
+            missing -= len(piece)
+        available = join_pieces(held)
+        self._waiting = available.slice(count)
+        return available.slice(0, count)
+
+
+def make_bounds(sizes: Sequence[int] | Integers) -> Integers:
     return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
 
 
-def in_turn(rows: Rows, bounds: Integers, world_size: int = 1) -> Epoch:
-    """Batches that go to each rank in turn."""
+def assign_in_turn(
+    rows: RowNumbers, bounds: Integers, world_size: int = 1, first_step: int = 0
+) -> Epoch:
+    """Give the batches to each rank in turn."""
     steps, ranks = np.divmod(np.arange(len(bounds) - 1, dtype=np.int64), world_size)
-    return Epoch(rows[: bounds[-1]], bounds, steps, ranks)
+    return Epoch(rows[: bounds[-1]], bounds, steps + first_step, ranks)
 
 
-def side_by_side(epochs: Sequence[Epoch]) -> Epoch:
-    """One epoch from the batches that each rank makes by itself."""
-    steps = np.concatenate([np.arange(len(epoch), dtype=np.int64) for epoch in epochs])
-    ranks = np.repeat(np.arange(len(epochs), dtype=np.int64), [len(epoch) for epoch in epochs])
-    rows = np.concatenate([epoch.rows for epoch in epochs])
-    bounds = bounds_of(np.concatenate([epoch.sizes for epoch in epochs]))
-    return Epoch(rows, bounds, steps, ranks).select(np.argsort(steps, kind="stable"))
-
-
-def dealt(rows: Rows, bounds: Integers, world_size: int, drop_last: bool) -> Epoch:
-    """Share out a sampler's batches as Lhotse does, so that every rank has equally many.
-
-    If too few are left for the last step, they are dropped; or else joined, topped up with
-    duplicates to a row for each rank, and split evenly.
-    """
-    whole = (len(bounds) - 1) // world_size * world_size
-    if drop_last or whole == len(bounds) - 1:
-        return in_turn(rows, bounds[: whole + 1], world_size)
-    rest = rows[bounds[whole] : bounds[-1]]
-    while len(rest) < world_size:
-        rest = np.concatenate([rest, rest[: world_size - len(rest)]])
-    sizes = [len(part) for part in np.array_split(rest, world_size)]
-    return in_turn(
-        np.concatenate([rows[: bounds[whole]], rest]),
-        np.concatenate([bounds[:whole], bounds[whole] + bounds_of(sizes)]),
-        world_size,
+def join_pieces(pieces: Iterable[Epoch]) -> Epoch:
+    """Lay pieces end to end."""
+    filled = [piece for piece in pieces if len(piece)]
+    if not filled:
+        return assign_in_turn(np.zeros(0, np.int32), make_bounds([]))
+    if len(filled) == 1:
+        return filled[0]
+    return Epoch(
+        rows=np.concatenate([piece.rows for piece in filled]),
+        bounds=make_bounds(np.concatenate([piece.sizes for piece in filled])),
+        steps=np.concatenate([piece.steps for piece in filled]),
+        ranks=np.concatenate([piece.ranks for piece in filled]),
     )
+
+
+def cut_into_pieces(epoch: Epoch) -> Iterator[Epoch]:
+    start = 0
+    while start < len(epoch):
+        last = np.searchsorted(epoch.bounds[1:-1], epoch.bounds[start] + PIECE_ROWS)
+        stop = int(np.searchsorted(epoch.steps, epoch.steps[last], "right"))
+        yield epoch.slice(start, stop)
+        start = stop
+
+
+def merge_by_step(parts: Iterable[Epoch]) -> Epoch:
+    """Merge the batches that several ranks have for the same steps."""
+    together = join_pieces(parts)
+    return together.select(np.lexsort((together.ranks, together.steps)))
+
+
+def interleave_ranks(ranks: Sequence[Epoch], first_step: int = 0) -> Epoch:
+    """Make one epoch from the batches that each rank makes by itself."""
+    return merge_by_step(
+        replace(own, steps=np.arange(len(own)) + first_step, ranks=np.full(len(own), rank))
+        for rank, own in enumerate(ranks)
+    )
+
+
+def interleave_pieces(ranks: Sequence[Iterable[Epoch]], steps_at_once: int) -> Iterator[Epoch]:
+    """Do what `interleave_ranks` does, a piece at a time."""
+    queues = [BatchQueue(pieces) for pieces in ranks]
+    first_step = 0
+    while len(piece := interleave_ranks([q.take(steps_at_once) for q in queues], first_step)):
+        yield piece
+        first_step += steps_at_once

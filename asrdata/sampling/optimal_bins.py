@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asrdata.config.sampler import SamplerConfig
 from asrdata.runtime.jit import compiled
+from asrdata.sampling.bins import Bins
 from asrdata.sampling.epoch import Integers
 from asrdata.sampling.pool import Counts, Seconds
+from asrdata.sampling.settings import SamplerConfig
 
 _MAX_TABLE_CELLS = 50_000_000  # buckets times distinct lengths: 200 MB
 
 
-def optimal_edges(lengths: NDArray[Any], num_buckets: int) -> NDArray[Any]:
-    """Inclusive upper edges that minimize the total of every length padded to its edge.
+def find_optimal_edges(lengths: NDArray[Any], num_buckets: int) -> NDArray[Any]:
+    """Find the inclusive upper edges that minimize the total of every length padded to its edge.
 
     Exact, unless the table would be too large; edges are then chosen among evenly spread lengths.
     """
@@ -26,46 +27,46 @@ def optimal_edges(lengths: NDArray[Any], num_buckets: int) -> NDArray[Any]:
     stride = -(-len(values) * num_buckets // _MAX_TABLE_CELLS)
     values, rows_up_to = values[::-stride][::-1], rows_up_to[::-stride][::-1]
     buckets = min(num_buckets, len(values))
-    return values[_best_ends(values.astype(np.float64), np.append(0.0, rows_up_to), buckets)]
+    return values[_find_best_ends(values.astype(np.float64), np.append(0.0, rows_up_to), buckets)]
 
 
-def duration_edges(seconds: Seconds, config: SamplerConfig) -> Seconds:
-    """Those of the config's bins that these rows need, or else the optimal ones."""
+def choose_duration_edges(seconds: Seconds, config: SamplerConfig) -> Seconds:
+    """Choose those of the config's bins that these rows need, or else the optimal ones."""
     if config.bins is None:
-        return optimal_edges(seconds, config.num_buckets)
-    edges = np.append(np.unique([np.ravel(edge)[0] for edge in config.bins]), np.inf)
+        return find_optimal_edges(seconds, config.num_buckets)
+    edges = np.append(np.unique(Bins(config.bins).seconds), np.inf)
     used: Seconds = edges[np.unique(np.searchsorted(edges, seconds))]
     return np.append(used[:-1], seconds.max())
 
 
-def rounded_up(bins: tuple[Any, ...]) -> tuple[Any, ...]:
-    """With room in the last edge: NeMo goes by the header, and drops a row a hair beyond it."""
-    longest = np.ravel(bins[-1])[0]
+def round_up_last_edge(bins: Bins) -> Bins:
+    """Leave room in the last edge: NeMo goes by the header, and drops a row a hair beyond it."""
+    longest = bins.seconds[-1]
     last = math.ceil(round(longest * 100, 6) + 1) / 100
-    if not isinstance(bins[-1], tuple):
-        return (*bins[:-1], last)
-    return tuple((last if edge == longest else edge, most) for edge, most in bins)
+    if not bins.has_tokens:
+        return Bins((*bins[:-1], last))
+    return Bins((last if edge == longest else edge, most) for edge, most in bins)
 
 
-def optimal_bins(
+def make_optimal_bins(
     seconds: Seconds, tokens: Counts, edges: Seconds, token_buckets: int
-) -> tuple[tuple[Any, ...], Counts]:
-    """The bins for these duration edges, each divided by tokens if asked, and each row's bucket."""
+) -> tuple[Bins, Counts]:
+    """Make bins of these duration edges, divided by tokens if asked, and give each row's bucket."""
     groups = np.searchsorted(edges, seconds).astype(np.int32)
     if token_buckets == 1:
-        return tuple(edges.tolist()), groups
+        return Bins(edges.tolist()), groups
     bins: list[tuple[float, int]] = []
     buckets = np.zeros(len(seconds), np.int32)
     for group, edge in enumerate(edges.tolist()):
         rows = np.flatnonzero(groups == group)
-        token_edges = optimal_edges(tokens[rows], token_buckets)
+        token_edges = find_optimal_edges(tokens[rows], token_buckets)
         buckets[rows] = len(bins) + np.searchsorted(token_edges, tokens[rows])
         bins += [(edge, most) for most in token_edges.tolist()]
-    return tuple(bins), buckets
+    return Bins(bins), buckets
 
 
 @compiled
-def _best_ends(values: Seconds, rows: Seconds, buckets: int) -> Integers:
+def _find_best_ends(values: Seconds, rows: Seconds, buckets: int) -> Integers:
     """Dynamic programming in O(buckets · values). `rows[j]` counts the rows of `values[:j]`.
 
     With one more bucket, best[j] = min over i < j of best[i] + (rows[j] - rows[i]) · values[j - 1].

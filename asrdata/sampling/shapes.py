@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from asrdata.config.sampler import SamplerConfig
 from asrdata.runtime.jit import compiled
-from asrdata.sampling.epoch import Epoch, Integers, Rows
+from asrdata.sampling.epoch import Epoch, Integers, RowNumbers
 from asrdata.sampling.pool import Counts, Pool, Seconds
+from asrdata.sampling.settings import SamplerConfig
 
 # Lhotse adds durations with `sum`, which makes up for rounding errors since Python 3.12. Adding
 # the same way gives its values to the last bit, and so its choice among nearly equal batches.
@@ -37,22 +37,22 @@ class BatchShapes:
         return self.size * self.longest_tokens
 
 
-def batch_shapes(epoch: Epoch, pool: Pool, config: SamplerConfig) -> BatchShapes:
-    """With what happens after sampling: every row at `min_speed`, and then concatenation."""
+def measure_batches(epoch: Epoch, pool: Pool, config: SamplerConfig) -> BatchShapes:
+    """Measure the batches after sampling: every row at `min_speed`, and then concatenated."""
 
-    def reduced(column: Seconds | Counts) -> tuple[Seconds, Seconds]:
-        return _max_and_sum(column, epoch.rows, epoch.bounds, _SUM_IS_COMPENSATED)
+    def reduce_by_batch(column: Seconds | Counts) -> tuple[Seconds, Seconds]:
+        return _find_max_and_sum(column, epoch.rows, epoch.bounds, _SUM_IS_COMPENSATED)
 
     speed = config.min_speed or 1.0
     size = epoch.sizes
-    longest, total = reduced(pool.seconds)
-    longest_tokens, total_tokens = reduced(pool.tokens)
+    longest, total = reduce_by_batch(pool.seconds)
+    longest_tokens, total_tokens = reduce_by_batch(pool.tokens)
     longest_supervised, total_supervised, supervisions = longest, total, size
     if pool.supervised_seconds is not pool.seconds:
-        longest_supervised, total_supervised = reduced(pool.supervised_seconds)
-        supervisions = reduced(pool.supervisions)[1].astype(np.int64)
+        longest_supervised, total_supervised = reduce_by_batch(pool.supervised_seconds)
+        supervisions = reduce_by_batch(pool.supervisions)[1].astype(np.int64)
     if config.concatenate:
-        size, longest, longest_tokens, longest_supervised = _concatenated(
+        size, longest, longest_tokens, longest_supervised = _concatenate_cuts(
             pool.seconds[epoch.rows],
             pool.tokens[epoch.rows].astype(np.float64),
             pool.supervised_seconds[epoch.rows],
@@ -73,8 +73,8 @@ def batch_shapes(epoch: Epoch, pool: Pool, config: SamplerConfig) -> BatchShapes
 
 
 @compiled
-def _max_and_sum(
-    column: Seconds | Counts, rows: Rows, bounds: Integers, compensated: bool
+def _find_max_and_sum(
+    column: Seconds | Counts, rows: RowNumbers, bounds: Integers, compensated: bool
 ) -> tuple[Seconds, Seconds]:
     largest, totals = np.zeros(len(bounds) - 1), np.zeros(len(bounds) - 1)
     for batch in range(len(bounds) - 1):
@@ -89,7 +89,7 @@ def _max_and_sum(
 
 
 @compiled
-def _concatenated(
+def _concatenate_cuts(
     seconds: Seconds,
     tokens: Seconds,
     supervised: Seconds,
@@ -97,7 +97,7 @@ def _concatenated(
     factor: float,
     gap: float,
 ) -> tuple[Integers, Seconds, Seconds, Seconds]:
-    """Lhotse's `CutConcatenate`: the shortest cut joins the longest that still has room for it."""
+    """Do as Lhotse's `CutConcatenate`: the shortest cut joins the longest that has room for it."""
     count = len(bounds) - 1
     sizes = np.zeros(count, np.int64)
     longest, most_tokens, most_supervised = np.zeros(count), np.zeros(count), np.zeros(count)

@@ -20,21 +20,21 @@ _MIDDLE = 397
 _POSITION = 2 * _WORDS
 
 
-def python_twister(seed: int) -> Twister:
-    """`random.Random(seed)`."""
+def make_python_twister(seed: int) -> Twister:
+    """Make the twister of `random.Random(seed)`."""
     return _from_state(_python_state(seed))
 
 
-def torch_twister(seed: int) -> Twister:
-    """`torch.Generator().manual_seed(seed)`, which seeds as NumPy's legacy generator does."""
+def make_torch_twister(seed: int) -> Twister:
+    """Make the twister of `torch.Generator().manual_seed(seed)`, which seeds as NumPy does."""
     return _from_state(np.random.RandomState(seed & 0xFFFFFFFF).get_state()[1])  # type: ignore[index]
 
 
-def python_uniforms(seed: int, count: int) -> NDArray[np.float64]:
-    """The first `count` results of `random.Random(seed).random()`."""
+def make_python_generator(seed: int) -> np.random.RandomState:
+    """Make a generator whose `random_sample` gives what `random.Random(seed).random` gives."""
     generator = np.random.RandomState()
     generator.set_state(("MT19937", _python_state(seed), _WORDS, 0, 0.0))
-    return generator.random_sample(count)
+    return generator
 
 
 def _python_state(seed: int) -> Twister:
@@ -48,7 +48,7 @@ def _from_state(state: Twister) -> Twister:
 
 
 @compiled
-def _twisted(word: np.uint32, following: np.uint32, middle: np.uint32) -> np.uint32:
+def _twist(word: np.uint32, following: np.uint32, middle: np.uint32) -> np.uint32:
     mixed = np.uint32((word & 0x80000000) | (following & 0x7FFFFFFF))
     return np.uint32(middle ^ (mixed >> 1) ^ (np.uint32(mixed & 1) * np.uint32(0x9908B0DF)))
 
@@ -58,10 +58,10 @@ def _refill(twister: Twister) -> None:
     # Three plain loops, with no wrap-around in their indices, so that they become vector code.
     split = _WORDS - _MIDDLE
     for i in range(split):
-        twister[i] = _twisted(twister[i], twister[i + 1], twister[i + _MIDDLE])
+        twister[i] = _twist(twister[i], twister[i + 1], twister[i + _MIDDLE])
     for i in range(_MIDDLE - 1):
-        twister[i + split] = _twisted(twister[i + split], twister[i + split + 1], twister[i])
-    twister[_WORDS - 1] = _twisted(twister[_WORDS - 1], twister[0], twister[_MIDDLE - 1])
+        twister[i + split] = _twist(twister[i + split], twister[i + split + 1], twister[i])
+    twister[_WORDS - 1] = _twist(twister[_WORDS - 1], twister[0], twister[_MIDDLE - 1])
     for i in range(_WORDS):
         word = twister[i]
         word = np.uint32(word ^ (word >> 11))
@@ -72,7 +72,7 @@ def _refill(twister: Twister) -> None:
 
 
 @compiled
-def next_word(twister: Twister) -> np.int64:
+def draw_word(twister: Twister) -> np.int64:
     if twister[_POSITION] == _WORDS:
         _refill(twister)
     twister[_POSITION] += 1
@@ -88,17 +88,17 @@ def _bit_length(number: int) -> int:
 
 
 @compiled
-def below(twister: Twister, limit: int) -> int:
-    """`randrange(limit)`: take the top bits of a word, and draw again if they are too many."""
+def draw_below(twister: Twister, limit: int) -> int:
+    """Draw as `randrange(limit)` does: take a word's top bits, and again if they are too many."""
     shift = 32 - _bit_length(limit)
     while True:
-        value = next_word(twister) >> shift
+        value = draw_word(twister) >> shift
         if value < limit:
             return int(value)
 
 
 @compiled
-def shuffled_range(twister: Twister, count: int, order: Indices, picks: Indices) -> None:
+def shuffle_range(twister: Twister, count: int, order: Indices, picks: Indices) -> None:
     """Fill `order[:count]` as `shuffle(list(range(count)))` would. `picks` is scratch space.
 
     Nearly all of a replay's time is spent here. A rejected draw cannot be predicted, so the draws

@@ -7,12 +7,12 @@ from typing import Any
 from numpy.random import Generator
 
 from asrdata.audio.samples import Samples
-from asrdata.config.augmentation import SpecAugment, Transform
+from asrdata.config.augmentation import SpecAugment, Transform, make_row_generator
 from asrdata.config.features import FeaturizerConfig
 from asrdata.data.clips import Clip, inspect, mono_samples
 from asrdata.data.utterance import Utterance
 from asrdata.errors import RowError
-from asrdata.frontend.transforms import augmented, mask_in_place, row_generator, with_white_noise
+from asrdata.frontend.transforms import augmented, mask_in_place, with_white_noise
 from asrdata.frontend.trimming import trimmed
 from asrdata.training.batch import Batch, padded_audio
 
@@ -33,7 +33,7 @@ class Preparation:
 
     def audio(self, clip: Clip, epoch: int, row: int) -> Samples:
         samples = trimmed(mono_samples(clip, self.sample_rate), self.trim, _TRIM_DB)
-        generator = row_generator(self.seed, epoch, row)
+        generator = make_row_generator(self.seed, epoch, row)
         return augmented(samples, self.sample_rate, self.transforms, self._noise, generator)
 
     def with_features(
@@ -42,7 +42,7 @@ class Preparation:
         """`featurize` must add no dither of its own, which would not be seeded."""
         config = self.features
         assert config is not None
-        generators = [row_generator(~self.seed, epoch, row) for row in rows]
+        generators = [make_row_generator(~self.seed, epoch, row) for row in rows]
         audio = batch.audio
         if config.dither:
             own = zip(audio.numpy(), batch.audio_lengths.tolist(), generators, strict=True)

@@ -20,7 +20,8 @@ from asrdata.data.ledger import Ledger
 from asrdata.data.lhotse_objects import to_object
 from asrdata.data.reading import Block
 from asrdata.data.sources import Corpus, data_from_arguments, open_corpus
-from asrdata.data.table.columns import Lengths, lengths_of
+from asrdata.data.table import Table
+from asrdata.data.table.columns import lengths_of
 from asrdata.data.table.row_store import IndexedLines, RowStore
 from asrdata.data.table.spools import Spool
 from asrdata.data.tokenizers import load_tokenizer
@@ -28,15 +29,14 @@ from asrdata.data.utterance import Source, Utterance
 from asrdata.errors import AsrDataWarning, RowError, UsageError
 from asrdata.runtime.outputs import PathLike
 from asrdata.runtime.parallel import shards_of
-from asrdata.sampling.epoch import Rows
+from asrdata.sampling.epoch import RowNumbers
 from asrdata.training.cutsets import reading_tars_by_offset, unloadable_warning
 
 
 @dataclass(frozen=True)
 class CutStore:
-    corpus: Corpus
-    lengths: Lengths
-    cuts: Callable[[Rows], list[Any]]
+    table: Table
+    cuts: Callable[[RowNumbers], list[Any]]
 
 
 def open_store(
@@ -65,7 +65,8 @@ def open_store(
         blocks = (
             b for pair in zip(parts, sources, strict=True) for b in from_sets.add(*pair, ledger)
         )
-        return CutStore(corpus, lengths_of(blocks, corpus, tokenizer, ledger), from_sets)
+        lengths = lengths_of(blocks, corpus, tokenizer, ledger)
+        return CutStore(Table.of(corpus, lengths, ledger, from_sets), from_sets)
     mixed: Data = (
         Mix(tuple(map(data_from_arguments, parts)), tuple(weights))
         if weights
@@ -73,14 +74,16 @@ def open_store(
     )
     corpus = open_corpus(mixed, options)
     rows = RowStore(corpus, tokenizer, ledger, cache_dir)
-    return CutStore(corpus, rows.lengths, _FromFiles(rows, trust_manifest))
+    return CutStore(
+        Table.of(corpus, rows.lengths, ledger, rows.utterances), _FromFiles(rows, trust_manifest)
+    )
 
 
 class _FromFiles:
     def __init__(self, rows: RowStore, trust_manifest: bool) -> None:
         self._rows, self._trust_manifest, self._warned = rows, trust_manifest, False
 
-    def __call__(self, rows: Rows) -> list[Any]:
+    def __call__(self, rows: RowNumbers) -> list[Any]:
         info_of = functools.cache(read_info)
         cuts = []
         for utterance in self._rows.utterances(rows):
@@ -119,7 +122,7 @@ class _FromCutSets:
         self._parts.append(IndexedLines.of(spool) if spool else cuts)
         self._first_rows.append(ledger.rows)
 
-    def __call__(self, rows: Rows) -> list[Any]:
+    def __call__(self, rows: RowNumbers) -> list[Any]:
         found: dict[int, Any] = {}
         numbers = np.searchsorted(self._first_rows, rows, "right") - 1
         for number in np.unique(numbers).tolist():

@@ -14,11 +14,11 @@ from asrdata.audio.location import in_memory
 from asrdata.data.clips import Clip, inspect
 from asrdata.data.formats.cuts_writer import unadapted_cut
 from asrdata.data.lhotse_objects import to_object
-from asrdata.data.table.row_store import RowStore
+from asrdata.data.table import Table
 from asrdata.data.tokenizers import Tokenizer
 from asrdata.errors import RowError
 from asrdata.frontend.featurizer import Featurizer
-from asrdata.sampling.epoch import Rows
+from asrdata.sampling.epoch import RowNumbers
 from asrdata.training.augment import Preparation
 from asrdata.training.batch import Batch, collate
 from asrdata.training.cutsets import reading_tars_by_offset
@@ -32,15 +32,15 @@ class BatchRequest:
     """What a worker is asked to load."""
 
     epoch: int
-    rows: Rows
-    window: Rows  # these rows and those of the worker's next batches nearby, in reading order
+    rows: RowNumbers
+    window: RowNumbers  # these rows and those of the worker's next batches nearby, in reading order
 
 
 @dataclass
 class BatchReader(Dataset[Batch]):
     """Loads the batches that are requested of it, holding one window of rows at a time."""
 
-    rows: RowStore
+    table: Table
     tokenizer: Tokenizer
     labels: tuple[str, ...] | None
     preparation: Preparation
@@ -54,11 +54,11 @@ class BatchReader(Dataset[Batch]):
             self.held.update(self._read_in_sequence(request.window))
         return self._make_batch(request.epoch, rows, [self.held[row] for row in rows])
 
-    def _read_in_sequence(self, rows: Rows) -> dict[int, Clip]:
+    def _read_in_sequence(self, rows: RowNumbers) -> dict[int, Clip]:
         """Tar members are kept as they are encoded, so a window takes no more memory than disk."""
         info_of, fetched = functools.cache(read_info), functools.cache(in_memory)
         clips = {}
-        for row, utterance in zip(rows.tolist(), self.rows.utterances(rows), strict=True):
+        for row, utterance in zip(rows.tolist(), self.table.fetch_utterances(rows), strict=True):
             try:
                 clip = inspect(utterance, info_of)
                 clips[row] = replace(
@@ -87,20 +87,20 @@ class RequestSampler(SplitByRank):
     """Requests the rest of the current pass. It holds all that stays in the main process."""
 
     def __init__(self, position: Position, workers: int, dali: Callable[..., Any] | None) -> None:
-        self.position = position
+        self._position = position
         self.dali = dali
         self.is_resuming = False  # The next pass starts at the position's step, and not at 0.
         self.has_chosen_epoch = False  # The user has chosen the epoch of the next pass.
         self._workers = max(workers, 1)
 
     def __len__(self) -> int:
-        self.position.update_ranks()
-        return self.position.steps
+        self._position.update_ranks()
+        return self._position.steps
 
     def __iter__(self) -> Iterator[BatchRequest]:
-        share = self.position.share
-        steps = np.arange(self.position.step, self.position.stop)
-        windows: dict[int, Rows] = {}  # by worker
+        share = self._position.share
+        steps = np.arange(self._position.step, self._position.stop)
+        windows: dict[int, RowNumbers] = {}  # by worker
         for index, step in enumerate(steps.tolist()):
             # A DataLoader asks its workers in turn, so a worker's steps are evenly spaced.
             worker = index % self._workers
@@ -114,7 +114,7 @@ class RequestSampler(SplitByRank):
 
     def set_epoch(self, epoch: int) -> None:
         """Take a trainer's word that an epoch begins."""
-        position = self.position
+        position = self._position
         if (self.is_resuming or self.has_chosen_epoch) and not position.follows_trainer:
             # A trainer that knows nothing of that, such as Fabric, counts from 0: count on for it.
             position.epoch_lead = max(0, position.epoch - epoch)
@@ -122,9 +122,9 @@ class RequestSampler(SplitByRank):
             self.start_epoch(epoch + position.epoch_lead)
 
     def start_epoch(self, epoch: int) -> None:
-        self.position.set_epoch(epoch)
+        self._position.set_epoch(epoch)
         if not self.is_resuming:
-            self.position.step = 0
+            self._position.step = 0
 
 
 class PlannedLoader(DataLoader[Batch]):
@@ -140,7 +140,7 @@ class PlannedLoader(DataLoader[Batch]):
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
         requests = self._requests
-        position = requests.position
+        position = requests._position
         position.update_ranks()
         training = find_training_pass()
         place = position.find_trainer_place(training, has_loaded_state=requests.is_resuming)
@@ -155,16 +155,16 @@ class PlannedLoader(DataLoader[Batch]):
 
     def state_dict(self) -> dict[str, Any]:
         """Give the position after the last batch handed out, as plain values for any rank."""
-        return self._requests.position.save_state()
+        return self._requests._position.save_state()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next pass give the rest of the saved epoch."""
-        self._requests.position.load_state(state_dict)
+        self._requests._position.load_state(state_dict)
         self._requests.is_resuming = True
 
     def _hand_out_batches(self, place: Place | None) -> Iterator[Batch]:
         requests = self._requests
-        position = requests.position
+        position = requests._position
         # A hook may have looked at a batch since the trainer asked for this pass.
         position.follow_trainer(place)
         if not (requests.is_resuming or place):

@@ -1,21 +1,32 @@
 """One rank's place in a training run, and how that is saved in a checkpoint."""
 
+import hashlib
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from asrdata.config.fields import check_number
-from asrdata.data.ledger import Ledger
+from asrdata.data.table import Table
 from asrdata.errors import AsrDataWarning, UsageError
+from asrdata.sampling.building import make_schedule
 from asrdata.sampling.epoch import Epoch, Integers
-from asrdata.sampling.for_training import Planner, TrainingSchedule
+from asrdata.sampling.schedule import Schedule
+from asrdata.sampling.schedules.own_loader import Loading
+from asrdata.sampling.settings import SamplerConfig
+from asrdata.sampling.supply import select_rows
 from asrdata.training.lightning import Place, TrainingPass, find_trainer
 from asrdata.training.ranks import RankFinder
 
 STATE_FORMAT_VERSION = 1
+_SAVED_SETTINGS = (
+    *("kind", "batch_duration", "batch_size", "quadratic_duration", "budget"),
+    *("num_buckets", "token_buckets", "shuffle", "drop_last", "seed", "world_size"),
+)
+# The schedule's other warnings are advice for the diagnostics to give.
+_TRAINING_WARNINGS = ("repeated_rows", "mixed_by_weight")
 
 
 @dataclass(frozen=True)
@@ -30,12 +41,21 @@ class Share:
 class Position:
     """An epoch follows from data, settings and its number, so a place is just two more numbers."""
 
-    def __init__(self, planner: Planner, rank_finder: RankFinder, ledger: Ledger) -> None:
-        self._planner = planner
+    def __init__(
+        self,
+        table: Table,
+        config: SamplerConfig,
+        rank_finder: RankFinder,
+        loading: Loading | None = None,
+    ) -> None:
+        self.loading = loading
+        self._supply = select_rows(table, config)
         self._rank_finder = rank_finder
         self.ranks = rank_finder.find_ranks()
-        self._newest_schedule = planner.make_schedule(self.ranks.world_size, ledger)
+        config = replace(config, world_size=self.ranks.world_size)
+        self._newest_schedule = make_schedule(self._supply, config, loading)
         self.schedule = self._newest_schedule
+        self._identity: dict[str, Any] | None = None
         self._share: Share | None = None
         self.epoch = 0
         self.step = 0
@@ -47,7 +67,7 @@ class Position:
     def share(self) -> Share:
         """This rank's part of the current epoch."""
         if self._share is None or self._share.epoch != self.epoch:
-            epoch, windows = self.schedule.plan_epoch(self.epoch)
+            epoch, windows = self.schedule.epoch_with_windows(self.epoch)
             own = np.flatnonzero(epoch.ranks == self.ranks.rank)
             self._share = Share(self.epoch, epoch.select(own), windows[own])
         return self._share
@@ -67,17 +87,33 @@ class Position:
         """Whether a resumed trainer's counters decide the place."""
         return self._trainer_stop is not None
 
+    def list_warnings(self) -> Iterator[str]:
+        """Name the rows that are left out, and the exceptions to one of each row in an epoch."""
+        yield from self._supply.warnings
+        for warning in self.schedule.list_warnings():
+            if getattr(warning, "code", None) in _TRAINING_WARNINGS:
+                yield warning
+
+    def remake_schedule(self, **changes: Any) -> Schedule:
+        """Make the current schedule again, with some of its settings changed."""
+        config = replace(self.schedule.config, **changes)
+        schedule = make_schedule(self._supply, config, self.loading)
+        is_newest = self.schedule is self._newest_schedule
+        return schedule if is_newest else schedule.as_first_released()
+
     def update_ranks(self) -> None:
         """Plan again if the job has turned out to have other ranks than were known so far."""
         ranks = self._rank_finder.find_ranks()
         if ranks == self.ranks:
             return
         if ranks.world_size != self.ranks.world_size:
-            schedule = self._planner.make_schedule(ranks.world_size, Ledger(skip_bad=True))
-            known = set(self.schedule.list_warnings())
-            for warning in set(schedule.list_warnings()) - known:
-                warnings.warn(warning, AsrDataWarning, stacklevel=3)
-            self._newest_schedule = self.schedule = schedule
+            known = set(self.list_warnings())
+            config = replace(self.schedule.config, world_size=ranks.world_size)
+            self._newest_schedule = make_schedule(self._supply, config, self.loading)
+            self._use_schedule(self._newest_schedule)
+            for warning in self.list_warnings():
+                if warning not in known:
+                    warnings.warn(warning, AsrDataWarning, stacklevel=3)
             self.step = 0
         self.ranks = ranks
         self._share = None
@@ -120,11 +156,13 @@ class Position:
             raise UsageError(
                 f"steps_done counts within an epoch of {self.steps} steps, so not {step}."
             )
+        if self._identity is None:
+            self._identity = _describe_identity(self.schedule)
         return {
             "format_version": STATE_FORMAT_VERSION,
             "epoch": self.epoch,
             "step": int(step),
-            "identity": dict(self.schedule.identity),
+            "identity": dict(self._identity),
         }
 
     def load_state(self, state: Mapping[str, Any]) -> None:
@@ -134,9 +172,9 @@ class Position:
             raise UsageError("This state was saved by a later asrdata. Upgrade to read it.")
         self.update_ranks()
         schedule = self._newest_schedule
-        if state["identity"].get("grouping") != schedule.identity["grouping"]:
+        if state["identity"].get("grouping") != _digest(*schedule.describe_grouping()[1]):
             schedule = schedule.as_first_released()
-        _check_identity(state["identity"], schedule.identity)
+        _check_identity(state["identity"], _describe_identity(schedule))
         check_number("The state's epoch", state["epoch"], whole=True, minimum=0)
         check_number("The state's step", state["step"], whole=True, minimum=0)
         self._use_schedule(schedule)
@@ -144,9 +182,30 @@ class Position:
         self.step = int(state["step"])
         self._trainer_stop = None
 
-    def _use_schedule(self, schedule: TrainingSchedule) -> None:
+    def _use_schedule(self, schedule: Schedule) -> None:
         self.schedule = schedule
+        self._identity = None
         self._share = None
+
+
+def _describe_identity(schedule: Schedule) -> dict[str, Any]:
+    """Give all that a saved position depends on: settings, and digests of the rows and groups."""
+    pool = schedule.pool
+    data = _digest(pool.seconds, pool.tokens, schedule.kept, *schedule.supply.table.encode_ids())
+    settings = {name: _to_plain(getattr(schedule.config, name)) for name in _SAVED_SETTINGS}
+    further_settings, grouping = schedule.describe_grouping()
+    return {"data": data, **settings, **further_settings, "grouping": _digest(*grouping)}
+
+
+def _to_plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _digest(*buffers: Any) -> str:
+    digest = hashlib.sha256()
+    for buffer in buffers:
+        digest.update(buffer)
+    return digest.hexdigest()[:32]
 
 
 def _check_identity(saved: Mapping[str, Any], ours: Mapping[str, Any]) -> None:

@@ -11,12 +11,11 @@ from lhotse.dataset.sampling.base import CutSampler, attach_dataloading_info
 
 from asrdata.config.fields import build
 from asrdata.config.reading import ReadOptions
-from asrdata.config.sampler import SamplerConfig
 from asrdata.data.ledger import Ledger
-from asrdata.errors import AsrDataWarning, UsageError
+from asrdata.errors import AsrDataWarning, Notice, UsageError
 from asrdata.runtime.outputs import PathLike
-from asrdata.sampling.epoch import Rows
-from asrdata.sampling.for_training import Planner
+from asrdata.sampling.epoch import RowNumbers
+from asrdata.sampling.settings import SamplerConfig
 from asrdata.training.cut_stores import open_store
 from asrdata.training.lightning import find_training_pass
 from asrdata.training.positions import Position
@@ -76,14 +75,16 @@ class PlannedSampler(CutSampler, SplitByRank):  # type: ignore[misc]
         options = build(ReadOptions, reading, "option")
         ledger = Ledger(skip_bad=options.skip_bad)
         self._store = open_store(cuts, weights, options, ledger, cache_dir, trust_manifest)
-        planner = Planner(self._store.corpus, self._store.lengths, config)
-        self._position = Position(planner, rank_finder, ledger)
-        notes = [*ledger.warnings(), *self._position.schedule.list_warnings()]
+        self._position = Position(self._store.table, config, rank_finder)
+        notes = list(self._position.list_warnings())
         if options.max_duration and not (batch_duration or batch_size or budget or memory_profile):
             notes.append(
-                f"max_duration={options.max_duration:g} only leaves out longer rows, and batches "
-                f"hold up to {config.batch_duration:g} s. What Lhotse calls max_duration, the "
-                "seconds in a batch, is batch_duration here."
+                Notice(
+                    "max_duration_is_a_filter",
+                    f"max_duration={options.max_duration:g} only leaves out longer rows, and "
+                    f"batches hold up to {config.batch_duration:g} s. What Lhotse calls "
+                    "max_duration, the seconds in a batch, is batch_duration here.",
+                )
             )
         for note in notes:
             warnings.warn(note, AsrDataWarning, stacklevel=2)
@@ -158,9 +159,9 @@ class PlannedSampler(CutSampler, SplitByRank):  # type: ignore[misc]
 
     @property
     def remaining_duration(self) -> float:
-        return float(self._position.schedule.plan.pool.seconds[self._remaining_rows()].sum())
+        return float(self._position.schedule.pool.seconds[self._remaining_rows()].sum())
 
-    def _remaining_rows(self) -> Rows:
+    def _remaining_rows(self) -> RowNumbers:
         batches = self._position.share.batches
         return batches.rows[batches.bounds[self._position.step] :]
 

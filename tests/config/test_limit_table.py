@@ -13,8 +13,8 @@ import asrdata
 from asrdata.cli.commands import commands
 from asrdata.config import augmentation
 from asrdata.config.reading import ReadOptions
-from asrdata.config.sampler import NemoLoader
 from asrdata.limits import LIMITS, show_number
+from asrdata.sampling.settings import NemoLoader
 from tests.helpers import ROOT
 
 # Each class of settings, with the arguments that it cannot do without.

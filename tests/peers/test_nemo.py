@@ -9,8 +9,8 @@ import yaml
 
 import asrdata
 from asrdata.api.inputs import open_inputs
-from asrdata.diagnostics.batches.run import prepare_run
-from asrdata.sampling.shapes import batch_shapes
+from asrdata.diagnostics.batches.run import read_run
+from asrdata.sampling.shapes import measure_batches
 from tests.helpers import ROOT, durations, read_rows, row, write_audio, write_lengths, write_rows
 from tests.installing import run
 from tests.sampling.test_replay import replayed
@@ -21,7 +21,7 @@ LABELS = list(" abcdefghijklmnopqrstuvwxyz'")
 
 def run_of(train_ds, **sampler):
     inputs = open_inputs(None, {"train_ds": train_ds}, {"tokenizer": "chars"})
-    return prepare_run(inputs.corpus, *inputs.sampler(sampler))
+    return read_run(inputs.corpus, *inputs.sampler(sampler))
 
 
 def heard(source):
@@ -150,10 +150,10 @@ def test_the_classic_loaders_buckets_come_in_our_order(nemo):
         "bucketing_batch_size": 2,
     }
     (theirs,) = nemo(["classic_bucket_shapes", train_ds, 3])
-    plan = run_of(train_ds).plan
+    plan = run_of(train_ds).schedule
     assert [len(epoch) for epoch in theirs] == [8] * 3
     for number, expected in enumerate(theirs):
-        shapes = batch_shapes(plan.epoch(number), plan.pool, plan.config)
+        shapes = measure_batches(plan.epoch(number), plan.pool, plan.config)
         assert [
             [b, t * 16_000] for b, t in zip(shapes.size, shapes.longest_seconds, strict=True)
         ] == expected

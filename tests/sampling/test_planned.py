@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,8 +12,8 @@ from hypothesis import strategies as st
 import asrdata
 from asrdata import SamplerConfig
 from asrdata.errors import AsrDataError, UsageError
-from asrdata.sampling.optimal_bins import optimal_edges
-from asrdata.sampling.sequential import SequentialSchedule, ShardReading
+from asrdata.sampling.optimal_bins import find_optimal_edges
+from asrdata.sampling.schedules.sequential import SequentialSchedule, ShardReading
 from tests.helpers import durations, row, write_lengths, write_rows
 from tests.sampling.test_replay import run_of
 
@@ -38,7 +39,7 @@ def test_the_edges_are_the_best_of_all_choices(lengths, count):
 
     *shorter, longest = np.unique(lengths)
     choices = itertools.combinations(shorter, min(count - 1, len(shorter)))
-    assert padded(optimal_edges(lengths, count)) == min(padded([*c, longest]) for c in choices)
+    assert padded(find_optimal_edges(lengths, count)) == min(padded([*c, longest]) for c in choices)
 
 
 @settings(max_examples=150)
@@ -63,14 +64,14 @@ def test_every_guarantee(count, budget, buckets, token_buckets, ranks, shuffle, 
     source = write_lengths("m.json", durations(count, count))
     run = run_of(source, config)
     for number in 0, 5:
-        epoch = run.plan.epoch(number)
-        assert all(BUDGETS[budget](*shape) for shape in shapes(epoch, run.plan.pool))
-        assert np.bincount(epoch.ranks).tolist() == [run.plan.packing.steps] * ranks
+        epoch = run.schedule.epoch(number)
+        assert all(BUDGETS[budget](*shape) for shape in shapes(epoch, run.pool))
+        assert np.bincount(epoch.ranks).tolist() == [len(run.schedule.epoch(0)) // ranks] * ranks
         assert set(epoch.rows) == set(range(count))
         if len(epoch.rows) > count:  # Only when nothing else can even out the ranks.
             assert epoch.sizes.max() == 1
             assert f"repeats {len(epoch.rows) - count} row" in run.warnings[0]
-    assert np.array_equal(run_of(source, config).plan.epoch(5).rows, epoch.rows)
+    assert np.array_equal(run_of(source, config).schedule.epoch(5).rows, epoch.rows)
 
 
 @given(
@@ -86,17 +87,11 @@ def test_a_sequential_epoch_loses_no_row_and_reads_forwards(
 ):
     limit = {"batch_size": 4} if fixed else {"budget": "B*T <= 60"}
     config = SamplerConfig(**limit, world_size=ranks, shuffle=shuffle)
-    plan = run_of(write_lengths("m.json", durations(count)), config).plan
-    schedule = SequentialSchedule(
-        pool=plan.pool,
-        kept=plan.kept,
-        shards=np.arange(count, dtype=np.int32) // 17,
-        budget=config.to_budget(),
-        config=config,
-        reading=ShardReading(window, workers),
-    )
-    epoch, windows = schedule.plan_epoch(7)
-    assert len(epoch) == len(schedule.plan_epoch(0)[0])
+    plan = run_of(write_lengths("m.json", durations(count)), config).schedule
+    schedule = SequentialSchedule(plan, ShardReading(window, workers))
+    schedule.datasets = replace(schedule.datasets, shards=np.arange(count, dtype=np.int32) // 17)
+    epoch, windows = schedule.epoch_with_windows(7)
+    assert len(epoch) == len(schedule.epoch(0))
     assert set(epoch.rows) == set(range(count))
     assert len(epoch.rows) == count or epoch.sizes.max() == 1
     assert len(set(np.bincount(epoch.ranks, minlength=ranks))) == 1
@@ -133,7 +128,9 @@ def test_weights_give_each_source_its_share():
         [f"- {{type: nemo, manifest_filepath: {path}, weight: 1}}" for path in (small, large)],
     )
     run = run_of("mix.yaml", SamplerConfig(kind="planned", batch_duration=100, num_buckets=5))
-    seen = Counter(np.concatenate([run.plan.epoch(number).rows for number in range(40)]).tolist())
+    seen = Counter(
+        np.concatenate([run.schedule.epoch(number).rows for number in range(40)]).tolist()
+    )
     assert len(seen) == 1000
     assert [seen[n] for n in range(50)] == pytest.approx([400] * 50, rel=0.05)
     assert "appears 0.526 to 10 times" in run.warnings[0]

@@ -14,25 +14,24 @@ from lhotse.dataset.sampling.dynamic_bucketing import FixedBucketBatchSizeConstr
 import asrdata
 from asrdata import SamplerConfig
 from asrdata.api.inputs import open_inputs
-from asrdata.diagnostics.batches.run import prepare_run
-from asrdata.sampling import building as planning
-from asrdata.sampling import recording
-from asrdata.sampling.shapes import batch_shapes
-from asrdata.sampling.twister import python_twister, shuffled_range
+from asrdata.diagnostics.batches.run import read_run
+from asrdata.sampling.schedules import lhotse as lhotse_schedule
+from asrdata.sampling.shapes import measure_batches
+from asrdata.sampling.twister import make_python_twister, shuffle_range
 from tests.helpers import durations, write_lengths, write_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 def run_of(source, config):
-    return prepare_run(open_inputs(source, None, {}).corpus, config)
+    return read_run(open_inputs(source, None, {}).corpus, config)
 
 
 def replayed(run, number):
     """Each rank's batches, as ids."""
-    epoch = run.plan.epoch(number)
-    ids = np.array([origin.id for origin in run.origins(epoch.rows)])
-    ranks = [[] for _ in range(run.plan.config.world_size)]
+    epoch = run.schedule.epoch(number)
+    ids = np.array([origin.id for origin in run.supply.find_origins(epoch.rows)])
+    ranks = [[] for _ in range(run.config.world_size)]
     for index, rank in enumerate(epoch.ranks):
         assert epoch.steps[index] == len(ranks[rank])
         ranks[rank].append(ids[epoch.bounds[index] : epoch.bounds[index + 1]].tolist())
@@ -118,12 +117,12 @@ def test_the_replay_on_all_of_train_clean_100(shared):
 
 @given(st.integers(0, 2**64), st.lists(st.integers(0, 1500), max_size=5))
 def test_shuffles_are_pythons(seed, counts):
-    theirs, ours = random.Random(seed), python_twister(seed)
+    theirs, ours = random.Random(seed), make_python_twister(seed)
     order, scratch = np.empty((2, 1500), np.int32)
     for count in counts:
         expected = list(range(count))
         theirs.shuffle(expected)
-        shuffled_range(ours, count, order, scratch)
+        shuffle_range(ours, count, order, scratch)
         assert order[:count].tolist() == expected
 
 
@@ -180,7 +179,7 @@ def test_concatenation_is_lhotses(factor):
         kind="dynamic", batch_duration=150, concatenate=factor, concatenate_gap=0.25
     )
     run, cuts = run_of(source, config), cuts_of(source)
-    shapes = batch_shapes(run.plan.epoch(0), run.plan.pool, config)
+    shapes = measure_batches(run.schedule.epoch(0), run.pool, config)
     joined = [CutConcatenate(0.25, factor)(cuts.subset(cut_ids=ids)) for ids in replayed(run, 0)[0]]
     assert len(joined) > 10
     assert shapes.size.tolist() == [len(batch) for batch in joined]
@@ -212,7 +211,7 @@ def test_the_lhotse_engine_gives_the_same_result(fields):
 
 def test_an_untested_lhotse_is_probed_and_recorded_if_it_differs(monkeypatch):
     source = write_lengths("m.json", durations(100))
-    monkeypatch.setattr(planning, "TESTED_LHOTSE_VERSIONS", ())
+    monkeypatch.setattr(lhotse_schedule, "TESTED_LHOTSE_VERSIONS", ())
     probed = asrdata.padding(source, sampler={"batch_duration": 60}).settings
     assert probed.method == "replay"
     assert "verified on a probe" in probed.method_note
@@ -221,7 +220,7 @@ def test_an_untested_lhotse_is_probed_and_recorded_if_it_differs(monkeypatch):
         def set_epoch(self, epoch):
             super().set_epoch(epoch + 7)
 
-    monkeypatch.setattr(recording, "DynamicBucketingSampler", LaterLhotse)
+    monkeypatch.setattr("lhotse.dataset.DynamicBucketingSampler", LaterLhotse)
     recorded = asrdata.padding(source, sampler={"batch_duration": 60}).settings
     assert recorded.method == "recording"
     assert "samples differently" in recorded.method_note

@@ -3,14 +3,14 @@
 import difflib
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from asrdata.config.fields import check_number, is_number
-from asrdata.config.sampler import NemoLoader
-from asrdata.errors import UsageError
-from asrdata.limits import LIMITS
+from asrdata.config.fields import check_choice, check_flags, check_number, check_numbers, is_number
+from asrdata.errors import Notice, UsageError
+from asrdata.limits import LIMITS, check_limit
 
+BUCKETING_STRATEGIES = ("synced_randomized", "fully_randomized", "fixed_order")
 _NEMO_BUFFER_ROWS = 10_000
 _LHOTSE_ONLY = (
     "batch_duration",
@@ -55,6 +55,40 @@ _NOT_MODELLED: dict[str, tuple[Any, ...]] = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class NemoLoader:
+    """What NeMo's loaders do around the sampler. Fields carry the names of NeMo's keys."""
+
+    use_lhotse: bool
+    shard_seed: int | str = "trng"
+    concurrent_bucketing: bool = True
+    bucketing_2d_strict_mode: bool = True
+    force_finite: bool = False
+    num_workers: int = 0
+    min_tps: float | None = None
+    max_tps: float | tuple[float, ...] | None = None  # a tuple has one limit for each 2-D bucket
+    bucketing_strategy: str = "synced_randomized"
+    bucketing_batch_size: int | tuple[int, ...] | None = None
+    tarred_shard_strategy: str = "scatter"
+    shuffle_n: int | None = None
+    unmodelled: tuple[str, ...] = ()  # keys that are set, change the batches, and are not followed
+
+    def __post_init__(self) -> None:
+        if isinstance(self.shard_seed, int):
+            check_limit("shard_seed", self.shard_seed)
+        else:
+            check_choice("shard_seed", self.shard_seed, ("trng", "randomized"))
+        check_choice("bucketing_strategy", self.bucketing_strategy, BUCKETING_STRATEGIES)
+        check_choice("tarred_shard_strategy", self.tarred_shard_strategy, ("scatter", "replicate"))
+        check_flags(self, "concurrent_bucketing", "bucketing_2d_strict_mode", "force_finite")
+        check_numbers(self, "num_workers", "shuffle_n", whole=True, minimum=0)
+        check_numbers(self, "min_tps")
+        for name, whole in (("max_tps", False), ("bucketing_batch_size", True)):
+            if (values := getattr(self, name)) is not None:
+                for value in values if isinstance(values, tuple) else (values,):
+                    check_number(name, value, whole=whole)
+
+
 def uses_lhotse(train_ds: Mapping[str, Any]) -> bool:
     """NeMo needs `use_lhotse`; a section that only its Lhotse loader could run implies it."""
     implied = train_ds.get("batch_size") is None and any(map(train_ds.get, _LHOTSE_ONLY))
@@ -66,17 +100,30 @@ def sampler_fields(train_ds: Mapping[str, Any]) -> tuple[dict[str, Any], list[st
     unmodelled = tuple(
         k for k, idle in _NOT_MODELLED.items() if train_ds.get(k) and train_ds[k] not in idle
     )
-    warnings = [f"train_ds.{key} changes the batches, and is not modelled." for key in unmodelled]
+    warnings: list[str] = [
+        Notice(f"unmodelled_{key}", f"train_ds.{key} changes the batches, and is not modelled.")
+        for key in unmodelled
+    ]
     for key in sorted(set(map(str, train_ds)) - {*_OFTEN_MISSPELT, *_NOT_MODELLED}):
         if meant := difflib.get_close_matches(key, _OFTEN_MISSPELT, n=1, cutoff=0.92):
-            warnings.append(f"train_ds.{key} means nothing to NeMo. Did you mean {meant[0]}?")
+            warnings.append(
+                Notice(
+                    "misspelt_key",
+                    f"train_ds.{key} means nothing to NeMo. Did you mean {meant[0]}?",
+                )
+            )
     if uses_lhotse(train_ds):
         fields = _lhotse_fields(train_ds, warnings)
     elif train_ds.get("batch_size") is not None:
         fields = _classic_fields(train_ds, warnings)
     else:  # The section describes no loader, so our own defaults apply.
         if any(map(train_ds.get, _LHOTSE_ONLY)):
-            warnings.append("With use_lhotse: false, NeMo needs a batch_size. These are defaults.")
+            warnings.append(
+                Notice(
+                    "no_batch_limit",
+                    "With use_lhotse: false, NeMo needs a batch_size. These are defaults.",
+                )
+            )
         return _present(train_ds, "shuffle", "drop_last"), warnings
     fields["nemo"] = replace(fields["nemo"], unmodelled=unmodelled)
     return {"shuffle": False, **_present(train_ds, "shuffle", "drop_last"), **fields}, warnings
@@ -84,7 +131,12 @@ def sampler_fields(train_ds: Mapping[str, Any]) -> tuple[dict[str, Any], list[st
 
 def _classic_fields(train_ds: Mapping[str, Any], warnings: list[str]) -> dict[str, Any]:
     if ignored := [key for key in _LHOTSE_ONLY if train_ds.get(key)]:
-        warnings.append(f"NeMo ignores {', '.join(ignored)} unless use_lhotse: true is set.")
+        warnings.append(
+            Notice(
+                "lhotse_keys_ignored",
+                f"NeMo ignores {', '.join(ignored)} unless use_lhotse: true is set.",
+            )
+        )
     keys = ("bucketing_strategy", "bucketing_batch_size", "tarred_shard_strategy", "shuffle_n")
     loader = NemoLoader(use_lhotse=False, **_present(train_ds, *keys))
     return {"batch_size": train_ds["batch_size"], "nemo": loader}
@@ -92,13 +144,21 @@ def _classic_fields(train_ds: Mapping[str, Any], warnings: list[str]) -> dict[st
 
 def _lhotse_fields(train_ds: Mapping[str, Any], warnings: list[str]) -> dict[str, Any]:
     if "use_lhotse" not in train_ds:
-        warnings.append("NeMo needs use_lhotse: true to run this train_ds; asrdata assumes it.")
+        warnings.append(
+            Notice(
+                "use_lhotse_assumed",
+                "NeMo needs use_lhotse: true to run this train_ds; asrdata assumes it.",
+            )
+        )
     bins, sizes = train_ds.get("bucket_duration_bins"), train_ds.get("bucket_batch_size")
     bucketing = bool(train_ds.get("use_bucketing") or bins or sizes)
     if train_ds.get("num_buckets") and not bucketing:
         warnings.append(
-            "num_buckets does nothing by itself: batches mix all lengths, which can make over "
-            "half of them padding. Set use_bucketing: true."
+            Notice(
+                "buckets_unused",
+                "num_buckets does nothing by itself: batches mix all lengths, which can make over "
+                "half of them padding. Set use_bucketing: true.",
+            )
         )
     buffers = [_buffer_rows(train_ds, "shuffle_buffer_size")]
     if bucketing:

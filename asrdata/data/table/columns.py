@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from asrdata.data.audio_paths import shard_of
 from asrdata.data.formats.cuts import supervisions
 from asrdata.data.ledger import Ledger
-from asrdata.data.reading import Block, read_blocks
+from asrdata.data.reading import Block
 from asrdata.data.sources import Corpus
 from asrdata.data.tokenizers import Tokenizer
 from asrdata.runtime import progress
@@ -65,19 +65,9 @@ class Lengths:
     shards: NDArray[np.int32]  # rows of one file, or of one tar, share a number
     dataset_rows: tuple[int, ...]  # how many rows each dataset has
     origins: Origins
-    removed: tuple[int, ...] = ()  # rows to leave out, to see what difference that makes
 
     def __len__(self) -> int:
         return len(self.seconds)
-
-
-def read_lengths(corpus: Corpus, tokenizer: Tokenizer, ledger: Ledger) -> Lengths:
-    return lengths_of(
-        read_blocks(corpus, ledger, lengths_only=corpus.options.channel is None),
-        corpus,
-        tokenizer,
-        ledger,
-    )
 
 
 def lengths_of(

@@ -1,26 +1,22 @@
 """How much of a run's work is padding, and how else its batches fall short."""
 
-import functools
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from asrdata.config.datasets import Mix
 from asrdata.data.ledger import LISTED, RowCounts
-from asrdata.diagnostics.batches.pessimistic import size_warnings
-from asrdata.diagnostics.batches.randomness import mates, order_correlation
+from asrdata.diagnostics.batches.pessimistic import warn_of_batch_size
 from asrdata.diagnostics.batches.run import Run, RunSettings
-from asrdata.errors import counted
+from asrdata.diagnostics.batches.totals import BatchTotals, EpochStart, EpochTotals, sum_epoch
+from asrdata.errors import Notice, counted
 from asrdata.results import frame, result_dict
-from asrdata.sampling.bins import sampler_cost, size_limits
-from asrdata.sampling.criteria import budget_use
-from asrdata.sampling.epoch import Epoch, Rows
-from asrdata.sampling.schedule import Plan
-from asrdata.sampling.shapes import BatchShapes, batch_shapes
+from asrdata.sampling.epoch import Epoch
+from asrdata.sampling.pool import Mask
+from asrdata.sampling.randomness import measure_mates, measure_order_correlation
+from asrdata.sampling.schedule import Schedule
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -132,182 +128,141 @@ class PaddingResult:
         return frame(map(asdict, self.buckets))
 
 
-@dataclass(frozen=True)
-class _Totals:
-    """Of one or more epochs. Its size does not grow with their number."""
+class _RunTotals:
+    """Sums over a run's epochs, which are added in order."""
 
-    by_bucket: NDArray[np.float64]  # batches, B, real and padded seconds, real and padded tokens
-    max_size: NDArray[np.int64]
-    max_padded_seconds: float
-    seen: NDArray[np.bool_]  # for each row, in any epoch
-    sizes: Counter[float]
-    uses: Counter[float]
-    over_budget: int
-    held_seconds: float  # B·T, with every rank as slow as the slowest of its step
-    steps: tuple[tuple[int, ...], ...]
-    dropped: tuple[int, ...]
-    duplicated: tuple[int, ...]
+    def __init__(self, first: EpochTotals, kept_rows: int) -> None:
+        self.batches = first.batches
+        self.seen = first.seen.copy()  # for each row, in any epoch
+        self.steps: list[tuple[int, ...]] = []
+        self.dropped: list[int] = []
+        self.duplicated: list[int] = []
+        self._kept_rows = kept_rows
+        self._note_epoch(first)
 
-    def __add__(self, later: "_Totals") -> "_Totals":
-        def merged(key: str) -> Any:
-            ours, theirs = getattr(self, key), getattr(later, key)
-            return np.maximum(ours, theirs) if key.startswith("max_") else ours + theirs
+    def add(self, epoch: EpochTotals) -> None:
+        self.batches += epoch.batches
+        self.seen |= epoch.seen
+        self._note_epoch(epoch)
 
-        return _Totals(**{key: merged(key) for key in vars(self)})
+    def _note_epoch(self, epoch: EpochTotals) -> None:
+        self.steps.append(epoch.steps)
+        self.dropped.append(self._kept_rows - epoch.distinct_rows)
+        self.duplicated.append(epoch.drawn_rows - epoch.distinct_rows)
 
 
 def measure_padding(run: Run, max_padding: float | None, jobs: int | None) -> PaddingResult:
-    plan = run.plan
-    first_two: dict[int, Epoch] = {}
+    schedule = run.schedule
+    # Mates are counted between the first two epochs, even in a run of one.
+    starts = EpochStart(schedule), EpochStart(schedule)
 
-    def totals_of(number: int, epoch: Epoch) -> _Totals:
-        if number < 2:
-            first_two[number] = epoch
-        return _totals(epoch, plan)
+    def summarize(number: int, pieces: Iterator[Epoch]) -> EpochTotals | None:
+        if number >= run.config.epochs:
+            starts[number].fill_from(pieces)
+            return None
+        if number < len(starts):
+            pieces = starts[number].keep_from(pieces)
+        return sum_epoch(schedule, number, pieces)
 
-    totals = functools.reduce(_Totals.__add__, run.map_epochs(totals_of, jobs))
-    first, second = first_two[0], first_two[1] if 1 in first_two else plan.epoch(1)
-    batches, _, real, padded, real_tokens, padded_tokens = totals.by_bucket.sum(axis=1)
-    times_seen = np.bincount(first.rows, minlength=len(plan.pool))
+    epochs = filter(None, run.map_epochs(summarize, jobs, max(run.config.epochs, len(starts))))
+    first = next(epochs)
+    totals = _RunTotals(first, int(np.count_nonzero(schedule.kept)))
+    for later in epochs:
+        totals.add(later)
 
-    def coverage(by_epoch: tuple[int, ...], affected: NDArray[np.bool_]) -> Coverage:
-        rows = np.flatnonzero(affected)[:LISTED].astype(np.int32)
-        return Coverage(by_epoch, tuple(origin.id for origin in run.origins(rows)))
-
+    batches = totals.batches
+    padded_seconds = batches.padded_seconds.sum()
+    has_budget = bool(batches.budget_uses)
+    has_ranks = run.config.world_size > 1
     return PaddingResult(
-        audio=_ratio(real, padded),
-        tokens=_ratio(real_tokens, padded_tokens),
-        buckets=tuple(_buckets(totals, plan)),
-        steps_by_epoch=totals.steps,
-        batch_size=_quantiles(totals.sizes),
-        budget_use=_quantiles(totals.uses) if totals.uses else None,
-        largest_padded_seconds=float(totals.max_padded_seconds),
-        over_budget=float(totals.over_budget / batches) if totals.uses else None,
-        underfilled_batches=None if plan.packing else _underfilled(first, plan),
-        dropped=coverage(totals.dropped, plan.kept & (times_seen == 0)),
-        duplicated=coverage(totals.duplicated, times_seen > 1),
-        waiting=_ratio(padded, totals.held_seconds) if plan.config.world_size > 1 else 0.0,
-        mates=mates(first, second, len(plan.pool)),
-        order_correlation=order_correlation(first, len(run.lengths)),
+        audio=_find_padding(batches.real_seconds.sum(), padded_seconds),
+        tokens=_find_padding(batches.real_tokens.sum(), batches.padded_tokens.sum()),
+        buckets=tuple(_describe_buckets(batches, schedule)),
+        steps_by_epoch=tuple(totals.steps),
+        batch_size=_find_quantiles(batches.sizes),
+        budget_use=_find_quantiles(batches.budget_uses) if has_budget else None,
+        largest_padded_seconds=float(batches.max_padded_seconds),
+        over_budget=float(batches.over_budget / batches.batches.sum()) if has_budget else None,
+        underfilled_batches=first.underfilled,
+        dropped=_describe_coverage(run, totals.dropped, schedule.kept & ~first.seen),
+        duplicated=_describe_coverage(run, totals.duplicated, first.repeated),
+        waiting=_find_padding(padded_seconds, batches.held_seconds) if has_ranks else 0.0,
+        mates=measure_mates(starts[0].pieces, starts[1].pieces, len(run.pool)),
+        order_correlation=measure_order_correlation(starts[0].pieces, run.pool),
         max_padding=max_padding,
         rows=run.rows,
         settings=run.settings,
         warnings=(
             *run.warnings,
-            *size_warnings(int(totals.max_size.max())),
-            *_losses(totals, plan),
+            *warn_of_batch_size(int(batches.max_size.max())),
+            *_warn_of_missed_rows(totals, schedule),
+            *_warn_of_uneven_ranks(totals),
         ),
     )
 
 
-def _totals(epoch: Epoch, plan: Plan) -> _Totals:
-    config = plan.config
-    shapes = batch_shapes(epoch, plan.pool, config)
-    buckets, count = _batch_buckets(epoch, plan), len(plan.bins) + 1
-    max_size = np.zeros(count, np.int64)
-    np.maximum.at(max_size, buckets, shapes.size)
-    use = budget_use(shapes, config)
-    seen = np.zeros(len(plan.pool), bool)
-    seen[epoch.rows] = True
-    distinct = int(seen.sum())
-    first_of_step = np.flatnonzero(np.diff(epoch.steps, prepend=-1))
-    slowest = np.maximum.reduceat(shapes.padded_seconds, first_of_step)
-    return _Totals(
-        by_bucket=np.array([np.bincount(buckets, column, count) for column in _summed(shapes)]),
-        max_size=max_size,
-        seen=seen,
-        max_padded_seconds=float(shapes.padded_seconds.max()),
-        sizes=_histogram(shapes.size),
-        uses=Counter() if use is None else _histogram(use.round(4)),
-        over_budget=0 if use is None else int((use > 1 + 1e-12).sum()),
-        held_seconds=float(slowest.sum()) * config.world_size,
-        steps=(tuple(np.bincount(epoch.ranks, minlength=config.world_size).tolist()),),
-        dropped=(int(plan.kept.sum()) - distinct,),
-        duplicated=(len(epoch.rows) - distinct,),
-    )
+def _describe_coverage(run: Run, by_epoch: list[int], affected: Mask) -> Coverage:
+    rows = np.flatnonzero(affected)[:LISTED].astype(np.int32)
+    return Coverage(tuple(by_epoch), tuple(origin.id for origin in run.supply.find_origins(rows)))
 
 
-def _summed(shapes: BatchShapes) -> tuple[NDArray[Any], ...]:
-    return (
-        *(np.ones(len(shapes.size)), shapes.size),
-        *(shapes.total_seconds, shapes.padded_seconds),
-        *(shapes.total_tokens, shapes.padded_tokens),
-    )
-
-
-def _batch_buckets(epoch: Epoch, plan: Plan) -> Rows:
-    return plan.buckets[epoch.rows[epoch.bounds[:-1]]]
-
-
-def _buckets(totals: _Totals, plan: Plan) -> Iterator[BucketPadding]:
-    buckets, seconds = plan.buckets[plan.eligible], plan.pool.seconds[plan.eligible]
-    for bucket in np.flatnonzero(np.bincount(buckets)).tolist():
-        batches, size, real, padded, real_tokens, padded_tokens = totals.by_bucket[:, bucket]
-        own = seconds[buckets == bucket]
+def _describe_buckets(totals: BatchTotals, schedule: Schedule) -> Iterator[BucketPadding]:
+    contents = schedule.bucket_contents
+    for bucket in contents.filled:
         yield BucketPadding(
             bucket=bucket,
-            edge=plan.bins[bucket] if bucket < len(plan.bins) else None,
-            utterances=len(own),
-            shortest_seconds=float(own.min()),
-            longest_seconds=float(own.max()),
-            batches=int(batches),
-            mean_size=float(size / max(batches, 1)),
+            edge=schedule.bins[bucket] if bucket < len(schedule.bins) else None,
+            utterances=int(contents.rows[bucket]),
+            shortest_seconds=float(contents.shortest_seconds[bucket]),
+            longest_seconds=float(contents.longest_seconds[bucket]),
+            batches=int(totals.batches[bucket]),
+            mean_size=float(totals.rows[bucket] / max(totals.batches[bucket], 1)),
             max_size=int(totals.max_size[bucket]),
-            audio=_ratio(real, padded),
-            tokens=_ratio(real_tokens, padded_tokens),
+            audio=_find_padding(totals.real_seconds[bucket], totals.padded_seconds[bucket]),
+            tokens=_find_padding(totals.real_tokens[bucket], totals.padded_tokens[bucket]),
         )
 
 
-def _underfilled(epoch: Epoch, plan: Plan) -> int:
-    config = plan.config
-    longest = np.maximum.reduceat(plan.pool.seconds[epoch.rows], epoch.bounds[:-1])
-    has_room = (epoch.sizes + 1) * sampler_cost(longest, config) <= (
-        config.batch_duration or np.inf
-    )
-    limits = size_limits(plan.bins, config)[_batch_buckets(epoch, plan)]
-    return int((has_room & (epoch.sizes < limits)).sum())
-
-
-def _losses(totals: _Totals, plan: Plan) -> Iterator[str]:
-    config = plan.config
-    kept = int(plan.kept.sum())
-    missed = max(totals.dropped) - (kept - int(plan.eligible.sum()))
-    if plan.steps is not None and max(map(max, totals.steps)) >= plan.steps:
-        passes = totals.by_bucket[1].sum() / kept
-        never = float((plan.eligible & ~totals.seen).sum()) / kept
+def _warn_of_missed_rows(totals: _RunTotals, schedule: Schedule) -> Iterator[str]:
+    kept = int(np.count_nonzero(schedule.kept))
+    is_cut_short = schedule.steps is not None and max(map(max, totals.steps)) >= schedule.steps
+    if is_cut_short:
+        passes = totals.batches.rows.sum() / kept
+        never = np.count_nonzero(schedule.eligible & ~totals.seen) / kept
         # Chance alone leaves exp(-passes) of the rows unseen; weights leave more on purpose.
-        if never > np.exp(-passes) + _BEYOND_CHANCE and not isinstance(plan.layout.data, Mix):
-            yield (
+        if never > np.exp(-passes) + _BEYOND_CHANCE and not schedule.datasets.is_blend:
+            yield Notice(
+                "rows_never_reached",
                 f"No epoch reaches {never:.0%} of the rows: each starts at the top of the manifest "
-                f"and stops after {plan.steps:,} steps. Raise limit_train_batches or --buffer-size."
+                f"and stops after {schedule.steps:,} steps. Raise limit_train_batches or "
+                "--buffer-size.",
             )
-    elif missed and not (plan.packing and plan.packing.repeats is not None):
-        if plan.ranks_disagree and config.world_size > 1:
-            remedy = "Set shard_seed to an integer."
-        elif config.drop_last:
-            remedy = "--no-drop-last keeps them."
-        elif config.kind == "bucketing" and not config.sync_buckets:
-            remedy = "Lhotse ends an epoch early without sync_buckets: set --sync-buckets."
-        else:
-            remedy = "Give every rank the same number of shards."
-        yield f"An epoch misses up to {counted(missed, 'row')} ({missed / kept:.1%}). {remedy}"
-    if uneven := next((steps for steps in totals.steps if min(steps) != max(steps)), None):
-        yield (
-            f"Ranks run {min(uneven):,} to {max(uneven):,} steps in one epoch, which hangs DDP. "
-            f"Set limit_train_batches to {min(map(min, totals.steps)):,}."
+        return
+    # Rows that fit no bucket have a warning of their own.
+    missed = max(totals.dropped) - (kept - int(np.count_nonzero(schedule.eligible)))
+    remedy = schedule.advise_on_missed_rows()
+    if missed and remedy:
+        yield Notice(
+            "rows_missed",
+            f"An epoch misses up to {counted(missed, 'row')} ({missed / kept:.1%}). {remedy}",
         )
 
 
-def _ratio(real: float, padded: float) -> float:
+def _warn_of_uneven_ranks(totals: _RunTotals) -> Iterator[str]:
+    uneven = next((steps for steps in totals.steps if min(steps) != max(steps)), None)
+    if uneven:
+        yield Notice(
+            "uneven_ranks",
+            f"Ranks run {min(uneven):,} to {max(uneven):,} steps in one epoch, which hangs DDP. "
+            f"Set limit_train_batches to {min(map(min, totals.steps)):,}.",
+        )
+
+
+def _find_padding(real: float, padded: float) -> float:
     return max(0.0, float((padded - real) / padded)) if padded else 0.0
 
 
-def _histogram(values: NDArray[Any]) -> Counter[float]:
-    distinct, counts = np.unique(values, return_counts=True)
-    return Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
-
-
-def _quantiles(histogram: Counter[float]) -> dict[str, float]:
+def _find_quantiles(histogram: Counter[float]) -> dict[str, float]:
     values = sorted(histogram)
     cumulative = np.cumsum([histogram[value] for value in values])
     return {

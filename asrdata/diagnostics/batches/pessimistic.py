@@ -1,5 +1,7 @@
 """The worst batch of a whole run, under each criterion."""
 
+import functools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -7,21 +9,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from asrdata.data.ledger import RowCounts
-from asrdata.data.table.columns import Origin
+from asrdata.data.table import Origin
 from asrdata.diagnostics.batches.run import Run, RunSettings
-from asrdata.errors import counted
+from asrdata.errors import Notice, counted
 from asrdata.results import frame, result_dict
-from asrdata.sampling.bins import sampler_cost, size_limits
-from asrdata.sampling.criteria import CRITERIA, Criterion, budget_use, evaluate
-from asrdata.sampling.epoch import Epoch, Rows
-from asrdata.sampling.fixed import batch_sizes
-from asrdata.sampling.schedule import Plan
-from asrdata.sampling.shapes import BatchShapes, batch_shapes
+from asrdata.sampling.criteria import CRITERIA, Criterion, evaluate, measure_budget_use
+from asrdata.sampling.epoch import Epoch, RowNumbers
+from asrdata.sampling.schedule import BucketBound
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _HUGE_BATCH = 1000
+_MEDIAN_BATCHES = 1_000_000  # A longer epoch's median is taken over about this many, its first.
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class WorstBatch:
     longest_row: Origin
     longest_transcript_row: Origin
     ids: tuple[str, ...]
-    _rows: Rows = field(repr=False, compare=False)
+    _rows: RowNumbers = field(repr=False, compare=False)
 
     @property
     def over_median(self) -> float | None:
@@ -47,16 +47,6 @@ class WorstBatch:
     def to_dict(self) -> dict[str, Any]:
         public = {key: value for key, value in asdict(self).items() if not key.startswith("_")}
         return {**public, "over_median": self.over_median}
-
-
-@dataclass(frozen=True)
-class BucketBound:
-    """No seed gives this bucket a batch with a larger B·T."""
-
-    bucket: int
-    max_size: int
-    longest_seconds: float
-    padded_duration: float
 
 
 @dataclass(frozen=True)
@@ -104,106 +94,103 @@ class PessimisticResult:
 
 @dataclass(frozen=True)
 class _Peak:
-    """An epoch's worst batch under one criterion."""
+    """The worst batch so far under one criterion."""
 
     value: float
-    median: float
-    place: tuple[int, int, int]  # epoch, step, rank
-    shape: tuple[int, float, int]  # B, T, U
+    epoch: int
+    step: int
+    rank: int
+    size: int
+    longest_seconds: float
+    longest_tokens: int
     budget_use: float | None
-    rows: Rows
+    rows: RowNumbers
+
+
+@dataclass(frozen=True)
+class _EpochScan:
+    batches: int
+    peaks: dict[str, _Peak]
+    medians: dict[str, float]  # only of epoch 0
 
 
 def find_worst_batches(
     run: Run, extra: Mapping[str, Criterion] | None, jobs: int | None
 ) -> PessimisticResult:
     criteria = {**CRITERIA, **(extra or {})}
-
-    def peaks_of(number: int, epoch: Epoch) -> tuple[int, dict[str, _Peak]]:
-        shapes = batch_shapes(epoch, run.plan.pool, run.plan.config)
-        use = budget_use(shapes, run.plan.config)
-        values = {name: evaluate(name, criterion, shapes) for name, criterion in criteria.items()}
-        return len(epoch), {
-            name: _peak(values[name], number, epoch, shapes, use) for name in values
-        }
-
-    summaries = run.map_epochs(peaks_of, jobs)
-    seen, first = next(summaries)
-    worst = dict(first)
-    for batches, peaks in summaries:
-        seen += batches
-        # Strictly greater: of equally bad batches, the earliest stands.
-        worst |= {name: peak for name, peak in peaks.items() if peak.value > worst[name].value}
-    found = {name: _described(peak, first[name].median, run) for name, peak in worst.items()}
-    warnings = (*run.warnings, *size_warnings(found["max_num_cuts"].size))
-    return PessimisticResult(found, bucket_bounds(run.plan), seen, run.rows, run.settings, warnings)
-
-
-def size_warnings(largest: int) -> Iterator[str]:
-    if largest > _HUGE_BATCH:
-        yield (
-            f"Batches of short rows reach B = {largest:,}, and each row costs memory whatever its "
-            "length. Cap them with --batch-size (Lhotse's max_cuts)."
-        )
-
-
-def bucket_bounds(plan: Plan) -> tuple[BucketBound, ...]:
-    """As sampled, at `min_speed`. Not for concatenation, or a last step shared among ranks."""
-    config = plan.config
-    seconds, buckets = plan.pool.seconds[plan.eligible], plan.buckets[plan.eligible]
-    limits = size_limits(plan.bins, config)
-    bounds = []
-    for bucket in np.flatnonzero(np.bincount(buckets)).tolist():
-        own = seconds[buckets == bucket]
-        most = int(limits[bucket])
-        if plan.packing:
-            groups = [g for g in plan.packing.groups if plan.buckets[g.rows[0]] == bucket]
-            worst = max(groups, key=lambda group: group.sizes[0] * group.longest_seconds)
-            size, longest = int(worst.sizes[0]), worst.longest_seconds
-            bounds.append(BucketBound(bucket, size, longest, size * longest))
-            continue
-        if config.kind == "fixed":
-            most = max(
-                batch_sizes(config, len(plan.layout.dataset_rows) if plan.layout.tarred else 1)
-            )
-        elif config.batch_duration:
-            # A batch takes an n-th row, however long, if n rows as long as its longest so far fit.
-            most = min(
-                most, max(1, int(config.batch_duration / sampler_cost(own.min(), config) + 1e-9))
-            )
-        if not plan.layout.endless:
-            most = min(most, len(own))
-        longest = float(own.max()) / (config.min_speed or 1.0)
-        bounds.append(BucketBound(bucket, most, longest, most * longest))
-    return tuple(bounds)
-
-
-def _peak(values: Any, number: int, epoch: Epoch, shapes: BatchShapes, use: Any) -> _Peak:
-    at = int(values.argmax())
-    return _Peak(
-        value=values[at].item(),
-        median=float(np.median(values)) if number == 0 else np.nan,
-        place=(number, int(epoch.steps[at]), int(epoch.ranks[at])),
-        shape=(
-            int(shapes.size[at]),
-            float(shapes.longest_seconds[at]),
-            int(shapes.longest_tokens[at]),
-        ),
-        budget_use=None if use is None else float(use[at]),
-        rows=epoch.batch(at).copy(),
+    scans = run.map_epochs(functools.partial(_scan_epoch, run, criteria), jobs)
+    first = next(scans)
+    batches_seen, worst = first.batches, dict(first.peaks)
+    for scan in scans:
+        batches_seen += scan.batches
+        for name, peak in scan.peaks.items():
+            if peak.value > worst[name].value:  # Of equally bad batches, the earliest stands.
+                worst[name] = peak
+    found = {name: _describe_peak(peak, first.medians[name], run) for name, peak in worst.items()}
+    return PessimisticResult(
+        batches=found,
+        bounds=run.schedule.find_bounds(),
+        batches_seen=batches_seen,
+        rows=run.rows,
+        settings=run.settings,
+        warnings=(*run.warnings, *warn_of_batch_size(found["max_num_cuts"].size)),
     )
 
 
-def _described(peak: _Peak, median: float, run: Run) -> WorstBatch:
-    origins, pool = run.origins(peak.rows), run.plan.pool
+def warn_of_batch_size(largest: int) -> Iterator[str]:
+    if largest > _HUGE_BATCH:
+        yield Notice(
+            "huge_batches",
+            f"Batches of short rows reach B = {largest:,}, and each row costs memory whatever its "
+            "length. Cap them with --batch-size (Lhotse's max_cuts).",
+        )
+
+
+def _scan_epoch(
+    run: Run, criteria: Mapping[str, Criterion], number: int, pieces: Iterator[Epoch]
+) -> _EpochScan:
+    batches = 0
+    peaks: dict[str, _Peak] = {}
+    first_values = defaultdict(list)
+    for piece in pieces:
+        shapes = run.schedule.measure(piece, number)
+        use = measure_budget_use(shapes, run.config)
+        for name, criterion in criteria.items():
+            values = evaluate(name, criterion, shapes)
+            if number == 0 and batches < _MEDIAN_BATCHES:
+                first_values[name].append(values)
+            at = int(values.argmax())
+            if name not in peaks or values[at] > peaks[name].value:
+                peaks[name] = _Peak(
+                    value=values[at].item(),
+                    epoch=number,
+                    step=int(piece.steps[at]),
+                    rank=int(piece.ranks[at]),
+                    size=int(shapes.size[at]),
+                    longest_seconds=float(shapes.longest_seconds[at]),
+                    longest_tokens=int(shapes.longest_tokens[at]),
+                    budget_use=None if use is None else float(use[at]),
+                    rows=piece.batch(at).copy(),
+                )
+        batches += len(piece)
+    medians = {name: float(np.median(np.concatenate(own))) for name, own in first_values.items()}
+    return _EpochScan(batches, peaks, medians)
+
+
+def _describe_peak(peak: _Peak, median: float, run: Run) -> WorstBatch:
+    origins = run.supply.find_origins(peak.rows)
     return WorstBatch(
-        peak.value,
-        *peak.place,
-        *peak.shape,
+        value=peak.value,
+        epoch=peak.epoch,
+        step=peak.step,
+        rank=peak.rank,
+        size=peak.size,
+        longest_seconds=peak.longest_seconds,
+        longest_tokens=peak.longest_tokens,
         median=median,
         budget_use=peak.budget_use,
-        longest_row=origins[pool.seconds[peak.rows].argmax()],
-        longest_transcript_row=origins[pool.tokens[peak.rows].argmax()],
+        longest_row=origins[run.pool.seconds[peak.rows].argmax()],
+        longest_transcript_row=origins[run.pool.tokens[peak.rows].argmax()],
         ids=tuple(origin.id for origin in origins),
         _rows=peak.rows,
     )

@@ -5,8 +5,6 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
-
 from asrdata.audio.headers import read_info
 from asrdata.data import lhotse_objects
 from asrdata.data.formats.cuts_writer import stated_cut
@@ -16,18 +14,15 @@ from asrdata.data.ledger import one_line
 from asrdata.data.own_rows import read_own_row
 from asrdata.data.utterance import Row, Utterance
 from asrdata.diagnostics.batches.run import Run
-from asrdata.errors import RowError
+from asrdata.errors import Notice, RowError
 from asrdata.runtime.outputs import Outputs
-from asrdata.sampling.epoch import Rows
-from asrdata.sampling.pool import SPEEDS
+from asrdata.sampling.epoch import RowNumbers
 
 
 def save_batches(
-    run: Run, batches: Mapping[str, Rows], folder: Path, outputs: Outputs
+    run: Run, batches: Mapping[str, RowNumbers], folder: Path, outputs: Outputs
 ) -> tuple[list[str], list[str]]:
     """Write `cuts_<name>.jsonl.gz` and `<name>.json` for each. Returns the files and warnings."""
-    count = len(run.lengths)
-    utterances = run.utterances(np.concatenate(list(batches.values())) % count)
     info_of = functools.cache(read_info)
     absolute_folder = os.path.abspath(outputs.absolute(folder))
 
@@ -40,13 +35,18 @@ def save_batches(
 
     files, warnings = [], []
     for name, rows in batches.items():
-        members = [(utterances[row % count], SPEEDS[row // count]) for row in rows.tolist()]
+        speeds = run.pool.speeds_of(rows).tolist()
+        members = list(zip(run.supply.fetch_utterances(rows), speeds, strict=True))
         for path, form in zip(batch_paths(name, folder), (as_cut, as_row), strict=True):
             try:
                 content = b"".join(json_line(form(*member)) for member in members)
             except RowError as error:
                 outputs.supersede([path])
-                warnings.append(f"Not saved as {path.suffix}: {one_line(error.message)}.")
+                warnings.append(
+                    Notice(
+                        "batch_not_saved", f"Not saved as {path.suffix}: {one_line(error.message)}."
+                    )
+                )
             else:
                 outputs.write(path, content)
                 files.append(str(path))

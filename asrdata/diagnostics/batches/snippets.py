@@ -4,8 +4,8 @@ import json
 import math
 from typing import Any
 
-from asrdata.config.sampler import SamplerConfig
 from asrdata.data.sources import Corpus
+from asrdata.sampling.settings import SamplerConfig
 
 _TOKEN_COUNTS = {"chars": "len(text)", "words": "len(text.split())"}
 _TOKEN_BUCKETS = """

@@ -8,16 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from asrdata.config.budget import Budget
-from asrdata.config.sampler import SamplerConfig
-from asrdata.data.table.columns import Origin
+from asrdata.data.table import Origin
 from asrdata.diagnostics.batches.padding import PaddingResult, measure_padding
 from asrdata.diagnostics.batches.run import Run
 from asrdata.diagnostics.batches.snippets import lhotse_snippet, nemo_snippet
-from asrdata.errors import AsrDataError
+from asrdata.errors import AsrDataError, Notice
 from asrdata.results import frame, result_dict
-from asrdata.sampling.building import checked_budget
-from asrdata.sampling.optimal_bins import optimal_bins, optimal_edges, rounded_up
-from asrdata.sampling.shapes import batch_shapes
+from asrdata.sampling.bins import Bins
+from asrdata.sampling.optimal_bins import find_optimal_edges, make_optimal_bins, round_up_last_edge
+from asrdata.sampling.settings import SamplerConfig
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -101,35 +100,43 @@ class TuneResult:
 
 def tune_run(run: Run, limits: dict[str, Any], token_buckets: int, jobs: int | None) -> TuneResult:
     """`limits` may hold a `budget` and a `memory_profile`, which replace the run's own limits."""
-    config = run.plan.config
-    budget, notes = _budget(run, limits)
+    config = run.config
+    budget, notes = _choose_budget(run, limits)
 
-    def tuned(of: Run, num_buckets: int, epochs: int = 1) -> PaddingResult:
-        settings = _tuned_config(of, budget, num_buckets, token_buckets)
+    def measure_tuned(of: Run, num_buckets: int, epochs: int = 1) -> PaddingResult:
+        settings = _make_tuned_config(of, budget, num_buckets, token_buckets)
         return measure_padding(of.with_sampler(replace(settings, epochs=epochs)), None, jobs)
 
-    wanted = len({np.ravel(edge)[0] for edge in config.bins}) if config.bins else config.num_buckets
-    before, after = measure_padding(run, None, jobs), tuned(run, wanted, config.epochs)
-    distinct = len(np.unique(run.plan.pool.seconds[run.plan.kept]))
+    wanted = len(set(Bins(config.bins).seconds)) if config.bins else config.num_buckets
+    before, after = measure_padding(run, None, jobs), measure_tuned(run, wanted, config.epochs)
+    distinct = len(np.unique(run.pool.seconds[run.schedule.kept]))
     trade_offs = []
     for count in sorted({min(count, distinct) for count in (*_TRIED_BUCKETS, wanted)}):
-        point = after if (count, config.epochs) == (wanted, 1) else tuned(run, count)
+        point = after if (count, config.epochs) == (wanted, 1) else measure_tuned(run, count)
         trade_offs.append(TradeOff(count, point.audio, point.tokens, point.steps, point.mates))
     savings = []
-    for longest in _trimmed_durations(run):
-        point = tuned(run.with_max_duration(longest), wanted)
+    for longest in _choose_duration_limits(run):
+        point = measure_tuned(run.with_max_duration(longest), wanted)
         lost = run.rows.utterances - point.rows.utterances, run.rows.hours - point.rows.hours
         savings.append(Saving(longest, *lost, point.audio, point.steps))
-    settings, best = after.settings.sampler, _recommended(trade_offs)
+    settings, best = after.settings.sampler, _recommend_buckets(trade_offs)
     if after.steps > _MANY_MORE_STEPS * best.steps and wanted > best.num_buckets:
         notes.append(
-            f"The snippets have {wanted} buckets, too many for these rows to fill: an epoch takes "
-            f"{after.steps:,} steps, and {best.steps:,} with --num-buckets {best.num_buckets}."
+            Notice(
+                "too_many_buckets",
+                f"The snippets have {wanted} buckets, too many for these rows to fill: an epoch "
+                f"takes {after.steps:,} steps, and {best.steps:,} with "
+                f"--num-buckets {best.num_buckets}.",
+            )
         )
     if config.world_size > 1 and after.settings.steps is None:
         notes.append(
-            "Lhotse shares out an epoch's last few batches among the ranks, which mixes buckets, "
-            "so that step can exceed the budget. drop_last avoids it, as does PlannedSampler."
+            Notice(
+                "last_step_mixes_buckets",
+                "Lhotse shares out an epoch's last few batches among the ranks, which mixes "
+                "buckets, so that step can exceed the budget. drop_last avoids it, as does "
+                "PlannedSampler.",
+            )
         )
     return TuneResult(
         bucket_duration_bins=tuple(settings.bins or ()),
@@ -138,36 +145,44 @@ def tune_run(run: Run, limits: dict[str, Any], token_buckets: int, jobs: int | N
         after=after,
         trade_offs=tuple(trade_offs),
         recommended_buckets=best.num_buckets,
-        outliers=tuple(_outliers(run, budget)),
+        outliers=tuple(_find_outliers(run, budget)),
         savings=tuple(savings),
         nemo_snippet=nemo_snippet(settings, run.corpus),
         lhotse_snippet=lhotse_snippet(settings, run.corpus),
-        warnings=(*after.warnings, *notes, *_lost_randomness(before, after)),
+        warnings=(*after.warnings, *notes, *_warn_of_lost_randomness(before, after)),
     )
 
 
-def _budget(run: Run, limits: dict[str, Any]) -> tuple[Budget, list[str]]:
-    config, notes = run.plan.config, []
+def _choose_budget(run: Run, limits: dict[str, Any]) -> tuple[Budget, list[str]]:
+    config = run.config
+    notes: list[str] = []
     if limits.keys() & {"budget", "memory_profile"}:
         config = SamplerConfig(kind="planned", min_speed=config.min_speed, **limits)
-    elif config.kind != "planned" and not config.batch_duration:
-        worst = batch_shapes(run.plan.epoch(0), run.plan.pool, config).padded_seconds.max()
+    elif not config.takes_budget and not config.batch_duration:
+        worst = max(
+            run.schedule.measure(piece, 0).padded_seconds.max() for piece in run.schedule.pieces(0)
+        )
         config = SamplerConfig(batch_duration=math.ceil(worst), min_speed=config.min_speed)
         notes.append(
-            f"No budget is given, so this keeps the largest B·T of epoch 0: {math.ceil(worst)} s. "
-            "Set --batch-duration or --budget for another."
+            Notice(
+                "budget_assumed",
+                f"No budget is given, so this keeps the largest B·T of epoch 0: "
+                f"{math.ceil(worst)} s. Set --batch-duration or --budget for another.",
+            )
         )
-    return checked_budget(run.plan, config, run.lengths, run.corpus.options), notes
+    return run.supply.make_budget(config), notes
 
 
-def _tuned_config(run: Run, budget: Budget, num_buckets: int, token_buckets: int) -> SamplerConfig:
-    plan, config = run.plan, run.plan.config
-    seconds, tokens = plan.pool.seconds[plan.kept], plan.pool.tokens[plan.kept]
-    edges = optimal_edges(seconds, num_buckets)
-    bins, buckets = optimal_bins(seconds, tokens, edges, token_buckets)
+def _make_tuned_config(
+    run: Run, budget: Budget, num_buckets: int, token_buckets: int
+) -> SamplerConfig:
+    config, kept = run.config, run.supply.kept
+    seconds, tokens = run.pool.seconds[kept], run.pool.tokens[kept]
+    edges = find_optimal_edges(seconds, num_buckets)
+    bins, buckets = make_optimal_bins(seconds, tokens, edges, token_buckets)
     most_tokens = np.zeros(len(bins), np.int64)
     np.maximum.at(most_tokens, buckets, tokens)
-    own_edges = np.array([np.ravel(edge)[0] for edge in bins])
+    own_edges = bins.seconds
     sizes = budget.max_size(own_edges / (config.min_speed or 1.0), most_tokens)
     if not sizes.all():
         raise AsrDataError(
@@ -180,7 +195,7 @@ def _tuned_config(run: Run, budget: Budget, num_buckets: int, token_buckets: int
     return replace(
         config,
         kind="bucketing",
-        bins=rounded_up(bins),
+        bins=round_up_last_edge(bins),
         bucket_batch_sizes=sizes.tolist(),
         batch_duration=None,
         batch_size=None,
@@ -200,21 +215,22 @@ def _tuned_config(run: Run, budget: Budget, num_buckets: int, token_buckets: int
     )
 
 
-def _lost_randomness(before: PaddingResult, after: PaddingResult) -> Iterator[str]:
+def _warn_of_lost_randomness(before: PaddingResult, after: PaddingResult) -> Iterator[str]:
     """Lhotse draws all buckets equally often, so one with few rows never has a choice of them."""
     sampler, rows = after.settings.sampler, after.rows.utterances
     if before.mates is None or after.mates is None or not sampler.shuffle:
         return
     if rows > sampler.buffer_size and after.mates > max(2 * before.mates, _MANY_MATES):
-        yield (
+        yield Notice(
+            "less_random",
             f"The tuned batches are less random: {after.mates:.0%} of batch mates meet again next "
             f"epoch, against {before.mates:.0%}, because Lhotse empties the smaller buckets in "
             f"manifest order. Raise --buffer-size to {rows:,}, shuffle the cuts anew each epoch, "
-            "or use PlannedSampler."
+            "or use PlannedSampler.",
         )
 
 
-def _recommended(points: Sequence[TradeOff]) -> TradeOff:
+def _recommend_buckets(points: Sequence[TradeOff]) -> TradeOff:
     """The fewest buckets, and so the most randomness, that give nearly all of the gain."""
     fewest_steps = min(point.steps for point in points)
     efficient = [point for point in points if point.steps <= _NEARLY_FEWEST_STEPS * fewest_steps]
@@ -222,19 +238,19 @@ def _recommended(points: Sequence[TradeOff]) -> TradeOff:
     return next(point for point in efficient if point.audio <= least + _NEARLY_LEAST_PADDING)
 
 
-def _trimmed_durations(run: Run) -> list[float]:
-    originals = run.plan.kept[: len(run.lengths)]
-    seconds = np.sort(run.lengths.seconds[originals])[::-1]
+def _choose_duration_limits(run: Run) -> list[float]:
+    originals = run.pool.by_speed(run.supply.kept)[0]
+    seconds = np.sort(run.supply.table.seconds[originals])[::-1]
     counts = {min(math.ceil(share * len(seconds)), len(seconds) - 1) for share in _TRIMMED_SHARES}
     limits = {math.ceil(seconds[count] * 10) / 10 for count in counts}
     return sorted((limit for limit in limits if limit < seconds[0]), reverse=True)
 
 
-def _outliers(run: Run, budget: Budget) -> Iterator[Outlier]:
+def _find_outliers(run: Run, budget: Budget) -> Iterator[Outlier]:
     """The rows that force the smallest batches."""
-    rows = np.flatnonzero(run.plan.kept[: len(run.lengths)]).astype(np.int32)
-    seconds, tokens = run.lengths.seconds[rows], run.lengths.tokens[rows]
+    rows = np.flatnonzero(run.pool.by_speed(run.supply.kept)[0]).astype(np.int32)
+    seconds, tokens = run.pool.seconds[rows], run.pool.tokens[rows]
     sizes = budget.max_size(seconds, tokens)
     worst = np.lexsort((-seconds, sizes))[:_OUTLIERS]
-    for at, origin in zip(worst, run.origins(rows[worst]), strict=True):
+    for at, origin in zip(worst, run.supply.find_origins(rows[worst]), strict=True):
         yield Outlier(origin, float(seconds[at]), int(tokens[at]), int(sizes[at]))

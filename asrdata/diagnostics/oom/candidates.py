@@ -1,6 +1,6 @@
 """The batches of a run that are worth trying."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,16 +11,14 @@ from asrdata.data.tokenizers import Tokenizer
 from asrdata.diagnostics.batches.pessimistic import find_worst_batches
 from asrdata.diagnostics.batches.run import Run
 from asrdata.diagnostics.oom.probes import Item
-from asrdata.sampling.epoch import Epoch, Integers, Rows
-from asrdata.sampling.pool import SPEEDS
-from asrdata.sampling.shapes import batch_shapes
+from asrdata.sampling.epoch import Epoch, Integers, RowNumbers
 
 
 @dataclass(frozen=True)
 class Candidate:
     place: tuple[int, int, int]  # epoch, step, rank
     shape: tuple[int, float, int]  # B, T, U
-    rows: Rows
+    rows: RowNumbers
 
 
 def find_candidates(run: Run, frontier: int, jobs: int | None) -> dict[str, Candidate]:
@@ -36,25 +34,36 @@ def find_candidates(run: Run, frontier: int, jobs: int | None) -> dict[str, Cand
         for name, b in find_worst_batches(run, None, jobs).batches.items()
     }
 
-    def own_frontier(number: int, epoch: Epoch) -> list[Candidate]:
-        shapes = batch_shapes(epoch, run.plan.pool, run.plan.config)
-        points = np.column_stack([shapes.size, shapes.longest_seconds, shapes.longest_tokens])
-        return [
-            Candidate(
-                (number, int(epoch.steps[at]), int(epoch.ranks[at])),
-                (int(points[at, 0]), float(points[at, 1]), int(points[at, 2])),
-                epoch.batch(at).copy(),
-            )
-            for at in undominated(points).tolist()
-        ]
+    def find_epoch_frontier(number: int, pieces: Iterator[Epoch]) -> list[Candidate]:
+        own: list[Candidate] = []
+        for piece in pieces:
+            own = _keep_undominated(own + _find_piece_frontier(run, number, piece))
+        return own
 
     front: list[Candidate] = []
-    for later in run.map_epochs(own_frontier, jobs) if frontier else ():
-        front += later
-        front = [front[at] for at in undominated(np.array([c.shape for c in front]))]
+    for later in run.map_epochs(find_epoch_frontier, jobs) if frontier else ():
+        front = _keep_undominated(front + later)
     known = {candidate.shape for candidate in found.values()}
     others = _thinned([candidate for candidate in front if candidate.shape not in known], frontier)
     return found | {f"frontier_{number}": other for number, other in enumerate(others, 1)}
+
+
+def _find_piece_frontier(run: Run, number: int, piece: Epoch) -> list[Candidate]:
+    shapes = run.schedule.measure(piece, number)
+    points = np.column_stack([shapes.size, shapes.longest_seconds, shapes.longest_tokens])
+    return [
+        Candidate(
+            (number, int(piece.steps[at]), int(piece.ranks[at])),
+            (int(points[at, 0]), float(points[at, 1]), int(points[at, 2])),
+            piece.batch(at).copy(),
+        )
+        for at in undominated(points).tolist()
+    ]
+
+
+def _keep_undominated(candidates: list[Candidate]) -> list[Candidate]:
+    shapes = np.array([candidate.shape for candidate in candidates])
+    return [candidates[at] for at in undominated(shapes)]
 
 
 def undominated(points: NDArray[np.float64]) -> Integers:
@@ -83,27 +92,30 @@ class ItemMaker:
         self._run, self._tokenizer, self.synthetic = run, tokenizer, synthetic
 
     def of_batches(self, candidates: Sequence[Candidate]) -> list[list[Item]]:
-        run, config = self._run, self._run.plan.config
+        run, config = self._run, self._run.config
         if config.concatenate:  # The joined cuts exist only as a shape.
             return [self.of_shape(*candidate.shape) for candidate in candidates]
-        count = len(run.lengths)
-        utterances = run.utterances(np.concatenate([c.rows for c in candidates]) % count)
 
-        def items(rows: Rows) -> list[Item]:
-            own = [utterances[row % count] for row in rows.tolist()]
+        def items(rows: RowNumbers) -> list[Item]:
+            own = run.supply.fetch_utterances(rows)
             tokens = self._tokenizer.split([utterance.text or "" for utterance in own])
             slowest = config.min_speed or 1.0
             return [
                 Item(
                     origin.id,
-                    float(run.plan.pool.seconds[row]) / slowest,
+                    float(run.pool.seconds[row]) / slowest,
                     ids,
                     utterance.text or "",
                     None if self.synthetic else utterance,
-                    SPEEDS[row // count] * slowest,
+                    speed * slowest,
                 )
-                for row, origin, utterance, ids in zip(
-                    rows.tolist(), run.origins(rows), own, tokens, strict=True
+                for row, speed, origin, utterance, ids in zip(
+                    rows.tolist(),
+                    run.pool.speeds_of(rows).tolist(),
+                    run.supply.find_origins(rows),
+                    own,
+                    tokens,
+                    strict=True,
                 )
             ]
 

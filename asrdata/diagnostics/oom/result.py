@@ -121,7 +121,7 @@ def memory_profile(result: OomResult) -> dict[str, Any]:
 
 
 def probed(candidate: Candidate, outcome: Outcome, device: Device, run: Run) -> ProbedBatch:
-    origins, pool, fits = run.origins(candidate.rows), run.plan.pool, device.fits(outcome)
+    origins, pool, fits = run.supply.find_origins(candidate.rows), run.pool, device.fits(outcome)
     finished = "fits" if fits else "over_limit"
     return ProbedBatch(
         fits,

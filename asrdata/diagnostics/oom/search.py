@@ -12,7 +12,11 @@ from asrdata.config.budget import TERMS
 from asrdata.diagnostics.batches.run import Run
 from asrdata.diagnostics.oom.probes import Outcome
 from asrdata.runtime import progress
-from asrdata.sampling.optimal_bins import duration_edges, optimal_bins, rounded_up
+from asrdata.sampling.optimal_bins import (
+    choose_duration_edges,
+    make_optimal_bins,
+    round_up_last_edge,
+)
 
 MAX_BATCH_SIZE = 4096
 _CLOSE_ENOUGH = 1.02
@@ -62,11 +66,11 @@ def search_sizes(
     available_bytes: int,
     margin: float,
 ) -> SearchResult:
-    plan, config = run.plan, run.plan.config
-    seconds, tokens = plan.pool.seconds[plan.kept], plan.pool.tokens[plan.kept]
-    edges = duration_edges(seconds, config)
-    bins, buckets = optimal_bins(seconds, tokens, edges, config.token_buckets)
-    bins = rounded_up(bins)
+    config, kept = run.config, run.supply.kept
+    seconds, tokens = run.pool.seconds[kept], run.pool.tokens[kept]
+    edges = choose_duration_edges(seconds, config)
+    bins, buckets = make_optimal_bins(seconds, tokens, edges, config.token_buckets)
+    bins = round_up_last_edge(bins)
     most_tokens = np.zeros(len(bins), np.int64)
     np.maximum.at(most_tokens, buckets, tokens)
     model, probes, fits = MemoryModel(), 0, {}

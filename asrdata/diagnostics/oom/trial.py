@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from asrdata.config.sampler import SamplerConfig
 from asrdata.data.table.columns import Origin
 from asrdata.diagnostics.batches.run import Run
 from asrdata.diagnostics.oom.candidates import Candidate, ItemMaker, find_candidates
 from asrdata.diagnostics.oom.probes import Outcome, Prober
 from asrdata.runtime import progress
-from asrdata.sampling.epoch import Rows
+from asrdata.sampling.epoch import RowNumbers
+from asrdata.sampling.settings import SamplerConfig
 
 _ROUNDS = 8
 _SAFETY = 0.95
@@ -62,7 +62,7 @@ class Trial:
         """Remove rows that cannot fit, and shrink batches, until a whole trial passes."""
         run, device = self.run, self.prober.device
         floor = self.prober.probe(
-            self.maker.of_shape(1, float(run.plan.pool.seconds[run.plan.kept].min()), 1)
+            self.maker.of_shape(1, float(run.pool.seconds[run.schedule.kept].min()), 1)
         )
         if floor.peak_bytes is None or not device.fits(floor):
             return None
@@ -82,23 +82,21 @@ class Trial:
                 factors = (
                     room / (p - floor.peak_bytes) * _SAFETY if p else _BLIND_SHRINK for p in peaks
                 )
-                changes = _shrunk(
-                    replace(self.run.plan.config, **changes), min(factors), candidates
-                )
-            run = self.run.without(removed).with_sampler(replace(self.run.plan.config, **changes))
+                changes = _shrunk(replace(self.run.config, **changes), min(factors), candidates)
+            run = self.run.without(removed).with_sampler(replace(self.run.config, **changes))
             candidates = find_candidates(run, self.frontier, self.jobs)
             outcomes = self.outcomes(candidates)
             if all(map(device.fits, outcomes.values())):
                 peak = max(outcome.peak_bytes or 0 for outcome in outcomes.values())
-                return Recommendation(changes, tuple(self.run.origins(removed)), peak)
+                return Recommendation(changes, tuple(self.run.supply.find_origins(removed)), peak)
         return None
 
-    def _extremes(self, rows: Rows) -> set[int]:
-        pool = self.run.plan.pool
+    def _extremes(self, rows: RowNumbers) -> set[int]:
+        pool = self.run.pool
         return {int(rows[column[rows].argmax()]) for column in (pool.seconds, pool.tokens)}
 
     def _fits_alone(self, row: int) -> bool:
-        pool = self.run.plan.pool
+        pool = self.run.pool
         shape = 1, float(pool.seconds[row]), int(pool.tokens[row])
         (items,) = self.maker.of_batches([Candidate((0, 0, 0), shape, np.array([row], np.int32))])
         return self.prober.device.fits(self.prober.probe(items))
@@ -112,7 +110,7 @@ def _shrunk(
         return {
             "bucket_batch_sizes": tuple(max(1, int(s * factor)) for s in config.bucket_batch_sizes)
         }
-    if config.kind == "planned":  # It takes any limit, so we cap every padded shape.
+    if config.takes_budget:  # It takes any limit, so we cap every padded shape.
         b, t, u = np.array([candidate.shape for candidate in candidates.values()]).T
         costs = {
             "B": (b, 1),

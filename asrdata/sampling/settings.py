@@ -8,47 +8,12 @@ from typing import Any
 
 from asrdata.config.budget import Budget, Limit, parse_limits
 from asrdata.config.fields import check_choice, check_flags, check_number, check_numbers
+from asrdata.config.nemo.loader import NemoLoader
 from asrdata.errors import UsageError
 from asrdata.limits import check_limit
+from asrdata.sampling.kinds import ENGINES, SAMPLERS
 
-SAMPLERS = ("bucketing", "dynamic", "fixed", "planned")
-ENGINES = ("auto", "lhotse")
-BUCKETING_STRATEGIES = ("synced_randomized", "fully_randomized", "fixed_order")
 DEFAULT_BATCH_SECONDS = 600.0
-
-
-@dataclass(frozen=True, kw_only=True)
-class NemoLoader:
-    """What NeMo's loaders do around the sampler. Fields carry the names of NeMo's keys."""
-
-    use_lhotse: bool
-    shard_seed: int | str = "trng"
-    concurrent_bucketing: bool = True
-    bucketing_2d_strict_mode: bool = True
-    force_finite: bool = False
-    num_workers: int = 0
-    min_tps: float | None = None
-    max_tps: float | tuple[float, ...] | None = None  # a tuple has one limit for each 2-D bucket
-    bucketing_strategy: str = "synced_randomized"
-    bucketing_batch_size: int | tuple[int, ...] | None = None
-    tarred_shard_strategy: str = "scatter"
-    shuffle_n: int | None = None
-    unmodelled: tuple[str, ...] = ()  # keys that are set, change the batches, and are not followed
-
-    def __post_init__(self) -> None:
-        if isinstance(self.shard_seed, int):
-            check_limit("shard_seed", self.shard_seed)
-        else:
-            check_choice("shard_seed", self.shard_seed, ("trng", "randomized"))
-        check_choice("bucketing_strategy", self.bucketing_strategy, BUCKETING_STRATEGIES)
-        check_choice("tarred_shard_strategy", self.tarred_shard_strategy, ("scatter", "replicate"))
-        check_flags(self, "concurrent_bucketing", "bucketing_2d_strict_mode", "force_finite")
-        check_numbers(self, "num_workers", "shuffle_n", whole=True, minimum=0)
-        check_numbers(self, "min_tps")
-        for name, whole in (("max_tps", False), ("bucketing_batch_size", True)):
-            if (values := getattr(self, name)) is not None:
-                for value in values if isinstance(values, tuple) else (values,):
-                    check_number(name, value, whole=whole)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,13 +92,16 @@ class SamplerConfig:
             size_alone = self.batch_size and not self.batch_duration and self.bins is None
             kind = "planned" if needs_planned else "fixed" if size_alone else "bucketing"
             object.__setattr__(self, "kind", kind)
-        if needs_planned and self.kind != "planned":
+        features = SAMPLERS[str(self.kind)]
+        if needs_planned and not features.takes_budget:
             raise UsageError("budget, memory_profile and token_buckets need --sampler planned.")
-        if self.kind in ("dynamic", "fixed") and self.bins is not None:
+        if self.bins is not None and not features.has_buckets:
             raise UsageError(f"The {self.kind} sampler has no buckets: leave out the bins.")
-        if self.kind == "fixed":
+        if not features.takes_duration:
             if not self.batch_size or self.batch_duration or self.quadratic_duration:
-                raise UsageError("The fixed sampler takes batch_size and no duration per batch.")
+                raise UsageError(
+                    f"The {self.kind} sampler takes batch_size and no duration per batch."
+                )
         elif not (self.batch_duration or self.batch_size or self.bucket_batch_sizes or own_limits):
             object.__setattr__(self, "batch_duration", DEFAULT_BATCH_SECONDS)
         if self.memory_profile is not None:
@@ -151,6 +119,11 @@ class SamplerConfig:
         edges = [edge if self.has_token_bins else (edge, math.inf) for edge in self.bins or ()]
         shapes = zip(edges, self.bucket_batch_sizes or (), strict=False)
         return Budget(tuple(limits), tuple((t, u, size) for (t, u), size in shapes))
+
+    @property
+    def takes_budget(self) -> bool:
+        """Whether this kind of sampler keeps to any `budget`."""
+        return SAMPLERS[str(self.kind)].takes_budget
 
     @property
     def has_token_bins(self) -> bool:

@@ -1,0 +1,93 @@
+"""From the arguments of a batch diagnostic to the run that it describes."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from asrdata.api.inputs import Inputs, SamplerLike, open_inputs
+from asrdata.api.outputs import open_outputs
+from asrdata.config.nemo.training_config import ConfigLike, load_config
+from asrdata.data.sources import Sources
+from asrdata.diagnostics.batches.run import Run, read_run
+from asrdata.errors import UsageError
+from asrdata.runtime.outputs import Outputs
+from asrdata.sampling.schedule import Method
+from asrdata.sampling.settings import SamplerConfig
+
+if TYPE_CHECKING:
+    from torch.utils.data import DataLoader
+
+    from asrdata.training.sampler import PlannedSampler
+
+RunSources: TypeAlias = "Sources | DataLoader[Any] | PlannedSampler | None"
+
+_LENGTH_OF_RUN = ("epochs", "steps")
+
+
+class RunOpener:
+    """Checks the arguments at once, so that outputs can be claimed before the rows are read."""
+
+    def __init__(
+        self,
+        sources: RunSources,
+        config: ConfigLike | None,
+        sampler: SamplerLike,
+        reading: Mapping[str, Any],
+    ) -> None:
+        self._live_run = None
+        if _is_live(sources):
+            self._live_run = _describe_live_run(sources, config, sampler, reading)
+            self._inputs = Inputs(self._live_run.corpus, load_config(None), {})
+            self._settings, self._notes = self._live_run.config, self._live_run.notes
+        else:
+            files: Any = sources
+            self._inputs = open_inputs(files, config, reading)
+            self._settings, self._notes = self._inputs.sampler(sampler)
+
+    @contextlib.contextmanager
+    def open_outputs(self) -> Iterator[Outputs]:
+        with open_outputs(self._inputs, self._settings.memory_profile) as outputs:
+            yield outputs
+
+    def open_run(self) -> Run:
+        if self._live_run:
+            return self._live_run
+        return read_run(self._inputs.corpus, self._settings, self._notes)
+
+
+def _is_live(sources: RunSources) -> bool:
+    return not (sources is None or isinstance(sources, str | os.PathLike)) and (
+        hasattr(sources, "sampler") or hasattr(sources, "set_epoch")
+    )
+
+
+def _describe_live_run(
+    source: Any, config: ConfigLike | None, sampler: SamplerLike, reading: Mapping[str, Any]
+) -> Run:
+    """Take the schedule that a loader trains with. The loader is left as it is."""
+    from asrdata.training.dataloader import RequestSampler
+    from asrdata.training.sampler import PlannedSampler
+
+    own_sampler = getattr(source, "sampler", source)
+    if not isinstance(own_sampler, PlannedSampler | RequestSampler):
+        raise UsageError(
+            f"A {type(own_sampler).__name__} cannot be described. Give its manifest, the result of "
+            "make_dataloader or a PlannedSampler, or use asrdata.find_pessimistic_batches."
+        )
+    given = sampler.to_dict() if isinstance(sampler, SamplerConfig) else sampler or {}
+    changes = {name: value for name, value in given.items() if value is not None}
+    has_options = any(value is not None for value in reading.values())
+    if config is not None or has_options or changes.keys() - set(_LENGTH_OF_RUN):
+        raise UsageError(
+            "A loader or sampler brings its own data and settings. Only the length of the run can "
+            "be added: sampler={'epochs': ..., 'steps': ...}."
+        )
+    position = own_sampler._position
+    position.update_ranks()
+    run = Run(position.remake_schedule(**changes), loading=position.loading)
+    if getattr(own_sampler, "_transforms", None):
+        note = "The rows are this sampler's, before the functions given to its `map`."
+        return replace(run, method=Method("simulation", note))
+    return run

@@ -1,0 +1,79 @@
+"""Choosing a sampler's settings from a config's, with the caller's changes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from asrdata.config.fields import build
+from asrdata.errors import Notice
+from asrdata.sampling.kinds import SAMPLERS
+from asrdata.sampling.settings import SamplerConfig
+
+_WINDOW_ROWS = 2048
+_BUCKET_FIELDS = ("bins", "bucket_batch_sizes")
+_LIMITS = ("batch_duration", "batch_size", "bucket_batch_sizes")
+_OWN_LIMITS = ("budget", "memory_profile")
+
+
+def choose_sampler(
+    from_config: dict[str, Any], changes: Mapping[str, Any]
+) -> tuple[SamplerConfig, list[str]]:
+    """Apply the changes to a config's sampler fields. Returns the settings and warnings."""
+    fields = {**_drop_replaced_fields(from_config, changes), **changes}
+    if "num_buckets" in changes and not fields.keys() & {"token_buckets", *_OWN_LIMITS}:
+        fields.setdefault("kind", "bucketing")
+    config = build(SamplerConfig, fields, "sampler setting")
+    warnings: list[str] = []
+    estimates_bins = SAMPLERS[str(config.kind)].has_buckets and not config.bins
+    if "num_buckets" in changes and not estimates_bins:
+        message = "--num-buckets does nothing beside bins, or for a sampler without buckets."
+        warnings.append(Notice("num_buckets_ignored", message))
+    if config.nemo and not fields.keys() & {*_LIMITS, *_OWN_LIMITS}:
+        message = "NeMo refuses a train_ds that does not limit a batch. This uses 600 s."
+        warnings.append(Notice("no_batch_limit", message))
+    return config, warnings
+
+
+def choose_loader_sampler(config: SamplerConfig, *, is_blend: bool) -> SamplerConfig:
+    """Choose what `make_dataloader` runs in place of the config's sampler.
+
+    A batch size alone gives fixed batches. Anything else is planned, within its budget.
+    """
+    has_size_alone = not SAMPLERS[str(config.kind)].has_buckets and not config.batch_duration
+    is_fixed = has_size_alone and not is_blend
+    return replace(
+        config,
+        kind="fixed" if is_fixed else "planned",
+        drop_last=config.drop_last and is_fixed,
+        nemo=config.nemo and replace(config.nemo, use_lhotse=False),
+        steps=None,
+        perturb_speed=False,
+        concatenate=None,
+    )
+
+
+def choose_window_rows(config: SamplerConfig) -> int:
+    """Choose how many consecutive rows of a tarred set the loader shuffles and batches together."""
+    return 4 * (config.batch_size or 1) if config.kind == "fixed" else _WINDOW_ROWS
+
+
+def _drop_replaced_fields(fields: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Drop those of a config's sampler fields that the caller's choices replace."""
+    replaced: list[str] = []
+    kind, loader = changes.get("kind"), fields.get("nemo")
+    if "num_buckets" in changes or kind in ("dynamic", "fixed"):
+        replaced += _BUCKET_FIELDS
+    if changes.keys() & {"bins", "batch_duration", "batch_size"}:
+        replaced += ["bucket_batch_sizes"]
+    if changes.keys() & {"num_buckets", "token_buckets", *_OWN_LIMITS, *_BUCKET_FIELDS}:
+        replaced += ["kind"]
+    if changes.keys() & {"bucket_batch_sizes", *_OWN_LIMITS}:
+        replaced += ["batch_duration", "batch_size", "quadratic_duration", "bucket_batch_sizes"]
+    if changes.keys() & set(_OWN_LIMITS):
+        replaced += ["bins"]
+    if kind == "fixed":
+        replaced += ["batch_duration", "quadratic_duration"]
+    is_dynamic = kind in ("bucketing", "dynamic") or changes.keys() & {"batch_duration", "bins"}
+    if loader and kind != "planned" and (kind == "fixed" if loader.use_lhotse else is_dynamic):
+        replaced += ["nemo"]  # It is no longer that loader.
+    return {name: value for name, value in fields.items() if name not in replaced}

@@ -1,0 +1,87 @@
+"""The loader of `make_dataloader`, which changes the speed of rows after they are sampled."""
+
+import copy
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from asrdata.config.augmentation import Gain, Speed, Transform, make_row_generator
+from asrdata.errors import UsageError
+from asrdata.sampling.epoch import Epoch, Integers
+from asrdata.sampling.pool import Pool
+from asrdata.sampling.schedule import LoaderSchedule, Method, Schedule
+from asrdata.sampling.schedules.sequential import ShardReading
+from asrdata.sampling.shapes import BatchShapes, measure_batches
+
+
+@dataclass(frozen=True)
+class Loading:
+    """What the loader does that shows in its batches' order or shapes."""
+
+    sample_rate: int
+    transforms: tuple[Transform, ...] = ()
+    trims_silence: bool = False
+    shard_reading: ShardReading | None = None  # set if tarred shards are read in sequence
+
+    @property
+    def min_speed(self) -> float | None:
+        """The slowest speed that a row may be given, which batches have to be planned for."""
+        speeds = [transform for transform in self.transforms if isinstance(transform, Speed)]
+        return min(1.0, 1 / speeds[0].max_speed_rate) if speeds else None
+
+
+class OwnLoaderSchedule(LoaderSchedule):
+    def __init__(self, sampler: Schedule, loading: Loading) -> None:
+        super().__init__(sampler)
+        self._loading = loading
+        # Only the transforms up to the change of speed have a say in a row's length.
+        kinds = [type(transform) for transform in loading.transforms]
+        self._deciding = loading.transforms[: kinds.index(Speed) + 1] if Speed in kinds else ()
+        # Noise uses up random numbers by the audio, so the speed drawn after it cannot be known.
+        self._knows_speeds = all(isinstance(one, Gain | Speed) for one in self._deciding)
+        if self.config.drop_last and next(self.pieces(0), None) is None:
+            raise UsageError("drop_last leaves no batch. Use a smaller batch_size or fewer ranks.")
+
+    @property
+    def method(self) -> Method:
+        if self._loading.trims_silence:
+            doubt = "trim_silence shortens them by what their audio holds"
+        elif not self._knows_speeds:
+            doubt = "each is taken at its slowest, because `augmentor` has noise before speed"
+        else:
+            return Method("replay", "The very batches of this loader.")
+        return Method("simulation", f"The rows are this loader's, but not their lengths: {doubt}.")
+
+    def measure(self, piece: Epoch, number: int) -> BatchShapes:
+        if not (self._deciding and self._knows_speeds):
+            return super().measure(piece, number)
+        rate = self._loading.sample_rate
+        samples = np.floor(self.pool.seconds[piece.rows] * rate + 0.5)
+        factors = np.array([self._draw_length_factor(number, row) for row in piece.rows.tolist()])
+        seconds = np.maximum(1, np.floor(samples * factors)) / rate
+        as_loaded = Pool(
+            seconds, self.pool.tokens[piece.rows], seconds, self.pool.supervisions[piece.rows]
+        )
+        in_order = replace(piece, rows=np.arange(len(seconds), dtype=np.int32))
+        return measure_batches(in_order, as_loaded, replace(self.config, min_speed=None))
+
+    def epoch_with_windows(self, number: int) -> tuple[Epoch, Integers]:
+        return self.sampler.epoch_with_windows(number)
+
+    def as_first_released(self) -> Schedule:
+        released = copy.copy(self)
+        released.sampler = self.sampler.as_first_released()
+        return released
+
+    def _draw_length_factor(self, number: int, row: int) -> float:
+        """Draw the random numbers that the loader draws for this row, up to its speed."""
+        generator = make_row_generator(self.config.seed, number, row)
+        factor = 1.0
+        for transform in self._deciding:
+            if not transform.draw_is_applied(generator):
+                continue
+            if isinstance(transform, Gain):
+                transform.draw_decibels(generator)
+            elif isinstance(transform, Speed):
+                factor = transform.draw_length_factor(generator)
+        return factor
