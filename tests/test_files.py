@@ -6,7 +6,7 @@ import pytest
 
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.runtime.outputs import atomic_outputs
-from asrdata.runtime.parallel import map_shards
+from asrdata.runtime.parallel import map_tasks
 from tests.helpers import snapshot
 
 
@@ -46,7 +46,7 @@ def test_an_input_or_a_special_file_is_never_replaced():
 def test_the_map_keeps_order_and_reads_only_a_little_ahead():
     taken = []
     shards = (taken.append(number) or number for number in range(100))
-    results = map_shards(lambda number: number * 2, shards, jobs=3)
+    results = map_tasks(lambda number: number * 2, shards, jobs=3)
     assert next(results) == 0
     assert len(taken) <= 7
     assert list(results) == list(range(2, 200, 2))

@@ -30,7 +30,7 @@ from asrdata.data.utterance import Row, Utterance
 from asrdata.errors import RowError
 from asrdata.runtime import progress
 from asrdata.runtime.outputs import Outputs
-from asrdata.runtime.parallel import Jobs, shards_of
+from asrdata.runtime.parallel import Jobs, split_into_blocks
 
 FORMATS = ("cuts", "nemo", "tarred", "shar", "kaldi")
 ROWS_PER_SHARD = 1000
@@ -77,7 +77,7 @@ def write_rows(rows: Iterable[tuple[float, Row]], stream: BinaryIO) -> tuple[int
     """Write (seconds, row) pairs as JSON lines, and return their number and total seconds."""
     count, seconds = 0, 0.0
     # Few enough that the rows die young: the garbage collector would otherwise walk them all.
-    for block in shards_of(rows, 64):
+    for block in split_into_blocks(rows, 64):
         durations, written = zip(*block, strict=True)
         stream.write(_encoder.encode_lines(written))
         count, seconds = count + len(block), seconds + sum(durations)
@@ -127,7 +127,7 @@ def _trusted(
     from_row: Callable[[Utterance], Row], utterances: Iterable[Utterance], ledger: Ledger
 ) -> Iterator[tuple[float, Row]]:
     with progress.task("Converting") as advance:
-        for shard in shards_of(utterances, 4096):
+        for shard in split_into_blocks(utterances, 4096):
             for utterance in shard:
                 try:
                     yield utterance.duration, from_row(utterance)

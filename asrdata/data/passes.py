@@ -11,7 +11,7 @@ from asrdata.data.reading import Block
 from asrdata.data.utterance import Utterance
 from asrdata.errors import RowError
 from asrdata.runtime import progress
-from asrdata.runtime.parallel import Jobs, map_shards, shards_of
+from asrdata.runtime.parallel import Jobs, map_tasks, split_into_blocks
 
 Value = TypeVar("Value")
 
@@ -22,7 +22,7 @@ _SHARD_SECONDS = 300.0
 
 def shards_for(utterances: Iterable[Utterance], *, decoding: bool) -> Iterator[Block]:
     if not decoding:
-        yield from shards_of(utterances, _SHARD_ROWS)
+        yield from split_into_blocks(utterances, _SHARD_ROWS)
         return
     shard, seconds = [], 0.0
     for utterance in utterances:
@@ -51,7 +51,7 @@ def map_clips(
     """
     shards = shards_for(utterances, decoding=decoding)
     with progress.task(title, total) as advance:
-        for rows, results, problems in map_shards(functools.partial(_on_shard, work), shards, jobs):
+        for rows, results, problems in map_tasks(functools.partial(_on_shard, work), shards, jobs):
             for problem in problems:
                 ledger.add(problem)
             yield from results

@@ -24,7 +24,7 @@ from asrdata.data.textfiles import BrokenFile, utf8_chunks
 from asrdata.data.utterance import Source, Utterance
 from asrdata.errors import RowError
 from asrdata.runtime import progress
-from asrdata.runtime.parallel import shards_of
+from asrdata.runtime.parallel import split_into_blocks
 
 Block = list[Utterance]
 OnRename = Callable[[Utterance], None]
@@ -93,7 +93,7 @@ def count_utterances(corpus: Corpus) -> int:
     ledger = Ledger(skip_bad=corpus.options.skip_bad)
     count = 0
     with progress.task("Counting") as advance:
-        for rows in shards_of(read_utterances(corpus, ledger), 4096):
+        for rows in split_into_blocks(read_utterances(corpus, ledger), 4096):
             count += len(rows)
             advance(len(rows))
     return ledger.close(count, 0.0).utterances

@@ -23,7 +23,7 @@ from asrdata.data.utterance import Utterance
 from asrdata.errors import RowError, counted
 from asrdata.runtime import progress
 from asrdata.runtime.checkpoint import Workspace
-from asrdata.runtime.parallel import Jobs, map_shards
+from asrdata.runtime.parallel import Jobs, map_tasks
 
 Part = TypeVar("Part")
 State = TypeVar("State")
@@ -69,7 +69,7 @@ def run_fold(
     shards = islice(shards_for(fold.utterances(ledger), decoding=True), done.shards, None)
     work, save_at = functools.partial(_on_shard, fold.work, workspace is not None), 0.0
     with progress.task(fold.title, fold.total - done.rows) as advance:
-        for inputs, rows, problems, part in map_shards(work, shards, jobs):
+        for inputs, rows, problems, part in map_tasks(work, shards, jobs):
             for problem in problems:
                 heard.add(problem)
             done.state, done.inputs = fold.merge(done.state, part), _digest(done.inputs, inputs)
@@ -105,7 +105,7 @@ def _inputs_now(fold: Fold[Any, Any], saved: _Progress, jobs: Jobs) -> str:
     shards = shards_for(fold.utterances(Ledger(skip_bad=True)), decoding=True)
     inputs = ""
     with progress.task("Looking for changes", saved.shards, "shards") as advance:
-        for own in map_shards(_fingerprint, islice(shards, saved.shards), jobs):
+        for own in map_tasks(_fingerprint, islice(shards, saved.shards), jobs):
             inputs = _digest(inputs, own)
             advance(1)
     return inputs

@@ -1,4 +1,4 @@
-"""One ordered, bounded map over shards of work: on this machine's cores, or on a cluster."""
+"""One ordered, bounded map over tasks: on this machine's cores, or on a cluster."""
 
 import contextlib
 import functools
@@ -14,7 +14,8 @@ from asrdata import __version__
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.limits import check_limit
 
-Shard = TypeVar("Shard")
+Item = TypeVar("Item")
+Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 
@@ -23,7 +24,7 @@ class Cluster:
     """Workers that somebody else has started. They get their work pickled."""
 
     executor: Executor
-    slots: Callable[[], int]  # how many shards it can work on at once, for now
+    slots: Callable[[], int]  # how many tasks it can work on at once, for now
 
 
 Jobs: TypeAlias = Cluster | int | None  # a number of threads; None is one for each core
@@ -48,34 +49,34 @@ def worker_count(jobs: int | None) -> int:
     return jobs
 
 
-def shards_of(items: Iterable[Shard], size: int) -> Iterator[list[Shard]]:
-    """Lists of `size` items, and a last one with the rest."""
+def split_into_blocks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    """Yield lists of `size` items, and a last one with the rest."""
     remaining = iter(items)
-    while shard := list(islice(remaining, size)):
-        yield shard
+    while block := list(islice(remaining, size)):
+        yield block
 
 
-def map_shards(
-    work: Callable[[Shard], Result], shards: Iterable[Shard], jobs: Jobs
+def map_tasks(
+    work: Callable[[Task], Result], tasks: Iterable[Task], jobs: Jobs
 ) -> Iterator[Result]:
-    """Results in the order of the shards, so that they never depend on `jobs`.
+    """Yield `work(task)` for each task, in their order, so that nothing depends on `jobs`.
 
     Local workers are threads: decoding, FFTs and our compiled loops all release the GIL, and
     threads need no `__main__` guard, import torch only once, and cannot be left behind.
     """
     if isinstance(jobs, Cluster):
-        tasks = (functools.partial(_on_worker, __version__, work, shard) for shard in shards)
-        yield from _in_order(tasks, jobs, _worker_failures)
+        calls = (functools.partial(_on_worker, __version__, work, task) for task in tasks)
+        yield from _in_order(calls, jobs, _worker_failures)
     elif (workers := worker_count(jobs)) == 1:
-        yield from map(work, shards)
+        yield from map(work, tasks)
     else:
         with ThreadPoolExecutor(workers) as pool:
-            tasks = (functools.partial(work, shard) for shard in shards)
-            yield from _in_order(tasks, Cluster(pool, lambda: workers), contextlib.nullcontext)
+            calls = (functools.partial(work, task) for task in tasks)
+            yield from _in_order(calls, Cluster(pool, lambda: workers), contextlib.nullcontext)
 
 
 def _in_order(
-    tasks: Iterable[Callable[[], Result]],
+    calls: Iterable[Callable[[], Result]],
     cluster: Cluster,
     guard: Callable[[], contextlib.AbstractContextManager[None]],
 ) -> Iterator[Result]:
@@ -88,9 +89,9 @@ def _in_order(
         return result
 
     try:
-        for task in tasks:
+        for call in calls:
             with guard():
-                in_flight.append(cluster.executor.submit(task))
+                in_flight.append(cluster.executor.submit(call))
                 most = 2 * cluster.slots()
             while len(in_flight) > most:
                 yield oldest()
@@ -101,10 +102,10 @@ def _in_order(
             future.cancel()
 
 
-def _on_worker(version: str, work: Callable[[Shard], Result], shard: Shard) -> Result:
+def _on_worker(version: str, work: Callable[[Task], Result], task: Task) -> Result:
     if version != __version__:
         raise UsageError(f"A worker has asrdata {__version__}, not {version}. Install the same.")
-    return work(shard)
+    return work(task)
 
 
 @contextlib.contextmanager

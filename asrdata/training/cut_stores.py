@@ -28,7 +28,7 @@ from asrdata.data.tokenizers import load_tokenizer
 from asrdata.data.utterance import Source, Utterance
 from asrdata.errors import AsrDataWarning, RowError, UsageError
 from asrdata.runtime.outputs import PathLike
-from asrdata.runtime.parallel import shards_of
+from asrdata.runtime.parallel import split_into_blocks
 from asrdata.sampling.epoch import RowNumbers
 from asrdata.training.cutsets import reading_tars_by_offset, unloadable_warning
 
@@ -114,7 +114,7 @@ class _FromCutSets:
         spool = Spool(self._cache_dir) if cuts.is_lazy else None
         if spool:
             spool.extend([])  # An empty CutSet has a file too.
-        for shard in shards_of(enumerate(cuts, 1), 1024):
+        for shard in split_into_blocks(enumerate(cuts, 1), 1024):
             if spool:
                 spool.extend(_encode_cut(cut) for _, cut in shard)
             ledger.rows += len(shard)

@@ -13,7 +13,7 @@ from asrdata.data.tokenizers import Tokenizer, load_tokenizer
 from asrdata.errors import AsrDataWarning, counted
 from asrdata.limits import check_limit
 from asrdata.runtime.outputs import PathLike
-from asrdata.runtime.parallel import shards_of
+from asrdata.runtime.parallel import split_into_blocks
 from asrdata.sampling.criteria import CRITERIA, Criterion, evaluate
 from asrdata.sampling.shapes import BatchShapes
 from asrdata.training.sampler_copies import global_generators_restored, looks_endless, private_copy
@@ -44,7 +44,7 @@ def find_pessimistic_batches(
     batches: dict[str, Any] = {}
     values: dict[str, float] = {}
     with global_generators_restored():
-        for chunk in shards_of(_batches(sampler, batch_tuple_index, epochs, cap), 32):
+        for chunk in split_into_blocks(_batches(sampler, batch_tuple_index, epochs, cap), 32):
             shapes = _shapes(chunk, counter)
             for name, criterion in {**CRITERIA, **(criteria or {})}.items():
                 scores = evaluate(name, criterion, shapes)

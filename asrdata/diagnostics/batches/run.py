@@ -13,7 +13,7 @@ from asrdata.data.table import read_table
 from asrdata.data.tokenizers import Tokenizer
 from asrdata.errors import AsrDataError
 from asrdata.runtime import progress
-from asrdata.runtime.parallel import map_shards, worker_count
+from asrdata.runtime.parallel import map_tasks, worker_count
 from asrdata.sampling.building import find_schedule_class, make_schedule
 from asrdata.sampling.epoch import Epoch, RowNumbers
 from asrdata.sampling.pool import Pool
@@ -136,7 +136,7 @@ class Run:
         if self.settings.method == "recording":  # Lhotse holds the GIL.
             workers = 1
         with progress.task("Sampling", epochs, "epochs") as advance:
-            for summary in map_shards(summarize_epoch, range(epochs), workers):
+            for summary in map_tasks(summarize_epoch, range(epochs), workers):
                 advance(1)
                 yield summary
 

@@ -20,7 +20,7 @@ from asrdata.diagnostics.check.rows import CheckSettings, Examined, examine
 from asrdata.diagnostics.check.token_rates import TokenRates
 from asrdata.errors import RowError, counted
 from asrdata.runtime import progress
-from asrdata.runtime.parallel import Jobs, map_shards
+from asrdata.runtime.parallel import Jobs, map_tasks
 
 
 def check_corpus(
@@ -104,7 +104,7 @@ def _examined(
     work = functools.partial(examine, settings=settings)
     jobs = 1 if settings.audio == "none" else jobs  # Without audio there is nothing to wait for.
     with progress.task("Checking") as advance:
-        for shard in map_shards(work, shards, jobs):
+        for shard in map_tasks(work, shards, jobs):
             yield from shard
             advance(len(shard))
 
