@@ -15,6 +15,7 @@ from asrdata.data.sources import Corpus
 from asrdata.data.table.columns import Lengths, Origin, Origins, lengths_of
 from asrdata.data.tokenizers import Tokenizer, load_tokenizer
 from asrdata.data.utterance import Utterance
+from asrdata.runtime.parallel import Jobs
 
 Fetch = Callable[[NDArray[np.int32]], list[Utterance]]
 
@@ -65,6 +66,24 @@ class Table:
     def fetch_utterances(self, rows: NDArray[np.int32]) -> list[Utterance]:
         return self._fetch(rows)
 
+    def read_blocks(self, rows: NDArray[np.integer] | None = None) -> Iterator[Block]:
+        """Stream the utterances of these ascending rows, or of all rows, in order and by blocks.
+
+        No block is empty or spans sources.
+        """
+        start = 0
+        for block in read_blocks(self.corpus, Ledger(skip_bad=True)):
+            stop = start + len(block)
+            if rows is None:
+                yield block
+            else:
+                first, last = np.searchsorted(rows, [start, stop])
+                if first < last:
+                    yield [block[row - start] for row in rows[first:last].tolist()]
+                if last == len(rows):
+                    return
+            start = stop
+
     def encode_ids(self) -> Iterator[bytes]:
         """Give all ids in order, each in UTF-8 and followed by a zero byte, to take a digest of."""
         return self._origins.ids()
@@ -74,7 +93,8 @@ class Table:
         return copy.deepcopy(self._ledger)
 
 
-def read_table(corpus: Corpus, tokenizer: Tokenizer | None = None) -> Table:
+def read_table(corpus: Corpus, tokenizer: Tokenizer | None = None, jobs: Jobs = None) -> Table:
+    """Read every source once. Bad rows go to the table's ledger, and raise nothing yet."""
     ledger = Ledger(skip_bad=corpus.options.skip_bad)
     tokenizer = tokenizer or load_tokenizer(corpus.options.tokenizer)
     quirks: set[str] = set()
