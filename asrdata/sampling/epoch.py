@@ -100,6 +100,20 @@ def join_pieces(pieces: Iterable[Epoch]) -> Epoch:
     )
 
 
+def join_small_pieces(pieces: Iterable[Epoch]) -> Iterator[Epoch]:
+    """Join pieces until each, but for the last, has at least half of the usual number of rows."""
+    held: list[Epoch] = []
+    rows = 0
+    for piece in pieces:
+        held.append(piece)
+        rows += len(piece.rows)
+        if 2 * rows >= PIECE_ROWS:
+            yield join_pieces(held)
+            held, rows = [], 0
+    if rows:
+        yield join_pieces(held)
+
+
 def cut_into_pieces(epoch: Epoch) -> Iterator[Epoch]:
     start = 0
     while start < len(epoch):

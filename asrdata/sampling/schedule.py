@@ -11,7 +11,7 @@ import numpy as np
 from asrdata.data.sources import Corpus
 from asrdata.limits import check_limit
 from asrdata.sampling.bins import Bins, BucketContents, Buckets, summarize_buckets
-from asrdata.sampling.epoch import Epoch, Integers, join_pieces
+from asrdata.sampling.epoch import Epoch, Integers, join_pieces, join_small_pieces
 from asrdata.sampling.settings import SamplerConfig
 from asrdata.sampling.shapes import BatchShapes, measure_batches
 from asrdata.sampling.streams import Datasets
@@ -76,14 +76,8 @@ class Schedule(ABC):
         return self.config.steps
 
     def pieces(self, number: int) -> Iterator[Epoch]:
-        """Give an epoch in pieces, none of them empty."""
-        steps = self.steps
-        for whole in self.draw_pieces(number):
-            piece = whole if steps is None else whole.before_step(steps)
-            if len(piece):
-                yield piece
-            if steps is not None and len(whole) and whole.steps[-1] + 1 >= steps:
-                return
+        """Give an epoch in pieces, none of them empty. A short epoch is a single piece."""
+        return join_small_pieces(self._draw_until_limit(number))
 
     def epoch(self, number: int) -> Epoch:
         """Give an epoch whole."""
@@ -138,6 +132,14 @@ class Schedule(ABC):
     def as_first_released(self) -> "Schedule":
         """Give the schedule as the first release had it, so that its states go on as they did."""
         return self
+
+    def _draw_until_limit(self, number: int) -> Iterator[Epoch]:
+        steps = self.steps
+        for piece in self.draw_pieces(number):
+            if steps is not None and len(piece) and piece.steps[-1] + 1 >= steps:
+                yield piece.before_step(steps)
+                return
+            yield piece
 
 
 class LoaderSchedule(Schedule):
