@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -45,7 +46,10 @@ class _OptionalCache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         try:
-            return super().load_overload(signature, target_context)
+            # Numba would first import all that it can compile, and SciPy with it. That takes longer
+            # than the rest of a small command, and finished code needs only the runtime.
+            rtsys.initialize(target_context)
+            return self._load_overload(signature, target_context)
         except Exception:  # A damaged pickle can raise anything.
             return None
 

@@ -38,10 +38,11 @@ def draw_bucketed_batches(
     `ranks_in_sync` batches in a row aim for the same bucket; 0 is `sync_buckets=False`.
     """
     # Bucket b's queue is queues[heads[b]:tails[b]], in a stretch with room for all of its rows.
-    counts = np.zeros(len(limits), np.int64)
+    heads = np.zeros(len(limits) + 1, np.int64)
     for bucket in buckets:
-        counts[bucket] += 1
-    heads = np.cumsum(counts) - counts
+        heads[bucket + 1] += 1
+    for bucket in range(len(limits)):  # Loading a compiled `np.cumsum` would import SciPy.
+        heads[bucket + 1] += heads[bucket]
     tails = heads.copy()
     queues = np.empty(len(costs), np.int32)
     drawn = np.empty(len(costs), np.int32)
