@@ -38,7 +38,7 @@ def evaluate(name: str, criterion: Criterion, shapes: BatchShapes) -> NDArray[An
 
 
 def measure_budget_use(shapes: BatchShapes, config: SamplerConfig) -> NDArray[np.float64] | None:
-    """Each padded batch as a share of `batch_duration`, counted as the sampler counts."""
+    """Measure each padded batch as a share of `batch_duration`, as the sampler counts."""
     if config.batch_duration is None:
         return None
     use: NDArray[np.float64] = shapes.size * find_sampler_cost(shapes.longest_seconds, config)

@@ -67,8 +67,9 @@ def make_optimal_bins(
 
 @compiled
 def _find_best_ends(values: Seconds, rows: Seconds, buckets: int) -> Integers:
-    """Dynamic programming in O(buckets · values). `rows[j]` counts the rows of `values[:j]`.
+    """Find where each bucket ends, by dynamic programming in O(buckets · values).
 
+    `rows[j]` counts the rows of `values[:j]`.
     With one more bucket, best[j] = min over i < j of best[i] + (rows[j] - rows[i]) · values[j - 1].
     Each i is a line in values[j - 1], and both slopes and queries come in order, so the lowest
     line is found by walking along their lower hull.

@@ -23,7 +23,7 @@ class Group:
 
     @property
     def sizes(self) -> Integers:
-        """As even as can be, so that there is no small last batch."""
+        """The sizes of its batches: as even as can be, so that there is no small last batch."""
         size, larger = divmod(self.quota, self.batches)
         return size + (np.arange(self.batches, dtype=np.int64) < larger)
 

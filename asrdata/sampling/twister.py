@@ -22,26 +22,26 @@ _POSITION = 2 * _WORDS
 
 def make_python_twister(seed: int) -> Twister:
     """Make the twister of `random.Random(seed)`."""
-    return _from_state(_python_state(seed))
+    return _make_twister(_seed_like_python(seed))
 
 
 def make_torch_twister(seed: int) -> Twister:
     """Make the twister of `torch.Generator().manual_seed(seed)`, which seeds as NumPy does."""
-    return _from_state(np.random.RandomState(seed & 0xFFFFFFFF).get_state()[1])  # type: ignore[index]
+    return _make_twister(np.random.RandomState(seed & 0xFFFFFFFF).get_state()[1])  # type: ignore[index]
 
 
 def make_python_generator(seed: int) -> np.random.RandomState:
     """Make a generator whose `random_sample` gives what `random.Random(seed).random` gives."""
     generator = np.random.RandomState()
-    generator.set_state(("MT19937", _python_state(seed), _WORDS, 0, 0.0))
+    generator.set_state(("MT19937", _seed_like_python(seed), _WORDS, 0, 0.0))
     return generator
 
 
-def _python_state(seed: int) -> Twister:
+def _seed_like_python(seed: int) -> Twister:
     return np.array(random.Random(int(seed)).getstate()[1][:_WORDS], np.uint32)
 
 
-def _from_state(state: Twister) -> Twister:
+def _make_twister(state: Twister) -> Twister:
     twister = np.zeros(_POSITION + 1, np.uint32)
     twister[:_WORDS], twister[_POSITION] = state, _WORDS
     return twister

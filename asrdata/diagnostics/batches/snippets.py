@@ -18,8 +18,8 @@ class TokenBuckets(FixedBucketBatchSizeConstraint):
 """
 
 
-def nemo_snippet(config: SamplerConfig, corpus: Corpus) -> str:
-    """For `model.train_ds`."""
+def make_nemo_snippet(config: SamplerConfig, corpus: Corpus) -> str:
+    """Make the YAML lines to paste into `model.train_ds`."""
     options, loader = corpus.options, config.nemo
     settings: dict[str, Any] = {
         "use_lhotse": True,
@@ -48,8 +48,8 @@ def nemo_snippet(config: SamplerConfig, corpus: Corpus) -> str:
     )
 
 
-def lhotse_snippet(config: SamplerConfig, corpus: Corpus) -> str:
-    """Makes `sampler` from `cuts`."""
+def make_lhotse_snippet(config: SamplerConfig, corpus: Corpus) -> str:
+    """Make the Python code that builds `sampler` from `cuts`."""
     options, bins = corpus.options, list(config.bins or ())
     lines = [
         "from lhotse.dataset import DynamicBucketingSampler",

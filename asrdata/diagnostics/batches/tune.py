@@ -11,7 +11,7 @@ from asrdata.config.budget import Budget
 from asrdata.data.table import Origin
 from asrdata.diagnostics.batches.padding import PaddingResult, measure_padding
 from asrdata.diagnostics.batches.run import Run
-from asrdata.diagnostics.batches.snippets import lhotse_snippet, nemo_snippet
+from asrdata.diagnostics.batches.snippets import make_lhotse_snippet, make_nemo_snippet
 from asrdata.errors import AsrDataError, Notice
 from asrdata.results import frame, result_dict
 from asrdata.sampling.bins import Bins
@@ -99,7 +99,10 @@ class TuneResult:
 
 
 def tune_run(run: Run, limits: dict[str, Any], token_buckets: int, jobs: int | None) -> TuneResult:
-    """`limits` may hold a `budget` and a `memory_profile`, which replace the run's own limits."""
+    """Find the best bins and batch sizes for a run, and measure it before and after.
+
+    `limits` may hold a `budget` and a `memory_profile`, which replace the run's own limits.
+    """
     config = run.config
     budget, notes = _choose_budget(run, limits)
 
@@ -147,8 +150,8 @@ def tune_run(run: Run, limits: dict[str, Any], token_buckets: int, jobs: int | N
         recommended_buckets=best.num_buckets,
         outliers=tuple(_find_outliers(run, budget)),
         savings=tuple(savings),
-        nemo_snippet=nemo_snippet(settings, run.corpus),
-        lhotse_snippet=lhotse_snippet(settings, run.corpus),
+        nemo_snippet=make_nemo_snippet(settings, run.corpus),
+        lhotse_snippet=make_lhotse_snippet(settings, run.corpus),
         warnings=(*after.warnings, *notes, *_warn_of_lost_randomness(before, after)),
     )
 
@@ -216,7 +219,10 @@ def _make_tuned_config(
 
 
 def _warn_of_lost_randomness(before: PaddingResult, after: PaddingResult) -> Iterator[str]:
-    """Lhotse draws all buckets equally often, so one with few rows never has a choice of them."""
+    """Warn if the tuned batches are much less random.
+
+    Lhotse draws all buckets equally often, so one with few rows never has a choice of them.
+    """
     sampler, rows = after.settings.sampler, after.rows.utterances
     if before.mates is None or after.mates is None or not sampler.shuffle:
         return
@@ -231,7 +237,7 @@ def _warn_of_lost_randomness(before: PaddingResult, after: PaddingResult) -> Ite
 
 
 def _recommend_buckets(points: Sequence[TradeOff]) -> TradeOff:
-    """The fewest buckets, and so the most randomness, that give nearly all of the gain."""
+    """Pick the fewest buckets, and so the most randomness, that give nearly all of the gain."""
     fewest_steps = min(point.steps for point in points)
     efficient = [point for point in points if point.steps <= _NEARLY_FEWEST_STEPS * fewest_steps]
     least = min(point.audio for point in efficient)
@@ -247,7 +253,7 @@ def _choose_duration_limits(run: Run) -> list[float]:
 
 
 def _find_outliers(run: Run, budget: Budget) -> Iterator[Outlier]:
-    """The rows that force the smallest batches."""
+    """Find the rows that force the smallest batches."""
     rows = np.flatnonzero(run.pool.by_speed(run.supply.kept)[0]).astype(np.int32)
     seconds, tokens = run.pool.seconds[rows], run.pool.tokens[rows]
     sizes = budget.max_size(seconds, tokens)
