@@ -23,12 +23,10 @@ from asrdata.data.formats.shard_writers import (
     write_tarred,
 )
 from asrdata.data.ledger import Ledger, RowCounts
-from asrdata.data.passes import map_clips
+from asrdata.data.passes import Task, map_clips, run_pass, split_into_tasks
 from asrdata.data.reading import count_utterances, read_utterances
 from asrdata.data.sources import Corpus
 from asrdata.data.utterance import Row, Utterance
-from asrdata.errors import RowError
-from asrdata.runtime import progress
 from asrdata.runtime.outputs import Outputs
 from asrdata.runtime.parallel import Jobs, split_into_blocks
 
@@ -126,11 +124,11 @@ def write_shards(
 def _trusted(
     from_row: Callable[[Utterance], Row], utterances: Iterable[Utterance], ledger: Ledger
 ) -> Iterator[tuple[float, Row]]:
-    with progress.task("Converting") as advance:
-        for shard in split_into_blocks(utterances, 4096):
-            for utterance in shard:
-                try:
-                    yield utterance.duration, from_row(utterance)
-                except RowError as error:
-                    ledger.add(utterance.problem(error.kind, error.message))
-            advance(len(shard))
+    tasks = split_into_tasks(utterances, decoding=False)
+
+    def convert_task(task: Task) -> list[tuple[float, Row]]:
+        return [(utterance.duration, row) for utterance, row in task.map_utterances(from_row)]
+
+    # Without audio there is nothing to wait for, so more workers would only slow it down.
+    for rows in run_pass(convert_task, tasks, ledger, jobs=1, title="Converting"):
+        yield from rows

@@ -1,11 +1,18 @@
-"""Work on the audio of every utterance, in shards that do not depend on who does it."""
+"""A pass over the audio: the one way in which a command works on every row of a corpus.
+
+The rows are split into tasks, workers do the tasks, and the results come back in source order.
+Tasks depend only on the rows, so a result is the same for any number or kind of workers.
+"""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import TypeVar
 
-from asrdata.audio.headers import read_info
-from asrdata.data.clips import Clip, inspect
+from asrdata.audio.headers import AudioInfo, read_info
+from asrdata.audio.location import AudioFile
+from asrdata.audio.samples import Samples, resample
+from asrdata.data.clips import Clip, inspect, load_audio, mono_samples
 from asrdata.data.ledger import Ledger, Problem
 from asrdata.data.reading import Block
 from asrdata.data.utterance import Utterance
@@ -14,25 +21,109 @@ from asrdata.runtime import progress
 from asrdata.runtime.parallel import Jobs, map_tasks, split_into_blocks
 
 Value = TypeVar("Value")
+AnyTask = TypeVar("AnyTask", bound="Task")
 
-_SHARD_ROWS = 256
+# Checkpoints count finished tasks, so a change to these sizes restarts unfinished runs.
+_TASK_ROWS = 256
 # Enough work to outweigh a trip to a cluster's worker, and little enough to hold many results.
-_SHARD_SECONDS = 300.0
+_TASK_SECONDS = 300.0
 
 
-def shards_for(utterances: Iterable[Utterance], *, decoding: bool) -> Iterator[Block]:
+@dataclass
+class Task:
+    """Consecutive utterances for one worker. It opens their audio and collects their problems."""
+
+    utterances: Block
+    problems: list[Problem] = field(default_factory=list, init=False)
+    # Set this if `read_mono` will follow `decode`, so that each clip is decoded only once.
+    keeps_audio: bool = field(default=False, init=False)
+    _headers: dict[AudioFile, AudioInfo] = field(default_factory=dict, init=False)
+    _kept_audio: dict[str, tuple[Samples, int]] = field(default_factory=dict, init=False)
+
+    def map_utterances(
+        self, work: Callable[[Utterance], Value], utterances: Iterable[Utterance] | None = None
+    ) -> Iterator[tuple[Utterance, Value]]:
+        """Do `work` on each utterance, or on those given. A `RowError` leaves its row out."""
+        for utterance in self.utterances if utterances is None else utterances:
+            try:
+                value = work(utterance)
+            except RowError as error:
+                self.problems.append(utterance.problem(error.kind, error.message))
+            else:
+                yield utterance, value
+
+    def map_clips(self, work: Callable[[Clip], Value]) -> Iterator[tuple[Clip, Value]]:
+        """Hold each utterance against its audio, and do `work` on the clip."""
+
+        def inspect_and_work(utterance: Utterance) -> tuple[Clip, Value]:
+            clip = self.inspect(utterance)
+            value = work(clip)
+            self.problems.extend(clip.notes)
+            return clip, value
+
+        return (result for _, result in self.map_utterances(inspect_and_work))
+
+    def inspect(self, utterance: Utterance) -> Clip:
+        """Hold an utterance against its audio. Segments of one file share its header."""
+        return inspect(utterance, self._read_header)
+
+    def decode(self, clip: Clip) -> Samples:
+        """Decode a clip at its own rate, as (channels, samples)."""
+        samples, rate = load_audio(clip, None, clip.utterance.source.options.channel)
+        if self.keeps_audio and len(samples) == 1:
+            self._kept_audio[clip.utterance.id] = samples, rate
+        return samples
+
+    def read_mono(self, clip: Clip, sample_rate: int) -> Samples:
+        """Give a clip's one channel at `sample_rate`, as (samples,)."""
+        if clip.utterance.id not in self._kept_audio:
+            return mono_samples(clip, sample_rate)
+        samples, rate = self._kept_audio.pop(clip.utterance.id)
+        return resample(samples, rate, sample_rate).reshape(-1)
+
+    def _read_header(self, file: AudioFile) -> AudioInfo:
+        info = self._headers.get(file)
+        if info is None:
+            info = self._headers[file] = read_info(file)
+        return info
+
+
+def split_into_tasks(utterances: Iterable[Utterance], *, decoding: bool) -> Iterator[Task]:
+    """Group utterances into tasks: by their number, and for `decoding` by their duration too."""
     if not decoding:
-        yield from split_into_blocks(utterances, _SHARD_ROWS)
+        yield from map(Task, split_into_blocks(utterances, _TASK_ROWS))
         return
-    shard, seconds = [], 0.0
+    block, seconds = [], 0.0
     for utterance in utterances:
-        shard.append(utterance)
+        block.append(utterance)
         seconds += utterance.duration
-        if seconds >= _SHARD_SECONDS or len(shard) == _SHARD_ROWS:
-            yield shard
-            shard, seconds = [], 0.0
-    if shard:
-        yield shard
+        if seconds >= _TASK_SECONDS or len(block) == _TASK_ROWS:
+            yield Task(block)
+            block, seconds = [], 0.0
+    if block:
+        yield Task(block)
+
+
+def run_pass(
+    work: Callable[[AnyTask], Value],
+    tasks: Iterable[AnyTask],
+    ledger: Ledger,
+    *,
+    jobs: Jobs,
+    title: str,
+    total: int | None = None,
+) -> Iterator[Value]:
+    """Do the tasks in parallel, and yield their results in order, while showing the progress.
+
+    A task's problems are in the ledger by the time that its result is yielded. `total` is the
+    number of rows, if it is known. On a cluster, `work` is pickled.
+    """
+    with progress.task(title, total) as advance:
+        for value, rows, problems in map_tasks(functools.partial(_do_task, work), tasks, jobs):
+            for problem in problems:
+                ledger.add(problem)
+            yield value
+            advance(rows)
 
 
 def map_clips(
@@ -45,37 +136,17 @@ def map_clips(
     title: str,
     total: int | None = None,
 ) -> Iterator[tuple[Clip, Value]]:
-    """Inspect each utterance and do `work` on it, in parallel and in order.
-
-    Rows that raise a `RowError` go to the ledger instead.
-    """
-    shards = shards_for(utterances, decoding=decoding)
-    with progress.task(title, total) as advance:
-        for rows, results, problems in map_tasks(functools.partial(_on_shard, work), shards, jobs):
-            for problem in problems:
-                ledger.add(problem)
-            yield from results
-            advance(rows)
+    """Run a pass whose work takes one clip at a time, and yield each clip with its result."""
+    tasks = split_into_tasks(utterances, decoding=decoding)
+    work_on_task = functools.partial(_work_on_clips, work)
+    for results in run_pass(work_on_task, tasks, ledger, jobs=jobs, title=title, total=total):
+        yield from results
 
 
-def each_clip(
-    work: Callable[[Clip], Value], shard: Block, problems: list[Problem]
-) -> Iterator[tuple[Clip, Value]]:
-    """The same within one shard. It adds to `problems`."""
-    info_of = functools.cache(read_info)  # Segments of one recording come together.
-    for utterance in shard:
-        try:
-            clip = inspect(utterance, info_of)
-            value = work(clip)
-        except RowError as error:
-            problems.append(utterance.problem(error.kind, error.message))
-            continue
-        problems.extend(clip.notes)
-        yield clip, value
+def _do_task(work: Callable[[AnyTask], Value], task: AnyTask) -> tuple[Value, int, list[Problem]]:
+    value = work(task)
+    return value, len(task.utterances), task.problems
 
 
-def _on_shard(
-    work: Callable[[Clip], Value], shard: Block
-) -> tuple[int, list[tuple[Clip, Value]], list[Problem]]:
-    problems: list[Problem] = []
-    return len(shard), list(each_clip(work, shard, problems)), problems
+def _work_on_clips(work: Callable[[Clip], Value], task: Task) -> list[tuple[Clip, Value]]:
+    return list(task.map_clips(work))

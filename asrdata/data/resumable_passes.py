@@ -1,24 +1,23 @@
-"""A pass over the audio whose results merge, and which can go on from where it was stopped."""
+"""A pass over the audio that saves checkpoints, and can go on from where it was stopped."""
 
-import contextlib
 import functools
 import hashlib
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from asrdata import __version__
 from asrdata.data.audio_paths import stored_paths
-from asrdata.data.ledger import Entries, Ledger, Problem
-from asrdata.data.passes import shards_for
-from asrdata.data.reading import Block
-from asrdata.data.sources import Corpus
+from asrdata.data.ledger import Entries, Ledger
+from asrdata.data.passes import Task, run_pass, split_into_tasks
+from asrdata.data.selection import Selection
 from asrdata.data.utterance import Utterance
 from asrdata.errors import RowError, counted
 from asrdata.runtime import progress
@@ -29,102 +28,174 @@ Part = TypeVar("Part")
 State = TypeVar("State")
 
 _WORK_PER_SAVE = 50  # Saving takes at most one part in this many of the time.
-_MAY_CHANGE = ("skip_bad", "tokenizer")  # They make no difference to a finished shard.
+_OPTIONS_THAT_MAY_CHANGE = ("skip_bad", "tokenizer")  # They make no difference to a finished task.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fold(Generic[Part, State]):
-    """`work` runs on a worker, and adds bad rows to its list. `merge` runs here, in order."""
+class ResumablePass(Generic[Part, State]):
+    """A pass in which each task gives a part, and the parts merge into one state."""
 
     title: str
-    utterances: Callable[[Ledger], Iterable[Utterance]]  # the same ones at every call
-    total: int
-    work: Callable[[Block, list[Problem]], Part]
-    merge: Callable[[State, Part], State]
+    work: Callable[[Task], Part]  # runs on a worker
+    merge: Callable[[State, Part], State]  # runs in the caller, in the order of the tasks
     start: State  # a dataclass of plain values and arrays
     settings: object  # all else that the result depends on, as JSON can hold it
+    # Runs in the caller on each utterance before it is handed out, and may raise to stop the pass.
+    check_utterance: Callable[[Utterance], None] | None = None
+
+    def run(self, selection: Selection, jobs: Jobs, workspace: Workspace | None) -> State:
+        """Return the state after the last task, and add the audio's problems to the selection.
+
+        Without a workspace nothing is saved, and nothing can be resumed.
+        """
+        if workspace is None:
+            tasks = self._read_tasks(selection)
+            parts = run_pass(
+                self.work,
+                tasks,
+                selection.ledger,
+                jobs=jobs,
+                title=self.title,
+                total=len(selection),
+            )
+            return functools.reduce(self.merge, parts, self.start)
+        return self._run_with_checkpoints(selection, jobs, workspace)
+
+    def _run_with_checkpoints(
+        self, selection: Selection, jobs: Jobs, workspace: Workspace
+    ) -> State:
+        done, tasks = self._resume_or_start(selection, jobs, workspace)
+        # The table finds the problems of the rows again, so only those of the audio are saved.
+        audio_ledger = Ledger(skip_bad=True)
+        audio_ledger.absorb(done.problems)
+        state: State = done.state
+        work = functools.partial(_fingerprint_and_work, self.work)
+        rows_left = len(selection) - done.rows
+        save_at = 0.0
+        for fingerprint, rows, part in run_pass(
+            work, tasks, audio_ledger, jobs=jobs, title=self.title, total=rows_left
+        ):
+            state = self.merge(state, part)
+            done.inputs = _compute_digest(done.inputs, fingerprint)
+            done.tasks += 1
+            done.rows += rows
+            now = time.monotonic()
+            if now >= save_at or done.rows == len(selection):
+                done.state = state
+                done.problems = audio_ledger.entries()
+                workspace.save(msgspec.json.encode(done, enc_hook=np.ndarray.tolist))
+                save_at = now + _WORK_PER_SAVE * (time.monotonic() - now)
+        selection.ledger.absorb(audio_ledger.entries())
+        return state
+
+    def _resume_or_start(
+        self, selection: Selection, jobs: Jobs, workspace: Workspace
+    ) -> tuple["_Checkpoint", Iterator[Task]]:
+        """Return what is done already, and the tasks that remain."""
+        options = {
+            name: value
+            for name, value in vars(selection.table.corpus.options).items()
+            if name not in _OPTIONS_THAT_MAY_CHANGE
+        }
+        settings = _compute_digest(__version__, self.settings, len(selection), options)
+        if workspace.checkpoint.exists():
+            saved = _load_checkpoint(workspace)
+            tasks = self._read_tasks(selection)
+            if saved is None:
+                obstacle = _DAMAGED
+            elif saved.settings != settings:
+                obstacle = _SETTINGS_CHANGED
+            elif saved.inputs != _fingerprint_first_tasks(tasks, saved.tasks, jobs):
+                obstacle = _INPUTS_CHANGED
+            elif not _restore_state(saved, type(self.start)):
+                obstacle = _DAMAGED
+            else:
+                progress.note(f"Resuming after {saved.rows:,} of {counted(len(selection), 'row')}.")
+                return saved, tasks
+            progress.note(f"{obstacle}. Starting again.")
+        workspace.clear()
+        nothing_done = _Checkpoint(
+            settings=settings,
+            inputs="",
+            tasks=0,
+            rows=0,
+            problems=Entries([], {}, {}),
+            state=self.start,
+        )
+        return nothing_done, self._read_tasks(selection)
+
+    def _read_tasks(self, selection: Selection) -> Iterator[Task]:
+        for task in split_into_tasks(selection.read_utterances(), decoding=True):
+            if self.check_utterance:
+                for utterance in task.utterances:
+                    self.check_utterance(utterance)
+            yield task
 
 
-class _Progress(msgspec.Struct):
+_DAMAGED = "An earlier run's checkpoint is damaged"
+_SETTINGS_CHANGED = "The settings or the number of rows have changed since the interrupted run"
+_INPUTS_CHANGED = "The rows or their audio have changed since the interrupted run"
+
+
+class _Checkpoint(msgspec.Struct, kw_only=True):
+    """How far a pass has come. Its keys are part of the stored format."""
+
     settings: str  # a digest
-    inputs: str  # a digest of the finished shards' rows, and of their files' sizes and times
-    shards: int
+    inputs: str  # a digest of the finished tasks' rows, and of their files' sizes and times
+    tasks: int = msgspec.field(name="shards")
     rows: int
     problems: Entries
     state: Any
 
 
-def run_fold(
-    fold: Fold[Part, State], corpus: Corpus, jobs: Jobs, workspace: Workspace | None
-) -> tuple[State, Ledger]:
-    """The state after the last shard, and the ledger, which is still to be closed."""
-    options = {k: v for k, v in vars(corpus.options).items() if k not in _MAY_CHANGE}
-    settings = _digest(__version__, fold.settings, fold.total, options)
-    done = _Progress(settings, "", 0, 0, Entries([], {}, {}), fold.start)
-    if workspace:
-        done = _resumed(fold, done, jobs, workspace)
-    # Reading starts over and finds its problems again. Those of the audio are saved.
-    ledger, heard = Ledger(skip_bad=corpus.options.skip_bad), Ledger(skip_bad=True)
-    heard.absorb(done.problems)
-    shards = islice(shards_for(fold.utterances(ledger), decoding=True), done.shards, None)
-    work, save_at = functools.partial(_on_shard, fold.work, workspace is not None), 0.0
-    with progress.task(fold.title, fold.total - done.rows) as advance:
-        for inputs, rows, problems, part in map_tasks(work, shards, jobs):
-            for problem in problems:
-                heard.add(problem)
-            done.state, done.inputs = fold.merge(done.state, part), _digest(done.inputs, inputs)
-            done.shards, done.rows = done.shards + 1, done.rows + rows
-            if workspace and ((now := time.monotonic()) >= save_at or done.rows == fold.total):
-                done.problems = heard.entries()
-                workspace.save(msgspec.json.encode(done, enc_hook=np.ndarray.tolist))
-                save_at = now + _WORK_PER_SAVE * (time.monotonic() - now)
-            advance(rows)
-    ledger.absorb(heard.entries())
-    return done.state, ledger
+def _load_checkpoint(workspace: Workspace) -> _Checkpoint | None:
+    """Take the workspace back to its checkpoint and return that, or None if it is damaged."""
+    try:
+        return msgspec.json.decode(workspace.restore() or b"", type=_Checkpoint)
+    except msgspec.DecodeError:
+        return None
 
 
-def _resumed(fold: Fold[Any, Any], fresh: _Progress, jobs: Jobs, workspace: Workspace) -> _Progress:
-    obstacle = "An earlier run's checkpoint is damaged" if workspace.checkpoint.exists() else None
-    with contextlib.suppress(msgspec.DecodeError):
-        saved = msgspec.json.decode(workspace.restore() or b"", type=_Progress)
-        if saved.settings != fresh.settings:
-            obstacle = "The settings or the number of rows have changed since the interrupted run"
-        elif saved.inputs != _inputs_now(fold, saved, jobs):
-            obstacle = "The rows or their audio have changed since the interrupted run"
-        else:
-            saved.state = msgspec.convert(saved.state, type(fold.start), dec_hook=_array)
-            progress.note(f"Resuming after {saved.rows:,} of {counted(fold.total, 'row')}.")
-            return saved
-    if obstacle:
-        progress.note(f"{obstacle}. Starting again.")
-    workspace.clear()
-    return fresh
+def _restore_state(saved: _Checkpoint, state_type: type) -> bool:
+    """Turn a checkpoint's state from JSON values into its dataclass, and say if that worked."""
+
+    def make_array(_: type, values: list[float]) -> NDArray[np.float64]:
+        return np.array(values, np.float64)
+
+    try:
+        saved.state = msgspec.convert(saved.state, state_type, dec_hook=make_array)
+    except msgspec.ValidationError:
+        return False
+    return True
 
 
-def _inputs_now(fold: Fold[Any, Any], saved: _Progress, jobs: Jobs) -> str:
-    shards = shards_for(fold.utterances(Ledger(skip_bad=True)), decoding=True)
+def _fingerprint_first_tasks(tasks: Iterable[Task], count: int, jobs: Jobs) -> str:
+    """Take `count` tasks, and compute the digest that a checkpoint after them would have now."""
     inputs = ""
-    with progress.task("Looking for changes", saved.shards, "shards") as advance:
-        for own in map_tasks(_fingerprint, islice(shards, saved.shards), jobs):
-            inputs = _digest(inputs, own)
+    with progress.task("Looking for changes", count, "tasks") as advance:
+        for fingerprint in map_tasks(_fingerprint_task, islice(tasks, count), jobs):
+            inputs = _compute_digest(inputs, fingerprint)
             advance(1)
     return inputs
 
 
-def _on_shard(
-    work: Callable[[Block, list[Problem]], Part], resumable: bool, shard: Block
-) -> tuple[str, int, list[Problem], Part]:
-    problems: list[Problem] = []
+def _fingerprint_and_work(work: Callable[[Task], Part], task: Task) -> tuple[str, int, Part]:
     # Taken first, so that a file which changes while it is read counts as changed.
-    inputs = _fingerprint(shard) if resumable else ""
-    return inputs, len(shard), problems, work(shard, problems)
+    fingerprint = _fingerprint_task(task)
+    return fingerprint, len(task.utterances), work(task)
 
 
-def _fingerprint(shard: Block) -> str:
-    return _digest([(u.id, u.text, u.source.path, u.line, u.row, _stamps(u)) for u in shard])
+def _fingerprint_task(task: Task) -> str:
+    return _compute_digest(
+        [
+            (one.id, one.text, one.source.path, one.line, one.row, _stamp_files(one))
+            for one in task.utterances
+        ]
+    )
 
 
-def _stamps(utterance: Utterance) -> list[tuple[str, int, int]] | None:
+def _stamp_files(utterance: Utterance) -> list[tuple[str, int, int]] | None:
+    """List the path, size and time of each file of a row, or return None if one is missing."""
     try:
         statuses = [(path, os.stat(path)) for path in stored_paths(utterance)]
     except (OSError, RowError):
@@ -132,13 +203,9 @@ def _stamps(utterance: Utterance) -> list[tuple[str, int, int]] | None:
     return [(path, status.st_size, status.st_mtime_ns) for path, status in statuses]
 
 
-def _digest(*values: object) -> str:
+def _compute_digest(*values: object) -> str:
     try:
         content = msgspec.json.encode(values, enc_hook=str)
     except UnicodeEncodeError:  # a file name that is not UTF-8
         content = ascii(values).encode()
     return hashlib.blake2b(content, digest_size=16).hexdigest()
-
-
-def _array(_: type, values: Any) -> Any:
-    return np.array(values, np.float64)

@@ -4,15 +4,16 @@ import threading
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from asrdata.audio.samples import Samples
 from asrdata.data.clips import Clip, mono_samples
-from asrdata.data.ledger import Ledger, RowCounts
+from asrdata.data.ledger import RowCounts
 from asrdata.data.passes import map_clips
-from asrdata.data.reading import count_utterances, read_utterances
+from asrdata.data.selection import read_selection
 from asrdata.data.sources import Corpus
 from asrdata.data.table.columns import Origin
 from asrdata.errors import AsrDataError, RowError, UsageError, counted
@@ -20,6 +21,9 @@ from asrdata.results import frame, result_dict
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from asrdata.frontend.backends.dali import DaliFeaturizer
+    from asrdata.frontend.featurizer import Featurizer
 
 
 @dataclass(frozen=True)
@@ -76,65 +80,90 @@ class CompareResult:
         )
 
 
+class NamedFeaturizer(NamedTuple):
+    """One side of a comparison."""
+
+    name: str
+    featurizer: "Featurizer | DaliFeaturizer"
+
+
+class _ClipErrors(NamedTuple):
+    common_frames: int
+    frame_difference: int  # b's count less a's
+    error_sum: float  # of each common frame's mean error
+    max_error: float
+
+
 def compare_featurizers(
     corpus: Corpus,
     named: Mapping[str, tuple[str, Any]],
     tolerance: Mapping[str, float],
     jobs: int | None,
 ) -> CompareResult:
-    """`named` maps `a` and `b` to a name and a featurizer."""
-    (name_a, a), (name_b, b) = named["a"], named["b"]
-    rates = {a.config.sample_rate, b.config.sample_rate}
+    """Run both featurizers on every clip, and add up how far their results lie apart."""
+    a, b = NamedFeaturizer(*named["a"]), NamedFeaturizer(*named["b"])
+    config_a, config_b = a.featurizer.config, b.featurizer.config
+    is_comparable = config_a.bins == config_b.bins
+    sample_rates = {config_a.sample_rate, config_b.sample_rate}
     one_at_a_time = threading.Lock()  # A DALI pipeline has state.
 
-    def features(featurizer: Any, audio_by_rate: Mapping[int, Samples]) -> Any:
-        samples = audio_by_rate[featurizer.config.sample_rate]
-        try:
-            with one_at_a_time:
-                values, frames = featurizer(samples[None])
-        except UsageError:
-            raise
-        except AsrDataError as error:
-            raise RowError("too_short", f"the featurizer refuses it: {error}") from error
-        values = values.mT if featurizer.config.layout == "bins_first" else values
-        return values[0, : int(frames[0])].double().cpu().numpy()
+    def measure_errors(clip: Clip) -> _ClipErrors:
+        audio = {rate: mono_samples(clip, rate) for rate in sample_rates}
+        with one_at_a_time:
+            features_a = _featurize(a.featurizer, audio[config_a.sample_rate])
+            features_b = _featurize(b.featurizer, audio[config_b.sample_rate])
+        common = min(len(features_a), len(features_b))
+        difference = len(features_b) - len(features_a)
+        if not is_comparable:
+            return _ClipErrors(common, difference, 0.0, 0.0)
+        error = np.abs(features_a[:common] - features_b[:common])
+        return _ClipErrors(common, difference, float(error.mean(axis=1).sum()), float(error.max()))
 
-    def errors(clip: Clip) -> tuple[int, int, float, float]:
-        audio = {rate: mono_samples(clip, rate) for rate in rates}
-        ours, theirs = features(a, audio), features(b, audio)
-        common = min(len(ours), len(theirs))
-        error = np.abs(ours[:common] - theirs[:common]) if comparable else np.zeros((1, 1))
-        return common, len(theirs) - len(ours), float(error.mean(axis=1).sum()), float(error.max())
-
-    comparable = a.config.bins == b.config.bins
-    total, ledger = count_utterances(corpus), Ledger(skip_bad=corpus.options.skip_bad)
-    differences: Counter[int] = Counter()
-    frames, seconds, summed, worst, worst_row = 0, 0.0, 0.0, 0.0, None
-    for clip, (common, difference, error_sum, largest) in map_clips(
-        errors,
-        read_utterances(corpus, ledger),
-        ledger,
+    selection = read_selection(corpus, jobs)
+    frame_differences: Counter[int] = Counter()
+    frames, seconds, error_sum = 0, 0.0, 0.0
+    max_error, worst_row = 0.0, None
+    for clip, errors in map_clips(
+        measure_errors,
+        selection.read_utterances(),
+        selection.ledger,
         jobs=jobs,
         decoding=True,
         title="Comparing",
-        total=total,
+        total=len(selection),
     ):
-        frames, seconds, summed = frames + common, seconds + clip.duration, summed + error_sum
-        differences[difference] += 1
-        if largest > worst:
+        frames += errors.common_frames
+        seconds += clip.duration
+        error_sum += errors.error_sum
+        frame_differences[errors.frame_difference] += 1
+        if errors.max_error > max_error:
             utterance = clip.utterance
-            worst, worst_row = largest, Origin(utterance.id, utterance.source.path, utterance.line)
-    rows = ledger.close(differences.total(), seconds)
+            max_error = errors.max_error
+            worst_row = Origin(utterance.id, utterance.source.path, utterance.line)
+    rows = selection.ledger.close(frame_differences.total(), seconds)
     return CompareResult(
-        name_a,
-        name_b,
-        summed / frames if comparable else None,
-        worst if comparable else None,
-        worst_row,
-        frames,
-        dict(sorted(differences.items())),
-        a.config.differences(b.config),
-        tolerance,
-        rows,
-        tuple(ledger.warnings()),
+        a=a.name,
+        b=b.name,
+        mean_error=error_sum / frames if is_comparable else None,
+        max_error=max_error if is_comparable else None,
+        worst_row=worst_row,
+        frames=frames,
+        frame_differences=dict(sorted(frame_differences.items())),
+        differing_settings=config_a.differences(config_b),
+        tolerance=tolerance,
+        rows=rows,
+        warnings=tuple(selection.ledger.warnings()),
     )
+
+
+def _featurize(featurizer: "Featurizer | DaliFeaturizer", samples: Samples) -> NDArray[np.float64]:
+    """Compute one utterance's features as (frames, bins), without their padding."""
+    try:
+        features, frames = featurizer(samples[None])
+    except UsageError:
+        raise
+    except AsrDataError as error:
+        raise RowError("too_short", f"the featurizer refuses it: {error}") from error
+    if featurizer.config.layout == "bins_first":
+        features = features.mT
+    return features[0, : int(frames[0])].double().cpu().numpy()

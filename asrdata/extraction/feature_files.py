@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 from isal import igzip
@@ -17,11 +17,10 @@ from asrdata.data.formats.cuts import custom_fields, cut_duration, supervisions
 from asrdata.data.formats.cuts_writer import cut_from_clip
 from asrdata.data.formats.nemo_writer import row_fields, row_from_clip
 from asrdata.data.formats.shard_writers import json_line
-from asrdata.data.ledger import Problem
-from asrdata.data.reading import Block
+from asrdata.data.passes import Task
 from asrdata.data.utterance import Row
 from asrdata.errors import RowError, UsageError
-from asrdata.extraction.featurizing import Frames, featurized
+from asrdata.extraction.featurizing import Frames, featurize_task
 from asrdata.frontend.featurizer import Featurizer, lhotse_frames
 from asrdata.kaldi.matrices import encode_matrix
 from asrdata.kaldi.writing import as_key
@@ -35,7 +34,9 @@ _LILCOM_TICK_POWER, _LILCOM_FRAMES = -5, 500  # as Lhotse's LilcomChunkyWriter h
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedFeatures:
+    """One utterance's features, as the bytes that will be stored."""
+
     id: str
     row: Row  # for the manifest, without the place of the features
     seconds: float
@@ -45,6 +46,8 @@ class Encoded:
 
 @dataclass(frozen=True, kw_only=True)
 class Extraction:
+    """How features are made and stored. A checkpoint's digest covers these fields, in order."""
+
     format: str
     compress: bool
     config: FeaturizerConfig
@@ -54,7 +57,9 @@ class Extraction:
     @property
     def archive(self) -> str | None:
         """The one file for all utterances, unless each has its own."""
-        return ARK if self.format == "ark" else LILCOM if self.compress else None
+        if self.format == "ark":
+            return ARK
+        return LILCOM if self.compress else None
 
     @property
     def indexes(self) -> tuple[str, ...]:
@@ -63,57 +68,63 @@ class Extraction:
             return "utt2num_frames", "feats.scp", MANIFEST
         return (CUTS if self.format == "lhotse" else MANIFEST,)
 
-    def encode_shard(self, shard: Block, problems: list[Problem]) -> list[Encoded]:
-        """This runs on a worker."""
-        done = featurized(shard, problems, self.config, self.device, self._encoded)
-        return [encoded for _, encoded in done]
+    def encode_task(self, task: Task) -> list[EncodedFeatures]:
+        """Featurize and encode the usable clips of a task. This runs on a worker."""
+        results = featurize_task(task, self.config, self.device, self._encode_clip)
+        return [encoded for _, encoded in results]
 
-    def _encoded(self, clip: Clip, blocks: Iterable[Frames]) -> Encoded:
-        features = np.concatenate(list(blocks))
+    def _encode_clip(self, clip: Clip, frames: Iterable[Frames]) -> EncodedFeatures:
+        features = np.concatenate(list(frames))
         if not np.isfinite(features).all():
             raise not_finite()
         if self.format == "lhotse":
-            row = _single_cut(clip)
+            row = _make_single_cut(clip)
             features = features[lhotse_frames(len(features), row["duration"], self.config).numpy()]
         else:
-            row = _row(clip, self.folder)
+            row = _make_manifest_row(clip, self.folder)
         if self.format == "ark":
             chunks = [encode_matrix(features, compression=1 if self.compress else None)]
+        elif self.compress:
+            chunks = _encode_lilcom(features)
         else:
-            chunks = _lilcom_chunks(features) if self.compress else [_npy(features)]
-        return Encoded(clip.utterance.id, row, clip.duration, len(features), chunks)
+            chunks = [_encode_npy(features)]
+        return EncodedFeatures(clip.utterance.id, row, clip.duration, len(features), chunks)
 
-    def write_shard(self, shard: list[Encoded], workspace: Workspace) -> None:
-        """This runs where the pass does, since only there are an archive's offsets known."""
-        step = _Step(workspace.size(self.archive or ""))
-        for encoded in shard:
+    def write_task(self, results: list[EncodedFeatures], workspace: Workspace) -> None:
+        """Write what a task gave. This runs in the caller, which knows the archive's offsets."""
+        output = _TaskOutput(workspace.size(self.archive or ""))
+        for encoded in results:
             if self.format == "ark":
-                step.add_row(encoded, self._in_ark(encoded, step))
+                output.add_row(encoded, self._store_in_ark(encoded, output))
             elif self.format == "npy":
-                step.add_row(encoded, os.path.join(self.folder, step.add_file(encoded)))
+                output.add_row(encoded, os.path.join(self.folder, output.add_file(encoded)))
             else:
-                step.extend(CUTS, json_line(self._with_features(encoded, step)))
-        extended = {name: b"".join(parts) for name, parts in step.extended.items()}
+                output.extend(CUTS, json_line(self._store_for_lhotse(encoded, output)))
+        extended = {name: b"".join(parts) for name, parts in output.extended.items()}
         if CUTS in extended:  # Gzip streams may simply follow each other.
             extended[CUTS] = igzip.compress(extended[CUTS], 1, mtime=0)
-        workspace.write_step(extended, step.added)
+        workspace.write_step(extended, output.added)
 
-    def _in_ark(self, encoded: Encoded, step: "_Step") -> str:
+    def _store_in_ark(self, encoded: EncodedFeatures, output: "_TaskOutput") -> str:
+        """Add a matrix to the archive and its tables, and return its place as an scp has it."""
         key = as_key(encoded.id)
-        step.archive(ARK, f"{key} ".encode())
-        location = f"{os.path.join(self.folder, ARK)}:{step.archive(ARK, encoded.chunks[0])}"
-        step.extend("feats.scp", f"{key} {location}\n".encode())
-        step.extend("utt2num_frames", f"{key} {encoded.frames}\n".encode())
+        output.add_to_archive(ARK, f"{key} ".encode())
+        offset = output.add_to_archive(ARK, encoded.chunks[0])
+        location = f"{os.path.join(self.folder, ARK)}:{offset}"
+        output.extend("feats.scp", f"{key} {location}\n".encode())
+        output.extend("utt2num_frames", f"{key} {encoded.frames}\n".encode())
         return location
 
-    def _with_features(self, encoded: Encoded, step: "_Step") -> Row:
+    def _store_for_lhotse(self, encoded: EncodedFeatures, output: "_TaskOutput") -> Row:
+        """Store features as Lhotse does, and return the cut that points to them."""
         cut = encoded.row
         if self.compress:
-            offset = step.archive(LILCOM, b"".join(encoded.chunks))
+            offset = output.add_to_archive(LILCOM, b"".join(encoded.chunks))
             key = ",".join(map(str, [offset, *map(len, encoded.chunks)]))
-            storage = "lilcom_chunky", os.path.join(self.folder, LILCOM), key
+            storage_type, path = "lilcom_chunky", os.path.join(self.folder, LILCOM)
         else:
-            storage = "numpy_files", self.folder, step.add_file(encoded)
+            key = output.add_file(encoded)
+            storage_type, path = "numpy_files", self.folder
         features = {
             "type": Featurizer.name,
             "num_frames": encoded.frames,
@@ -122,15 +133,17 @@ class Extraction:
             "sampling_rate": self.config.sample_rate,
             "start": cut["start"],
             "duration": cut["duration"],
-            **dict(zip(("storage_type", "storage_path", "storage_key"), storage, strict=True)),
+            "storage_type": storage_type,
+            "storage_path": path,
+            "storage_key": key,
             "channels": cut["channel"],
         }
         return {**cut, "features": features}
 
 
 @dataclass
-class _Step:
-    """All that one shard adds to the output."""
+class _TaskOutput:
+    """All that one task adds to the output."""
 
     archive_bytes: int
     extended: dict[str, list[bytes]] = field(default_factory=dict)
@@ -139,68 +152,73 @@ class _Step:
     def extend(self, name: str, content: bytes) -> None:
         self.extended.setdefault(name, []).append(content)
 
-    def archive(self, name: str, content: bytes) -> int:
-        """Returns the content's offset."""
+    def add_to_archive(self, name: str, content: bytes) -> int:
+        """Append to the archive, and return the offset at which the content starts."""
         self.extend(name, content)
         self.archive_bytes += len(content)
         return self.archive_bytes - len(content)
 
-    def add_file(self, encoded: Encoded) -> str:
-        self.added[name := file_name(encoded.id)] = encoded.chunks[0]
+    def add_file(self, encoded: EncodedFeatures) -> str:
+        name = name_feature_file(encoded.id)
+        self.added[name] = encoded.chunks[0]
         return name
 
-    def add_row(self, encoded: Encoded, location: str) -> None:
+    def add_row(self, encoded: EncodedFeatures, location: str) -> None:
         place = {"id": encoded.id, "feature_file": location, "num_frames": encoded.frames}
         self.extend(MANIFEST, json_line({**encoded.row, **place}))
 
 
-def file_name(name: str) -> str:
-    """`<id>.npy`, escaped so that it stays in its folder and no two ids share it."""
+def name_feature_file(name: str) -> str:
+    """Return `<id>.npy`, escaped so that it stays in its folder and no two ids share it."""
     stem = _UNSAFE_IN_NAME.sub(lambda found: f"%{ord(found[0]):02X}", name) or "%"
-    if len(content := stem.encode()) > _MAX_NAME_BYTES:
+    content = stem.encode()
+    if len(content) > _MAX_NAME_BYTES:
         start = content[: _MAX_NAME_BYTES - 34].decode(errors="ignore")
         stem = f"{start}%%{hashlib.blake2b(content, digest_size=16).hexdigest()}"
     return f"{stem}.npy"
 
 
-def require_lilcom() -> Any:
+def require_lilcom() -> ModuleType:
+    """Import lilcom, or say how to install it."""
     try:
         import lilcom
     except ImportError as error:
         raise UsageError("Lhotse's compression needs lilcom: pip install lilcom") from error
-    return lilcom
+    module: ModuleType = lilcom
+    return module
 
 
-def _lilcom_chunks(features: Frames) -> list[bytes]:
+def _encode_lilcom(features: Frames) -> list[bytes]:
     compress, size = require_lilcom().compress, _LILCOM_FRAMES
     parts = (features[at : at + size].astype(np.float32) for at in range(0, len(features), size))
     return [compress(part, tick_power=_LILCOM_TICK_POWER) for part in parts]
 
 
-def _npy(features: Frames) -> bytes:
-    np.save(content := io.BytesIO(), features)
+def _encode_npy(features: Frames) -> bytes:
+    content = io.BytesIO()
+    np.save(content, features)
     return content.getvalue()
 
 
-def _row(clip: Clip, folder: str) -> Row:
+def _make_manifest_row(clip: Clip, folder: str) -> Row:
     try:
         return row_from_clip(clip, folder)
     except RowError:  # No path stands for its audio, and the features need none.
         return {**row_fields(clip.utterance), "audio_filepath": None, "duration": clip.duration}
 
 
-def _single_cut(clip: Clip) -> Row:
+def _make_single_cut(clip: Clip) -> Row:
     cut = cut_from_clip(clip)
     if "recording" in cut:
         return cut
     # Like Lhotse, we give a mix's features to a cut without audio.
-    spoken = [{**one, "recording_id": cut["id"], "channel": 0} for one in supervisions(cut)]
+    moved = [{**one, "recording_id": cut["id"], "channel": 0} for one in supervisions(cut)]
     return {
         "id": cut["id"],
         "start": 0.0,
         "duration": cut_duration(cut),
         "channel": 0,
-        "supervisions": spoken,
+        "supervisions": moved,
         "custom": custom_fields(cut),
         "type": "MonoCut",
     }

@@ -1,4 +1,4 @@
-"""The features of each clip of a shard: one by one on a core, or in batches on a GPU."""
+"""The features of each clip of a task: one by one on a core, or in batches on a GPU."""
 
 import contextlib
 import functools
@@ -12,30 +12,29 @@ from numpy.typing import NDArray
 
 from asrdata.audio.samples import Samples
 from asrdata.config.features import FeaturizerConfig
-from asrdata.data.clips import Clip, mono_chunks, mono_samples, not_finite
-from asrdata.data.ledger import Problem
-from asrdata.data.passes import each_clip
-from asrdata.data.reading import Block
+from asrdata.data.clips import Clip, mono_chunks, not_finite
+from asrdata.data.passes import Task
+from asrdata.data.utterance import Utterance
 from asrdata.errors import AsrDataError, RowError
 from asrdata.frontend import stages
 from asrdata.frontend.featurizer import Featurizer
+from asrdata.frontend.padding import pad_waveforms
 from asrdata.frontend.streaming import FeatureStream, needs_whole_utterance
 from asrdata.frontend.trimming import trimmed
 from asrdata.runtime.devices import torch_device
 from asrdata.runtime.parallel import Cluster, Jobs, worker_count
-from asrdata.training.batch import padded_audio
 
 Frames = NDArray[np.floating[Any]]  # (frames, bins)
 Value = TypeVar("Value")
-Consume = Callable[[Clip, Iterable[Frames]], Value]  # gets a clip's frames, in one or more blocks
+Consume = Callable[[Clip, Iterable[Frames]], Value]  # gets a clip's frames, in one or more chunks
 
-_CHUNK_SECONDS = 40.0
+_CHUNK_SECONDS = 40.0  # A longer clip is decoded and featurized a chunk at a time.
 _GPU_BATCH_SECONDS = 1200.0  # with padding
 
 
 @contextlib.contextmanager
-def featurizing_jobs(jobs: Jobs, device: str) -> Iterator[Jobs]:
-    """Around a pass that calls `featurized`, which leaves torch with one thread."""
+def prepare_featurizing(jobs: Jobs, device: str) -> Iterator[Jobs]:
+    """Give the workers for a pass that featurizes, and restore torch's threads after it."""
     if not isinstance(jobs, Cluster) and torch_device(device).type != "cpu":
         jobs = max(2, worker_count(jobs))  # One decodes while another waits for the GPU.
     threads = torch.get_num_threads()
@@ -45,84 +44,107 @@ def featurizing_jobs(jobs: Jobs, device: str) -> Iterator[Jobs]:
         torch.set_num_threads(threads)
 
 
-def featurized(
-    shard: Block,
-    problems: list[Problem],
-    config: FeaturizerConfig,
-    device: str,
-    consume: Consume[Value],
+def featurize_task(
+    task: Task, config: FeaturizerConfig, device: str, consume: Consume[Value]
 ) -> Iterator[tuple[Clip, Value]]:
-    """`config` has no dither and no padding."""
+    """Yield each usable clip with what `consume` makes of its features.
+
+    `config` has no dither and no padding. This leaves torch with one thread.
+    """
     # An utterance for each core beats all cores on each utterance, and adds in a fixed order.
     torch.set_num_threads(1)
-    featurizer = _featurizer(config, torch_device(device))
+    featurizer = _make_featurizer(config, torch_device(device))
     if featurizer.device.type != "cpu":
-        return in_batches(shard, problems, featurizer, consume)
-    return each_clip(lambda clip: consume(clip, _blocks(clip, featurizer)), shard, problems)
+        return featurize_in_batches(task, featurizer, consume)
+    return task.map_clips(lambda clip: consume(clip, _featurize_clip(task, clip, featurizer)))
 
 
-def in_batches(
-    shard: Block, problems: list[Problem], featurizer: Featurizer, consume: Consume[Value]
+def featurize_in_batches(
+    task: Task, featurizer: Featurizer, consume: Consume[Value]
 ) -> Iterator[tuple[Clip, Value]]:
-    def decoded(clip: Clip) -> Samples | None:
-        return None if clip.duration > _CHUNK_SECONDS else _samples(clip, featurizer.config)
+    """Do the same as a GPU likes it: short clips go together, and long ones are streamed."""
 
-    clips = list(each_clip(decoded, shard, problems))
-    short = {number: samples for number, (_, samples) in enumerate(clips) if samples is not None}
-    order, ready = sorted(short, key=lambda number: -len(short[number])), dict[int, Frames]()
-    while order:
-        size = int(_GPU_BATCH_SECONDS / clips[order[0]][0].duration)
-        batch, order = order[:size], order[size:]
-        with contextlib.suppress(AsrDataError):  # Taken one by one below, the bad row shows.
-            ready.update(zip(batch, _whole([short[n] for n in batch], featurizer), strict=True))
-    for number, (clip, _) in enumerate(clips):
-        blocks = [ready.pop(number)] if number in ready else _blocks(clip, featurizer)
-        try:
-            yield clip, consume(clip, blocks)
-        except RowError as error:
-            problems.append(clip.utterance.problem(error.kind, error.message))
+    def read_if_short(clip: Clip) -> Samples | None:
+        if clip.duration > _CHUNK_SECONDS:
+            return None
+        return _read_samples(task, clip, featurizer.config)
+
+    clips, waveforms = {}, {}  # by id
+    for clip, samples in task.map_clips(read_if_short):
+        clips[clip.utterance.id] = clip
+        if samples is not None:
+            waveforms[clip.utterance.id] = samples
+
+    features: dict[str, Frames] = {}
+    longest_first = sorted(waveforms, key=lambda name: -len(waveforms[name]))
+    while longest_first:
+        size = int(_GPU_BATCH_SECONDS / clips[longest_first[0]].duration)
+        batch, longest_first = longest_first[:size], longest_first[size:]
+        # The clips of a batch that fails are taken one by one below, which shows the bad one.
+        with contextlib.suppress(AsrDataError):
+            results = _featurize_batch([waveforms[name] for name in batch], featurizer)
+            features.update(zip(batch, results, strict=True))
+
+    def consume_features(utterance: Utterance) -> tuple[Clip, Value]:
+        clip = clips[utterance.id]
+        if utterance.id in features:
+            return clip, consume(clip, [features.pop(utterance.id)])
+        return clip, consume(clip, _featurize_clip(task, clip, featurizer))
+
+    usable = [clip.utterance for clip in clips.values()]
+    return (result for _, result in task.map_utterances(consume_features, usable))
 
 
 @functools.lru_cache(maxsize=4)
-def _featurizer(config: FeaturizerConfig, device: torch.device) -> Featurizer:
+def _make_featurizer(config: FeaturizerConfig, device: torch.device) -> Featurizer:
     return Featurizer(config).to(device).eval()
 
 
-def _blocks(clip: Clip, featurizer: Featurizer) -> Iterator[Frames]:
+def _featurize_clip(task: Task, clip: Clip, featurizer: Featurizer) -> Iterator[Frames]:
+    """Yield a clip's features. A long one is streamed, as far as the config allows."""
     config = featurizer.config
-    obstacles = needs_whole_utterance(config)
+    obstacles = set(needs_whole_utterance(config))
     try:
-        if {*obstacles} - {"normalize"} or clip.duration <= _CHUNK_SECONDS:
-            yield from _whole([_samples(clip, config)], featurizer)
+        if clip.duration <= _CHUNK_SECONDS or obstacles - {"normalize"}:
+            yield from _featurize_batch([_read_samples(task, clip, config)], featurizer)
         elif obstacles:
-            raw = replace(config, normalize=None, dtype="float32")
-            features = torch.cat(list(_streamed(clip, raw, featurizer)))[None]
-            valid = features.new_ones(1, features.shape[1], 1, dtype=torch.bool)
-            features = stages.normalized(features, valid, config, featurizer.constants)
-            yield stages.as_output(features[0], config).cpu().numpy()
+            yield _stream_and_normalize(clip, featurizer)
         else:
-            yield from (block.cpu().numpy() for block in _streamed(clip, config, featurizer))
+            for chunk in _stream_features(clip, config, featurizer.constants):
+                yield chunk.cpu().numpy()
     except RowError:
         raise
     except AsrDataError as error:
         raise not_finite() from error
 
 
-def _whole(audio: list[Samples], featurizer: Featurizer) -> list[Frames]:
-    features, frames = featurizer(padded_audio(audio).to(featurizer.device), list(map(len, audio)))
+def _featurize_batch(waveforms: list[Samples], featurizer: Featurizer) -> list[Frames]:
+    audio = pad_waveforms(waveforms).to(featurizer.device)
+    features, frames = featurizer(audio, [len(samples) for samples in waveforms])
     return [row[:count] for row, count in zip(features.cpu().numpy(), frames.tolist(), strict=True)]
 
 
-def _streamed(
-    clip: Clip, config: FeaturizerConfig, featurizer: Featurizer
+def _stream_features(
+    clip: Clip, config: FeaturizerConfig, constants: stages.Constants
 ) -> Iterator[torch.Tensor]:
-    stream = FeatureStream(config, featurizer.constants)
+    stream = FeatureStream(config, constants)
     for chunk, is_last in mono_chunks(clip, config.sample_rate, _CHUNK_SECONDS):
         yield stream.finish(chunk) if is_last else stream.feed(chunk)
 
 
-def _samples(clip: Clip, config: FeaturizerConfig) -> Samples:
-    samples = mono_samples(clip, config.sample_rate)
+def _stream_and_normalize(clip: Clip, featurizer: Featurizer) -> Frames:
+    """Normalize by the whole utterance, while holding only its features and not its audio."""
+    config, constants = featurizer.config, featurizer.constants
+    unnormalized = replace(config, normalize=None, dtype="float32")
+    features = torch.cat(list(_stream_features(clip, unnormalized, constants)))[None]
+    valid = features.new_ones(1, features.shape[1], 1, dtype=torch.bool)
+    features = stages.normalized(features, valid, config, constants)
+    return stages.as_output(features[0], config).cpu().numpy()
+
+
+def _read_samples(task: Task, clip: Clip, config: FeaturizerConfig) -> Samples:
+    """Decode a clip, and refuse it if trimming would leave less than a frame."""
+    samples = task.read_mono(clip, config.sample_rate)
     kept = len(trimmed(samples, config.trim, config.trim_db))
     if not config.pad_audio and config.frames(kept) < 1:
         raise RowError("too_short", f"{kept / config.sample_rate:g} s is too short for a frame")

@@ -2,20 +2,19 @@
 
 import json
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from asrdata.config.features import FeaturizerConfig
-from asrdata.data.ledger import Ledger, RowCounts
-from asrdata.data.reading import count_utterances, read_utterances
-from asrdata.data.resumable_passes import Fold, run_fold
+from asrdata.data.ledger import RowCounts
+from asrdata.data.resumable_passes import ResumablePass
+from asrdata.data.selection import read_selection
 from asrdata.data.sources import Corpus
 from asrdata.data.utterance import Utterance
 from asrdata.errors import counted
-from asrdata.extraction.feature_files import Encoded, Extraction, file_name
-from asrdata.extraction.featurizing import featurizing_jobs
+from asrdata.extraction.feature_files import EncodedFeatures, Extraction, name_feature_file
+from asrdata.extraction.featurizing import prepare_featurizing
 from asrdata.extraction.own_features import RECORD, OwnFeatures
 from asrdata.results import result_dict
 from asrdata.runtime.checkpoint import open_workspace
@@ -52,7 +51,9 @@ class FeaturesResult:
 
 
 @dataclass(frozen=True)
-class _Written:
+class _Totals:
+    """What has been written so far. Checkpoints store these fields by name."""
+
     utterances: int = 0
     seconds: float = 0.0
     frames: int = 0
@@ -61,51 +62,53 @@ class _Written:
 def store_features(
     corpus: Corpus, extraction: Extraction, output: Path, outputs: Outputs, jobs: Jobs
 ) -> FeaturesResult:
-    about = {}
+    """Featurize a corpus into the folder `output`, going on from a checkpoint if there is one."""
+    metadata_files = {}
     if extraction.format == "ark":
-        about["frame_shift"] = f"{extraction.config.frame_seconds}\n".encode()
+        metadata_files["frame_shift"] = f"{extraction.config.frame_seconds}\n".encode()
     outputs.claim_folder(output, OwnFeatures(outputs.absolute(output)).includes)
-    for name in filter(None, (extraction.archive, *about, RECORD, *extraction.indexes)):
+    for name in filter(None, (extraction.archive, *metadata_files, RECORD, *extraction.indexes)):
         outputs.check(output / name)
 
-    def utterances(ledger: Ledger) -> Iterator[Utterance]:
-        for utterance in read_utterances(corpus, ledger):
-            if not extraction.archive and os.path.lexists(path := output / file_name(utterance.id)):
-                outputs.check(path)
-            yield utterance
+    def check_feature_file(utterance: Utterance) -> None:
+        path = output / name_feature_file(utterance.id)
+        if os.path.lexists(path):
+            outputs.check(path)
 
     with open_workspace(outputs, output, "features") as workspace:
 
-        def write(written: _Written, shard: list[Encoded]) -> _Written:
-            extraction.write_shard(shard, workspace)
-            seconds = written.seconds + sum(one.seconds for one in shard)
-            frames = written.frames + sum(one.frames for one in shard)
-            return _Written(written.utterances + len(shard), seconds, frames)
+        def write_task(totals: _Totals, results: list[EncodedFeatures]) -> _Totals:
+            extraction.write_task(results, workspace)
+            return _Totals(
+                utterances=totals.utterances + len(results),
+                seconds=totals.seconds + sum(encoded.seconds for encoded in results),
+                frames=totals.frames + sum(encoded.frames for encoded in results),
+            )
 
-        fold = Fold(
+        features_pass = ResumablePass(
             title="Featurizing",
-            utterances=utterances,
-            total=count_utterances(corpus),
-            work=extraction.encode_shard,
-            merge=write,
-            start=_Written(),
+            work=extraction.encode_task,
+            merge=write_task,
+            start=_Totals(),
             settings=extraction,
+            check_utterance=None if extraction.archive else check_feature_file,
         )
-        with featurizing_jobs(jobs, extraction.device) as jobs:
-            written, ledger = run_fold(fold, corpus, jobs, workspace)
+        selection = read_selection(corpus, jobs)
+        with prepare_featurizing(jobs, extraction.device) as jobs:
+            totals = features_pass.run(selection, jobs, workspace)
         result = FeaturesResult(
             output=str(output),
             manifest=os.path.join(output, extraction.indexes[-1]),
             format=extraction.format,
             compressed=extraction.compress,
-            frames=written.frames,
+            frames=totals.frames,
             featurizer=extraction.config,
             sources=corpus.names,
-            rows=ledger.close(written.utterances, written.seconds),
-            warnings=tuple(ledger.warnings()),
+            rows=selection.ledger.close(totals.utterances, totals.seconds),
+            warnings=tuple(selection.ledger.warnings()),
         )
         stored = {"format_version": FEATURES_FORMAT_VERSION, **result.to_dict()}
         del stored["schema_version"]
-        about[RECORD] = json.dumps(stored, indent=1).encode() + b"\n"
-        workspace.publish(about, extraction.indexes)
+        metadata_files[RECORD] = json.dumps(stored, indent=1).encode() + b"\n"
+        workspace.publish(metadata_files, extraction.indexes)
     return result

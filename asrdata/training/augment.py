@@ -12,9 +12,10 @@ from asrdata.config.features import FeaturizerConfig
 from asrdata.data.clips import Clip, inspect, mono_samples
 from asrdata.data.utterance import Utterance
 from asrdata.errors import RowError
+from asrdata.frontend.padding import pad_waveforms
 from asrdata.frontend.transforms import augmented, mask_in_place, with_white_noise
 from asrdata.frontend.trimming import trimmed
-from asrdata.training.batch import Batch, padded_audio
+from asrdata.training.batch import Batch
 
 _TRIM_DB = 60.0
 
@@ -46,7 +47,7 @@ class Preparation:
         audio = batch.audio
         if config.dither:
             own = zip(audio.numpy(), batch.audio_lengths.tolist(), generators, strict=True)
-            audio = padded_audio(
+            audio = pad_waveforms(
                 [with_white_noise(x[:n], config.dither / config.scale, g) for x, n, g in own]
             )
         features, lengths = featurize(audio, batch.audio_lengths)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-import numpy as np
 import torch
 from lhotse import CutSet
 from torch import Tensor
@@ -12,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from asrdata.audio.samples import Samples
 from asrdata.frontend.featurizer import Featurizer
+from asrdata.frontend.padding import pad_waveforms
 
 
 @dataclass  # Not frozen: Lightning sets its fields when it casts to `bf16-true`.
@@ -42,10 +42,6 @@ class Batch:
         return replace(self, **changed)
 
 
-def padded_audio(audio: Sequence[Samples]) -> Tensor:
-    return pad_sequence([torch.from_numpy(np.asarray(one)) for one in audio], batch_first=True)
-
-
 def collate(
     audio: Sequence[Samples],
     tokens: Sequence[Sequence[int]],
@@ -53,7 +49,7 @@ def collate(
     featurizer: Featurizer | None,
 ) -> Batch:
     batch = Batch(
-        audio=padded_audio(audio),
+        audio=pad_waveforms(audio),
         audio_lengths=torch.tensor([len(one) for one in audio]),
         tokens=pad_sequence(
             [torch.tensor(one, dtype=torch.long) for one in tokens], batch_first=True

@@ -9,7 +9,7 @@ import torch
 
 import asrdata
 from asrdata import FeaturizerConfig
-from asrdata.diagnostics.check.alignment import ENCODERS, frames_needed
+from asrdata.diagnostics.check.alignment import ENCODERS, count_frames_needed
 from tests.helpers import read_rows, row, snapshot, write_audio, write_rows
 
 
@@ -173,7 +173,7 @@ def test_length_formulas_equal_real_convolutions(encoder, layers, unit):
 
 def test_frames_needed_is_where_ctc_loss_becomes_finite():
     tokens = [1, 1, 2, 2, 2, 1]
-    needed = frames_needed(tokens, "ctc")
+    needed = count_frames_needed(tokens, "ctc")
     losses = [
         torch.nn.functional.ctc_loss(torch.zeros(t, 1, 3), torch.tensor([tokens]), [t], [6])
         for t in (needed - 1, needed)

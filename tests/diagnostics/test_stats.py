@@ -12,11 +12,12 @@ import asrdata
 from asrdata.api.inputs import open_inputs
 from asrdata.config.presets import PRESETS
 from asrdata.data.ledger import BadRowsError, Ledger
+from asrdata.data.passes import Task
 from asrdata.data.reading import read_utterances
 from asrdata.diagnostics.stats.moments import Moments
-from asrdata.diagnostics.stats.totals import moments_of
+from asrdata.diagnostics.stats.totals import measure_features
 from asrdata.errors import UsageError
-from asrdata.extraction.featurizing import in_batches
+from asrdata.extraction.featurizing import featurize_in_batches
 from tests.helpers import noise, read_rows, row, snapshot, write_audio, write_rows
 
 
@@ -115,8 +116,8 @@ def test_every_preset_gives_the_statistics_of_its_own_features(clips, preset):
     )
     # The way of a GPU, here on the CPU.
     corpus = open_inputs("m.json", None, {}).corpus
-    shard = list(read_utterances(corpus, Ledger(skip_bad=False)))
-    batched = [moments for _, moments in in_batches(shard, [], featurizer, moments_of)]
+    task = Task(list(read_utterances(corpus, Ledger(skip_bad=False))))
+    batched = [moments for _, moments in featurize_in_batches(task, featurizer, measure_features)]
     np.testing.assert_allclose(sum(batched[1:], batched[0]).std(), frames.std(0), atol=1e-4)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
 
 from asrdata.audio.samples import to_samples
 from asrdata.config.features import FeaturizerConfig
@@ -11,46 +10,50 @@ from asrdata.limits import check_limit
 
 LOSSES = ("ctc", "pruned-rnnt")
 
-EncoderFrames = Callable[[float, FeaturizerConfig], int]  # from seconds
+# Gives the number of frames that an encoder makes of so many seconds.
+FrameCounter = Callable[[float, FeaturizerConfig], int]
 
 
-def _strided(factor: int) -> EncoderFrames:
-    """NeMo's strided convolutions pad, so each halving rounds up; together that is one ceiling."""
-    return lambda seconds, config: (
-        -(-config.frames(to_samples(seconds, config.sample_rate)) // factor)
-    )
+def _make_strided_counter(factor: int) -> FrameCounter:
+    """Model NeMo's strided convolutions. They pad, so the frames are divided and rounded up."""
+
+    def count_frames(seconds: float, config: FeaturizerConfig) -> int:
+        frames: int = config.frames(to_samples(seconds, config.sample_rate))
+        return (frames + factor - 1) // factor
+
+    return count_frames
 
 
-def _fbank_frames(seconds: float) -> int:
-    """Lhotse's, every 10 ms."""
+def _count_fbank_frames(seconds: float) -> int:
+    """Count the frames of Lhotse's filter bank, which has one for every 10 ms."""
     return (to_samples(seconds, 16_000) + 80) // 160
 
 
-ENCODERS: Mapping[str, EncoderFrames] = {
-    "quartznet": _strided(2),
-    "conformer": _strided(4),
-    "citrinet": _strided(8),
-    "fastconformer": _strided(8),
-    "zipformer": lambda seconds, _: ((_fbank_frames(seconds) - 7) // 2 + 1) // 2,
-    "conv2d": lambda seconds, _: ((_fbank_frames(seconds) - 1) // 2 - 1) // 2,
+ENCODERS: Mapping[str, FrameCounter] = {
+    "quartznet": _make_strided_counter(2),
+    "conformer": _make_strided_counter(4),
+    "citrinet": _make_strided_counter(8),
+    "fastconformer": _make_strided_counter(8),
+    "zipformer": lambda seconds, _: ((_count_fbank_frames(seconds) - 7) // 2 + 1) // 2,
+    "conv2d": lambda seconds, _: ((_count_fbank_frames(seconds) - 1) // 2 - 1) // 2,
     "wav2vec2": lambda seconds, _: (to_samples(seconds, 16_000) - 400) // 320 + 1,
 }
 
 
-def encoder_frames(subsampling: str | int) -> EncoderFrames:
-    """For an encoder's name, or for a plain factor."""
+def find_frame_counter(subsampling: str | int) -> FrameCounter:
+    """Find how an encoder subsamples, from its name or from a plain factor."""
     if isinstance(subsampling, int):
         check_limit("subsampling", subsampling)
     elif str(subsampling).isdecimal():
         check_limit("subsampling", float(subsampling))
     if str(subsampling).isdecimal() and int(subsampling) > 0:
-        return _strided(int(subsampling))
+        return _make_strided_counter(int(subsampling))
     if subsampling not in ENCODERS:
         raise unknown_name("encoder for subsampling", subsampling, ENCODERS)
     return ENCODERS[str(subsampling)]
 
 
-def frames_needed(tokens: Sequence[Any], loss: str) -> int:
-    """CTC has to put a blank between two equal tokens."""
+def count_frames_needed(tokens: Sequence[object], loss: str) -> int:
+    """Count the frames that a loss needs. CTC has to put a blank between two equal tokens."""
     repeats = sum(first == second for first, second in pairwise(tokens)) if loss == "ctc" else 0
     return len(tokens) + repeats

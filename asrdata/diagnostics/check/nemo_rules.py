@@ -18,32 +18,39 @@ _LHOTSE, _CLASSIC = "NeMo's Lhotse loader", "NeMo's classic loader"
 _FAIL_ON = {"gzip": f"{_CLASSIC} fails", "blank lines": f"{_LHOTSE} fails"}
 
 
-def habit_problem(source: str, habit: str) -> Problem:
-    who = _FAIL_ON.get(habit, "both of NeMo's loaders fail")
-    return Problem("nemo_fails", source, None, f"{who} on {habit}")
+def describe_file_trait(source: str, trait: str) -> Problem:
+    """Say which loader fails on the way that a file is saved, such as gzip."""
+    who = _FAIL_ON.get(trait, "both of NeMo's loaders fail")
+    return Problem("nemo_fails", source, None, f"{who} on {trait}")
 
 
-def nemo_findings(utterance: Utterance, clip: Clip | None) -> Iterator[Finding]:
+def check_nemo_rules(utterance: Utterance, clip: Clip | None) -> Iterator[Finding]:
+    """Yield what NeMo's loaders would do wrong with a row. `clip` is None without its audio."""
     if utterance.is_cut or utterance.source.format != "json":
         return
-    yield from _fields(utterance)
-    yield from _text(utterance)
+    yield from _check_fields(utterance)
+    yield from _check_text(utterance)
     if utterance.source.shards is None:
-        yield from _plain(utterance, clip)
+        yield from _check_plain_row(utterance, clip)
     else:
-        yield from _tarred(utterance, clip)
+        yield from _check_tarred_row(utterance, clip)
 
 
-def misled_by_rate(utterance: Utterance, clip: Clip | None) -> bool:
-    """With a rate in the row, the Lhotse loader takes the file to be mono and `duration` long."""
+def is_misread_for_its_rate(utterance: Utterance, clip: Clip | None) -> bool:
+    """Say whether stating a sample rate misleads the Lhotse loader about this row.
+
+    Given a rate, that loader takes the file to be mono and as long as the row's duration.
+    """
     if not any(utterance.row.get(key) for key in RATE_KEYS):
         return False
     if clip is None:
         return bool(utterance.offset)
-    return bool(clip.offset) or len(clip.channels) > 1 or _tail_seconds(clip) > NOTICEABLE_SECONDS
+    return (
+        bool(clip.offset) or len(clip.channels) > 1 or _seconds_after_end(clip) > NOTICEABLE_SECONDS
+    )
 
 
-def _fields(utterance: Utterance) -> Iterator[Finding]:
+def _check_fields(utterance: Utterance) -> Iterator[Finding]:
     row = utterance.row
     if (key := audio_key(row)) != "audio_filepath":
         yield "nemo_fails", f"{_LHOTSE} does not know {key}"
@@ -66,7 +73,7 @@ def _fields(utterance: Utterance) -> Iterator[Finding]:
         )
 
 
-def _text(utterance: Utterance) -> Iterator[Finding]:
+def _check_text(utterance: Utterance) -> Iterator[Finding]:
     stated = utterance.row.get(utterance.source.options.text_field)
     if stated is None and utterance.text:
         yield "nemo_misreads", f"{_LHOTSE} looks only at the text field, and trains on empty text"
@@ -74,10 +81,10 @@ def _text(utterance: Utterance) -> Iterator[Finding]:
         yield "nemo_fails", "NeMo fails on a text that is a number"
 
 
-def _plain(utterance: Utterance, clip: Clip | None) -> Iterator[Finding]:
+def _check_plain_row(utterance: Utterance, clip: Clip | None) -> Iterator[Finding]:
     if any("\\" in path for path in utterance.audio):
         yield "nemo_fails", "NeMo does not take a backslash for a folder separator"
-    if misled_by_rate(utterance, clip):
+    if is_misread_for_its_rate(utterance, clip):
         yield (
             "nemo_misreads",
             f"with a sample rate in the row, {_LHOTSE} takes the file to be mono and as long as "
@@ -85,7 +92,7 @@ def _plain(utterance: Utterance, clip: Clip | None) -> Iterator[Finding]:
         )
 
 
-def _tarred(utterance: Utterance, clip: Clip | None) -> Iterator[Finding]:
+def _check_tarred_row(utterance: Utterance, clip: Clip | None) -> Iterator[Finding]:
     name, shard = utterance.audio[0], shard_of(utterance)
     if shard is None:
         yield "nemo_fails", f"{_LHOTSE} needs shard_id in a single tarred manifest"
@@ -112,5 +119,5 @@ def _tarred(utterance: Utterance, clip: Clip | None) -> Iterator[Finding]:
         )
 
 
-def _tail_seconds(clip: Clip) -> float:
+def _seconds_after_end(clip: Clip) -> float:
     return clip.file_seconds - clip.offset - clip.duration

@@ -13,7 +13,7 @@ from asrdata.data.formats.nemo_tarred import SUB_SUFFIX, shard_number
 from asrdata.data.formats.nemo_writer import row_fields, row_from_clip, set_audio, trusted_row
 from asrdata.data.ledger import Problem
 from asrdata.data.utterance import Row, Utterance
-from asrdata.diagnostics.check.nemo_rules import misled_by_rate
+from asrdata.diagnostics.check.nemo_rules import is_misread_for_its_rate
 from asrdata.diagnostics.check.rows import stops_early
 from asrdata.runtime.outputs import read_start
 
@@ -25,23 +25,23 @@ def rejected_path(fixed: Path) -> Path:
 
 
 def is_own_rejections(path: Path) -> bool:
-    """Whether a file is the list of rejected rows of an earlier `--fix`, which may be empty."""
+    """Say whether a file is the list of rejected rows of an earlier `--fix`, which may be empty."""
     start = read_start(path, 8192)
     return not start or _REJECTION_START.match(start) is not None
 
 
 def repaired(utterance: Utterance, clip: Clip | None, folder: str) -> Row:
-    """The row in the form that both of NeMo's loaders read as we do. A cut stays a cut."""
+    """Rewrite a row so that both of NeMo's loaders read it as we do. A cut remains a cut."""
     if utterance.is_cut:
         return unadapted_cut(clip) if clip else relocated_cut(utterance)
     if utterance.source.shards is not None:
-        row = _tarred(utterance, clip)
+        row = _repair_tarred_row(utterance, clip)
     else:
         row = row_from_clip(clip, folder) if clip else trusted_row(utterance, folder)
     if clip and stops_early(clip):
         row["offset"] = 0.0
     for key in RATE_KEYS:
-        if misled_by_rate(utterance, clip):
+        if is_misread_for_its_rate(utterance, clip):
             row.pop(key, None)
         elif clip and key in row:
             row[key] = clip.sample_rate
@@ -52,15 +52,15 @@ def repaired(utterance: Utterance, clip: Clip | None, folder: str) -> Row:
 
 
 def rejections(problems: Iterable[Problem]) -> Iterator[Row]:
-    """One for each row, from problems in source order."""
+    """Make a record of each row that is left out, from problems in source order."""
     for (source, line), group in groupby(problems, lambda problem: (problem.source, problem.line)):
-        own = list(group)
-        reasons = [{"kind": problem.kind, "message": problem.message} for problem in own]
-        yield {"source": source, "line": line, "reasons": reasons, "row": own[0].row}
+        of_row = list(group)
+        reasons = [{"kind": problem.kind, "message": problem.message} for problem in of_row]
+        yield {"source": source, "line": line, "reasons": reasons, "row": of_row[0].row}
 
 
-def _tarred(utterance: Utterance, clip: Clip | None) -> Row:
-    """It goes on naming a member of the same shards. Rows of one member get that very name."""
+def _repair_tarred_row(utterance: Utterance, clip: Clip | None) -> Row:
+    """Rewrite a row for the same shards, with the exact name of its member."""
     row = row_fields(utterance)
     row["duration"] = clip.duration if clip else utterance.duration
     if "offset" in row:

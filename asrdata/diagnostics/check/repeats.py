@@ -1,26 +1,28 @@
 """Audio that occurs twice: within the data, or in a held-out set."""
 
+import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
 from asrdata.data.utterance import Utterance
 from asrdata.diagnostics.check.nemo_rules import Finding
 
 _WORD = re.compile(r"\w+")
-_DISTINCTIVE_CHARACTERS = 25  # "yes" and "thank you very much" may well be said twice
+_DISTINCTIVE_TEXT_BYTES = 25  # "yes" and "thank you very much" may well be said twice
 _OVERLAP_SECONDS = 0.05
+_SAME_LENGTH_SECONDS = 0.006  # Durations are often rounded to two decimals.
 
 
 @dataclass(frozen=True, slots=True)
-class Heard:
+class Signature:
     """What can show that two rows are the same speech."""
 
     utterance: Utterance
     audio: tuple[str, ...]  # resolved paths; empty if they are not known
-    channels: tuple[int, ...] = ()
+    channels: tuple[int, ...] = ()  # empty if the row uses all
     digest: bytes | None = None  # of the samples, if they were decoded
     derived_from: tuple[str, ...] = ()  # the files behind a mixed or transformed cut
 
@@ -30,67 +32,86 @@ class Heard:
 
     @property
     def span(self) -> tuple[float, float]:
+        """The row's start and end in its file, in seconds."""
         start = self.utterance.offset or 0.0
-        return start, start + (self.utterance.duration or float("inf"))
+        return start, start + (self.utterance.duration or math.inf)
 
 
 class Duplicates:
-    def __init__(self) -> None:
-        self._first: dict[int, tuple[str, int]] = {}
+    """Finds rows whose audio an earlier row has too."""
 
-    def findings(self, heard: Heard) -> Iterator[Finding]:
-        utterance = heard.utterance
-        span = heard.audio, heard.channels, utterance.offset or 0.0, round(utterance.duration, 2)
-        here = utterance.source.path, utterance.line
-        for known, key, what in (
-            (heard.audio, span, "audio"),
-            (heard.digest, heard.digest, "samples"),
-        ):
-            if known and (first := self._first.setdefault(hash(key), here)) is not here:
+    def __init__(self) -> None:
+        self._first_place_by_hash: dict[int, tuple[str, int]] = {}
+
+    def check(self, row: Signature) -> Iterator[Finding]:
+        """Compare the next row with all before it, by its span of a file and by its samples."""
+        utterance = row.utterance
+        place = utterance.source.path, utterance.line
+        keys: dict[str, Hashable] = {}
+        if row.audio:
+            span = utterance.offset or 0.0, round(utterance.duration, 2)
+            keys["audio"] = row.audio, row.channels, *span
+        if row.digest:
+            keys["samples"] = row.digest
+        for what, key in keys.items():
+            first = self._first_place_by_hash.setdefault(hash(key), place)
+            # Not `!=`: a source that is given twice repeats its places too.
+            if first is not place:
                 yield "duplicate_audio", f"the same {what} as {first[0]}:{first[1]}"
                 return
 
 
 class HeldOut:
-    def __init__(self, rows: Iterable[Heard]) -> None:
-        self._by_file: dict[tuple[str, ...], list[Heard]] = defaultdict(list)
-        self._by_text: dict[str, list[Heard]] = defaultdict(list)
-        self._by_digest: dict[bytes | None, Heard] = {}
-        for heard in rows:
-            self._by_file[_real(heard.audio)].append(heard)
-            self._by_text[_bare(heard.utterance.text)].append(heard)
-            self._by_digest[heard.digest] = heard
+    """Finds rows that repeat the speech or the text of a held-out set."""
 
-    def findings(self, heard: Heard) -> Iterator[Finding]:
-        for other in self._by_file.get(_real(heard.audio), []) if heard.audio else []:
-            shared = min(heard.span[1], other.span[1]) - max(heard.span[0], other.span[0])
-            if shared > _OVERLAP_SECONDS or heard.span == other.span:
-                yield "held_out_overlap", f"shares audio with the held-out {other.place}"
-                return
-        for path in heard.derived_from:
-            # Its span in the file is not known, so the text has to agree as well.
-            for other in self._by_file.get(_real((path,)), []):
-                if _bare(other.utterance.text) in _bare(heard.utterance.text):
-                    yield "held_out_overlap", f"is made from the held-out {other.place}"
-                    return
-        if heard.digest and (same := self._by_digest.get(heard.digest)):
-            yield "held_out_overlap", f"has the same samples as the held-out {same.place}"
+    def __init__(self, rows: Iterable[Signature]) -> None:
+        self._by_file: dict[tuple[str, ...], list[Signature]] = defaultdict(list)
+        self._by_text: dict[str, list[Signature]] = defaultdict(list)
+        self._by_digest: dict[bytes | None, Signature] = {}
+        for row in rows:
+            self._by_file[_resolve_links(row.audio)].append(row)
+            self._by_text[_normalize_text(row)].append(row)
+            self._by_digest[row.digest] = row
+
+    def check(self, row: Signature) -> Iterator[Finding]:
+        """Yield the strongest evidence that the held-out set has this row, if there is any."""
+        if message := self._find_same_audio(row):
+            yield "held_out_overlap", message
             return
-        text = _bare(heard.utterance.text)
-        distinctive = len(text.encode()) >= _DISTINCTIVE_CHARACTERS
-        others = self._by_text.get(text, []) if text else []
+        text = _normalize_text(row)
+        if not text or text not in self._by_text:
+            return
+        others = self._by_text[text]
+        is_distinctive = len(text.encode()) >= _DISTINCTIVE_TEXT_BYTES
         for other in others:
-            same_length = abs(heard.utterance.duration - other.utterance.duration) < 0.006
-            if same_length and (distinctive or heard.utterance.id == other.utterance.id):
+            difference = abs(row.utterance.duration - other.utterance.duration)
+            has_same_id = row.utterance.id == other.utterance.id
+            if difference < _SAME_LENGTH_SECONDS and (is_distinctive or has_same_id):
                 yield "held_out_overlap", f"has the text and length of the held-out {other.place}"
                 return
-        if others and distinctive:
+        if is_distinctive:
             yield "held_out_text", f"has the same text as the held-out {others[0].place}"
 
+    def _find_same_audio(self, row: Signature) -> str | None:
+        if row.audio:
+            for other in self._by_file.get(_resolve_links(row.audio), []):
+                overlap = min(row.span[1], other.span[1]) - max(row.span[0], other.span[0])
+                if overlap > _OVERLAP_SECONDS or row.span == other.span:
+                    return f"shares audio with the held-out {other.place}"
+        for path in row.derived_from:
+            # Its span in the file is not known, so the text has to agree as well.
+            for other in self._by_file.get(_resolve_links((path,)), []):
+                if _normalize_text(other) in _normalize_text(row):
+                    return f"is made from the held-out {other.place}"
+        if row.digest and row.digest in self._by_digest:
+            return f"has the same samples as the held-out {self._by_digest[row.digest].place}"
+        return None
 
-def _bare(text: str | None) -> str:
-    return " ".join(_WORD.findall((text or "").casefold()))
+
+def _normalize_text(row: Signature) -> str:
+    """Give a row's words without their case and punctuation."""
+    return " ".join(_WORD.findall((row.utterance.text or "").casefold()))
 
 
-def _real(paths: tuple[str, ...]) -> tuple[str, ...]:
+def _resolve_links(paths: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(map(os.path.realpath, paths))

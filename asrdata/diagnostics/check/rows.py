@@ -1,37 +1,27 @@
 """The checks that need only one row and its audio."""
 
-import contextlib
-import functools
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from asrdata.audio.headers import read_info
-from asrdata.audio.samples import to_samples
+from asrdata.audio.samples import Samples, to_samples
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import check_choice
 from asrdata.data import lhotse_objects
 from asrdata.data.audio_paths import relocated_cut
-from asrdata.data.clips import (
-    Clip,
-    ReadInfo,
-    check_channel,
-    describe_wrong_scale,
-    inspect,
-    load_audio,
-)
+from asrdata.data.clips import Clip, check_channel, describe_wrong_scale
 from asrdata.data.formats.cuts import stored_parts
 from asrdata.data.formats.kaldi_features import archived_features, check_stored, read_stored
 from asrdata.data.formats.nemo import stated_rate
 from asrdata.data.ledger import excerpt
+from asrdata.data.passes import Task
 from asrdata.data.paths import resolve
 from asrdata.data.utterance import Utterance
-from asrdata.diagnostics.check.alignment import LOSSES, encoder_frames, frames_needed
-from asrdata.diagnostics.check.nemo_rules import NOTICEABLE_SECONDS, Finding, nemo_findings
-from asrdata.diagnostics.check.repeats import Heard
+from asrdata.diagnostics.check.alignment import LOSSES, count_frames_needed, find_frame_counter
+from asrdata.diagnostics.check.nemo_rules import NOTICEABLE_SECONDS, Finding, check_nemo_rules
+from asrdata.diagnostics.check.repeats import Signature
 from asrdata.errors import RowError
 
 AUDIO_MODES = ("none", "headers", "decode")
@@ -40,6 +30,8 @@ _SILENT_PEAK = 1e-3  # -60 dBFS
 
 @dataclass(frozen=True, kw_only=True)
 class CheckSettings:
+    """How much of the audio to open, and the model that the rows must suit."""
+
     audio: str = "headers"
     featurizer: FeaturizerConfig = field(default_factory=FeaturizerConfig)
     labels: frozenset[str] | None = None
@@ -50,74 +42,96 @@ class CheckSettings:
         check_choice("audio", self.audio, AUDIO_MODES)
         check_choice("loss", self.loss, LOSSES)
         if self.subsampling is not None:
-            encoder_frames(self.subsampling)
+            find_frame_counter(self.subsampling)
+
+
+@dataclass
+class CheckTask(Task):
+    """Utterances with their tokens, so that a worker needs no tokenizer."""
+
+    tokens: Sequence[Sequence[object]]
 
 
 @dataclass(frozen=True, slots=True)
 class Examined:
-    heard: Heard
+    """A row after the checks that need no other row."""
+
+    heard: Signature
     clip: Clip | None  # None if the audio was not opened, or could not be
     seconds: float
     tokens: int
     findings: list[Finding]
 
-
-def examine(
-    shard: list[tuple[Utterance, Sequence[Any]]], settings: CheckSettings
-) -> list[Examined]:
-    """Each utterance comes with its tokens, so that a worker needs no tokenizer."""
-    info_of = functools.cache(read_info)
-    return [_examine(utterance, tokens, settings, info_of) for utterance, tokens in shard]
+    @property
+    def utterance(self) -> Utterance:
+        return self.heard.utterance
 
 
-def _examine(
-    utterance: Utterance, tokens: Sequence[Any], settings: CheckSettings, info_of: ReadInfo
+def check_task(task: CheckTask, settings: CheckSettings) -> list[Examined]:
+    """Check each row of a task by itself. This runs on a worker."""
+    rows = zip(task.utterances, task.tokens, strict=True)
+    return [_check_row(task, utterance, tokens, settings) for utterance, tokens in rows]
+
+
+def _check_row(
+    task: Task, utterance: Utterance, tokens: Sequence[object], settings: CheckSettings
 ) -> Examined:
     findings: list[Finding] = []
     clip = digest = None
+    # Bad audio is one finding among others: the row stays, for the checks of its text and fields.
     try:
-        if settings.audio != "none":
-            clip = inspect(utterance, info_of)
-            findings += _header_findings(clip)
+        if settings.audio == "none":
+            _check_paths(utterance)
+        else:
+            clip = task.inspect(utterance)
+            findings += _check_headers(clip)
             if settings.audio == "decode" and (clip.files or lhotse_objects.has_audio(clip.cut)):
-                digest = _listen(clip, findings)
+                digest = _check_samples(clip, task.decode(clip), findings)
             if utterance.source.format == "kaldi":
-                _check_features(clip, settings.audio)
-        elif utterance.is_cut:
-            relocated_cut(utterance)
-        elif utterance.source.shards is None:
-            resolve(utterance.audio[0], utterance.source)  # It refuses a command.
+                _check_stored_features(clip, settings.audio)
     except RowError as error:
         findings.append((error.kind, error.message))
     seconds = clip.duration if clip else utterance.duration
-    findings += _text_findings(utterance.text, settings.labels)
-    findings += _length_findings(seconds, tokens, settings) if seconds else []
-    findings += nemo_findings(utterance, clip)
-    channels = tuple(clip.channels) if clip and clip.files and not clip.has_all_channels else ()
-    heard = Heard(utterance, _paths(utterance, clip), channels, digest, _derived_from(clip))
-    return Examined(heard, clip, seconds, len(tokens), findings)
+    findings += _check_text(utterance.text, settings.labels)
+    if seconds:
+        findings += _check_length(seconds, tokens, settings)
+    findings += check_nemo_rules(utterance, clip)
+    return Examined(_make_signature(utterance, clip, digest), clip, seconds, len(tokens), findings)
 
 
-def _check_features(clip: Clip, audio: str) -> None:
-    """Those of a data directory's feats.scp."""
-    if archived := archived_features(clip.utterance, clip.cut):
-        (read_stored if audio == "decode" else check_stored)(*archived, clip.utterance.source)
+def _check_paths(utterance: Utterance) -> None:
+    """Raise if a row's paths are unusable, as a command is, without opening them."""
+    if utterance.is_cut:
+        relocated_cut(utterance)
+    elif utterance.source.shards is None:
+        resolve(utterance.audio[0], utterance.source)
 
 
-def _paths(utterance: Utterance, clip: Clip | None) -> tuple[str, ...]:
-    if clip:
-        return tuple(map(str, clip.files))
-    with contextlib.suppress(RowError):
-        return tuple(resolve(path, utterance.source) for path in utterance.audio)
-    return ()
+def _check_stored_features(clip: Clip, audio: str) -> None:
+    """Raise if the features that a data directory's feats.scp names cannot be read."""
+    archived = archived_features(clip.utterance, clip.cut)
+    if archived and audio == "decode":
+        read_stored(*archived, clip.utterance.source)
+    elif archived:
+        check_stored(*archived, clip.utterance.source)
 
 
-def _derived_from(clip: Clip | None) -> tuple[str, ...]:
-    parts = stored_parts(clip.cut) if clip and not clip.files else ()
-    return tuple(part["source"] for part in parts if "channels" in part and "source" in part)
+def _make_signature(utterance: Utterance, clip: Clip | None, digest: bytes | None) -> Signature:
+    if clip is None:
+        try:
+            paths = tuple(resolve(path, utterance.source) for path in utterance.audio)
+        except RowError:
+            paths = ()
+        return Signature(utterance, paths)
+    if clip.files:
+        channels = () if clip.has_all_channels else tuple(clip.channels)
+        return Signature(utterance, tuple(map(str, clip.files)), channels, digest)
+    parts = stored_parts(clip.cut)
+    files = tuple(part["source"] for part in parts if "channels" in part and "source" in part)
+    return Signature(utterance, (), digest=digest, derived_from=files)
 
 
-def _header_findings(clip: Clip) -> Iterator[Finding]:
+def _check_headers(clip: Clip) -> Iterator[Finding]:
     if not clip.files:
         return
     utterance, options = clip.utterance, clip.utterance.source.options
@@ -140,12 +154,14 @@ def _header_findings(clip: Clip) -> Iterator[Finding]:
 
 
 def stops_early(clip: Clip) -> bool:
+    """Say whether a row that states no offset ends well before its file does."""
     return clip.utterance.offset is None and clip.file_seconds - clip.duration > NOTICEABLE_SECONDS
 
 
-def _listen(clip: Clip, findings: list[Finding]) -> bytes | None:
-    samples, _ = load_audio(clip, None, clip.utterance.source.options.channel)
-    if (peak := float(np.abs(samples).max())) < _SILENT_PEAK:
+def _check_samples(clip: Clip, samples: Samples, findings: list[Finding]) -> bytes | None:
+    """Add to `findings`, and return a digest of the samples, or None if they are silent."""
+    peak = float(np.abs(samples).max())
+    if peak < _SILENT_PEAK:
         level = f"peaks at {20 * np.log10(peak):.0f} dBFS" if peak else "is all zeros"
         findings.append(("silence", f"the audio {level}"))
         return None
@@ -156,7 +172,7 @@ def _listen(clip: Clip, findings: list[Finding]) -> bytes | None:
     return hashlib.sha256(np.ascontiguousarray(samples).data).digest()
 
 
-def _text_findings(text: str | None, labels: frozenset[str] | None) -> Iterator[Finding]:
+def _check_text(text: str | None, labels: frozenset[str] | None) -> Iterator[Finding]:
     if not text or text.isspace():
         yield "empty_text", "the row has no text" if text is None else "the text is empty"
     elif labels is not None and (unknown := set(text) - labels):
@@ -166,15 +182,17 @@ def _text_findings(text: str | None, labels: frozenset[str] | None) -> Iterator[
         )
 
 
-def _length_findings(
-    seconds: float, tokens: Sequence[Any], settings: CheckSettings
+def _check_length(
+    seconds: float, tokens: Sequence[object], settings: CheckSettings
 ) -> Iterator[Finding]:
     config = settings.featurizer
     if config.frames(to_samples(seconds, config.sample_rate)) < 2:
         yield "too_short", f"{seconds:g} s is too short for the two frames that normalizing needs"
     elif settings.subsampling is not None:
-        frames = max(0, encoder_frames(settings.subsampling)(seconds, config))
-        if (needed := frames_needed(tokens, settings.loss)) > frames:
+        count_frames = find_frame_counter(settings.subsampling)
+        frames = max(0, count_frames(seconds, config))
+        needed = count_frames_needed(tokens, settings.loss)
+        if needed > frames:
             yield (
                 "unalignable",
                 f"{len(tokens)} tokens need {needed} frames for {settings.loss}, "

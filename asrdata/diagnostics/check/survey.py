@@ -1,4 +1,8 @@
-"""The pass over a corpus that runs every check."""
+"""The pass over a corpus that runs every check.
+
+It reads the sources itself, once, and not through a table: it must keep every problem together
+with its row as written, and must go on where a table would stop.
+"""
 
 import functools
 from collections import Counter, defaultdict
@@ -8,19 +12,18 @@ from dataclasses import replace
 from asrdata.audio.location import AudioFile
 from asrdata.data.audio_paths import audio_files
 from asrdata.data.ledger import KINDS, Ledger, Problem
-from asrdata.data.passes import shards_for
+from asrdata.data.passes import run_pass, split_into_tasks
 from asrdata.data.reading import Block, read_blocks, within_limits
 from asrdata.data.sources import Corpus
 from asrdata.data.tokenizers import Tokenizer, load_tokenizer
 from asrdata.data.utterance import Utterance
-from asrdata.diagnostics.check.nemo_rules import Finding, habit_problem
+from asrdata.diagnostics.check.nemo_rules import Finding, describe_file_trait
 from asrdata.diagnostics.check.repeats import Duplicates, HeldOut
 from asrdata.diagnostics.check.result import CheckResult, ShardUse
-from asrdata.diagnostics.check.rows import CheckSettings, Examined, examine
+from asrdata.diagnostics.check.rows import CheckSettings, CheckTask, Examined, check_task
 from asrdata.diagnostics.check.token_rates import TokenRates
-from asrdata.errors import RowError, counted
-from asrdata.runtime import progress
-from asrdata.runtime.parallel import Jobs, map_tasks
+from asrdata.errors import Notice, RowError, counted
+from asrdata.runtime.parallel import Jobs
 
 
 def check_corpus(
@@ -28,134 +31,196 @@ def check_corpus(
     settings: CheckSettings,
     held_out: Corpus | None,
     jobs: Jobs,
-    on_usable: Callable[[Examined], None] = lambda _: None,
+    on_usable: Callable[[Examined], None] | None = None,
 ) -> CheckResult:
-    tokenizer = load_tokenizer(corpus.options.tokenizer)
-    held, warnings = _held_out(held_out, settings, jobs) if held_out else (None, [])
-    ledger = Ledger(skip_bad=True, keep=None)
-    duplicates, rates = Duplicates(), TokenRates()
-    listed: set[AudioFile] = set()
-    rows_in_shard: Counter[str] = Counter()
-    sample_rates: Counter[int] = Counter()
-    usable, seconds, nemo_sources = 0, 0.0, set()
+    """Run every check on every row. `on_usable` gets each row that has no error, in order."""
+    checker = CorpusChecker(corpus, settings)
+    if held_out:
+        checker.read_held_out(held_out, jobs)
+    tasks = checker.read_tasks(decoding=settings.audio == "decode")
+    for row in _check_tasks(tasks, settings, checker.ledger, jobs):
+        is_usable = checker.add(row)
+        if is_usable and on_usable:
+            on_usable(row)
+    return checker.make_result()
 
-    def on_rename(utterance: Utterance) -> None:
-        message = f"an earlier row has the id {utterance.id!r}"
-        ledger.add(replace(utterance.problem("duplicate_id", message), row=None))
 
-    blocks = read_blocks(
-        corpus, ledger, fill_durations=settings.audio != "none", on_rename=on_rename
-    )
-    if settings.audio != "none":
-        blocks = _noting_members(blocks, listed)
-    for examined in _examined(within_limits(blocks, corpus, ledger), tokenizer, settings, jobs):
-        utterance, clip = examined.heard.utterance, examined.clip
-        findings = [*examined.findings, *duplicates.findings(examined.heard)]
-        findings += held.findings(examined.heard) if held else []
-        problems = list(_problems(utterance, findings))
+class CorpusChecker:
+    """Hands out a corpus's rows, takes them back checked, and runs the checks across rows."""
+
+    def __init__(self, corpus: Corpus, settings: CheckSettings) -> None:
+        self.ledger = Ledger(skip_bad=True, keep=None)
+        self._corpus = corpus
+        self._settings = settings
+        self._opens_audio = settings.audio != "none"
+        self._tokenizer = load_tokenizer(corpus.options.tokenizer)
+        self._held_out: HeldOut | None = None
+        self._held_out_names: tuple[str, ...] = ()
+        self._duplicates = Duplicates()
+        self._token_rates = TokenRates()
+        self._nemo_sources: set[str] = set()  # those that NeMo's manifest loaders would read
+        self._listed_members: set[AudioFile] = set()  # the tar members that some row names
+        self._warnings: list[Notice] = []
+        # The rest counts usable rows.
+        self._usable = 0
+        self._seconds = 0.0
+        self._rows_by_shard: Counter[str] = Counter()
+        self._rows_by_sample_rate: Counter[int] = Counter()
+
+    def read_held_out(self, corpus: Corpus, jobs: Jobs) -> None:
+        """Read a held-out set, with which the rows will be compared.
+
+        Its audio may be missing. A row that cannot be read is an error, as it would hide overlaps.
+        """
+        ledger = Ledger(skip_bad=False)
+        blocks = read_blocks(corpus, ledger, fill_durations=False)
+        utterances = (utterance for block in blocks for utterance in block)
+        decoding = self._settings.audio == "decode"
+        tasks = _make_tasks(utterances, load_tokenizer("chars"), decoding=decoding)
+        rows = list(_check_tasks(tasks, self._settings, ledger, jobs))
+        ledger.close(len(rows), 0.0)
+        self._held_out = HeldOut(row.heard for row in rows)
+        self._held_out_names = corpus.names
+        without_audio = sum(row.clip is None for row in rows)
+        if self._opens_audio and without_audio:
+            message = (
+                f"The audio of {counted(without_audio, 'held-out row')} was not found, so only "
+                "paths, text and lengths were compared."
+            )
+            self._warnings.append(Notice("held_out_without_audio", message))
+
+    def read_tasks(self, *, decoding: bool) -> Iterator[CheckTask]:
+        """Read the corpus, and yield the rows that pass the filters as tasks for `check_task`."""
+        blocks = read_blocks(
+            self._corpus,
+            self.ledger,
+            fill_durations=self._opens_audio,
+            on_rename=self._note_duplicate_id,
+        )
+        if self._opens_audio:
+            # Before the filters, since a member whose row is filtered out still has its row.
+            blocks = map(self._note_listed_members, blocks)
+        utterances = within_limits(blocks, self._corpus, self.ledger)
+        return _make_tasks(utterances, self._tokenizer, decoding=decoding)
+
+    def add(self, row: Examined) -> bool:
+        """Compare the next checked row with the others, count it, and say if it is usable."""
+        utterance, clip = row.utterance, row.clip
+        findings = [*row.findings, *self._duplicates.check(row.heard)]
+        if self._held_out:
+            findings += self._held_out.check(row.heard)
+        problems = list(_merge_findings(utterance, findings))
         for problem in problems:
-            ledger.add(problem)
+            self.ledger.add(problem)
         if not utterance.is_cut and utterance.source.format != "kaldi":
-            nemo_sources.add(utterance.source.path)
-        if all(problem.severity != "error" for problem in problems):
-            usable, seconds = usable + 1, seconds + examined.seconds
-            rates.add(utterance, examined.seconds, examined.tokens)
-            if clip and clip.files:
-                sample_rates[clip.sample_rate] += 1
-            if clip and clip.files and clip.files[0].member:
-                rows_in_shard[clip.files[0].path] += 1
-            on_usable(examined)
+            self._nemo_sources.add(utterance.source.path)
+        if any(problem.severity == "error" for problem in problems):
+            return False
+        self._usable += 1
+        self._seconds += row.seconds
+        self._token_rates.add(utterance, row.seconds, row.tokens)
+        if clip and clip.files:
+            self._rows_by_sample_rate[clip.sample_rate] += 1
+            if clip.files[0].member:
+                self._rows_by_shard[clip.files[0].path] += 1
+        return True
 
-    habits = [habit_problem(*habit) for habit in ledger.habits if habit[0] in nemo_sources]
-    members = dict(_members(corpus)) if settings.audio != "none" else {}
-    for problem in (*rates.outliers(), *habits, *_unlisted(members, listed)):
-        ledger.add(problem)
-    if not usable:
-        warnings.append(str(ledger.nothing_left()).partition("\n")[0].rstrip(":"))
-    return CheckResult(
-        rows=ledger.rows,
-        usable=usable,
-        hours=seconds / 3600,
-        sample_rates=tuple(sorted(sample_rates.items())),
-        problems=tuple(ledger.problems()),
-        shards=tuple(
-            ShardUse(path, len(own), rows_in_shard[path]) for path, own in members.items()
-        ),
-        settings={
-            "sources": corpus.names,
-            "against": held_out.names if held_out else (),
-            "min_duration": corpus.options.min_duration,
-            "max_duration": corpus.options.max_duration,
-            "tokenizer": tokenizer.name,
-            "labels": settings.labels and sorted(settings.labels),
-            **{name: getattr(settings, name) for name in ("audio", "subsampling", "loss")},
-        },
-        warnings=tuple(warnings),
-    )
+    def make_result(self) -> CheckResult:
+        """Run the checks that need the whole corpus, after its last row has been added."""
+        ledger, settings, options = self.ledger, self._settings, self._corpus.options
+        members_by_shard = dict(_list_members(self._corpus)) if self._opens_audio else {}
+        for problem in self._find_corpus_problems(members_by_shard):
+            ledger.add(problem)
+        warnings = list(self._warnings)
+        if not self._usable:
+            headline = str(ledger.nothing_left()).partition("\n")[0].rstrip(":")
+            warnings.append(Notice("nothing_usable", headline))
+        return CheckResult(
+            rows=ledger.rows,
+            usable=self._usable,
+            hours=self._seconds / 3600,
+            sample_rates=tuple(sorted(self._rows_by_sample_rate.items())),
+            problems=tuple(ledger.problems()),
+            shards=tuple(
+                ShardUse(path, len(members), self._rows_by_shard[path])
+                for path, members in members_by_shard.items()
+            ),
+            settings={
+                "sources": self._corpus.names,
+                "against": self._held_out_names,
+                "min_duration": options.min_duration,
+                "max_duration": options.max_duration,
+                "tokenizer": self._tokenizer.name,
+                "labels": settings.labels and sorted(settings.labels),
+                "audio": settings.audio,
+                "subsampling": settings.subsampling,
+                "loss": settings.loss,
+            },
+            warnings=tuple(warnings),
+        )
+
+    def _find_corpus_problems(
+        self, members_by_shard: dict[str, list[AudioFile]]
+    ) -> Iterator[Problem]:
+        yield from self._token_rates.find_outliers()
+        for source, trait in self.ledger.habits:
+            if source in self._nemo_sources:
+                yield describe_file_trait(source, trait)
+        for path, members in members_by_shard.items():
+            for member in members:
+                if member not in self._listed_members:
+                    message = f"no row in use names {member.member}"
+                    yield Problem("unlisted_member", path, None, message)
+
+    def _note_duplicate_id(self, utterance: Utterance) -> None:
+        problem = utterance.problem("duplicate_id", f"an earlier row has the id {utterance.id!r}")
+        self.ledger.add(replace(problem, row=None))
+
+    def _note_listed_members(self, block: Block) -> Block:
+        if not block[0].source.shards:
+            return block
+        for utterance in block:
+            try:
+                self._listed_members.update(audio_files(utterance))
+            except RowError:
+                continue  # The checks of that row report it.
+        return block
 
 
-def _examined(
-    utterances: Iterable[Utterance], tokenizer: Tokenizer, settings: CheckSettings, jobs: Jobs
+def _make_tasks(
+    utterances: Iterable[Utterance], tokenizer: Tokenizer, *, decoding: bool
+) -> Iterator[CheckTask]:
+    for task in split_into_tasks(utterances, decoding=decoding):
+        texts = [utterance.text or "" for utterance in task.utterances]
+        yield CheckTask(task.utterances, tokenizer.split(texts))
+
+
+def _check_tasks(
+    tasks: Iterable[CheckTask], settings: CheckSettings, ledger: Ledger, jobs: Jobs
 ) -> Iterator[Examined]:
-    shards = (
-        list(zip(shard, tokenizer.split([u.text or "" for u in shard]), strict=True))
-        for shard in shards_for(utterances, decoding=settings.audio == "decode")
-    )
-    work = functools.partial(examine, settings=settings)
-    jobs = 1 if settings.audio == "none" else jobs  # Without audio there is nothing to wait for.
-    with progress.task("Checking") as advance:
-        for shard in map_tasks(work, shards, jobs):
-            yield from shard
-            advance(len(shard))
+    if settings.audio == "none":
+        jobs = 1  # Without audio there is nothing to wait for.
+    work = functools.partial(check_task, settings=settings)
+    for rows in run_pass(work, tasks, ledger, jobs=jobs, title="Checking"):
+        yield from rows
 
 
-def _held_out(corpus: Corpus, settings: CheckSettings, jobs: Jobs) -> tuple[HeldOut, list[str]]:
-    """Its audio may be elsewhere, but a row that cannot be read would hide an overlap."""
-    ledger = Ledger(skip_bad=False)
-    utterances = (u for block in read_blocks(corpus, ledger, fill_durations=False) for u in block)
-    examined = list(_examined(utterances, load_tokenizer("chars"), settings, jobs))
-    rows = [one.heard for one in examined]
-    ledger.close(len(rows), 0.0)
-    if settings.audio == "none" or not (unheard := sum(not one.clip for one in examined)):
-        return HeldOut(rows), []
-    return HeldOut(rows), [
-        f"The audio of {counted(unheard, 'held-out row')} was not found, so only paths, text and "
-        "lengths were compared."
-    ]
-
-
-def _problems(utterance: Utterance, findings: list[Finding]) -> Iterator[Problem]:
-    """At most one of each kind, so that counting problems counts rows."""
-    by_kind = defaultdict(list)
+def _merge_findings(utterance: Utterance, findings: list[Finding]) -> Iterator[Problem]:
+    """Make at most one problem of each kind, so that counting problems counts rows."""
+    messages_by_kind = defaultdict(list)
     for kind, message in findings:
-        by_kind[kind].append(message)
-    for kind, messages in by_kind.items():
+        messages_by_kind[kind].append(message)
+    for kind, messages in messages_by_kind.items():
         problem = utterance.problem(kind, "; ".join(messages))
+        # Only a row that is left out is needed again, for `--fix`.
         yield replace(problem, row=None) if KINDS[kind].effect == "note" else problem
 
 
-def _noting_members(blocks: Iterator[Block], listed: set[AudioFile]) -> Iterator[Block]:
-    """Before the filters: a member whose row is filtered out still has its row."""
-    for block in blocks:
-        for utterance in block if block[0].source.shards else ():
-            try:
-                listed.update(audio_files(utterance))
-            except RowError:
-                continue  # The row's own check reports it.
-        yield block
-
-
-def _members(corpus: Corpus) -> Iterator[tuple[str, list[AudioFile]]]:
+def _list_members(corpus: Corpus) -> Iterator[tuple[str, list[AudioFile]]]:
+    """Yield the path and the members of each shard. One that cannot be read has none."""
     for shards in corpus.shards:
         for position, path in enumerate(shards.paths):
             try:
                 yield path, list(shards.members(position).values())
             except RowError:
                 yield path, []
-
-
-def _unlisted(members: dict[str, list[AudioFile]], listed: set[AudioFile]) -> Iterator[Problem]:
-    for path, own in members.items():
-        for member in own:
-            if member not in listed:
-                yield Problem("unlisted_member", path, None, f"no row in use names {member.member}")

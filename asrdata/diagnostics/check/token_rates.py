@@ -17,23 +17,29 @@ _EDGE_SILENCE_SECONDS = 2.0  # a single word may come with this much silence and
 
 
 class TokenRates:
-    """Rows are compared within their script: a Chinese character says more than a Latin one."""
+    """Collects the rows' tokens per second, and finds the outliers.
+
+    Rows are compared within their script, since a Chinese character says more than a Latin one.
+    """
 
     def __init__(self) -> None:
-        self._by_bytes_per_character: dict[int, _Rates] = defaultdict(_Rates)
+        self._by_bytes_per_character: dict[int, _RatesOfScript] = defaultdict(_RatesOfScript)
 
     def add(self, utterance: Utterance, seconds: float, tokens: int) -> None:
         if tokens and seconds and (text := utterance.text):
             script = round(len(text.encode()) / len(text))
             self._by_bytes_per_character[script].add(utterance, seconds, tokens)
 
-    def outliers(self) -> Iterator[Problem]:
+    def find_outliers(self) -> Iterator[Problem]:
         for rates in self._by_bytes_per_character.values():
-            yield from rates.outliers()
+            yield from rates.find_outliers()
 
 
-class _Rates:
-    """An outlier is both several times off the median rate and far outside the data's spread."""
+class _RatesOfScript:
+    """The rows of one script.
+
+    An outlier is both several times off their median rate and far outside their spread.
+    """
 
     def __init__(self) -> None:
         self._sources: list[str] = []
@@ -45,7 +51,7 @@ class _Rates:
         self._tokens.append(tokens)
         self._seconds.append(seconds)
 
-    def outliers(self) -> Iterator[Problem]:
+    def find_outliers(self) -> Iterator[Problem]:
         if len(self._lines) < _MIN_ROWS:
             return
         tokens, seconds = np.array(self._tokens), np.array(self._seconds)
@@ -53,8 +59,9 @@ class _Rates:
         median = np.median(rates)
         spread = _SIGMAS_PER_MAD * np.median(np.abs(rates - median))
         limit = max(np.log(_MIN_FACTOR), _ROBUST_SIGMAS * spread)
-        generous = np.log(tokens / np.maximum(seconds - _EDGE_SILENCE_SECONDS, 1e-9))
-        for row in np.flatnonzero((rates > median + limit) | (generous < median - limit)).tolist():
+        rates_without_silence = np.log(tokens / np.maximum(seconds - _EDGE_SILENCE_SECONDS, 1e-9))
+        is_outlier = (rates > median + limit) | (rates_without_silence < median - limit)
+        for row in np.flatnonzero(is_outlier).tolist():
             message = (
                 f"{tokens[row]:,} tokens in {seconds[row]:g} s is {np.exp(rates[row]):.3g} "
                 f"a second; the median is {np.exp(median):.3g}"

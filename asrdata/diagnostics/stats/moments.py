@@ -17,7 +17,7 @@ STD_GUARD = 1e-5  # NeMo adds this to an utterance's standard deviation before d
 
 @dataclass(frozen=True)
 class Moments:
-    """Of `count` vectors, in float64. `a + b` is Chan's merge, of which Welford's is a case."""
+    """The mean and the spread of `count` vectors, in float64. `a + b` merges by Chan's method."""
 
     count: int
     mean: Vector
@@ -25,7 +25,7 @@ class Moments:
 
     @classmethod
     def of(cls, vectors: NDArray[np.floating]) -> "Moments":
-        """From a (count, size) array."""
+        """Compute the moments of the rows of a (count, size) array."""
         deviations = vectors.astype(np.float64)
         mean = deviations.mean(axis=0)
         deviations -= mean
@@ -43,8 +43,8 @@ class Moments:
     def std(self, ddof: int = 0) -> Vector:
         return np.sqrt(self.squared_deviations / (self.count - ddof))
 
-    def of_all_bins(self) -> "Moments":
-        """The same values, taken as one bin."""
+    def pool_bins(self) -> "Moments":
+        """Give the moments of the same values, as if all were in one bin."""
         mean = self.mean.mean(keepdims=True)
         between = self.count * ((self.mean - mean) ** 2).sum()
         return Moments(
@@ -60,34 +60,31 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Summary:
-    """Both estimators for any number of utterances. `a + b` merges."""
+    """What both estimators need to know of any number of utterances. `a + b` merges."""
 
     utterances: int
     frames: Moments
-    # Each utterance's own, summed: one value for each bin, and a last for all bins together.
+    # The sums of the utterances' means and standard deviations. Each has one value for each bin,
+    # and a last one for all bins together.
     means: Vector
     stds: Vector
 
     @classmethod
     def of_utterance(cls, frames: Moments) -> "Summary":
-        parts = frames, frames.of_all_bins()
+        parts = frames, frames.pool_bins()
         stds = np.concatenate([part.std(ddof=1) for part in parts]) + STD_GUARD
         return cls(1, frames, np.concatenate([part.mean for part in parts]), stds)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Summary":
-        count, frames, overall = (
-            stored["utterances"],
-            stored["frames"],
-            stored["all_features"]["utterance"],
+        utterances, frames, pooled = stored["utterances"], stored["frames"], stored["pooled"]
+        by_bin, overall = stored["utterance"], stored["all_features"]["utterance"]
+        return cls(
+            utterances=utterances,
+            frames=Moments(frames, np.array(pooled["mean"]), frames * np.square(pooled["std"])),
+            means=utterances * np.append(by_bin["mean"], overall["mean"]),
+            stds=utterances * np.append(by_bin["std"], overall["std"]),
         )
-        pooled = Moments(
-            frames, np.array(stored["pooled"]["mean"]), frames * np.square(stored["pooled"]["std"])
-        )
-        sums = (
-            count * np.append(stored["utterance"][key], overall[key]) for key in ("mean", "std")
-        )
-        return cls(count, pooled, *sums)
 
     def __add__(self, other: "Summary") -> "Summary":
         return Summary(
@@ -99,25 +96,33 @@ class Summary:
 
     def estimate(self, estimator: str, all_features: bool = False) -> Estimate:
         if estimator == "pooled":
-            frames = self.frames.of_all_bins() if all_features else self.frames
+            frames = self.frames.pool_bins() if all_features else self.frames
             return Estimate(frames.mean, frames.std())
         part = slice(-1, None) if all_features else slice(-1)
         return Estimate(self.means[part] / self.utterances, self.stds[part] / self.utterances)
 
     def to_dict(self) -> dict[str, Any]:
-        overall = {name: vars(self.estimate(name, all_features=True)) for name in ESTIMATORS}
+        overall = {name: self.estimate(name, all_features=True) for name in ESTIMATORS}
         return {
             "utterances": self.utterances,
             "frames": self.frames.count,
             **{name: vars(self.estimate(name)) for name in ESTIMATORS},
             "all_features": {
-                name: {k: v.item() for k, v in own.items()} for name, own in overall.items()
+                name: {"mean": estimate.mean.item(), "std": estimate.std.item()}
+                for name, estimate in overall.items()
             },
         }
 
 
-def standard_error(folds: Sequence[Summary], estimator: str, share: float) -> Estimate:
-    """By the jackknife over random folds of a sample that is `share` of the corpus."""
-    rests = [reduce(Summary.__add__, [*folds[:n], *folds[n + 1 :]]) for n in range(len(folds))]
-    estimates = np.array([list(vars(rest.estimate(estimator)).values()) for rest in rests])
-    return Estimate(*estimates.std(axis=0) * np.sqrt((len(folds) - 1) * (1 - share)))
+def estimate_standard_error(folds: Sequence[Summary], estimator: str, share: float) -> Estimate:
+    """Estimate how far the statistics of a sample lie from those of the whole corpus.
+
+    This is the jackknife over random folds of a sample that is `share` of the corpus.
+    """
+    estimates = []
+    for left_out in range(len(folds)):
+        others = [*folds[:left_out], *folds[left_out + 1 :]]
+        estimate = reduce(Summary.__add__, others).estimate(estimator)
+        estimates.append([estimate.mean, estimate.std])
+    of_mean, of_std = np.std(estimates, axis=0) * np.sqrt((len(folds) - 1) * (1 - share))
+    return Estimate(of_mean, of_std)

@@ -9,15 +9,13 @@ import numpy as np
 
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.statistics import ESTIMATORS
-from asrdata.data.ledger import Ledger
-from asrdata.data.reading import count_utterances, read_utterances
-from asrdata.data.resumable_passes import Fold, run_fold
+from asrdata.data.resumable_passes import ResumablePass
+from asrdata.data.selection import Selection, read_selection
 from asrdata.data.sources import Corpus
-from asrdata.data.utterance import Utterance
-from asrdata.diagnostics.stats.moments import Summary, standard_error
+from asrdata.diagnostics.stats.moments import Summary, estimate_standard_error
 from asrdata.diagnostics.stats.result import StatsResult
-from asrdata.diagnostics.stats.totals import Survey, Totals
-from asrdata.errors import counted
+from asrdata.diagnostics.stats.totals import StatsSettings, Totals, summarize_task
+from asrdata.errors import Notice, counted
 from asrdata.runtime.checkpoint import Workspace
 from asrdata.runtime.parallel import Jobs
 
@@ -41,78 +39,107 @@ def compute_stats(
     device: str = "cpu",
     workspace: Workspace | None = None,
 ) -> StatsResult:
-    """Without `config`, of stored features. `sample` is a number of rows, or below 1 a share."""
-    total = wanted = count_utterances(corpus)
+    """Compute the statistics of a corpus's features, or without `config` of its stored features.
+
+    `sample` is a number of rows, or below 1 a share of them.
+    """
+    all_rows = selection = read_selection(corpus, jobs)
     if sample is not None:
-        wanted = min(total, max(1, round(sample * total if sample < 1 else sample)))
-    survey = Survey(
+        size = round(sample * len(all_rows) if sample < 1 else sample)
+        selection = all_rows.draw_sample(max(1, size), seed)
+    share = len(selection) / len(all_rows)
+    settings = StatsSettings(
         config=config and config.for_statistics(),
-        stored_bins=None if config else _stored_bins(corpus),
+        stored_bins=None if config else _find_stored_bins(all_rows),
         by=by,
-        folds=_FOLDS if wanted < total else 1,
+        folds=_FOLDS if share < 1 else 1,
         device=device,
     )
-    fold = Fold(
-        title="Featurizing" if config else "Reading features",
-        utterances=functools.partial(_sampled, corpus, wanted, total, seed),
-        total=wanted,
-        work=survey,
-        merge=Totals.absorb,
+    totals = gather_totals(selection, settings, jobs, seed=seed, workspace=workspace)
+    return make_stats_result(totals, selection, config, estimator=estimator, by=by, share=share)
+
+
+def gather_totals(
+    selection: Selection,
+    settings: StatsSettings,
+    jobs: Jobs,
+    *,
+    seed: int = 0,
+    workspace: Workspace | None = None,
+) -> Totals:
+    """Run the pass over the selected rows. `seed` is the one that chose them, if any did."""
+    stats_pass = ResumablePass(
+        title="Featurizing" if settings.config else "Reading features",
+        work=functools.partial(summarize_task, settings),
+        merge=Totals.merge,
         start=Totals(),
-        settings=(survey, seed),
+        settings=(settings, seed),
     )
     with contextlib.ExitStack() as stack:
-        if config:
-            from asrdata.extraction.featurizing import featurizing_jobs
+        if settings.config:
+            from asrdata.extraction.featurizing import prepare_featurizing  # It imports torch.
 
-            jobs = stack.enter_context(featurizing_jobs(jobs, device))
-        totals, ledger = run_fold(fold, corpus, jobs, workspace)
+            jobs = stack.enter_context(prepare_featurizing(jobs, settings.device))
+        return stats_pass.run(selection, jobs, workspace)
+
+
+def make_stats_result(
+    totals: Totals,
+    selection: Selection,
+    config: FeaturizerConfig | None,
+    *,
+    estimator: str | None = None,
+    by: str | None = None,
+    share: float = 1.0,
+) -> StatsResult:
+    """Turn the totals of a pass over `share` of a corpus into a result, or raise for bad rows."""
     folds = list(totals.folds.values())
-    rows = ledger.close(sum(part.utterances for part in folds), totals.seconds)
-    whole = functools.reduce(Summary.__add__, folds)
-    errors = None
+    rows = selection.ledger.close(sum(fold.utterances for fold in folds), totals.seconds)
+    summary = functools.reduce(Summary.__add__, folds)
+    standard_errors = None
     if len(folds) > 1:
-        errors = {name: standard_error(folds, name, wanted / total) for name in ESTIMATORS}
-    warnings = [*ledger.warnings(), *_constant_bins(whole, config)]
+        standard_errors = {name: estimate_standard_error(folds, name, share) for name in ESTIMATORS}
+    warnings = [*selection.ledger.warnings(), *_warn_of_constant_bins(summary, config)]
     if config and totals.resampled:
-        warnings.append(f"Resampled {counted(totals.resampled, 'row')} to {config.sample_rate} Hz.")
-    by_utterance = config and config.normalize in ("per_feature", "all_features")
-    estimator = estimator or ("utterance" if by_utterance else "pooled")
-    groups = dict(sorted(totals.groups.items()))
+        message = f"Resampled {counted(totals.resampled, 'row')} to {config.sample_rate} Hz."
+        warnings.append(Notice("resampled", message))
+    if estimator is None:
+        normalizes_utterances = config and config.normalize in ("per_feature", "all_features")
+        estimator = "utterance" if normalizes_utterances else "pooled"
     return StatsResult(
-        whole, estimator, config, corpus.names, rows, by, groups, errors, tuple(warnings)
+        summary=summary,
+        estimator=estimator,
+        featurizer=config,
+        sources=selection.table.corpus.names,
+        rows=rows,
+        by=by,
+        groups=dict(sorted(totals.groups.items())),
+        standard_errors=standard_errors,
+        warnings=tuple(warnings),
     )
 
 
-def _sampled(
-    corpus: Corpus, wanted: int, total: int, seed: int, ledger: Ledger
-) -> Iterator[Utterance]:
-    if wanted == total:
-        yield from read_utterances(corpus, ledger)
-        return
-    chosen = np.random.RandomState(seed % 2**32).permutation(total) < wanted
-    for utterance, is_chosen in zip(read_utterances(corpus, ledger), chosen, strict=True):
-        if is_chosen:
-            yield utterance
-        else:
-            ledger.add_unlisted("sample", 1, utterance.duration)
+def _find_stored_bins(selection: Selection) -> int:
+    """Return the number of bins of the first row whose features can be read, or 0."""
+    for utterance in selection.read_utterances():
+        if bins := utterance.row["features"]["num_features"]:
+            return int(bins)
+    return 0
 
 
-def _stored_bins(corpus: Corpus) -> int:
-    rows = read_utterances(corpus, Ledger(skip_bad=True))
-    return next(filter(None, (u.row["features"]["num_features"] for u in rows)), 0)
-
-
-def _constant_bins(summary: Summary, config: FeaturizerConfig | None) -> Iterator[str]:
+def _warn_of_constant_bins(summary: Summary, config: FeaturizerConfig | None) -> Iterator[Notice]:
     mean, std = summary.frames.mean, summary.frames.std()
-    is_dead = std <= 1e-12
+    is_constant = std <= 1e-12
     # Cepstra and linear spectra vary by orders of magnitude between bins anyway.
     if config and config.log and not config.n_mfcc:
         depth = _NEARLY_EMPTY * config.output_scale / math.log(config.log_base)
-        is_dead |= (std <= _NEARLY_CONSTANT * std.max()) | (mean < np.median(mean) - depth)
-    if len(dead := np.flatnonzero(is_dead)):
-        yield (
-            f"{counted(len(dead), 'bin')} from {dead[0]} to {dead[-1]} are nearly constant or "
+        is_constant |= std <= _NEARLY_CONSTANT * std.max()
+        is_constant |= mean < np.median(mean) - depth
+    bins = np.flatnonzero(is_constant)
+    if len(bins):
+        yield Notice(
+            "constant_bins",
+            f"{counted(len(bins), 'bin')} from {bins[0]} to {bins[-1]} are nearly constant or "
             "empty, as when 8 kHz audio is resampled to 16 kHz. Normalizing would blow up their "
-            "noise: lower highfreq or sample_rate."
+            "noise: lower highfreq or sample_rate.",
         )

@@ -1,4 +1,4 @@
-"""What a worker makes of one shard: summaries that merge in the same way wherever they are made."""
+"""What a worker makes of one task: summaries that merge in the same way wherever they are made."""
 
 import functools
 import hashlib
@@ -10,28 +10,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.config.features import FeaturizerConfig
-from asrdata.data.clips import Clip, mono_samples, not_finite
+from asrdata.data.clips import Clip, not_finite
 from asrdata.data.formats.kaldi_features import read_stored
 from asrdata.data.formats.nemo import as_text, language
 from asrdata.data.formats.nemo_writer import row_fields
-from asrdata.data.ledger import Problem
-from asrdata.data.passes import each_clip
-from asrdata.data.reading import Block
+from asrdata.data.passes import Task
 from asrdata.data.utterance import Utterance
 from asrdata.diagnostics.stats.moments import Moments, Summary
 from asrdata.errors import RowError
 
-_FUSED_SECONDS = 600.0  # The kernel takes a clip whole, and a longer one is streamed.
+_KERNEL_SECONDS = 600.0  # The CPU kernel takes a clip whole, so a longer one is streamed by torch.
 
 
 @dataclass
 class Totals:
+    """The summaries of some rows. Checkpoints store these fields by name."""
+
     folds: dict[str, Summary] = field(default_factory=dict)  # a random partition of the rows
     groups: dict[str, Summary] = field(default_factory=dict)
     seconds: float = 0.0
-    resampled: int = 0
+    resampled: int = 0  # rows
 
-    def absorb(self, other: "Totals") -> "Totals":
+    def merge(self, other: "Totals") -> "Totals":
+        """Add other totals to these, in place, and return these."""
         for ours, theirs in (self.folds, other.folds), (self.groups, other.groups):
             for key, summary in theirs.items():
                 ours[key] = ours[key] + summary if key in ours else summary
@@ -41,79 +42,90 @@ class Totals:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Survey:
-    config: FeaturizerConfig | None  # None: the rows point at stored features
-    stored_bins: int | None
-    by: str | None
-    folds: int
-    device: str
+class StatsSettings:
+    """What the workers measure. A checkpoint's digest covers these fields, in this order."""
 
-    def __call__(self, shard: Block, problems: list[Problem]) -> Totals:
-        totals = Totals()
-        for clip, moments in self._moments(shard, problems):
-            summary = Summary.of_utterance(moments)
-            name = clip.utterance.id.encode(errors="replace")
-            fold = int.from_bytes(hashlib.blake2b(name, digest_size=4).digest(), "big") % self.folds
-            groups = {_group_of(clip.utterance, self.by): summary} if self.by else {}
-            resampled = self.config and clip.files and clip.sample_rate != self.config.sample_rate
-            totals.absorb(Totals({str(fold): summary}, groups, clip.duration, bool(resampled)))
-        return totals
-
-    def _moments(self, shard: Block, problems: list[Problem]) -> Iterator[tuple[Clip, Moments]]:
-        if self.config is None:
-            return self._stored_moments(shard, problems)
-        from asrdata.extraction.featurizing import featurized
-        from asrdata.frontend.backends.fused import kernel_for, log_mel_moments
-
-        config = self.config
-        is_short = all(utterance.duration <= _FUSED_SECONDS for utterance in shard)
-        if self.device != "cpu" or not is_short or not (kernel := kernel_for(config)):
-            return featurized(shard, problems, config, self.device, moments_of)
-
-        def fused(clip: Clip) -> Moments:
-            samples = mono_samples(clip, config.sample_rate)
-            _require_two(frames := config.frames(len(samples)), clip)
-            return _finite(Moments(frames, *log_mel_moments(samples, frames, kernel)))
-
-        return each_clip(fused, shard, problems)
-
-    def _stored_moments(
-        self, shard: Block, problems: list[Problem]
-    ) -> Iterator[tuple[Clip, Moments]]:
-        for utterance in shard:
-            try:
-                clip, stated = Clip(utterance, utterance.duration), utterance.row["features"]
-                features = read_stored(
-                    stated["storage_path"], stated["num_frames"], utterance.source
-                )
-                if features.shape[1] != self.stored_bins:
-                    message = f"the features have {features.shape[1]} bins, and the first row's"
-                    raise RowError("bad_features", f"{message} have {self.stored_bins}")
-                yield clip, moments_of(clip, [features])
-            except RowError as error:
-                problems.append(utterance.problem(error.kind, error.message))
+    config: FeaturizerConfig | None  # None if the rows point at stored features
+    stored_bins: int | None = None
+    by: str | None = None
+    folds: int = 1  # several for a sample, whose standard error comes from their differences
+    device: str = "cpu"
 
 
-def moments_of(clip: Clip, blocks: Iterable[NDArray[np.floating[Any]]]) -> Moments:
+def summarize_task(settings: StatsSettings, task: Task) -> Totals:
+    """Measure the features of each usable clip of a task, and add them up."""
+    config, totals = settings.config, Totals()
+    for clip, moments in _measure_task(task, settings):
+        summary = Summary.of_utterance(moments)
+        fold = _choose_fold(clip.utterance, settings.folds)
+        groups = {_name_group(clip.utterance, settings.by): summary} if settings.by else {}
+        is_resampled = bool(config and clip.files and clip.sample_rate != config.sample_rate)
+        totals.merge(Totals({fold: summary}, groups, clip.duration, int(is_resampled)))
+    return totals
+
+
+def measure_features(clip: Clip, chunks: Iterable[NDArray[np.floating[Any]]]) -> Moments:
+    """Compute the moments of a clip's features, which come as chunks of (frames, bins)."""
     with np.errstate(invalid="ignore", over="ignore"):
-        parts = [Moments.of(block) for block in blocks if len(block)]
-        _require_two(sum(part.count for part in parts), clip)
-        return _finite(functools.reduce(Moments.__add__, parts))
+        parts = [Moments.of(chunk) for chunk in chunks if len(chunk)]
+        _require_two_frames(sum(part.count for part in parts), clip)
+        return _require_finite(functools.reduce(Moments.__add__, parts))
 
 
-def _require_two(frames: int, clip: Clip) -> None:
+def _measure_task(task: Task, settings: StatsSettings) -> Iterator[tuple[Clip, Moments]]:
+    config = settings.config
+    if config is None:
+        measure_stored = functools.partial(_measure_stored_features, bins=settings.stored_bins)
+        return (result for _, result in task.map_utterances(measure_stored))
+
+    # Stored features need neither torch nor Numba, which are slow to import.
+    from asrdata.extraction.featurizing import featurize_task
+    from asrdata.frontend.backends.fused import kernel_for, log_mel_moments
+
+    is_short = all(utterance.duration <= _KERNEL_SECONDS for utterance in task.utterances)
+    kernel = kernel_for(config) if is_short and settings.device == "cpu" else None
+    if kernel is None:
+        return featurize_task(task, config, settings.device, measure_features)
+
+    def measure_with_kernel(clip: Clip) -> Moments:
+        samples = task.read_mono(clip, config.sample_rate)
+        frames = config.frames(len(samples))
+        _require_two_frames(frames, clip)
+        return _require_finite(Moments(frames, *log_mel_moments(samples, frames, kernel)))
+
+    return task.map_clips(measure_with_kernel)
+
+
+def _measure_stored_features(utterance: Utterance, bins: int | None) -> tuple[Clip, Moments]:
+    stated = utterance.row["features"]
+    features = read_stored(stated["storage_path"], stated["num_frames"], utterance.source)
+    if features.shape[1] != bins:
+        message = f"the features have {features.shape[1]} bins, and the first row's have {bins}"
+        raise RowError("bad_features", message)
+    clip = Clip(utterance, utterance.duration)
+    return clip, measure_features(clip, [features])
+
+
+def _require_two_frames(frames: int, clip: Clip) -> None:
     if frames < 2:
         raise RowError("too_short", f"{clip.duration:g} s is too short for two frames")
 
 
-def _finite(moments: Moments) -> Moments:
+def _require_finite(moments: Moments) -> Moments:
     if not np.isfinite(moments.mean).all():
         raise not_finite()
     return moments
 
 
-def _group_of(utterance: Utterance, by: str) -> str:
+def _choose_fold(utterance: Utterance, folds: int) -> str:
+    """Choose by a hash of the id, which is the same on every worker and in every run."""
+    digest = hashlib.blake2b(utterance.id.encode(errors="replace"), digest_size=4).digest()
+    return str(int.from_bytes(digest, "big") % folds)
+
+
+def _name_group(utterance: Utterance, by: str) -> str:
     if by == "source":
         return utterance.source.path
     fields = row_fields(utterance)
-    return (language(fields, "lang") if by == "language" else as_text(fields.get(by))) or "unknown"
+    name = language(fields, "lang") if by == "language" else as_text(fields.get(by))
+    return name or "unknown"

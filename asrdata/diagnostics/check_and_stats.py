@@ -1,0 +1,52 @@
+"""The checks and the statistics of a corpus, from one pass over its rows and its audio."""
+
+import functools
+
+from asrdata.data.passes import run_pass
+from asrdata.data.selection import filter_by_duration
+from asrdata.data.table import Table
+from asrdata.diagnostics.check.result import CheckResult
+from asrdata.diagnostics.check.rows import CheckSettings, CheckTask, Examined, check_task
+from asrdata.diagnostics.check.survey import CorpusChecker, check_corpus
+from asrdata.diagnostics.stats.result import StatsResult
+from asrdata.diagnostics.stats.survey import gather_totals, make_stats_result
+from asrdata.diagnostics.stats.totals import StatsSettings, Totals, summarize_task
+from asrdata.extraction.featurizing import prepare_featurizing
+from asrdata.runtime.parallel import Jobs
+
+
+def check_and_compute_stats(
+    table: Table, settings: CheckSettings, jobs: Jobs
+) -> tuple[CheckResult, StatsResult]:
+    """Give the very results that `check` and `stats` would give, each by itself."""
+    selection = filter_by_duration(table)
+    stats_settings = StatsSettings(config=settings.featurizer.for_statistics())
+    if settings.audio == "none":
+        # These checks see rows without the durations that only their audio has. Statistics need
+        # those, so the two cannot share their rows.
+        totals = gather_totals(selection, stats_settings, jobs)
+        stats = make_stats_result(totals, selection, settings.featurizer)
+        return check_corpus(table.corpus, settings, None, jobs), stats
+
+    checker, totals = CorpusChecker(table.corpus, settings), Totals()
+    with prepare_featurizing(jobs, stats_settings.device) as workers:
+        for rows, task_totals in run_pass(
+            functools.partial(_check_and_summarize, settings, stats_settings),
+            checker.read_tasks(decoding=True),
+            selection.ledger,
+            jobs=workers,
+            title="Checking and featurizing",
+            total=len(selection),
+        ):
+            for row in rows:
+                checker.add(row)
+            totals.merge(task_totals)
+    return checker.make_result(), make_stats_result(totals, selection, settings.featurizer)
+
+
+def _check_and_summarize(
+    check_settings: CheckSettings, stats_settings: StatsSettings, task: CheckTask
+) -> tuple[list[Examined], Totals]:
+    task.keeps_audio = True
+    rows = check_task(task, check_settings)
+    return rows, summarize_task(stats_settings, task)
