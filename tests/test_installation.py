@@ -60,7 +60,8 @@ def test_every_requirement_has_a_lower_bound_and_no_other(built):
     ("name", "version"),
     [
         ("pandas", "2.0.3"),  # --csv needs DataFrame.map.
-        ("lhotse", "1.32.1"),  # Its samplers fail beside a new torch.
+        ("lhotse", "1.30.0"),  # Its samplers fail beside a new torch.
+        ("lhotse", "1.32.2"),  # It needs smart_open to load some of the cuts that we write.
         ("soundfile", "0.12.1"),  # Its libsndfile does not notice that an Ogg file is cut.
     ],
 )
