@@ -218,7 +218,7 @@ def test_statistics_normalize_their_own_featurizer_and_no_other(clips):
     streams = [(fixed.stream(), clip) for clip in clips]
     frames = torch.cat(
         [part for stream, clip in streams for part in (stream.feed(clip), stream.finish())]
-    )
+    ).numpy()
     np.testing.assert_allclose([frames.mean(0), frames.std(0)], [[0] * 64, [1] * 64], atol=1e-3)
     with pytest.raises(UsageError, match=r"window_size is 0.02 there and 0.025 here"):
         asrdata.Featurizer.from_preset("nemo", window_size=0.025).with_statistics("out")
