@@ -10,7 +10,7 @@ from asrdata.api.inputs import FeaturizerLike, Inputs, announce, open_inputs
 from asrdata.api.outputs import open_outputs
 from asrdata.api.workers import open_workers
 from asrdata.config.nemo.training_config import ConfigLike
-from asrdata.data.formats.shard_writers import json_line
+from asrdata.data.formats.json_lines import encode_line
 from asrdata.data.ledger import KINDS
 from asrdata.data.sources import Corpus, Sources
 from asrdata.diagnostics.check.repair import is_own_rejections, rejected_path, rejections, repaired
@@ -19,8 +19,9 @@ from asrdata.diagnostics.check.rows import CheckSettings, Examined
 from asrdata.diagnostics.check.survey import check_corpus
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.reports.csv_export import write_csv
-from asrdata.runtime.outputs import Outputs, PathLike
+from asrdata.runtime.outputs import Outputs
 from asrdata.runtime.parallel import Jobs
+from asrdata.runtime.storage import PathLike
 
 _SHARED_WITH_HELD_OUT = ("remap", "file_root", "allow_pipes", "channel", "text_field")
 
@@ -55,10 +56,9 @@ def check(
     if against:
         shared = {name: getattr(inputs.corpus.options, name) for name in _SHARED_WITH_HELD_OUT}
         held_out = open_inputs(against, None, shared).corpus
-    if fix is not None and any(source.format == "kaldi" for source in inputs.corpus):
-        raise UsageError(
-            "--fix writes manifests. For a data directory, use `convert --to kaldi --skip-bad`."
-        )
+    for source in inputs.corpus:
+        if fix is not None and source.format.fix_refusal:
+            raise UsageError(source.format.fix_refusal)
     with (
         open_workers(jobs, executor, scheduler) as workers,
         open_outputs(inputs, held_out=held_out) as outputs,
@@ -99,7 +99,7 @@ def _check_and_fix(
 
         def write(examined: Examined) -> None:
             utterance = examined.heard.utterance
-            fixed_file.write(json_line(repaired(utterance, examined.clip, folder)))
+            fixed_file.write(encode_line(repaired(utterance, examined.clip, folder)))
 
         result = check_corpus(corpus, settings, held_out, jobs, write)
         if broken := next((p for p in result.problems if KINDS[p.kind].effect == "stop"), None):
@@ -107,5 +107,5 @@ def _check_and_fix(
                 f"{broken}. A repaired manifest would lack those rows, so none is written."
             )
         left_out = (problem for problem in result.problems if KINDS[problem.kind].effect != "note")
-        rejected_file.writelines(map(json_line, rejections(left_out)))
+        rejected_file.writelines(map(encode_line, rejections(left_out)))
     return replace(result, files=(str(path), str(rejected)))

@@ -12,14 +12,15 @@ from asrdata.api.report import report
 from asrdata.api.stats import stats
 from asrdata.api.tune import tune
 from asrdata.corpora.synthetic import is_own_synthetic_file, write_synthetic_corpus
-from asrdata.data.own_rows import read_own_row
+from asrdata.data.formats.json_lines import read_our_first_row
 from asrdata.diagnostics.batches.pessimistic import PessimisticResult
 from asrdata.diagnostics.batches.tune import TuneResult
 from asrdata.diagnostics.oom.result import OomResult
 from asrdata.diagnostics.stats.result import StatsResult
 from asrdata.reports.verdict import ReportResult
 from asrdata.results import result_dict
-from asrdata.runtime.outputs import PathLike, atomic_outputs, read_start
+from asrdata.runtime.outputs import atomic_outputs
+from asrdata.runtime.storage import PathLike, read_start
 from asrdata.sampling.settings import SamplerConfig
 
 _SAMPLER = SamplerConfig(batch_duration=100.0, num_buckets=5, world_size=2, epochs=10)
@@ -51,7 +52,9 @@ def demo(*, output: PathLike = "data/demo", jobs: int | None = None) -> DemoResu
     folder = Path(output)
     with atomic_outputs() as outputs:
         # To their commands these two are named outputs, but the user has not named them.
-        outputs.claim_file(folder / "converted.jsonl.gz", lambda path: bool(read_own_row(path)))
+        outputs.claim_file(
+            folder / "converted.jsonl.gz", lambda path: bool(read_our_first_row(path))
+        )
         outputs.claim_file(folder / "report.html", _is_own_report)
         corpus = folder / "synthetic-corpus"
         outputs.claim_folder(corpus, lambda path: is_own_synthetic_file(corpus, path))

@@ -13,8 +13,8 @@ from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.data.sources import Sources
 from asrdata.errors import UsageError
 from asrdata.kaldi.writing import check_archive_path
-from asrdata.runtime.outputs import PathLike
 from asrdata.runtime.parallel import check_jobs
+from asrdata.runtime.storage import PathLike
 
 if TYPE_CHECKING:
     from asrdata.extraction.storing import FeaturesResult

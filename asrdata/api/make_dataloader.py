@@ -16,7 +16,7 @@ from asrdata.data.table.row_store import RowStore
 from asrdata.data.tokenizers import Alphabet, Tokenizer, load_tokenizer
 from asrdata.data.utterance import ASSUMED_SAMPLE_RATE, Utterance
 from asrdata.errors import Notice, UsageError, counted
-from asrdata.runtime.outputs import PathLike
+from asrdata.runtime.storage import PathLike
 from asrdata.sampling.choosing import choose_loader_sampler, choose_window_rows
 from asrdata.sampling.schedules.own_loader import Loading
 from asrdata.sampling.schedules.sequential import ShardReading

@@ -36,8 +36,9 @@ from asrdata.diagnostics.oom.search import search_sizes
 from asrdata.diagnostics.oom.trial import Trial
 from asrdata.diagnostics.own_files import is_own_profile
 from asrdata.errors import UsageError
-from asrdata.runtime.outputs import Outputs, PathLike
+from asrdata.runtime.outputs import Outputs
 from asrdata.runtime.parallel import check_jobs
+from asrdata.runtime.storage import PathLike
 
 _WARM_UP_ROWS = 2  # Batch normalization needs more than one.
 _WARM_UP_SECONDS = 3.0

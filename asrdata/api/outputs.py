@@ -11,11 +11,12 @@ from typing import Any
 
 from asrdata.api.inputs import Inputs
 from asrdata.config.reading import ReadOptions
-from asrdata.data.patterns import possible_paths
+from asrdata.data.patterns import list_possible_paths
 from asrdata.data.row_files import list_row_files
 from asrdata.data.sources import Corpus, data_from_arguments, open_corpus
 from asrdata.errors import AsrDataError
-from asrdata.runtime.outputs import Outputs, PathLike, atomic_outputs
+from asrdata.runtime.outputs import Outputs, atomic_outputs
+from asrdata.runtime.storage import PathLike
 
 _PATH_KEY = re.compile(r"path|file|manifest|input_cfg|^init_from|^dir$")
 _SOURCE_KEY = re.compile(r"manifest|input_cfg|^(cuts|shar|noise|rir)_path")
@@ -69,7 +70,7 @@ def _list_config_paths(inputs: Inputs) -> Iterator[tuple[str, str]]:
         is_own_manifest = len(keys) > 1 and keys[-2].endswith("_ds") and keys[-1] in _MANIFEST_KEYS
         if _PATH_KEY.search(keys[-1]) and not (is_own_manifest and inputs.has_own_sources):
             with contextlib.suppress(AsrDataError):
-                yield from ((keys[-1], path) for path in possible_paths(text, base))
+                yield from ((keys[-1], path) for path in list_possible_paths(text, base))
 
 
 def _list_strings(config: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...], str]]:

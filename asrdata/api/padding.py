@@ -13,8 +13,8 @@ from asrdata.diagnostics.batches.padding import PaddingResult, measure_padding
 from asrdata.diagnostics.batches.pessimistic import PessimisticResult, find_worst_batches
 from asrdata.diagnostics.batches.saved_batches import is_own_batch, save_batches
 from asrdata.reports.csv_export import write_csv
-from asrdata.runtime.outputs import PathLike
 from asrdata.runtime.parallel import check_jobs
+from asrdata.runtime.storage import PathLike
 from asrdata.sampling.criteria import Criterion
 
 

@@ -13,7 +13,8 @@ from asrdata.corpora.parts import Part
 from asrdata.corpora.preparing import PartWriter, PreparedPart, is_own_prepared_file
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.results import frame, result_dict
-from asrdata.runtime.outputs import PathLike, atomic_outputs
+from asrdata.runtime.outputs import atomic_outputs
+from asrdata.runtime.storage import PathLike
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -15,7 +15,7 @@ from asrdata.diagnostics.batches.run import read_run
 from asrdata.diagnostics.check.survey import check_corpus
 from asrdata.diagnostics.stats.survey import compute_stats
 from asrdata.reports.verdict import ReportResult
-from asrdata.runtime.outputs import PathLike
+from asrdata.runtime.storage import PathLike
 
 
 def report(

@@ -22,7 +22,8 @@ from asrdata.diagnostics.stats.survey import GROUPINGS, compute_stats
 from asrdata.errors import UsageError
 from asrdata.limits import check_limit
 from asrdata.runtime.checkpoint import open_workspace
-from asrdata.runtime.outputs import Outputs, PathLike, atomic_outputs
+from asrdata.runtime.outputs import Outputs, atomic_outputs
+from asrdata.runtime.storage import PathLike
 
 _PLOT = "stats.svg"
 

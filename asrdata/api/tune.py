@@ -13,8 +13,8 @@ from asrdata.diagnostics.batches.run import read_run
 from asrdata.diagnostics.batches.tune import TuneResult, tune_run
 from asrdata.diagnostics.own_files import is_own_tuning_file
 from asrdata.errors import UsageError
-from asrdata.runtime.outputs import PathLike
 from asrdata.runtime.parallel import check_jobs
+from asrdata.runtime.storage import PathLike
 from asrdata.sampling.settings import DEFAULT_BATCH_SECONDS, SamplerConfig
 
 _GOALS = ("budget", "memory_profile", "token_buckets")

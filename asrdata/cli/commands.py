@@ -8,6 +8,7 @@ import click
 import asrdata
 from asrdata.cli import options
 from asrdata.cli.output import run
+from asrdata.data.formats import list_writable_formats
 
 Group = dict[str, Any]
 
@@ -62,7 +63,7 @@ def prepare(running: Group, **arguments: Any) -> None:
 )
 @click.option(
     "--to",
-    type=click.Choice(["cuts", "nemo", "tarred", "shar", "kaldi"]),
+    type=click.Choice(list_writable_formats()),
     default="cuts",
     show_default=True,
 )

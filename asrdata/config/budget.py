@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from asrdata.config.nemo.documents import read_whole_file
 from asrdata.errors import UsageError
 from asrdata.limits import check_limit
-from asrdata.runtime.outputs import PathLike
+from asrdata.runtime.storage import PathLike
 
 PROFILE_FORMAT_VERSION = 1
 UNLIMITED = 2**31 - 1

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from asrdata.data.formats.json_rows import not_utf8
-from asrdata.data.textfiles import BrokenFile, read_text
 from asrdata.errors import AsrDataError
+from asrdata.runtime.textfiles import BrokenFile, describe_bad_byte, read_text
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph")
 
@@ -73,7 +72,9 @@ def text_of(path: str | Path) -> str:
         return read_text(str(path))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise AsrDataError(f"{path}:{line}: {not_utf8(error)}. Save it as UTF-8.") from error
+        raise AsrDataError(
+            f"{path}:{line}: {describe_bad_byte(error)}. Save it as UTF-8."
+        ) from error
     except BrokenFile as error:
         raise AsrDataError(f"{path}:{error.line}: {error}.") from error
 

@@ -15,17 +15,17 @@ import msgspec
 from asrdata import __version__
 from asrdata.config.reading import ReadOptions
 from asrdata.corpora.parts import Part
-from asrdata.data.formats.cuts_writer import cut_from_clip
-from asrdata.data.formats.nemo import nemo_utterance
-from asrdata.data.formats.shard_writers import json_line
+from asrdata.data.formats.cuts import cut_from_clip
+from asrdata.data.formats.json_lines import encode_line, read_our_first_row
+from asrdata.data.formats.nemo import parse_nemo_row
 from asrdata.data.ids import IdRegistry
 from asrdata.data.ledger import LISTED, Ledger, Problem, one_line
-from asrdata.data.own_rows import read_own_row
 from asrdata.data.passes import map_clips
 from asrdata.data.utterance import Source, Utterance
 from asrdata.errors import RowError, counted
-from asrdata.runtime.outputs import Outputs, read_start
+from asrdata.runtime.outputs import Outputs
 from asrdata.runtime.parallel import Jobs
+from asrdata.runtime.storage import read_start
 
 _STATE_FILE = ".asrdata-prepared"
 _MANIFEST_START = b'{"audio_filepath":"/'
@@ -53,11 +53,11 @@ def is_own_prepared_file(path: Path) -> bool:
     if path.name == _STATE_FILE:
         return True
     if path.suffix == ".gz":
-        return "recording" in read_own_row(path)
+        return "recording" in read_our_first_row(path)
     # The state tells even a manifest that has been cut short, which is then made again.
     if path.stem in _read_state(path.with_name(_STATE_FILE)):
         return _MANIFEST_START.startswith(read_start(path, len(_MANIFEST_START)))
-    return list(read_own_row(path))[:3] == ["audio_filepath", "duration", "text"]
+    return list(read_our_first_row(path))[:3] == ["audio_filepath", "duration", "text"]
 
 
 class PartWriter:
@@ -126,8 +126,8 @@ class PartWriter:
         count, seconds, speakers = 0, 0.0, set()
         with self._outputs.open(manifest) as rows_file, self._outputs.open(cuts) as cuts_file:
             for clip, cut in clips:
-                rows_file.write(json_line({**clip.utterance.row, "duration": clip.duration}))
-                cuts_file.write(json_line(cut))
+                rows_file.write(encode_line({**clip.utterance.row, "duration": clip.duration}))
+                cuts_file.write(encode_line(cut))
                 count, seconds = count + 1, seconds + clip.duration
                 speakers.add(clip.utterance.row.get("speaker"))
         return replace(
@@ -156,7 +156,7 @@ def _utterances(part: Part, ledger: Ledger) -> Iterator[Utterance]:
         try:
             if path.encode(errors="replace").decode() != path:
                 raise RowError("bad_encoding", f"the name of {path} is not UTF-8; rename the file")
-            utterances.append(nemo_utterance(row, source_at(transcript.source), transcript.line))
+            utterances.append(parse_nemo_row(row, source_at(transcript.source), transcript.line))
         except RowError as error:
             ledger.add(Problem(error.kind, transcript.source, transcript.line, error.message))
     ids = IdRegistry().claim([utterance.id for utterance in utterances])

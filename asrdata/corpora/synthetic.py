@@ -8,7 +8,8 @@ import soundfile
 from numpy.typing import NDArray
 
 from asrdata.runtime import progress
-from asrdata.runtime.outputs import Outputs, read_start
+from asrdata.runtime.outputs import Outputs
+from asrdata.runtime.storage import read_start
 
 SAMPLE_RATE = 16_000
 PARTS = {"train-synthetic": (8, 30), "dev-synthetic": (2, 10)}  # speakers, utterances of each

@@ -6,17 +6,19 @@ import shlex
 from typing import Any
 
 from asrdata.audio.location import PIPE_PREFIX, AudioFile
-from asrdata.data.formats.cut_schema import check_cut
-from asrdata.data.formats.cuts import MALFORMED, malformed, stored_parts
-from asrdata.data.formats.nemo import stated_shard
-from asrdata.data.formats.shar import member_path
+from asrdata.data.cut_fields import (
+    MALFORMED_ERRORS,
+    check_cut,
+    describe_malformed_cut,
+    find_stored_parts,
+)
 from asrdata.data.paths import (
-    audio_file,
-    holding_file,
-    in_archive,
+    find_holding_file,
     is_url,
+    locate_audio,
     require_pipes,
-    resolve,
+    resolve_path,
+    split_archive_offset,
 )
 from asrdata.data.utterance import Row, Source, Utterance
 from asrdata.errors import RowError
@@ -29,38 +31,27 @@ _PART_OF_FILE = re.compile(
 _URL_TO_SHELL = re.compile(r"\s*pipe:")
 
 
-def audio_files(utterance: Utterance) -> list[AudioFile]:
-    """Of a NeMo row: one file, or one for each channel."""
-    source = utterance.source
-    if source.shards is None:
-        return [audio_file(resolve(path, source)) for path in utterance.audio]
-    return [source.shards.find(name, shard_of(utterance)) for name in utterance.audio]
+def find_audio_files(utterance: Utterance) -> list[AudioFile]:
+    """Find the audio of a NeMo row: one file, or one for each channel."""
+    return utterance.source.format.find_audio(utterance)
 
 
-def audio_paths(utterance: Utterance) -> list[str]:
-    """Like `audio_files`, but opens nothing that it can do without, and allows URLs."""
-    if utterance.source.shards is None:
-        return [resolve(path, utterance.source) for path in utterance.audio]
-    return [str(file) for file in audio_files(utterance)]
+def list_audio_paths(utterance: Utterance) -> list[str]:
+    """List the paths of a NeMo row's audio, opening as little as possible. URLs are allowed."""
+    return utterance.source.format.list_audio_paths(utterance)
 
 
-def stored_paths(utterance: Utterance) -> list[str]:
+def list_stored_paths(utterance: Utterance) -> list[str]:
     """The local files that hold a row's audio or features."""
     if utterance.is_cut:
-        parts = stored_parts(relocated_cut(utterance))
-        paths = [source_path(p) if "source" in p else str(p.get("storage_path")) for p in parts]
+        parts = find_stored_parts(relocate_cut(utterance))
+        paths = [get_source_path(p) if "source" in p else str(p.get("storage_path")) for p in parts]
     else:
-        paths = audio_paths(utterance)
-    return [holding_file(path) for path in paths if path.startswith("/")]
+        paths = list_audio_paths(utterance)
+    return [find_holding_file(path) for path in paths if path.startswith("/")]
 
 
-def shard_of(utterance: Utterance) -> int | None:
-    # A sharded manifest's own number wins, as it does in NeMo.
-    shard = utterance.source.shard
-    return stated_shard(utterance.row) if shard is None else shard
-
-
-def source_entry(path: str, channels: list[int]) -> Row:
+def make_audio_source(path: str, channels: list[int]) -> Row:
     """Lhotse's `AudioSource` for a resolved path."""
     kind = "file"
     if not path.startswith("/"):
@@ -72,14 +63,14 @@ def source_entry(path: str, channels: list[int]) -> Row:
     # same path is simply opened and decoded.
     elif path[-4:].lower() == ".sph":
         kind = "url"
-    elif in_archive(path) and (file := audio_file(path)).is_part:
+    elif split_archive_offset(path) and (file := locate_audio(path)).is_part:
         # Lhotse cannot look into an archive, but it can run a command.
         start, name, size = file.start_byte + 1, shlex.quote(file.path), file.size_bytes
         kind, path = "command", f"tail -c +{start} {name} | head -c {size}"
     return {"type": kind, "channels": channels, "source": path}
 
 
-def source_path(entry: Row) -> Any:
+def get_source_path(entry: Row) -> Any:
     """The inverse of `source_entry`."""
     if entry["type"] != "command":
         return entry["source"]
@@ -92,19 +83,18 @@ def _archived_audio(command: str) -> str | None:
     return f"{shlex.split(found[2])[0]}:{int(found[1]) - 1}"
 
 
-def relocated_cut(utterance: Utterance) -> Row:
+def relocate_cut(utterance: Utterance) -> Row:
     """A copy of a Lhotse cut that loads from any working directory, under its unique id."""
     check_cut(utterance.row)
     if _is_in_place(utterance):
         return {**utterance.row, "id": utterance.id}
     cut = copy.deepcopy(utterance.row)
     try:
-        if utterance.source.format == "shar":
-            _point_into_tars(cut, utterance.source)
-        for part in stored_parts(cut):
+        utterance.source.format.attach_audio(cut, utterance.source)
+        for part in find_stored_parts(cut):
             _relocate(part, utterance.source)
-    except MALFORMED as error:
-        raise malformed(error) from error
+    except MALFORMED_ERRORS as error:
+        raise describe_malformed_cut(error) from error
     cut["id"] = utterance.id
     return cut
 
@@ -118,15 +108,10 @@ def _is_in_place(utterance: Utterance) -> bool:
     customs = (part.get("custom") or {} for part in (cut, *cut.get("supervisions", ())))
     if any(isinstance(value, dict) for custom in customs for value in custom.values()):
         return False
-    in_place = source_entry(resolve(sources[0]["source"], utterance.source), sources[0]["channels"])
+    in_place = make_audio_source(
+        resolve_path(sources[0]["source"], utterance.source), sources[0]["channels"]
+    )
     return bool(sources[0] == in_place) and not cut["recording"].get("transforms")
-
-
-def _point_into_tars(cut: Row, source: Source) -> None:
-    for field, value in {**(cut.get("custom") or {}), "recording": cut.get("recording")}.items():
-        for entry in value.get("sources", []) if isinstance(value, dict) else []:
-            if entry["type"] == "shar":
-                entry.update(type="file", source=member_path(source, field, cut["id"]))
 
 
 def _relocate(part: Row, source: Source) -> None:
@@ -136,11 +121,13 @@ def _relocate(part: Row, source: Source) -> None:
                 require_pipes(location, source)
                 return
         if part.get("storage_path"):
-            part["storage_path"] = resolve(part["storage_path"], source)
+            part["storage_path"] = resolve_path(part["storage_path"], source)
     elif part["type"] in ("file", "url", "command") and "channels" in part:
         if _URL_TO_SHELL.match(part["source"]):
             require_pipes(part["source"], source)
-        part.update(source_entry(resolve(source_path(part), source), part["channels"]))
+        part.update(
+            make_audio_source(resolve_path(get_source_path(part), source), part["channels"])
+        )
     elif part["type"] == "shar":
         raise RowError("missing_audio", "the cut's audio is in a Shar folder; name that folder")
 

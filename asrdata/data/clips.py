@@ -11,11 +11,11 @@ from asrdata.audio.headers import AudioInfo, read_info
 from asrdata.audio.location import AudioFile
 from asrdata.audio.samples import Samples, read_samples, resample, resampled_chunks, to_samples
 from asrdata.data import lhotse_objects
-from asrdata.data.audio_paths import audio_files, relocated_cut, source_path
-from asrdata.data.formats.cuts import MALFORMED, malformed, stored_parts
-from asrdata.data.formats.kaldi_features import archived_features, check_stored
+from asrdata.data.archived_features import check_stored_features, find_archived_features
+from asrdata.data.audio_paths import find_audio_files, get_source_path, relocate_cut
+from asrdata.data.cut_fields import MALFORMED_ERRORS, describe_malformed_cut, find_stored_parts
 from asrdata.data.ledger import Problem
-from asrdata.data.paths import audio_file, holding_file
+from asrdata.data.paths import find_holding_file, locate_audio
 from asrdata.data.utterance import Row, Utterance
 from asrdata.errors import RowError
 
@@ -63,19 +63,19 @@ class Clip(msgspec.Struct, frozen=True, gc=False):
         return not self.offset and self.file_seconds - self.duration <= ROUNDING_SECONDS
 
 
-def inspect(utterance: Utterance, info_of: ReadInfo = read_info) -> Clip:
+def inspect_audio(utterance: Utterance, info_of: ReadInfo = read_info) -> Clip:
     """Find the audio, read its headers, and fit the row's span to it."""
     cut = None
     if utterance.is_cut:
-        cut = relocated_cut(utterance)
+        cut = relocate_cut(utterance)
         try:
             files, channels = _plain_audio(cut)
             if not files:
                 return _opaque_clip(utterance, cut, info_of)
-        except MALFORMED as error:
-            raise malformed(error) from error
+        except MALFORMED_ERRORS as error:
+            raise describe_malformed_cut(error) from error
     else:
-        files = audio_files(utterance)
+        files = find_audio_files(utterance)
     infos = [info_of(file) for file in files]
     if len(files) > 1 and len({(info.sample_rate, info.samples) for info in infos}) > 1:
         raise RowError("bad_value", "the files of the channels differ in sample rate or length")
@@ -121,7 +121,7 @@ def load_audio(
     return resample(samples, rate, sample_rate or rate), sample_rate or rate
 
 
-def mono_samples(clip: Clip, sample_rate: int) -> Samples:
+def load_mono_samples(clip: Clip, sample_rate: int) -> Samples:
     """As (samples,), with the channel that the source's options choose."""
     samples, _ = load_audio(clip, sample_rate, clip.utterance.source.options.channel)
     if len(samples) > 1:
@@ -129,17 +129,19 @@ def mono_samples(clip: Clip, sample_rate: int) -> Samples:
     return samples.reshape(-1)
 
 
-def mono_chunks(clip: Clip, sample_rate: int, seconds: float) -> Iterator[tuple[Samples, bool]]:
+def load_mono_chunks(
+    clip: Clip, sample_rate: int, seconds: float
+) -> Iterator[tuple[Samples, bool]]:
     """The same samples in pieces of about `seconds`, each with whether it is the last."""
     if not clip.files or clip.duration <= seconds:
-        yield mono_samples(clip, sample_rate), True
+        yield load_mono_samples(clip, sample_rate), True
         return
     rate = clip.sample_rate
     start, count, size = (to_samples(time, rate) for time in (clip.offset, clip.duration, seconds))
 
     def piece(at: int) -> Samples:
         utterance = msgspec.structs.replace(clip.utterance, offset=(start + at) / rate)
-        return mono_samples(
+        return load_mono_samples(
             msgspec.structs.replace(
                 clip, utterance=utterance, duration=min(size, count - at) / rate
             ),
@@ -217,23 +219,25 @@ def _plain_audio(cut: Row) -> tuple[list[AudioFile], list[int]]:
         return [], []
     ids = [channel for entry in entries for channel in entry["channels"]]
     wanted = cut["channel"] if isinstance(cut["channel"], list) else [cut["channel"]]
-    return [audio_file(source_path(entry)) for entry in entries], sorted(map(ids.index, wanted))
+    return [locate_audio(get_source_path(entry)) for entry in entries], sorted(
+        map(ids.index, wanted)
+    )
 
 
 def _opaque_clip(utterance: Utterance, cut: Row, info_of: ReadInfo) -> Clip:
     """Mixed, transformed or features only: we can still see that every file is there."""
-    if archived := archived_features(utterance, cut):
-        check_stored(*archived, utterance.source)
-    for part in stored_parts(cut):
+    if archived := find_archived_features(utterance, cut):
+        check_stored_features(*archived, utterance.source)
+    for part in find_stored_parts(cut):
         if "channels" in part and "source" in part:
             if _is_local(part) and not part.get("video"):
-                file = audio_file(source_path(part))
+                file = locate_audio(get_source_path(part))
                 shortfall = info_of(file).shortfall
                 if shortfall and shortfall.is_certain and _uses_end_of(part, cut):
                     raise RowError(shortfall.kind, f"{file} {shortfall.description}")
             continue
         path = str(part.get("storage_path"))
-        if path.startswith("/") and not os.path.exists(holding_file(path)):
+        if path.startswith("/") and not os.path.exists(find_holding_file(path)):
             raise RowError("missing_audio", f"the stored features {path} do not exist")
     return Clip(utterance, utterance.duration, cut=cut)
 
@@ -262,5 +266,5 @@ def _check_recording(recording: Row, sample_rate: int, channels: int) -> None:
         )
 
 
-def not_finite() -> RowError:
+def describe_overflow() -> RowError:
     return RowError("non_finite_audio", "the audio is too loud for finite features")

@@ -1,134 +1,170 @@
 """One streaming pass from a corpus to a file or folder in another format."""
 
-import functools
 import itertools
 import math
-import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import TypeVar
 
-import msgspec
-
+from asrdata.config.datasets import Mix
+from asrdata.config.fields import check_number
 from asrdata.data.clips import Clip
-from asrdata.data.formats.cuts_writer import cut_from_clip, trusted_cut
-from asrdata.data.formats.nemo_writer import row_from_clip, trusted_row
-from asrdata.data.formats.shard_writers import (
-    clear_shar_folder,
-    clear_tarred_folder,
-    is_own_shar_file,
-    is_own_tarred_file,
-    store,
-    write_shar,
-    write_tarred,
-)
+from asrdata.data.formats import list_writable_formats, load_format
 from asrdata.data.ledger import Ledger, RowCounts
 from asrdata.data.passes import Task, map_clips, run_pass, split_into_tasks
 from asrdata.data.reading import count_utterances, read_utterances
 from asrdata.data.sources import Corpus
-from asrdata.data.utterance import Row, Utterance
+from asrdata.data.utterance import Utterance
+from asrdata.errors import Notice, UsageError
 from asrdata.runtime.outputs import Outputs
-from asrdata.runtime.parallel import Jobs, split_into_blocks
+from asrdata.runtime.parallel import Jobs
+from asrdata.runtime.storage import PathLike
 
-FORMATS = ("cuts", "nemo", "tarred", "shar", "kaldi")
+Value = TypeVar("Value")
+
 ROWS_PER_SHARD = 1000
+_WEIGHTS_ARE_DROPPED = Notice(
+    "weights_dropped", "Each row is written once, in source order: the output has no weights."
+)
 
-_encoder = msgspec.json.Encoder()
+
+@dataclass(frozen=True)
+class Written:
+    """What a conversion has written. `shards` is None for a format that has none."""
+
+    rows: RowCounts
+    shards: int | None
+    warnings: tuple[str, ...]
 
 
-def write_manifest(
-    corpus: Corpus,
+@dataclass(kw_only=True)
+class Conversion:
+    """What a format's `write` works with: the rows to write, and the place for them.
+
+    A writer calls one of the `map_` methods, which hand out the usable rows and count them.
+    """
+
+    corpus: Corpus
+    path: Path
+    outputs: Outputs
+    jobs: Jobs
+    ledger: Ledger
+    trust_manifest: bool
+    shards: int | None  # as asked for; after `map_shards`, as written
+    warnings: list[Notice] = field(default_factory=list)
+    utterances_written: int = 0
+    seconds_written: float = 0.0
+    _total: int | None = None
+
+    def map_clips(
+        self, work: Callable[[Clip], Value], *, decoding: bool, title: str = "Converting"
+    ) -> Iterator[tuple[Clip, Value]]:
+        """Yield each clip with what `work` makes of it. `decoding` says that it reads samples."""
+        utterances = read_utterances(self.corpus, self.ledger)
+        for clip, value in map_clips(
+            work,
+            utterances,
+            self.ledger,
+            jobs=self.jobs,
+            decoding=decoding,
+            title=title,
+            total=self._total,
+        ):
+            self.utterances_written += 1
+            self.seconds_written += clip.duration
+            yield clip, value
+
+    def map_rows(
+        self, from_clip: Callable[[Clip], Value], from_utterance: Callable[[Utterance], Value]
+    ) -> Iterator[Value]:
+        """Yield what `from_clip` makes of each row, or `from_utterance` if no audio is opened."""
+        if self.trust_manifest:
+            return self._map_utterances(from_utterance)
+        return (value for _, value in self.map_clips(from_clip, decoding=False))
+
+    def count_shards(self) -> int:
+        """Count the rows, and return the number of shards that they will fill."""
+        self._total = count_utterances(self.corpus)
+        return min(self._total, self.shards or math.ceil(self._total / ROWS_PER_SHARD))
+
+    def map_shards(
+        self, work: Callable[[Clip], Value], shards: int
+    ) -> Iterator[Iterator[tuple[Clip, Value]]]:
+        """Split `map_clips` into as many equal shards as `count_shards` gave, in source order."""
+        total = self._total
+        assert total is not None
+        clips = self.map_clips(work, decoding=True, title="Packing")
+        positions = itertools.count()
+        self.shards = 0
+        for _, shard in itertools.groupby(clips, lambda _: next(positions) * shards // total):
+            self.shards += 1
+            yield shard
+
+    def count_rows(self) -> RowCounts:
+        """Account for the rows, once all are handed out. Raise if any is bad, or none is left."""
+        return self.ledger.close(self.utterances_written, self.seconds_written)
+
+    def _map_utterances(self, work: Callable[[Utterance], Value]) -> Iterator[Value]:
+        def do_task(task: Task) -> list[tuple[Utterance, Value]]:
+            return list(task.map_utterances(work))
+
+        tasks = split_into_tasks(read_utterances(self.corpus, self.ledger), decoding=False)
+        # Without audio there is nothing to wait for, so more workers would only slow it down.
+        for results in run_pass(do_task, tasks, self.ledger, jobs=1, title="Converting"):
+            for utterance, value in results:
+                self.utterances_written += 1
+                self.seconds_written += utterance.duration
+                yield value
+
+
+def check_conversion(
     to: str,
-    path: Path,
-    outputs: Outputs,
-    ledger: Ledger,
+    output: PathLike,
     *,
     trust_manifest: bool,
-    jobs: Jobs,
-) -> RowCounts:
-    """Write `cuts` or `nemo`: JSON lines that point at the audio where it lies."""
-    from_clip: Callable[[Clip], Row] = cut_from_clip
-    from_row: Callable[[Utterance], Row] = trusted_cut
-    if to == "nemo":
-        folder = os.path.abspath(path.parent)
-        from_clip = functools.partial(row_from_clip, folder=folder)
-        from_row = functools.partial(trusted_row, folder=folder)
-    outputs.claim_file(path)
-    utterances = read_utterances(corpus, ledger)
-    if trust_manifest:
-        rows = _trusted(from_row, utterances, ledger)
-    else:
-        clips = map_clips(
-            from_clip,
-            utterances,
-            ledger,
-            jobs=jobs,
-            decoding=False,
-            title="Converting",
-        )
-        rows = ((clip.duration, row) for clip, row in clips)
-    with outputs.open(path) as stream:
-        return ledger.close(*write_rows(rows, stream))
+    shards: int | None,
+    given_options: Collection[str],
+) -> None:
+    """Refuse arguments that do not go with the format. `given_options` names reading options."""
+    format = load_format(to)
+    if trust_manifest and format.writes_folder:
+        raise UsageError(f"--to {to} needs the audio, so it cannot be used with --trust-manifest.")
+    if shards is not None:
+        check_number("shards", shards, whole=True)
+        if not format.writes_shards:
+            names = [name for name in list_writable_formats() if load_format(name).writes_shards]
+            raise UsageError(f"--shards goes with --to {' or --to '.join(names)}.")
+    format.check_options(given_options)
+    if not format.writes_folder and str(output).endswith("/"):
+        raise UsageError(f"--to {to} writes one file, and {output} names a folder.")
 
 
-def write_rows(rows: Iterable[tuple[float, Row]], stream: BinaryIO) -> tuple[int, float]:
-    """Write (seconds, row) pairs as JSON lines, and return their number and total seconds."""
-    count, seconds = 0, 0.0
-    # Few enough that the rows die young: the garbage collector would otherwise walk them all.
-    for block in split_into_blocks(rows, 64):
-        durations, written = zip(*block, strict=True)
-        stream.write(_encoder.encode_lines(written))
-        count, seconds = count + len(block), seconds + sum(durations)
-    return count, seconds
-
-
-def write_shards(
+def convert_corpus(
     corpus: Corpus,
     to: str,
-    folder: Path,
+    output: PathLike,
     outputs: Outputs,
-    ledger: Ledger,
     *,
+    trust_manifest: bool,
     shards: int | None,
     jobs: Jobs,
-) -> tuple[RowCounts, int]:
-    """Write `tarred` or `shar`, in shards of equal size and in source order."""
-    outputs.claim_folder(folder, is_own_tarred_file if to == "tarred" else is_own_shar_file)
-    total = count_utterances(corpus)
-    shards = min(total, shards or math.ceil(total / ROWS_PER_SHARD))
-    if to == "tarred":
-        clear_tarred_folder(folder, shards, outputs)
-    else:
-        clear_shar_folder(folder, outputs)
-    stored = map_clips(
-        store,
-        read_utterances(corpus, ledger),
-        ledger,
+) -> Written:
+    """Write a corpus in the format named `to`, with arguments that `check_conversion` passed."""
+    conversion = Conversion(
+        corpus=corpus,
+        path=Path(output),
+        outputs=outputs,
         jobs=jobs,
-        decoding=True,
-        title="Packing",
-        total=total,
+        ledger=Ledger(skip_bad=corpus.options.skip_bad),
+        trust_manifest=trust_manifest,
+        shards=shards,
     )
-    count, seconds = 0, 0.0
-
-    def shard_number(item: tuple[Clip, object]) -> int:
-        nonlocal count, seconds
-        count, seconds = count + 1, seconds + item[0].duration
-        return (count - 1) * shards // total
-
-    groups = (group for _, group in itertools.groupby(stored, shard_number))
-    written = (write_tarred if to == "tarred" else write_shar)(groups, folder, outputs)
-    return ledger.close(count, seconds), written
-
-
-def _trusted(
-    from_row: Callable[[Utterance], Row], utterances: Iterable[Utterance], ledger: Ledger
-) -> Iterator[tuple[float, Row]]:
-    tasks = split_into_tasks(utterances, decoding=False)
-
-    def convert_task(task: Task) -> list[tuple[float, Row]]:
-        return [(utterance.duration, row) for utterance, row in task.map_utterances(from_row)]
-
-    # Without audio there is nothing to wait for, so more workers would only slow it down.
-    for rows in run_pass(convert_task, tasks, ledger, jobs=1, title="Converting"):
-        yield from rows
+    format = load_format(to)
+    format.write(conversion)
+    rows = conversion.count_rows()
+    of_output, of_rows = conversion.warnings, conversion.ledger.warnings()
+    warnings = [*of_output, *of_rows] if format.writes_folder else [*of_rows, *of_output]
+    if isinstance(corpus.data, Mix):
+        warnings.append(_WEIGHTS_ARE_DROPPED)
+    return Written(rows, conversion.shards, tuple(warnings))

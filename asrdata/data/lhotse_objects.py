@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from asrdata.audio.samples import Samples
-from asrdata.data.formats.cuts import MALFORMED, malformed
+from asrdata.data.cut_fields import MALFORMED_ERRORS, describe_malformed_cut
 from asrdata.data.utterance import Row
 from asrdata.errors import RowError
 
@@ -18,8 +18,8 @@ def to_object(cut: Row) -> Any:
 
     try:
         return deserialize_cut(_copy(cut))
-    except (*MALFORMED, AssertionError) as error:
-        raise malformed(error) from error
+    except (*MALFORMED_ERRORS, AssertionError) as error:
+        raise describe_malformed_cut(error) from error
 
 
 def _copy(cut: Row) -> Any:

@@ -12,7 +12,7 @@ from typing import TypeVar
 from asrdata.audio.headers import AudioInfo, read_info
 from asrdata.audio.location import AudioFile
 from asrdata.audio.samples import Samples, resample
-from asrdata.data.clips import Clip, inspect, load_audio, mono_samples
+from asrdata.data.clips import Clip, inspect_audio, load_audio, load_mono_samples
 from asrdata.data.ledger import Ledger, Problem
 from asrdata.data.reading import Block
 from asrdata.data.utterance import Utterance
@@ -65,7 +65,7 @@ class Task:
 
     def inspect(self, utterance: Utterance) -> Clip:
         """Hold an utterance against its audio. Segments of one file share its header."""
-        return inspect(utterance, self._read_header)
+        return inspect_audio(utterance, self._read_header)
 
     def decode(self, clip: Clip) -> Samples:
         """Decode a clip at its own rate, as (channels, samples)."""
@@ -77,7 +77,7 @@ class Task:
     def read_mono(self, clip: Clip, sample_rate: int) -> Samples:
         """Give a clip's one channel at `sample_rate`, as (samples,)."""
         if clip.utterance.id not in self._kept_audio:
-            return mono_samples(clip, sample_rate)
+            return load_mono_samples(clip, sample_rate)
         samples, rate = self._kept_audio.pop(clip.utterance.id)
         return resample(samples, rate, sample_rate).reshape(-1)
 

@@ -18,7 +18,7 @@ def is_url(path: str) -> bool:
     return "://" in path and _URL.match(path) is not None
 
 
-def resolve(written: str, source: Source) -> str:
+def resolve_path(written: str, source: Source) -> str:
     """An absolute path, a URL or an allowed command.
 
     A relative path is tried beside the manifest and then in the working directory. If it is in
@@ -38,18 +38,18 @@ def resolve(written: str, source: Source) -> str:
         for spelling in spellings
         for folder in (source.folder or source.working_folder, source.working_folder)
     ]
-    found = next((c for c in candidates if os.path.exists(holding_file(c))), candidates[-2])
+    found = next((c for c in candidates if os.path.exists(find_holding_file(c))), candidates[-2])
     # Past a linked folder, ".." leads somewhere else than it seems to.
     if "../" in found:
         return os.path.join(os.path.realpath(os.path.dirname(found)), os.path.basename(found))
     return os.path.abspath(found)
 
 
-def audio_file(path: str) -> AudioFile:
+def locate_audio(path: str) -> AudioFile:
     """The audio at a resolved path, which may have the form `shard.tar/member`."""
     if is_url(path):
         raise RowError("remote_audio", f"{path} is not a local file")
-    if (archive := in_archive(path)) and os.path.isfile(archive[0]):
+    if (archive := split_archive_offset(path)) and os.path.isfile(archive[0]):
         try:
             return AudioFile(archive[0], None, archive[1], wave_size(*archive))
         except AsrDataError as error:
@@ -63,18 +63,18 @@ def audio_file(path: str) -> AudioFile:
     raise RowError("missing_member", f"{tar} has no member {member}")
 
 
-def in_archive(path: str) -> tuple[str, int] | None:
+def split_archive_offset(path: str) -> tuple[str, int] | None:
     """The file and the offset of Kaldi's `wav.ark:123`."""
     found = _IN_ARCHIVE.fullmatch(path) if path[-1:] in "0123456789]" else None
     return (found[1], int(found[2])) if found else None
 
 
-def holding_file(path: str) -> str:
+def find_holding_file(path: str) -> str:
     """The tar or the archive that a path leads into, or else the path."""
     tar, found, _ = path.partition(".tar/")
     if found and os.path.isfile(f"{tar}.tar"):
         return f"{tar}.tar"
-    archive = in_archive(path)
+    archive = split_archive_offset(path)
     return archive[0] if archive and not os.path.exists(path) else path
 
 

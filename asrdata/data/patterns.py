@@ -17,7 +17,7 @@ _MAX_FILES = LIMITS[_FILES].largest
 _SHOWN_LENGTH = 200
 
 
-def existing_paths(pattern: str, base: str = "") -> list[str]:
+def list_existing_paths(pattern: str, base: str = "") -> list[str]:
     """The files that a name, a comma-joined list or a brace pattern stands for.
 
     A name that exists is taken as it is, whatever commas or brackets it holds. Relative names
@@ -34,7 +34,7 @@ def existing_paths(pattern: str, base: str = "") -> list[str]:
     return paths
 
 
-def possible_paths(pattern: str, base: str = "") -> list[str]:
+def list_possible_paths(pattern: str, base: str = "") -> list[str]:
     """Like `existing_paths`, but absolute, and keeping names that do not exist."""
     names = [pattern] if _find(pattern, base) else expand(pattern)
     return [os.path.abspath(_find(name, base) or name) for name in names]

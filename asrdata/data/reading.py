@@ -1,6 +1,5 @@
 """The one reader behind every command: sources in, utterances out, every row accounted for."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
@@ -9,22 +8,21 @@ from typing import Any
 from msgspec.structs import replace
 
 from asrdata.audio.headers import read_info
-from asrdata.data.clips import inspect
-from asrdata.data.formats.cut_schema import decode_brief_cut
-from asrdata.data.formats.cuts import CUT_TYPES, cut_utterance
-from asrdata.data.formats.file_list import file_list_records
-from asrdata.data.formats.json_rows import BadRecord, Records, json_records
-from asrdata.data.formats.kaldi_dir import kaldi_records
-from asrdata.data.formats.nemo import is_skipped, nemo_utterance, stated_id
-from asrdata.data.formats.shar import with_json_fields
+from asrdata.data.clips import inspect_audio
+from asrdata.data.cut_fields import CUT_TYPES
+from asrdata.data.formats.cuts import parse_cut
+from asrdata.data.formats.interface import BadRecord, Records, record_traits
+from asrdata.data.formats.json_lines import decode_lines
+from asrdata.data.formats.nemo import parse_nemo_row
 from asrdata.data.ids import IdRegistry, derived_id
 from asrdata.data.ledger import Ledger, Problem, excerpt
-from asrdata.data.sources import Corpus, locate_source
-from asrdata.data.textfiles import BrokenFile, utf8_chunks
+from asrdata.data.row_fields import get_stated_id, is_skipped
+from asrdata.data.sources import Corpus
 from asrdata.data.utterance import Source, Utterance
 from asrdata.errors import RowError
 from asrdata.runtime import progress
 from asrdata.runtime.parallel import split_into_blocks
+from asrdata.runtime.textfiles import BrokenFile
 
 Block = list[Utterance]
 OnRename = Callable[[Utterance], None]
@@ -40,7 +38,7 @@ def read_blocks(
     lengths_only: bool = False,
     on_rename: OnRename | None = None,
 ) -> Iterator[Block]:
-    """Utterances in source order, with unique ids, before the duration filters.
+    """Yield the utterances in source order, with unique ids, before the duration filters.
 
     A block never spans files. Audio is opened only for rows that state no duration. With
     `lengths_only`, a cut's `row` may lack its recording and features.
@@ -48,24 +46,58 @@ def read_blocks(
     ids = IdRegistry()
     for source in corpus:
         for records in read_records(source, ledger, lengths_only):
-            ledger.rows += len(records)
-            block = _parsed(records, source, ledger)
-            if fill_durations and not all(map(attrgetter("duration"), block)):
-                block = _with_durations(block, ledger)
-            wanted = [utterance.id for utterance in block]
-            if (given := ids.claim(wanted)) is not wanted:
-                for position, name in enumerate(given):
-                    if name != wanted[position]:
-                        if on_rename:
-                            on_rename(block[position])
-                        block[position] = replace(block[position], id=name)
-            for utterance in (skipped := [u for u in block if u.skipped]):
-                ledger.add(utterance.problem("skipme", _SKIPPED))
-            if block := [u for u in block if not u.skipped] if skipped else block:
+            block = parse_records(records, source, ledger, fill_durations=fill_durations)
+            _make_ids_unique(block, ids, on_rename)
+            block = drop_skipped_rows(block, ledger)
+            if block:
                 yield block
 
 
-def within_limits(blocks: Iterable[Block], corpus: Corpus, ledger: Ledger) -> Iterator[Utterance]:
+def parse_lines(lines: bytes, first_line: int, source: Source, ledger: Ledger) -> Block:
+    """Read one block of a source's JSON lines, as `split_line_blocks` gives it, the careful way.
+
+    The result is that of `parse_records`, so it does not depend on any other block.
+    """
+    records = decode_lines(first_line, lines, record_traits(source, ledger))
+    return parse_records(records, source, ledger)
+
+
+def parse_records(
+    records: Records, source: Source, ledger: Ledger, *, fill_durations: bool = True
+) -> Block:
+    """Turn records into utterances. The ledger counts all of them, and takes the bad ones.
+
+    Ids are not yet unique, and rows marked `_skipme` are still there, since they hold an id too.
+    """
+    ledger.rows += len(records)
+    block = []
+    for line, row in records:
+        try:
+            block.append(parse_row(row, source, line))
+        except RowError as error:
+            kind, message = error.kind, error.message
+            if isinstance(row, dict) and is_skipped(row):
+                kind, message = "skipme", _SKIPPED
+            written = row.text if isinstance(row, BadRecord) else row
+            ledger.add(Problem(kind, source.path, line, message, row=written))
+    if fill_durations and not all(map(attrgetter("duration"), block)):
+        return _fill_durations(block, ledger)
+    return block
+
+
+def drop_skipped_rows(block: Block, ledger: Ledger) -> Block:
+    """Move the rows that are marked `_skipme` from a block to the ledger."""
+    skipped = [utterance for utterance in block if utterance.skipped]
+    if not skipped:
+        return block
+    for utterance in skipped:
+        ledger.add(utterance.problem("skipme", _SKIPPED))
+    return [utterance for utterance in block if not utterance.skipped]
+
+
+def filter_by_duration(
+    blocks: Iterable[Block], corpus: Corpus, ledger: Ledger
+) -> Iterator[Utterance]:
     """The utterances that pass the duration filters."""
     options = corpus.options
     for block in blocks:
@@ -85,7 +117,7 @@ def within_limits(blocks: Iterable[Block], corpus: Corpus, ledger: Ledger) -> It
 
 
 def read_utterances(corpus: Corpus, ledger: Ledger) -> Iterator[Utterance]:
-    return within_limits(read_blocks(corpus, ledger), corpus, ledger)
+    return filter_by_duration(read_blocks(corpus, ledger), corpus, ledger)
 
 
 def count_utterances(corpus: Corpus) -> int:
@@ -100,53 +132,43 @@ def count_utterances(corpus: Corpus) -> int:
 
 
 def read_records(source: Source, ledger: Ledger, lengths_only: bool = False) -> Iterator[Records]:
-    """Read the rows of one file as they are written, each with its line."""
-
-    def on_habit(habit: str) -> None:
-        ledger.habits.setdefault((source.path, habit))
-
+    """Read the rows of one source as they are written, each with its line."""
     ledger.sources.setdefault(source.path)
-    located = dataclasses.replace(source, path=locate_source(source))
-    chunks = utf8_chunks(located.path, on_habit)
     try:
-        if source.format == "file_list":
-            yield from file_list_records(chunks)
-        elif source.format == "kaldi":
-            yield from kaldi_records(located, ledger)
-        elif source.format == "shar":
-            yield from with_json_fields(json_records(chunks, on_habit), located)
-        else:
-            yield from json_records(chunks, on_habit, decode_brief_cut if lengths_only else None)
+        yield from source.format.read_blocks(source, ledger, lengths_only)
     except BrokenFile as error:
-        message = f"{error}; the rest of the file was not read"
-        ledger.add(Problem(error.kind, source.path, error.line, message))
+        ledger.add(describe_broken_file(error, source))
 
 
-def utterance_of(row: Any, source: Source, line: int) -> Utterance:
+def describe_broken_file(error: BrokenFile, source: Source) -> Problem:
+    """Make the problem that ends the reading of a source."""
+    message = f"{error}; the rest of the file was not read"
+    return Problem(error.kind, source.path, error.line, message)
+
+
+def parse_row(row: Any, source: Source, line: int) -> Utterance:
     """What one record states, with the id that it would have if it were alone."""
     if type(row) is not dict:
         raise _not_a_row(row)
     if "type" in row and row["type"] in CUT_TYPES and "audio_filepath" not in row:
         if source.tags and "tracks" not in row and isinstance(row.get("custom", {}), dict):
             row["custom"] = {**row.get("custom", {}), **source.tags}
-        return cut_utterance(row, source, line)
+        return parse_cut(row, source, line)
     if source.tags:
         row.update(source.tags)
-    return nemo_utterance(row, source, line)
+    return parse_nemo_row(row, source, line)
 
 
-def _parsed(records: Records, source: Source, ledger: Ledger) -> Block:
-    block = []
-    for line, row in records:
-        try:
-            block.append(utterance_of(row, source, line))
-        except RowError as error:
-            kind, message = error.kind, error.message
-            if isinstance(row, dict) and is_skipped(row):
-                kind, message = "skipme", _SKIPPED
-            written = row.text if isinstance(row, BadRecord) else row
-            ledger.add(Problem(kind, source.path, line, message, row=written))
-    return block
+def _make_ids_unique(block: Block, ids: IdRegistry, on_rename: OnRename | None) -> None:
+    wanted = [utterance.id for utterance in block]
+    given = ids.claim(wanted)
+    if given is wanted:
+        return
+    for position, name in enumerate(given):
+        if name != wanted[position]:
+            if on_rename:
+                on_rename(block[position])
+            block[position] = replace(block[position], id=name)
 
 
 def _not_a_row(value: Any) -> RowError:
@@ -155,17 +177,17 @@ def _not_a_row(value: Any) -> RowError:
     return RowError("bad_json", f"expected a JSON object, not {excerpt(value)}")
 
 
-def _with_durations(block: Block, ledger: Ledger) -> Block:
+def _fill_durations(block: Block, ledger: Ledger) -> Block:
     info_of = functools.cache(read_info)
     filled = []
     for utterance in block:
         if not (utterance.duration or utterance.skipped):
             try:
-                duration = inspect(utterance, info_of).duration
+                duration = inspect_audio(utterance, info_of).duration
             except RowError as error:
                 ledger.add(utterance.problem(error.kind, f"no duration is stated, and {error}"))
                 continue
-            name = stated_id(utterance.row) or derived_id(
+            name = get_stated_id(utterance.row) or derived_id(
                 utterance.audio[0], utterance.offset, duration
             )
             utterance = replace(utterance, id=name, duration=duration)

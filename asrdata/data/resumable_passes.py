@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrdata import __version__
-from asrdata.data.audio_paths import stored_paths
+from asrdata.data.audio_paths import list_stored_paths
 from asrdata.data.ledger import Entries, Ledger
 from asrdata.data.passes import Task, run_pass, split_into_tasks
 from asrdata.data.selection import Selection
@@ -197,7 +197,7 @@ def _fingerprint_task(task: Task) -> str:
 def _stamp_files(utterance: Utterance) -> list[tuple[str, int, int]] | None:
     """List the path, size and time of each file of a row, or return None if one is missing."""
     try:
-        statuses = [(path, os.stat(path)) for path in stored_paths(utterance)]
+        statuses = [(path, os.stat(path)) for path in list_stored_paths(utterance)]
     except (OSError, RowError):
         return None
     return [(path, status.st_size, status.st_mtime_ns) for path, status in statuses]

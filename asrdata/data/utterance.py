@@ -3,14 +3,19 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from asrdata.config.reading import ReadOptions
-from asrdata.data.formats.nemo_tarred import Shards
+from asrdata.data.formats import load_default_format
 from asrdata.data.ledger import KINDS, Problem, one_line
 from asrdata.errors import AsrDataError, RowError
+from asrdata.runtime.storage import locate_path
+
+if TYPE_CHECKING:
+    from asrdata.data.formats.interface import Format
+    from asrdata.data.formats.nemo_tarred import Shards
 
 Row = dict[str, Any]
 
@@ -23,12 +28,17 @@ class Source:
 
     path: str
     options: ReadOptions
-    format: Literal["json", "file_list", "shar", "kaldi"] = "json"
+    format: "Format" = field(default_factory=load_default_format)
     folder: str = ""  # absolute; relative paths in the rows are tried here first
-    shards: Shards | None = None
+    shards: "Shards | None" = None  # the tars whose members the rows name
     shard: int | None = None  # the number in the name of a sharded manifest
     tags: Mapping[str, Any] = field(default_factory=dict)
     working_folder: str = field(default_factory=os.getcwd)  # the caller's; a worker has another
+
+
+def locate_source(source: Source) -> str:
+    """Return a path that opens the source even if the working directory has changed since."""
+    return locate_path(source.path, source.working_folder)
 
 
 class Utterance(msgspec.Struct, frozen=True, gc=False):
@@ -47,11 +57,11 @@ class Utterance(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def channel(self) -> int | None:
-        """The one channel of its file that a line of wav.scp or segments picks."""
-        return self.row.get("channel") if self.source.format == "kaldi" else None
+        """The one channel of its file that the row picks, as a line of wav.scp may."""
+        return self.row.get("channel") if self.source.format.picks_channels else None
 
     def problem(self, kind: str, message: str) -> Problem:
-        if self.source.format == "kaldi":  # Its users look for keys, and not for lines.
+        if self.source.format.is_keyed_by_id:
             message = f"{self.id}: {message}"
         return Problem(kind, self.source.path, self.line, message, self.duration, self.row)
 

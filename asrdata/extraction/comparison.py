@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.audio.samples import Samples
-from asrdata.data.clips import Clip, mono_samples
+from asrdata.data.clips import Clip, load_mono_samples
 from asrdata.data.ledger import RowCounts
 from asrdata.data.passes import map_clips
 from asrdata.data.selection import read_selection
@@ -108,7 +108,7 @@ def compare_featurizers(
     one_at_a_time = threading.Lock()  # A DALI pipeline has state.
 
     def measure_errors(clip: Clip) -> _ClipErrors:
-        audio = {rate: mono_samples(clip, rate) for rate in sample_rates}
+        audio = {rate: load_mono_samples(clip, rate) for rate in sample_rates}
         with one_at_a_time:
             features_a = _featurize(a.featurizer, audio[config_a.sample_rate])
             features_b = _featurize(b.featurizer, audio[config_b.sample_rate])

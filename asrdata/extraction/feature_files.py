@@ -12,11 +12,11 @@ import numpy as np
 from isal import igzip
 
 from asrdata.config.features import FeaturizerConfig
-from asrdata.data.clips import Clip, not_finite
-from asrdata.data.formats.cuts import custom_fields, cut_duration, supervisions
-from asrdata.data.formats.cuts_writer import cut_from_clip
-from asrdata.data.formats.nemo_writer import row_fields, row_from_clip
-from asrdata.data.formats.shard_writers import json_line
+from asrdata.data.clips import Clip, describe_overflow
+from asrdata.data.cut_fields import get_custom_fields, list_supervisions, measure_cut
+from asrdata.data.formats.cuts import cut_from_clip
+from asrdata.data.formats.json_lines import encode_line
+from asrdata.data.formats.nemo import row_from_clip, to_nemo_fields
 from asrdata.data.passes import Task
 from asrdata.data.utterance import Row
 from asrdata.errors import RowError, UsageError
@@ -76,7 +76,7 @@ class Extraction:
     def _encode_clip(self, clip: Clip, frames: Iterable[Frames]) -> EncodedFeatures:
         features = np.concatenate(list(frames))
         if not np.isfinite(features).all():
-            raise not_finite()
+            raise describe_overflow()
         if self.format == "lhotse":
             row = _make_single_cut(clip)
             features = features[lhotse_frames(len(features), row["duration"], self.config).numpy()]
@@ -99,7 +99,7 @@ class Extraction:
             elif self.format == "npy":
                 output.add_row(encoded, os.path.join(self.folder, output.add_file(encoded)))
             else:
-                output.extend(CUTS, json_line(self._store_for_lhotse(encoded, output)))
+                output.extend(CUTS, encode_line(self._store_for_lhotse(encoded, output)))
         extended = {name: b"".join(parts) for name, parts in output.extended.items()}
         if CUTS in extended:  # Gzip streams may simply follow each other.
             extended[CUTS] = igzip.compress(extended[CUTS], 1, mtime=0)
@@ -165,7 +165,7 @@ class _TaskOutput:
 
     def add_row(self, encoded: EncodedFeatures, location: str) -> None:
         place = {"id": encoded.id, "feature_file": location, "num_frames": encoded.frames}
-        self.extend(MANIFEST, json_line({**encoded.row, **place}))
+        self.extend(MANIFEST, encode_line({**encoded.row, **place}))
 
 
 def name_feature_file(name: str) -> str:
@@ -204,7 +204,7 @@ def _make_manifest_row(clip: Clip, folder: str) -> Row:
     try:
         return row_from_clip(clip, folder)
     except RowError:  # No path stands for its audio, and the features need none.
-        return {**row_fields(clip.utterance), "audio_filepath": None, "duration": clip.duration}
+        return {**to_nemo_fields(clip.utterance), "audio_filepath": None, "duration": clip.duration}
 
 
 def _make_single_cut(clip: Clip) -> Row:
@@ -212,13 +212,13 @@ def _make_single_cut(clip: Clip) -> Row:
     if "recording" in cut:
         return cut
     # Like Lhotse, we give a mix's features to a cut without audio.
-    moved = [{**one, "recording_id": cut["id"], "channel": 0} for one in supervisions(cut)]
+    moved = [{**one, "recording_id": cut["id"], "channel": 0} for one in list_supervisions(cut)]
     return {
         "id": cut["id"],
         "start": 0.0,
-        "duration": cut_duration(cut),
+        "duration": measure_cut(cut),
         "channel": 0,
         "supervisions": moved,
-        "custom": custom_fields(cut),
+        "custom": get_custom_fields(cut),
         "type": "MonoCut",
     }

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from asrdata.audio.samples import Samples
 from asrdata.config.features import FeaturizerConfig
-from asrdata.data.clips import Clip, mono_chunks, not_finite
+from asrdata.data.clips import Clip, describe_overflow, load_mono_chunks
 from asrdata.data.passes import Task
 from asrdata.data.utterance import Utterance
 from asrdata.errors import AsrDataError, RowError
@@ -115,7 +115,7 @@ def _featurize_clip(task: Task, clip: Clip, featurizer: Featurizer) -> Iterator[
     except RowError:
         raise
     except AsrDataError as error:
-        raise not_finite() from error
+        raise describe_overflow() from error
 
 
 def _featurize_batch(waveforms: list[Samples], featurizer: Featurizer) -> list[Frames]:
@@ -128,7 +128,7 @@ def _stream_features(
     clip: Clip, config: FeaturizerConfig, constants: stages.Constants
 ) -> Iterator[torch.Tensor]:
     stream = FeatureStream(config, constants)
-    for chunk, is_last in mono_chunks(clip, config.sample_rate, _CHUNK_SECONDS):
+    for chunk, is_last in load_mono_chunks(clip, config.sample_rate, _CHUNK_SECONDS):
         yield stream.finish(chunk) if is_last else stream.feed(chunk)
 
 

@@ -6,11 +6,11 @@ import re
 from pathlib import Path
 
 from asrdata.config.features import FeaturizerConfig
-from asrdata.data.formats.kaldi_own_tables import FEATURE_TABLES, list_own_tables
-from asrdata.data.own_rows import read_own_row
+from asrdata.data.formats.json_lines import read_our_first_row
+from asrdata.data.formats.kaldi_dir.ownership import FEATURE_TABLES, list_own_tables
 from asrdata.extraction.feature_files import ARK, CUTS, LILCOM, MANIFEST
 from asrdata.runtime.checkpoint import PUBLISHING_MARK, workspace_folder
-from asrdata.runtime.outputs import read_start
+from asrdata.runtime.storage import read_start
 
 RECORD = "features.json"
 
@@ -41,11 +41,11 @@ class OwnFeatures:
         if path.suffix == ".npy":
             return self._includes_array(path)
         if path.name == MANIFEST:
-            return read_own_row(path).keys() >= {"feature_file", "num_frames"}
+            return read_our_first_row(path).keys() >= {"feature_file", "num_frames"}
         if path.name == CUTS:
-            return "features" in read_own_row(path)
+            return "features" in read_our_first_row(path)
         if path.name == LILCOM:
-            return self._was_publishing or "features" in read_own_row(path.with_name(CUTS))
+            return self._was_publishing or "features" in read_our_first_row(path.with_name(CUTS))
         return self._was_publishing or self._includes_kaldi_file(path)
 
     def _includes_array(self, path: Path) -> bool:

@@ -16,7 +16,7 @@ from asrdata.kaldi.locations import Location, parse_location, recognized_audio
 from asrdata.kaldi.opening import Mappings, open_cursor, open_value
 from asrdata.kaldi.specifiers import parse_specifier
 from asrdata.kaldi.waves import decode_wave
-from asrdata.runtime.outputs import PathLike, locate_path
+from asrdata.runtime.storage import PathLike, locate_path
 
 
 class _Table:

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 
 from asrdata.errors import UsageError
-from asrdata.runtime.outputs import PathLike
+from asrdata.runtime.storage import PathLike
 
 # Promises about order and use, which only let Kaldi save memory, and its choices of buffering.
 _HINTS = {"b", "f", "nf", "o", "no", "s", "ns", "cs", "ncs", "np", "bg"}

@@ -12,7 +12,8 @@ from asrdata.kaldi.compression import check_method
 from asrdata.kaldi.matrices import encode_array
 from asrdata.kaldi.specifiers import parse_specifier
 from asrdata.kaldi.waves import Wave, encode_wave
-from asrdata.runtime.outputs import Outputs, PathLike, atomic_outputs
+from asrdata.runtime.outputs import Outputs, atomic_outputs
+from asrdata.runtime.storage import PathLike
 
 _NOT_IN_KEYS = re.compile(r"[\0-\x20\x7f]")
 _NOT_IN_LINES = re.compile(r"[\n\r\ud800-\udfff]")

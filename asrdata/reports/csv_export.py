@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Any, Protocol
 
-from asrdata.runtime.outputs import Outputs, PathLike
+from asrdata.runtime.outputs import Outputs
+from asrdata.runtime.storage import PathLike
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -21,8 +21,8 @@ from isal import igzip
 from numpy.typing import NDArray
 
 from asrdata.errors import AsrDataError, UsageError
+from asrdata.runtime.storage import PathLike, read_start
 
-PathLike = str | os.PathLike[str]
 # Tells from its content whether an existing file is one that the command writes.
 IsOurs = Callable[[Path], bool]
 
@@ -305,25 +305,6 @@ def atomic_outputs(
         raise AsrDataError(f"Could not finish writing: {error}.{advice}") from error
     finally:
         outputs._close()
-
-
-def locate_path(path: str, working_folder: str) -> str:
-    """Return a path to what `path` meant in `working_folder`, which the process may have left.
-
-    While it has not, this is the path as the user gave it, which messages then show.
-    """
-    with contextlib.suppress(FileNotFoundError):  # The present folder has been deleted.
-        if os.getcwd() == working_folder:
-            return path
-    return os.path.join(working_folder, path)
-
-
-def read_start(path: Path, size: int = 1024) -> bytes:
-    """Read the first bytes of a file. What is missing or not a regular file has none."""
-    if not path.is_file():
-        return b""
-    with path.open("rb") as file:
-        return file.read(size)
 
 
 def was_edited(path: Path, companion: Path) -> bool:

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from asrdata.audio.samples import Samples
 from asrdata.config.augmentation import SpecAugment, Transform, make_row_generator
 from asrdata.config.features import FeaturizerConfig
-from asrdata.data.clips import Clip, inspect, mono_samples
+from asrdata.data.clips import Clip, inspect_audio, load_mono_samples
 from asrdata.data.utterance import Utterance
 from asrdata.errors import RowError
 from asrdata.frontend.padding import pad_waveforms
@@ -33,7 +33,7 @@ class Preparation:
     masks: SpecAugment | None = None
 
     def audio(self, clip: Clip, epoch: int, row: int) -> Samples:
-        samples = trimmed(mono_samples(clip, self.sample_rate), self.trim, _TRIM_DB)
+        samples = trimmed(load_mono_samples(clip, self.sample_rate), self.trim, _TRIM_DB)
         generator = make_row_generator(self.seed, epoch, row)
         return augmented(samples, self.sample_rate, self.transforms, self._noise, generator)
 
@@ -60,6 +60,6 @@ class Preparation:
     def _noise(self, generator: Generator) -> Samples:
         utterance = self.noises[generator.integers(len(self.noises))]
         try:
-            return mono_samples(inspect(utterance), self.sample_rate)
+            return load_mono_samples(inspect_audio(utterance), self.sample_rate)
         except RowError as error:
             raise utterance.error(error) from error

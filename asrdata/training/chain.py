@@ -12,7 +12,7 @@ from asrdata.errors import AsrDataError
 from asrdata.kaldi.chain import ChainExample, ChainSupervision
 from asrdata.kaldi.readers import RandomAccessReader
 from asrdata.limits import check_limit
-from asrdata.runtime.outputs import PathLike
+from asrdata.runtime.storage import PathLike
 
 _SPLICED_FRAMES = 3
 _SHIFTED_SUBSAMPLING = 3

@@ -15,7 +15,7 @@ from asrdata.audio.headers import read_info
 from asrdata.config.datasets import Data, Dataset, Mix
 from asrdata.config.fields import check_number
 from asrdata.config.reading import ReadOptions
-from asrdata.data.formats.cuts_writer import stated_cut, trusted_cut
+from asrdata.data.formats.cuts import make_stated_cut, make_trusted_cut
 from asrdata.data.ledger import Ledger
 from asrdata.data.lhotse_objects import to_object
 from asrdata.data.reading import Block
@@ -27,8 +27,8 @@ from asrdata.data.table.spools import Spool
 from asrdata.data.tokenizers import load_tokenizer
 from asrdata.data.utterance import Source, Utterance
 from asrdata.errors import AsrDataWarning, RowError, UsageError
-from asrdata.runtime.outputs import PathLike
 from asrdata.runtime.parallel import split_into_blocks
+from asrdata.runtime.storage import PathLike
 from asrdata.sampling.epoch import RowNumbers
 from asrdata.training.cutsets import reading_tars_by_offset, unloadable_warning
 
@@ -89,9 +89,9 @@ class _FromFiles:
         for utterance in self._rows.utterances(rows):
             try:
                 if self._trust_manifest or utterance.is_cut:  # A cut describes its own audio.
-                    cut, doubt = trusted_cut(utterance), None
+                    cut, doubt = make_trusted_cut(utterance), None
                 else:
-                    cut, doubt = stated_cut(utterance, info_of)
+                    cut, doubt = make_stated_cut(utterance, info_of)
                 cuts.append(reading_tars_by_offset(to_object(cut)))
             except RowError as error:
                 raise utterance.error(error) from error

@@ -12,11 +12,11 @@ from lhotse.lazy import LazyIteratorChain
 from asrdata.audio.headers import read_info
 from asrdata.audio.location import open_sound
 from asrdata.audio.samples import Samples, read_samples, to_samples
-from asrdata.data.formats.cuts_writer import stated_cut, trusted_cut
+from asrdata.data.formats.cuts import make_stated_cut, make_trusted_cut
 from asrdata.data.ledger import Ledger
 from asrdata.data.lhotse_objects import to_object
-from asrdata.data.paths import audio_file
-from asrdata.data.reading import read_blocks, within_limits
+from asrdata.data.paths import locate_audio
+from asrdata.data.reading import filter_by_duration, read_blocks
 from asrdata.data.sources import Corpus
 from asrdata.data.utterance import Utterance
 from asrdata.errors import AsrDataWarning, RowError
@@ -37,12 +37,12 @@ class _Cuts:
         for block in read_blocks(self.corpus, ledger):
             ledger.stop_if_bad()
             info_of = functools.cache(read_info)
-            for utterance in within_limits([block], self.corpus, ledger):
+            for utterance in filter_by_duration([block], self.corpus, ledger):
                 try:
                     cut, doubt = (
-                        (trusted_cut(utterance), None)
+                        (make_trusted_cut(utterance), None)
                         if self.trust_manifest
-                        else stated_cut(utterance, info_of)
+                        else make_stated_cut(utterance, info_of)
                     )
                     if doubt and ledger.skip_bad:
                         raise doubt
@@ -68,7 +68,9 @@ class _Cuts:
         ledger = Ledger(skip_bad=self.corpus.options.skip_bad)
         if ledger.skip_bad:  # Only the audio can tell which rows are bad.
             return sum(1 for _ in self)
-        return sum(1 for _ in within_limits(read_blocks(self.corpus, ledger), self.corpus, ledger))
+        return sum(
+            1 for _ in filter_by_duration(read_blocks(self.corpus, ledger), self.corpus, ledger)
+        )
 
     def __add__(self, other: Any) -> LazyIteratorChain:
         return LazyIteratorChain(self, other)
@@ -78,7 +80,7 @@ class _TarMember(AudioSource):  # type: ignore[misc]
     """`shard.tar/member`, read by offset. Lhotse itself scans the whole tar for each load."""
 
     def load_audio(self, offset: float = 0.0, duration: float | None = None, **_: Any) -> Samples:
-        file = audio_file(self.source)
+        file = locate_audio(self.source)
         with open_sound(file) as sound:
             rate, length = sound.samplerate, sound.frames
         start = to_samples(offset, rate)

@@ -11,8 +11,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from asrdata.audio.headers import read_info
 from asrdata.audio.location import in_memory
-from asrdata.data.clips import Clip, inspect
-from asrdata.data.formats.cuts_writer import unadapted_cut
+from asrdata.data.clips import Clip, inspect_audio
+from asrdata.data.formats.cuts import make_original_cut
 from asrdata.data.lhotse_objects import to_object
 from asrdata.data.table import Table
 from asrdata.data.tokenizers import Tokenizer
@@ -60,7 +60,7 @@ class BatchReader(Dataset[Batch]):
         clips = {}
         for row, utterance in zip(rows.tolist(), self.table.fetch_utterances(rows), strict=True):
             try:
-                clip = inspect(utterance, info_of)
+                clip = inspect_audio(utterance, info_of)
                 clips[row] = replace(
                     clip, files=[fetched(f) if f.member else f for f in clip.files]
                 )
@@ -73,7 +73,7 @@ class BatchReader(Dataset[Batch]):
         for row, clip in zip(rows, clips, strict=True):
             try:
                 audio.append(self.preparation.audio(clip, epoch, row))
-                cuts.append(reading_tars_by_offset(to_object(unadapted_cut(clip))))
+                cuts.append(reading_tars_by_offset(to_object(make_original_cut(clip))))
             except RowError as error:
                 raise clip.utterance.error(error) from error
         tokens = self.tokenizer.split([clip.utterance.text or "" for clip in clips])

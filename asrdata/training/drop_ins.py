@@ -12,8 +12,8 @@ from asrdata.config.fields import check_number
 from asrdata.data.tokenizers import Tokenizer, load_tokenizer
 from asrdata.errors import AsrDataWarning, counted
 from asrdata.limits import check_limit
-from asrdata.runtime.outputs import PathLike
 from asrdata.runtime.parallel import split_into_blocks
+from asrdata.runtime.storage import PathLike
 from asrdata.sampling.criteria import CRITERIA, Criterion, evaluate
 from asrdata.sampling.shapes import BatchShapes
 from asrdata.training.sampler_copies import global_generators_restored, looks_endless, private_copy

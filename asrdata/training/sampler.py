@@ -13,7 +13,7 @@ from asrdata.config.fields import build
 from asrdata.config.reading import ReadOptions
 from asrdata.data.ledger import Ledger
 from asrdata.errors import AsrDataWarning, Notice, UsageError
-from asrdata.runtime.outputs import PathLike
+from asrdata.runtime.storage import PathLike
 from asrdata.sampling.epoch import RowNumbers
 from asrdata.sampling.settings import SamplerConfig
 from asrdata.training.cut_stores import open_store

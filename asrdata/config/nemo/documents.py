@@ -12,7 +12,7 @@ import yaml
 from asrdata.config.nemo.expansion import Size, SizeChecker, check_size, check_yaml_events
 from asrdata.errors import UsageError
 from asrdata.limits import LIMITS, check_limit
-from asrdata.runtime.outputs import PathLike
+from asrdata.runtime.storage import PathLike
 
 KeyPath = tuple[Any, ...]  # the keys and list indexes that lead from a document's root to a value
 

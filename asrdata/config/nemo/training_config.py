@@ -15,7 +15,7 @@ from asrdata.config.nemo.documents import Section, load_document, plain
 from asrdata.config.nemo.expansion import SizeChecker
 from asrdata.config.nemo.loader import is_unlimited, sampler_fields, uses_lhotse
 from asrdata.errors import UsageError, unknown_name
-from asrdata.runtime.outputs import PathLike
+from asrdata.runtime.storage import PathLike
 
 ConfigLike = PathLike | Mapping[str, Any]
 

@@ -1,27 +1,100 @@
-"""What a Lhotse cut says, read from its JSON without importing Lhotse."""
+"""Lhotse's cuts, read and written as plain JSON: Lhotse's own objects take ten times as long."""
 
-from collections.abc import Iterator
-from typing import Any
+import hashlib
+import re
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+import msgspec
+from msgspec.structs import replace
 
 from asrdata.audio.samples import to_samples
-from asrdata.data.formats.nemo import (
+from asrdata.data import lhotse_objects
+from asrdata.data.audio_paths import list_audio_paths, make_audio_source, relocate_cut
+from asrdata.data.clips import ROUNDING_SECONDS, Clip, ReadInfo, check_channel, inspect_audio
+from asrdata.data.cut_fields import (
+    AS_WRITTEN,
+    MALFORMED_ERRORS,
+    describe_malformed_cut,
+    escape_value,
+    find_stored_parts,
+    list_supervisions,
+    make_recording,
+    measure_cut,
+)
+from asrdata.data.formats.json_lines import Decode, JsonManifest, starts_like_json, write_manifest
+from asrdata.data.ids import file_stem
+from asrdata.data.ledger import excerpt
+from asrdata.data.row_fields import (
     MAX_RATE,
     MAX_SECONDS,
     MIN_DURATION,
+    as_text,
     check_row_limit,
+    get_language,
+    get_stated_rate,
     is_skipped,
 )
-from asrdata.data.ledger import excerpt
-from asrdata.data.utterance import Row, Source, Utterance
-from asrdata.errors import RowError
+from asrdata.data.utterance import ASSUMED_SAMPLE_RATE, Row, Source, Utterance
+from asrdata.errors import Notice, RowError
 
-CUT_TYPES = ("MonoCut", "MultiCut", "MixedCut", "PaddingCut", "Cut")
-MALFORMED = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
+if TYPE_CHECKING:
+    from asrdata.data.convert import Conversion
+
+_CUT_TYPE = re.compile(r'"type"\s*:\s*"(Mono|Multi|Mixed|Padding)Cut"')
+_IN_THE_CUT = ("audio_filepath", "duration", "text")
+
+_LHOTSE_NEEDS_JSONL = Notice(
+    "name_not_jsonl",
+    "Lhotse opens cuts only if their name ends in .jsonl or .jsonl.gz, so rename the "
+    "output. For a NeMo manifest, give --to nemo.",
+)
 
 
-def cut_utterance(cut: Row, source: Source, line: int) -> Utterance:
+class CutManifest(JsonManifest):
+    """JSON lines with one of Lhotse's cuts on each."""
+
+    def recognize(self, path: str, head: str) -> bool:
+        return starts_like_json(head) and _CUT_TYPE.search(head) is not None
+
+    def get_brief_decoder(self) -> Decode:
+        return decode_brief_cut
+
+    def write(self, conversion: "Conversion") -> None:
+        write_manifest(conversion, conversion.map_rows(cut_from_clip, make_trusted_cut))
+        if not conversion.path.name.endswith((".jsonl", ".jsonl.gz")):
+            conversion.warnings.append(_LHOTSE_NEEDS_JSONL)
+
+
+# Reading
+
+
+class _BriefSupervision(TypedDict, total=False):
+    start: Any
+    duration: Any
+    text: Any
+
+
+class _BriefFields(TypedDict, total=False):
+    id: Any
+    start: Any
+    duration: Any
+    supervisions: list[_BriefSupervision]
+    tracks: Any
+    audio_filepath: None  # A row that has one is NeMo's, whatever its type.
+    custom: Any
+
+
+class _BriefCut(_BriefFields):
+    type: Literal["MonoCut", "MultiCut", "MixedCut", "PaddingCut"]
+
+
+# Only what lengths need of a cut, which takes half the time. It refuses any other row.
+decode_brief_cut = msgspec.json.Decoder(_BriefCut).decode
+
+
+def parse_cut(cut: Row, source: Source, line: int) -> Utterance:
     try:
-        name, start, duration = cut["id"], cut.get("start", 0), cut_duration(cut)
+        name, start, duration = cut["id"], cut.get("start", 0), measure_cut(cut)
         valid = type(name) is str and duration > 0 and start >= 0
         # Each test for the usual case comes first: this function sets the pace of every command.
         if not MIN_DURATION <= duration <= MAX_SECONDS:
@@ -29,7 +102,7 @@ def cut_utterance(cut: Row, source: Source, line: int) -> Utterance:
         if start > MAX_SECONDS or "recording" in cut or "tracks" in cut or "sampling_rate" in cut:
             _check_numbers(cut)
         text = None
-        for supervision in supervisions(cut, source.options.channel):
+        for supervision in list_supervisions(cut, source.options.channel):
             seconds = supervision["duration"]
             valid = valid and seconds >= 0
             if seconds > MAX_SECONDS or supervision.get("start"):
@@ -38,8 +111,8 @@ def cut_utterance(cut: Row, source: Source, line: int) -> Utterance:
                 valid = valid and type(words) is str
                 text = words if text is None else f"{text} {words}"
         skipped = "custom" in cut and is_skipped(cut["custom"] or {})
-    except MALFORMED as error:
-        raise malformed(error) from error
+    except MALFORMED_ERRORS as error:
+        raise describe_malformed_cut(error) from error
     if not valid:
         raise RowError("bad_value", f"the cut {excerpt(name)} has a bad id, time or text")
     offset = float(start) or None
@@ -83,91 +156,142 @@ def _check_transform(transform: Row) -> None:
             _check_rate(settings.get(key), f"the {key} of Resample")
 
 
-def malformed(error: Exception) -> RowError:
-    if isinstance(error, KeyError):
-        return RowError("missing_field", f"the cut lacks the field {error}")
-    return RowError("bad_value", f"the cut is malformed: {error}")
+# Writing
 
 
-def cut_duration(cut: Row) -> Any:
-    if "tracks" not in cut:
-        return cut["duration"]
-    ends = (track.get("offset", 0) + cut_duration(track["cut"]) for track in _audible(cut))
-    return round(max(ends), 8)
+def cut_from_clip(clip: Clip) -> Row:
+    """The cut, at the rate and with the channel that the source's options ask for."""
+    cut = make_original_cut(clip)
+    if clip.utterance.source.format.keeps_audio_in_shards:
+        _refuse_shar_arrays(cut)
+    rate = clip.sample_rate if clip.files else None
+    return _adapted(cut, clip.utterance, rate, len(clip.channels) if clip.files else None)
 
 
-def supervisions(cut: Row, channel: int | str | None = None) -> list[Row]:
-    """In order of time, counted from the start of the cut. `channel` is the one being kept."""
-    if "tracks" in cut:
-        spoken = [
-            {**supervision, "start": round(supervision["start"] + track.get("offset", 0), 8)}
-            for track in _audible(cut)
-            for supervision in supervisions(track["cut"])
-        ]
+def make_stated_cut(utterance: Utterance, info_of: ReadInfo) -> tuple[Row, RowError | None]:
+    """A cut of the stated duration. Where the audio fails us, a trusted cut and the reason."""
+    try:
+        clip = inspect_audio(utterance, info_of)
+    except RowError as error:
+        return make_trusted_cut(utterance), error
+    return cut_from_clip(replace(clip, duration=utterance.duration)), None
+
+
+def make_original_cut(clip: Clip) -> Row:
+    if clip.cut is not None:
+        return _shortened(clip.cut, clip) if clip.duration < clip.utterance.duration else clip.cut
+    paths = [str(file) for file in clip.files]
+    channels = [info.channels for info in clip.infos]
+    return _cut(clip.utterance, paths, channels, clip.sample_rate, clip.file_seconds, clip.duration)
+
+
+def make_trusted_cut(utterance: Utterance) -> Row:
+    """The cut that the row describes, made without opening its audio."""
+    if utterance.is_cut:
+        return _adapted(relocate_cut(utterance), utterance, None, None)
+    options = utterance.source.options
+    paths = list_audio_paths(utterance)
+    rate = get_stated_rate(utterance.row) or options.sample_rate or ASSUMED_SAMPLE_RATE
+    seconds = utterance.duration
+    if utterance.offset is not None:
+        # The file may go on. Lhotse reads it all if a cut is as long as its recording.
+        seconds += utterance.offset + ROUNDING_SECONDS
+    # sph2pipe picks a channel only from the two sides of a call.
+    channels = [1] * len(paths) if utterance.channel is None else [max(2, utterance.channel + 1)]
+    cut = _cut(utterance, paths, channels, rate, seconds, utterance.duration, shared=False)
+    return _adapted(cut, utterance, rate, len(paths))
+
+
+def _cut(
+    utterance: Utterance,
+    paths: list[str],
+    file_channels: list[int],
+    sample_rate: int,
+    file_seconds: float,
+    duration: float,
+    shared: bool = True,
+) -> Row:
+    """`shared` says that all segments of a file describe it alike, and so can share its id."""
+    row, name = utterance.row, utterance.id
+    channel: Any = 0
+    if file_channels == [1]:
+        sources = [make_audio_source(paths[0], [0])]
     else:
-        spoken = cut.get("supervisions") or []
-    if (
-        isinstance(channel, int)
-        and isinstance(ids := cut.get("channel"), list)
-        and channel < len(ids)
-    ):
-        spoken = [s for s in spoken if ids[channel] in _listed(s.get("channel", ids))]
-    return sorted(spoken, key=lambda s: s.get("start", 0)) if len(spoken) > 1 else spoken
-
-
-def _listed(channels: Any) -> list[Any]:
-    return channels if isinstance(channels, list) else [channels]
-
-
-def custom_fields(cut: Row) -> Row:
-    if "tracks" not in cut:
-        return cut.get("custom") or {}
-    return next(filter(None, (custom_fields(track["cut"]) for track in _audible(cut))), {})
-
-
-def stored_parts(node: Any) -> Iterator[Row]:
-    """Every mapping at any depth that Lhotse would read data through: audio sources and arrays."""
-    if isinstance(node, dict):
-        if "storage_type" in node or ("source" in node and "type" in node):
-            yield node
-        for key, value in node.items():
-            if key == "custom" and isinstance(value, dict):
-                # What we escaped is only data to Lhotse.
-                value = [field for field in value.values() if unescaped(field) is field]
-            if isinstance(value, dict | list):
-                yield from stored_parts(value)
-    elif isinstance(node, list):
-        for value in node:
-            yield from stored_parts(value)
-
-
-def recording_entry(name: str, sources: list[Row], sample_rate: int, seconds: float) -> Row:
-    return {
+        sources, channel = [], []
+        for path, count in zip(paths, file_channels, strict=True):
+            sources.append(make_audio_source(path, list(range(len(channel), len(channel) + count))))
+            channel += sources[-1]["channels"]
+    if utterance.channel is not None:
+        channel, row = utterance.channel, {k: v for k, v in row.items() if k != "channel"}
+    recording_id = _recording_id(paths) if shared and utterance.offset is not None else name
+    supervision = {
         "id": name,
-        "sources": sources,
-        "sampling_rate": sample_rate,
-        "num_samples": to_samples(seconds, sample_rate),
-        "duration": seconds,
-        "channel_ids": [channel for source in sources for channel in source["channels"]],
+        "recording_id": recording_id,
+        "start": 0.0,
+        "duration": duration,
+        "channel": channel,
+        "text": utterance.text or "",
+    }
+    cut = {
+        "id": name,
+        "start": utterance.offset or 0.0,
+        "duration": duration,
+        "channel": channel,
+        "supervisions": [supervision],
+        "recording": make_recording(recording_id, sources, sample_rate, file_seconds),
+        "type": "MultiCut" if isinstance(channel, list) else "MonoCut",
+    }
+    custom = {key: escape_value(value) for key, value in row.items() if key not in _IN_THE_CUT}
+    if custom:
+        lang = get_language(row, utterance.source.options.lang_field)
+        about = ("language", lang), ("speaker", row.get("speaker")), ("gender", row.get("gender"))
+        supervision.update({key: text for key, value in about if (text := as_text(value))})
+    as_written = {}
+    if row.get("audio_filepath", paths[0]) != paths[0]:
+        as_written["audio_filepath"] = row["audio_filepath"]
+    stops_early = utterance.offset is None and file_seconds - duration > ROUNDING_SECONDS
+    if utterance.duration and (duration != utterance.duration or stops_early):
+        as_written["duration"] = utterance.duration
+    if row.get("text") is not utterance.text and "text" in row:
+        as_written["text"] = row["text"]
+    if as_written:
+        custom[AS_WRITTEN] = as_written
+    if custom:
+        cut["custom"] = custom
+    return cut
+
+
+def _recording_id(paths: list[str]) -> str:
+    digest = hashlib.blake2b("\0".join(paths).encode(errors="replace"), digest_size=4)
+    return f"{file_stem(paths[0])}-{digest.hexdigest()}"
+
+
+def _shortened(cut: Row, clip: Clip) -> Row:
+    samples = to_samples(clip.file_seconds, clip.sample_rate)
+    return {
+        **cut,
+        "duration": clip.duration,
+        "recording": {**cut["recording"], "duration": clip.file_seconds, "num_samples": samples},
+        "supervisions": [
+            {**s, "duration": min(s["duration"], room)}
+            if (room := clip.duration - s.get("start", 0)) > 0
+            else s
+            for s in cut.get("supervisions") or []
+        ],
     }
 
 
-def _audible(cut: Row) -> list[Row]:
-    return [track for track in cut["tracks"] if not track.get("mute")] or cut["tracks"]
+def _adapted(cut: Row, utterance: Utterance, rate: int | None, channels: int | None) -> Row:
+    """`rate` and `channels` are None where only Lhotse can tell."""
+    options = utterance.source.options
+    if isinstance(options.channel, int) and channels:
+        check_channel(options.channel, channels)
+    if options.sample_rate in (None, rate) and (options.channel is None or channels == 1):
+        return cut
+    return lhotse_objects.adapted(cut, options.sample_rate, options.channel)
 
 
-# Lhotse guesses the type of a mapping in `custom` from its keys: one with a "width" is loaded as
-# an image, and fails. We wrap such values in a mapping with this one key.
-LITERAL_KEY = "asrdata_literal"
-_GUESSED_FROM = frozenset(("width", "shape", "array", "sources", LITERAL_KEY))
-
-
-def escaped(value: Any) -> Any:
-    if isinstance(value, dict) and not _GUESSED_FROM.isdisjoint(value):
-        return {LITERAL_KEY: value}
-    return value
-
-
-def unescaped(value: Any) -> Any:
-    is_wrapped = isinstance(value, dict) and value.keys() == {LITERAL_KEY}
-    return value[LITERAL_KEY] if is_wrapped else value
+def _refuse_shar_arrays(cut: Row) -> None:
+    if any(part.get("storage_type") == "shar" for part in find_stored_parts(cut)):
+        message = "the cut has arrays inside Shar, which only CutSet.from_shar can reach"
+        raise RowError("not_convertible", message)

@@ -4,27 +4,39 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from asrdata.data.formats.json_rows import BadRecord, Records, not_utf8
-from asrdata.data.textfiles import line_blocks
+from asrdata.data.formats.interface import BadRecord, Format, Records, record_traits
+from asrdata.data.formats.json_lines import starts_like_json
+from asrdata.data.ledger import Ledger
+from asrdata.data.utterance import Source, locate_source
 from asrdata.errors import RowError
+from asrdata.runtime.textfiles import describe_bad_byte, read_chunks, split_line_blocks
 
 LISTED_FILE = re.compile(
     r"(?P<path>[^{].*\.(?:wav|flac|ogg|opus|mp3|sph))(?:\s+(?P<label>-?\d{1,18}))?", re.IGNORECASE
 )
 
 
-def file_list_records(chunks: Iterator[bytes]) -> Iterator[Records]:
-    """Each line as the NeMo row that it amounts to."""
-    for first_line, block in line_blocks(chunks):
-        lines = enumerate(block.split(b"\n"), first_line)
-        yield [(number, _row(line.strip())) for number, line in lines if line.strip()]
+class FileList(Format):
+    """A list of audio files. Each line is read as the NeMo row that it amounts to."""
+
+    is_recognized_by_guess = True
+
+    def recognize(self, path: str, head: str) -> bool:
+        first_line = head.partition("\n")[0].strip()
+        return not starts_like_json(head) and LISTED_FILE.fullmatch(first_line) is not None
+
+    def read_blocks(self, source: Source, ledger: Ledger, lengths_only: bool) -> Iterator[Records]:
+        chunks = read_chunks(locate_source(source), record_traits(source, ledger))
+        for first_line, block in split_line_blocks(chunks):
+            lines = enumerate(block.split(b"\n"), first_line)
+            yield [(number, _row(line.strip())) for number, line in lines if line.strip()]
 
 
 def _row(line: bytes) -> Any:
     try:
         match = LISTED_FILE.fullmatch(line.decode())
     except UnicodeDecodeError as error:
-        failure = RowError("bad_encoding", not_utf8(error))
+        failure = RowError("bad_encoding", describe_bad_byte(error))
     else:
         if match:
             label = {} if match["label"] is None else {"label": int(match["label"])}

@@ -1,111 +1,86 @@
-"""What a row of a NeMo manifest plainly says, under the names of both of NeMo's loaders."""
+"""NeMo's manifests: reading what a row plainly says, and writing rows that lose no field."""
 
-from typing import Any
+import functools
+import os
+import re
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
 
-from asrdata.data.formats.json_rows import not_utf8
+from asrdata.data.audio_paths import get_source_path, list_audio_paths, relocate_cut
+from asrdata.data.clips import ROUNDING_SECONDS, Clip
+from asrdata.data.cut_fields import AS_WRITTEN, get_custom_fields, list_supervisions, unescape_value
+from asrdata.data.formats.json_lines import JsonManifest, write_manifest
 from asrdata.data.ids import derived_id
 from asrdata.data.ledger import excerpt
-from asrdata.data.paths import resolve
-from asrdata.data.textfiles import BrokenFile, read_text
+from asrdata.data.paths import find_holding_file, resolve_path, split_archive_offset
+from asrdata.data.row_fields import (
+    MAX_SECONDS,
+    MIN_DURATION,
+    TEXT_ALIASES,
+    as_text,
+    check_row_limit,
+    find_audio_key,
+    get_language,
+    get_stated_id,
+    is_skipped,
+    parse_seconds,
+)
 from asrdata.data.utterance import Row, Source, Utterance
 from asrdata.errors import RowError, UsageError
-from asrdata.limits import LIMITS, check_limit
+from asrdata.runtime.textfiles import BrokenFile, describe_bad_byte, read_text
 
-AUDIO_KEYS = ("audio_filepath", "audio_filename", "audio_file", "context")
-RATE_KEYS = ("sampling_rate", "sample_rate")
-TEXT_ALIASES = ("text_filepath", "normalized_text", "answer")
-MAX_SECONDS = float(LIMITS["a time in a row"].largest)
-MIN_DURATION = LIMITS["a duration in a row"].smallest
-MAX_RATE = LIMITS["a sample rate in a row"].largest
-_MAX_SHARD = LIMITS["shard_id"].largest
+if TYPE_CHECKING:
+    from asrdata.data.convert import Conversion
 
 
-def nemo_utterance(row: Row, source: Source, line: int) -> Utterance:
+_DUPLICATE_SUFFIX = re.compile(r"(-dup\d+)+$")
+
+
+class NemoManifest(JsonManifest):
+    """JSON lines with `audio_filepath`, `duration` and `text`.
+
+    It recognizes no file, since it is the default for those that no other format recognizes.
+    """
+
+    def check_options(self, given: Collection[str]) -> None:
+        if "sample_rate" in given or "channel" in given:
+            raise UsageError(
+                "A NeMo manifest points at the files as they are, so it cannot carry --sample-rate "
+                "or --channel. Use --to tarred, or set sample_rate and channel_selector in "
+                "train_ds."
+            )
+
+    def write(self, conversion: "Conversion") -> None:
+        folder = os.path.abspath(conversion.path.parent)
+        from_clip = functools.partial(row_from_clip, folder=folder)
+        from_utterance = functools.partial(make_trusted_row, folder=folder)
+        write_manifest(conversion, conversion.map_rows(from_clip, from_utterance))
+
+
+# Reading
+
+
+def parse_nemo_row(row: Row, source: Source, line: int) -> Utterance:
     # Each test for the usual case comes first: this function sets the pace of every command.
     path = row.get("audio_filepath")
     audio = (path,) if type(path) is str and path and "\0" not in path else _audio(row)
     duration = row.get("duration")
     if type(duration) is not float or not MIN_DURATION <= duration <= MAX_SECONDS:
-        duration = seconds(row, "duration") or seconds(row, "context_duration") or 0.0
+        duration = parse_seconds(row, "duration") or parse_seconds(row, "context_duration") or 0.0
         check_row_limit("a duration in a row", duration, "duration")
-    offset = seconds(row, "offset") if "offset" in row else None
+    offset = parse_seconds(row, "offset") if "offset" in row else None
     if not (duration or offset):
         offset = None  # From the start to the end is the whole file.
     text = row.get(source.options.text_field)
     if type(text) is not str:
         text = _text(row, source)
-    name = ("id" in row and stated_id(row)) or derived_id(audio[0], offset, duration)
+    name = ("id" in row and get_stated_id(row)) or derived_id(audio[0], offset, duration)
     skipped = "_skipme" in row and is_skipped(row)
     return Utterance(name, audio, offset, duration, text, row, source, line, False, skipped)
 
 
-def seconds(row: Row, key: str) -> float | None:
-    """A time, which may be written as a string. None if it is absent, null or empty."""
-    value = row.get(key)
-    if value is None or value == "":
-        return None
-    try:
-        number = float(value) if type(value) in (int, float, str) else -1.0
-    except (ValueError, OverflowError):
-        number = -1.0
-    if not 0 <= number <= MAX_SECONDS:
-        shown = excerpt(value) if type(value).__name__ != "Raw" else bytes(value).decode()
-        expected = f"a number of seconds from 0 to {MAX_SECONDS:,.0f}"
-        raise RowError("bad_value", f"{key} must be {expected}, not {shown}")
-    return number
-
-
-def check_row_limit(limit: str, value: float, subject: str) -> None:
-    """Make a row with a number beyond `LIMITS[limit]` a bad row."""
-    try:
-        check_limit(limit, value, subject)
-    except UsageError as error:
-        raise RowError("bad_value", str(error).rstrip(".")) from None
-
-
-def stated_id(row: Row) -> str | None:
-    return as_text(row.get("id")) or None
-
-
-def stated_rate(row: Row) -> int | None:
-    value = row.get("sampling_rate") or row.get("sample_rate")
-    try:
-        return int(float(value)) if value and 1 <= float(value) <= MAX_RATE else None
-    except (TypeError, ValueError, OverflowError):
-        return None
-
-
-def stated_shard(row: Row) -> int | None:
-    shard = row.get("shard_id")
-    if isinstance(shard, str) and shard.isdecimal() and len(shard) < 10:
-        return int(shard)
-    return shard if type(shard) is int and 0 <= shard <= _MAX_SHARD else None
-
-
-def is_skipped(row: Row) -> bool:
-    mark = row.get("_skipme")
-    if isinstance(mark, str):
-        return mark.strip().lower() not in ("", "false", "0", "no")
-    return bool(mark)
-
-
-def language(row: Row, lang_field: str) -> str | None:
-    """Of the text. Canary's rows say `target_lang` for that, and `source_lang` for the speech."""
-    return as_text(row.get(lang_field) or row.get("target_lang") or row.get("source_lang"))
-
-
-def as_text(value: Any) -> str | None:
-    if value is None or type(value) is str:
-        return value
-    return str(value) if type(value) in (int, float) else None
-
-
-def audio_key(row: Row) -> str | None:
-    return next((key for key in AUDIO_KEYS if row.get(key) is not None), None)
-
-
 def _audio(row: Row) -> tuple[str, ...]:
-    key = audio_key(row)
+    key = find_audio_key(row)
     if key is None:
         if "recording_id" in row or "sources" in row:
             hint = "join Lhotse's recordings and supervisions with `lhotse cut simple` first"
@@ -134,8 +109,132 @@ def _text(row: Row, source: Source) -> str | None:
 
 def _text_from_file(written: str, source: Source) -> str:
     try:
-        return " ".join(read_text(resolve(written, source), "the size of a row").split())
+        return " ".join(read_text(resolve_path(written, source), "the size of a row").split())
     except UnicodeDecodeError as error:
-        raise RowError("bad_encoding", f"in {written}, {not_utf8(error)}") from error
+        raise RowError("bad_encoding", f"in {written}, {describe_bad_byte(error)}") from error
     except (UsageError, BrokenFile, ValueError) as error:
         raise RowError("missing_text", f"text_filepath: {str(error).rstrip('.')}") from error
+
+
+# Writing
+
+
+def row_from_clip(clip: Clip, folder: str) -> Row:
+    """A row that points at the clip's own files, for a manifest that will lie in `folder`."""
+    if not clip.files or not clip.has_all_channels:
+        raise _not_a_span()
+    return _located_row(clip.utterance, [str(file) for file in clip.files], clip.duration, folder)
+
+
+def make_trusted_row(utterance: Utterance, folder: str) -> Row:
+    """The same, made without opening the audio."""
+    if utterance.channel is not None:
+        raise _not_a_span()
+    if not utterance.is_cut:
+        return _located_row(utterance, list_audio_paths(utterance), utterance.duration, folder)
+    cut = relocate_cut(utterance)
+    recording = cut.get("recording") or {}
+    sources = recording.get("sources") or []
+    channels = [channel for source in sources for channel in source.get("channels", [])]
+    if (
+        not sources
+        or recording.get("transforms")
+        or channels not in ([cut.get("channel")], cut.get("channel"))
+    ):
+        raise _not_a_span()
+    return _located_row(utterance, list(map(get_source_path, sources)), utterance.duration, folder)
+
+
+def to_nemo_fields(utterance: Utterance) -> Row:
+    """Everything that the row says, as a NeMo row. Its path and times are still as written."""
+    if utterance.is_cut:
+        row = _cut_fields(utterance.row, utterance.source.options.channel)
+    else:
+        row = dict(utterance.row)
+        if utterance.channel is not None:
+            del row["channel"]
+        if utterance.source.options.lang_field != "lang":
+            row.setdefault("lang", get_language(row, utterance.source.options.lang_field))
+    if isinstance(old := row.get("text"), str) and old != utterance.text:
+        row.setdefault("replaced_text", old)  # Another field was chosen as the text.
+    row["text"] = utterance.text or ""
+    # These come first, as people expect them to.
+    return {"audio_filepath": None, "duration": None, "text": None, **row}
+
+
+def set_audio(row: Row, path: Any) -> None:
+    """Also under an alias, which NeMo's classic loader would prefer."""
+    if (alias := find_audio_key({**row, "audio_filepath": None})) and alias != "context":
+        row[alias] = path
+    row["audio_filepath"] = path
+
+
+def keep_id(row: Row, name: str, derived: str) -> None:
+    """State the id, unless a reader would arrive at it anyway."""
+    if (get_stated_id(row) or derived) not in (name, _DUPLICATE_SUFFIX.sub("", name)):
+        row["id"] = name
+
+
+def _located_row(utterance: Utterance, paths: list[str], duration: float, folder: str) -> Row:
+    if split_archive_offset(paths[0]) and find_holding_file(paths[0]) != paths[0]:
+        message = "NeMo cannot read audio inside a Kaldi archive; --to tarred stores it"
+        raise RowError("not_convertible", message)
+    row = to_nemo_fields(utterance)
+    written = row["audio_filepath"]
+    spellings = written if isinstance(written, list) else [written]
+    if [_seen_from(folder, spelling) for spelling in spellings] == list(map(_real, paths)):
+        set_audio(row, written)
+    else:
+        set_audio(row, paths[0] if len(paths) == 1 else paths)
+    stated = row["duration"]
+    if type(stated) not in (int, float) or not 0 <= stated - duration <= ROUNDING_SECONDS:
+        row["duration"] = duration
+    offset = row.get("offset")
+    if isinstance(offset, str) or (offset or 0) != (utterance.offset or 0):
+        row["offset"] = utterance.offset or 0.0
+    elif offset is None and stated != duration and _leaves_a_tail(utterance):
+        row["offset"] = 0.0  # Without it, NeMo's Lhotse loader reads the whole file.
+    if utterance.is_cut:
+        keep_id(row, utterance.id, derived_id(paths[0], row.get("offset"), row["duration"]))
+    return row
+
+
+def _cut_fields(cut: Row, channel: int | str | None) -> Row:
+    custom = {key: unescape_value(value) for key, value in get_custom_fields(cut).items()}
+    as_written = custom.pop(AS_WRITTEN, None)
+    custom.pop("dataloading_info", None)
+    custom.pop("text", None)  # NeMo's adapter leaves a copy here, which may since have gone stale.
+    row = {**custom, **(as_written if isinstance(as_written, dict) else {})}
+    spoken = list_supervisions(cut, channel)
+    for supervision in spoken[:1] if len(spoken) == 1 else []:
+        row = {**(supervision.get("custom") or {}), **row}
+    for key, theirs in (("speaker", "speaker"), ("gender", "gender"), ("lang", "language")):
+        values = {as_text(supervision.get(theirs)) for supervision in spoken}
+        ours = get_language(row, "lang") if key == "lang" else as_text(row.get(key))
+        if len(values) == 1 and (value := values.pop()) and value != ours:
+            row[key] = value
+    return row
+
+
+def _leaves_a_tail(utterance: Utterance) -> bool:
+    """Whether the row is a cut that ends before its recording does."""
+    if not utterance.is_cut:
+        return False
+    recording = utterance.row["recording"]
+    return bool(recording.get("duration", 0) - utterance.duration > ROUNDING_SECONDS)
+
+
+def _seen_from(folder: str, spelling: Any) -> str | None:
+    return _real(os.path.join(folder, spelling)) if isinstance(spelling, str) else None
+
+
+def _real(path: str) -> str:
+    return os.path.realpath(path) if ".." in path else os.path.normpath(path)
+
+
+def _not_a_span() -> RowError:
+    return RowError(
+        "not_convertible",
+        "a NeMo row can only point at a span of whole files, and this cut is mixed, padded, "
+        "transformed, one channel of several, or has no audio; --to tarred stores its audio",
+    )

@@ -1,25 +1,101 @@
-"""Matching the rows of a tarred set to the members of its shards."""
+"""NeMo's tarred sets: manifests whose rows name the members of tar shards."""
 
 import functools
+import os
 import posixpath
 import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
 
 from asrdata.audio.location import AudioFile
 from asrdata.audio.tars import tar_members
-from asrdata.errors import RowError
+from asrdata.config.datasets import Dataset
+from asrdata.config.reading import ReadOptions
+from asrdata.data.clips import Clip
+from asrdata.data.formats.json_lines import (
+    JsonManifest,
+    encode_line,
+    read_our_first_row,
+    starts_like_json,
+)
+from asrdata.data.formats.nemo import keep_id, set_audio, to_nemo_fields
+from asrdata.data.formats.packing import (
+    PackedAudio,
+    add_member,
+    create_tar,
+    list_matching,
+    pack_audio,
+    read_first_member_name,
+)
+from asrdata.data.ids import IdRegistry, file_stem
+from asrdata.data.patterns import list_existing_paths, list_possible_paths
+from asrdata.data.row_fields import RATE_KEYS
+from asrdata.data.utterance import Row
+from asrdata.errors import RowError, UsageError
+from asrdata.runtime import storage
+from asrdata.runtime.outputs import Outputs
+from asrdata.runtime.storage import read_start
+
+if TYPE_CHECKING:
+    from asrdata.data.convert import Conversion
+
+TARRED_MANIFEST = "tarred_audio_manifest.json"
+_SHARDED_MANIFEST = re.compile(r"manifest.*_\d+\.json")  # as NeMo tells them
 
 # NeMo stores a file once, and names its later rows a-sub1.wav, a-sub2.wav in the manifest only.
 SUB_SUFFIX = re.compile(r"-sub\d+(?=\.[^./]*$|$)")
 _LAST_NUMBER = re.compile(r"(\d+)\D*$")
 
+# A dot or a slash in a member's name, or an ending like -sub1, makes one of NeMo's loaders fail.
+_UNSAFE_IN_MEMBER = re.compile(r"[^\w-]|-(?=sub\d+$)")
+_MAX_MEMBER_CHARACTERS = 200
+_TARRED_CONFIG = "tarred_audio_config.yaml"
+_SHARDED_MANIFESTS = "sharded_manifests"
+_TARRED_SHARD = re.compile(r"audio_(\d+)\.tar")
 
-def shard_number(path: str) -> int | None:
-    match = _LAST_NUMBER.search(posixpath.basename(path))
-    return int(match[1]) if match else None
+
+class NemoTarredSet(JsonManifest):
+    """A folder of tars and their manifests.
+
+    A manifest is read as any other. Its source's `shards` then lead each row to its member.
+    """
+
+    writes_folder = True
+    writes_shards = True
+
+    def recognize(self, path: str, head: str) -> bool:
+        return starts_like_json(head) and find_tarred_folder(path) is not None
+
+    def find_sources(self, path: str) -> list[str]:
+        manifest = os.path.join(path, TARRED_MANIFEST)
+        return [manifest] if storage.exists(manifest) else []
+
+    def write(self, conversion: "Conversion") -> None:
+        """Give each row a member of its own, which both of NeMo's loaders read alike."""
+        folder, outputs = conversion.path, conversion.outputs
+        outputs.claim_folder(folder, is_own_tarred_file)
+        shards = conversion.count_shards()
+        clear_tarred_folder(folder, shards, outputs)
+        names = IdRegistry()
+        with outputs.open(folder / TARRED_MANIFEST) as whole_manifest:
+            for number, shard in enumerate(conversion.map_shards(pack_audio, shards)):
+                tar_path, manifest_path = _tarred_paths(folder, number)
+                with outputs.open(manifest_path) as manifest, create_tar(outputs, tar_path) as tar:
+                    for clip, audio in shard:
+                        member = _name_member(clip.utterance.id, audio.extension, names)
+                        add_member(tar, member, audio.content)
+                        line = encode_line(_tarred_row(clip, audio, member, number))
+                        manifest.write(line)
+                        whole_manifest.write(line)
+        outputs.write(folder / _TARRED_CONFIG, _make_tarred_config(conversion.shards or 0))
+
+
+# Reading
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +137,7 @@ class Shards:
 
     @functools.cached_property
     def _positions(self) -> dict[int | None, int]:
-        return {shard_number(path): position for position, path in enumerate(self.paths)}
+        return {parse_shard_number(path): position for position, path in enumerate(self.paths)}
 
     @functools.cached_property
     def _by_stem(self) -> dict[str, list[AudioFile]]:
@@ -72,6 +148,45 @@ class Shards:
                 if not name.endswith((".json", ".txt")):
                     members.setdefault(_stem(name), []).append(member)
         return members
+
+
+def parse_shard_number(path: str) -> int | None:
+    match = _LAST_NUMBER.search(posixpath.basename(path))
+    return int(match[1]) if match else None
+
+
+def parse_manifest_number(path: str) -> int | None:
+    """Return the number of the shard whose rows a sharded manifest has. Other files have none."""
+    return parse_shard_number(path) if _SHARDED_MANIFEST.search(os.path.basename(path)) else None
+
+
+def find_tarred_folder(path: str) -> Path | None:
+    """Find the folder with the shards of a manifest, if it has the name that NeMo gives one."""
+    manifest = Path(path).absolute()
+    if manifest.name.removesuffix(".gz") == TARRED_MANIFEST:
+        return manifest.parent
+    return manifest.parent.parent if manifest.parent.name == _SHARDED_MANIFESTS else None
+
+
+def find_shards(dataset: Dataset, options: ReadOptions, folder: Path | None) -> Shards | None:
+    """Find the shards that the options name, or else the config, or else those in `folder`."""
+
+    def list_paths(option: str | None, from_config: tuple[str, ...]) -> list[str]:
+        patterns = (option,) if option else from_config
+        return [path for name in patterns for path in list_possible_paths(name, dataset.base)]
+
+    if options.tarred:
+        list_existing_paths(options.tarred)  # It refuses a shard that is missing.
+    tars = list_paths(options.tarred, dataset.tarred)
+    if not tars:
+        if folder is None:
+            return None
+        found = map(os.path.abspath, list_matching(folder, r"(?s).*\.tar"))
+        tars = sorted(found, key=lambda path: (parse_shard_number(path) or 0, path))
+    indexes = list_paths(options.tar_index, dataset.tar_index)
+    if indexes and len(indexes) != len(tars):
+        raise UsageError(f"There are {len(indexes)} index files for {len(tars)} shards.")
+    return Shards(tuple(tars), tuple(indexes))
 
 
 @functools.lru_cache(maxsize=64)
@@ -87,3 +202,61 @@ def _could_be(member: AudioFile, name: str) -> bool:
     """Not if both names have folders, and these differ."""
     ours, theirs = (posixpath.dirname(posixpath.normpath(n)) for n in (name, member.member or ""))
     return not (ours and theirs) or f"/{ours}".endswith(f"/{theirs}")
+
+
+# Writing
+
+
+def is_own_tarred_file(path: Path) -> bool:
+    """Whether a file is part of a tarred set that we wrote, and not NeMo's script or a user."""
+    folder = path.parent.parent if path.name.startswith("manifest_") else path.parent
+    config = read_start(folder / _TARRED_CONFIG)
+    last = re.search(rb"_OP_0\.\.(\d+)_CL_", config)
+    if not last or config != _make_tarred_config(int(last[1]) + 1):
+        return False
+    if shard := _TARRED_SHARD.fullmatch(path.name):
+        row = read_our_first_row(_tarred_paths(folder, int(shard[1]))[1])
+        return bool(row) and read_first_member_name(path) == row["audio_filepath"]
+    return path.name == _TARRED_CONFIG or "shard_id" in read_our_first_row(path)
+
+
+def clear_tarred_folder(folder: Path, shards: int, outputs: Outputs) -> None:
+    """Check all names before the work starts, and mark our earlier shards for removal."""
+    outputs.check(folder / _TARRED_CONFIG)
+    outputs.check(folder / TARRED_MANIFEST)
+    for number in range(shards):
+        for path in _tarred_paths(folder, number):
+            outputs.check(path)
+    outputs.supersede(list_matching(folder, _TARRED_SHARD.pattern))
+    outputs.supersede(list_matching(folder / _SHARDED_MANIFESTS, r"manifest_\d+\.json"))
+
+
+def _tarred_paths(folder: Path, number: int) -> tuple[Path, Path]:
+    """Return the paths of a shard's tar and of its manifest."""
+    return folder / f"audio_{number}.tar", folder / _SHARDED_MANIFESTS / f"manifest_{number}.json"
+
+
+def _make_tarred_config(shards: int) -> bytes:
+    settings = {
+        "is_tarred": True,
+        "manifest_filepath": f"{_SHARDED_MANIFESTS}/manifest__OP_0..{shards - 1}_CL_.json",
+        "tarred_audio_filepaths": f"audio__OP_0..{shards - 1}_CL_.tar",
+    }
+    return yaml.safe_dump({"train_ds": settings}).encode()
+
+
+def _name_member(utterance_id: str, extension: str, taken: IdRegistry) -> str:
+    stem = _UNSAFE_IN_MEMBER.sub("_", utterance_id[-_MAX_MEMBER_CHARACTERS:]) or "_"
+    return f"{taken.claim([stem])[0]}.{extension}"
+
+
+def _tarred_row(clip: Clip, stored: PackedAudio, member: str, shard: int) -> Row:
+    row = to_nemo_fields(clip.utterance)
+    set_audio(row, member)
+    row.update(duration=stored.seconds, shard_id=shard)
+    row.update({key: stored.sample_rate for key in RATE_KEYS if key in row})
+    if row.pop("offset", None) is not None or clip.offset:
+        row["source_audio_offset"] = clip.offset  # NeMo's own name for it
+    row.pop("_skipme", None)  # We read "false" as false; NeMo would drop the row.
+    keep_id(row, clip.utterance.id, file_stem(member))
+    return row

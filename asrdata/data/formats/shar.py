@@ -1,35 +1,116 @@
-"""The files of a Lhotse Shar shard that lie beside its cuts."""
+"""Lhotse's Shar: for each shard a file of cuts, a tar of their audio, and files of other fields."""
 
 import functools
 import glob
 import os
+import re
 from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from asrdata.audio.tars import tar_members
-from asrdata.data.formats.json_rows import Records, json_records
-from asrdata.data.textfiles import BrokenFile, utf8_chunks
-from asrdata.data.utterance import Row, Source
-from asrdata.errors import RowError
+from asrdata.data.clips import Clip
+from asrdata.data.cut_fields import AS_WRITTEN, get_custom_fields, list_supervisions, make_recording
+from asrdata.data.formats.cuts import make_original_cut
+from asrdata.data.formats.interface import Format, Records, record_traits
+from asrdata.data.formats.json_lines import (
+    encode_line,
+    read_json_records,
+    read_our_first_row,
+    starts_like_json,
+)
+from asrdata.data.formats.packing import (
+    PackedAudio,
+    add_member,
+    create_tar,
+    list_matching,
+    pack_audio,
+    read_first_member_name,
+)
+from asrdata.data.ledger import Ledger
+from asrdata.data.utterance import Row, Source, locate_source
+from asrdata.errors import RowError, UsageError
+from asrdata.runtime import storage
+from asrdata.runtime.outputs import Outputs
+from asrdata.runtime.textfiles import BrokenFile, read_chunks
+
+if TYPE_CHECKING:
+    from asrdata.data.convert import Conversion
+
+_SHAR_CUTS = re.compile(r"cuts\.\d+\.jsonl(\.gz)?")
+_SHAR_SHARD = re.compile(r"recording\.(\d{6,})\.tar")
 
 
-def with_json_fields(blocks: Iterator[Records], source: Source) -> Iterator[Records]:
-    """Cuts with the custom fields that the shard keeps in JSON-lines files of their own."""
+class Shar(Format):
+    """A folder in which each `cuts.N.jsonl.gz` is a source."""
+
+    keeps_audio_in_shards = True
+    writes_folder = True
+    writes_shards = True
+
+    def recognize(self, path: str, head: str) -> bool:
+        return starts_like_json(head) and _SHAR_CUTS.fullmatch(os.path.basename(path)) is not None
+
+    def find_sources(self, path: str) -> list[str]:
+        names = storage.list_folder(path) if storage.is_folder(path) else []
+        return [os.path.join(path, name) for name in names if _SHAR_CUTS.fullmatch(name)]
+
+    def read_blocks(self, source: Source, ledger: Ledger, lengths_only: bool) -> Iterator[Records]:
+        path, on_trait = locate_source(source), record_traits(source, ledger)
+        custom = _read_json_fields(path)
+        for block in read_json_records(read_chunks(path, on_trait), on_trait):
+            for _, cut in block:
+                if isinstance(cut, dict) and (fields := custom.get(str(cut.get("id")))):
+                    cut["custom"] = {**(cut.get("custom") or {}), **fields}
+            yield block
+
+    def list_files(self, source: Source) -> list[str]:
+        path = locate_source(source)
+        return list(dict.fromkeys([path, *list_field_files(path, "*")]))
+
+    def attach_audio(self, cut: Row, source: Source) -> None:
+        fields = {**(cut.get("custom") or {}), "recording": cut.get("recording")}
+        for field, value in fields.items():
+            if not isinstance(value, dict):
+                continue
+            for entry in value.get("sources", []):
+                if entry["type"] == "shar":
+                    entry.update(type="file", source=member_path(source, field, cut["id"]))
+
+    def write(self, conversion: "Conversion") -> None:
+        folder, outputs = conversion.path, conversion.outputs
+        outputs.claim_folder(folder, is_own_shar_file)
+        shards = conversion.count_shards()
+        clear_shar_folder(folder, outputs)
+        for number, shard in enumerate(conversion.map_shards(pack_audio, shards)):
+            with (
+                outputs.open(folder / f"cuts.{number:06d}.jsonl.gz") as cuts,
+                create_tar(outputs, folder / f"recording.{number:06d}.tar") as tar,
+            ):
+                for clip, audio in shard:
+                    cut = _shar_cut(clip, audio)
+                    add_member(tar, f"{cut['id']}.{audio.extension}", audio.content)
+                    add_member(tar, f"{cut['id']}.json", encode_line(cut["recording"]))
+                    cuts.write(encode_line(cut))
+
+
+# Reading
+
+
+def _read_json_fields(cuts: str) -> dict[str, Row]:
+    """Read the custom fields that a shard keeps in JSON-lines files of their own, by cut id."""
     custom: dict[str, Row] = {}
-    for path in list_field_files(source.path, "jsonl*"):
+    for path in list_field_files(cuts, "jsonl*"):
         field = os.path.basename(path).partition(".")[0]
         if field == "cuts":
             continue
-        for block in json_records(utf8_chunks(path), lambda _: None):
+        for block in read_json_records(read_chunks(path), lambda _: None):
             for line, row in block:
                 if not isinstance(row, dict) or not isinstance(row.get("cut_id"), str):
                     raise BrokenFile("unreadable_file", f"{path}:{line} is not a Shar field")
                 if field in row:
                     custom.setdefault(row["cut_id"], {})[field] = row[field]
-    for block in blocks:
-        for _, cut in block:
-            if isinstance(cut, dict) and (fields := custom.get(str(cut.get("id")))):
-                cut["custom"] = {**(cut.get("custom") or {}), **fields}
-        yield block
+    return custom
 
 
 def list_field_files(cuts: str, extension: str) -> list[str]:
@@ -60,3 +141,62 @@ def _names_by_cut(tar: str, _modified: int) -> dict[str, str]:
         name for name in tar_members(tar) if not name.endswith((".json", ".nometa", ".nodata"))
     )
     return {name.rpartition(".")[0]: name for name in names}
+
+
+# Writing
+
+
+def is_own_shar_file(path: Path) -> bool:
+    """Whether a file is part of a Shar shard that we wrote, and not Lhotse or a user."""
+    if shard := _SHAR_SHARD.fullmatch(path.name):
+        cut = read_our_first_row(path.with_name(f"cuts.{shard[1]}.jsonl.gz"))
+        return bool(cut) and read_first_member_name(path).rpartition(".")[0] == cut["id"]
+    is_cuts = re.fullmatch(r"cuts\.\d{6,}\.jsonl\.gz", path.name) is not None
+    return is_cuts and read_our_first_row(path)["recording"]["sources"][0]["type"] == "shar"
+
+
+def clear_shar_folder(folder: Path, outputs: Outputs) -> None:
+    """Mark our earlier shards for removal, and refuse a folder that holds anything else."""
+    earlier = list_matching(folder, r"(?s)[^.].*")
+    for path in earlier:
+        if not outputs.owns(path):
+            raise UsageError(
+                f"{folder} holds {path.name}, which asrdata did not write, and Lhotse takes every "
+                "file in a Shar folder for a field. Write to a folder of its own."
+            )
+    outputs.supersede(earlier)
+
+
+def _shar_cut(clip: Clip, stored: PackedAudio) -> Row:
+    original = make_original_cut(clip)
+    name = clip.utterance.id
+    if re.search(r"^/|//|/$|(^|/)\.\.?(/|$)|\0", name):  # An id is also a path inside the tar.
+        name = re.sub(r"[/\0]", lambda match: f"%{ord(match[0]):02X}", name).replace(".", "%2E")
+    channels = list(range(stored.channels))
+    channel = channels if stored.channels > 1 else 0
+    source = {"type": "shar", "channels": channels, "source": ""}
+    cut = {
+        "id": name,
+        "start": 0.0,
+        "duration": stored.seconds,
+        "channel": channel,
+        "supervisions": [
+            _within({**supervision, "recording_id": name, "channel": channel}, clip, stored)
+            for supervision in list_supervisions(original, clip.utterance.source.options.channel)
+        ],
+        "recording": make_recording(name, [source], stored.sample_rate, stored.seconds),
+        "type": "MultiCut" if stored.channels > 1 else "MonoCut",
+    }
+    custom = {
+        k: v for k, v in get_custom_fields(original).items() if k not in (AS_WRITTEN, "offset")
+    }
+    if clip.offset:
+        custom["source_audio_offset"] = clip.offset
+    return {**cut, "custom": custom} if custom else cut
+
+
+def _within(supervision: Row, clip: Clip, stored: PackedAudio) -> Row:
+    """A supervision of the whole clip stays one, though the clip's length is now to the sample."""
+    if not supervision.get("start") and supervision["duration"] == clip.duration:
+        return {**supervision, "duration": stored.seconds}
+    return supervision

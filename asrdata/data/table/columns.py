@@ -11,10 +11,10 @@ import numpy as np
 from isal import isal_zlib
 from numpy.typing import NDArray
 
-from asrdata.data.audio_paths import shard_of
-from asrdata.data.formats.cuts import supervisions
+from asrdata.data.cut_fields import list_supervisions
 from asrdata.data.ledger import Ledger
 from asrdata.data.reading import Block
+from asrdata.data.row_fields import get_shard_number
 from asrdata.data.sources import Corpus
 from asrdata.data.tokenizers import Tokenizer
 from asrdata.runtime import progress
@@ -119,7 +119,8 @@ def _supervised(
     if not any(map(attrgetter("is_cut"), block)):
         return seconds, np.broadcast_to(np.int32(1), len(block))
     spans = [
-        [s["duration"] for s in supervisions(u.row)] if u.is_cut else [u.duration] for u in block
+        [s["duration"] for s in list_supervisions(u.row)] if u.is_cut else [u.duration]
+        for u in block
     ]
     return np.fromiter(map(sum, spans), np.float64), np.fromiter(map(len, spans), np.int32)
 
@@ -128,5 +129,5 @@ def _shard_column(block: Block, numbers: dict[Any, int]) -> NDArray[np.int32]:
     source = block[0].source
     if source.shards is None:
         return np.broadcast_to(np.int32(numbers.setdefault(source, len(numbers))), len(block))
-    keys = ((source, shard_of(utterance)) for utterance in block)
+    keys = ((source, get_shard_number(utterance)) for utterance in block)
     return np.fromiter((numbers.setdefault(key, len(numbers)) for key in keys), np.int32)

@@ -9,17 +9,16 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from asrdata.data.formats.json_rows import line_record
-from asrdata.data.formats.shard_writers import json_line
+from asrdata.data.formats.json_lines import decode_line, encode_line
 from asrdata.data.ledger import Ledger
-from asrdata.data.reading import Block, read_blocks, utterance_of
+from asrdata.data.reading import Block, parse_row, read_blocks
 from asrdata.data.sources import Corpus
 from asrdata.data.table.columns import Lengths, lengths_of
 from asrdata.data.table.spools import Spool
 from asrdata.data.tokenizers import Tokenizer
 from asrdata.data.utterance import Source, Utterance
 from asrdata.errors import AsrDataError
-from asrdata.runtime.outputs import PathLike
+from asrdata.runtime.storage import PathLike
 
 _SEEKABLE_HABITS = ("a byte-order mark", "blank lines")
 _CHUNK_BYTES = 1 << 24
@@ -77,7 +76,7 @@ class RowStore:
             numbers = self._lines[number][positions]
             texts = lines.read(positions if lines.spool else numbers - 1)
             for row, line, text in zip(own.tolist(), numbers.tolist(), texts, strict=True):
-                utterance = utterance_of(line_record(text), source, line)
+                utterance = parse_row(decode_line(text), source, line)
                 if row in self._own_ids:
                     duration = float(self.lengths.seconds[row])
                     utterance = replace(utterance, id=self._own_ids[row], duration=duration)
@@ -88,13 +87,13 @@ class RowStore:
         blocks = read_blocks(corpus, ledger)
         for source, own in groupby(blocks, lambda block: block[0].source):
             habits = {habit for name, habit in ledger.habits if name == source.path}
-            is_spool = source.format != "json" or not habits.issubset(_SEEKABLE_HABITS)
+            is_spool = not source.format.is_json_manifest or not habits.issubset(_SEEKABLE_HABITS)
             spool = Spool(self._cache_dir) if is_spool else None
             lines = []
             rows = self._first_rows[-1]
             for block in own:
                 if spool:
-                    spool.extend(json_line(utterance.row) for utterance in block)
+                    spool.extend(encode_line(utterance.row) for utterance in block)
                 lines.append(np.array([utterance.line for utterance in block], np.int32))
                 self._own_ids |= {
                     row: u.id for row, u in enumerate(block, rows) if _was_completed(u)

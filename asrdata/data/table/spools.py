@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from asrdata.errors import AsrDataError
-from asrdata.runtime.outputs import PathLike
+from asrdata.runtime.storage import PathLike
 
 
 class Spool:

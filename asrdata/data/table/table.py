@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from asrdata.data.formats.nemo import stated_rate
 from asrdata.data.ledger import Ledger
 from asrdata.data.reading import Block, read_blocks
+from asrdata.data.row_fields import get_stated_rate
 from asrdata.data.sources import Corpus
 from asrdata.data.table.columns import Lengths, Origin, Origins, lengths_of
 from asrdata.data.tokenizers import Tokenizer, load_tokenizer
@@ -107,7 +107,7 @@ def read_table(corpus: Corpus, tokenizer: Tokenizer | None = None, jobs: Jobs = 
 def _note_quirks(blocks: Iterator[Block], quirks: set[str]) -> Iterator[Block]:
     for block in blocks:
         for utterance in block:
-            if utterance.offset and not utterance.source.shards and stated_rate(utterance.row):
+            if utterance.offset and not utterance.source.shards and get_stated_rate(utterance.row):
                 quirks.add("rows with an offset and a sample rate")
             if utterance.row.get("validation_status", "pass") != "pass":
                 quirks.add("rows with a validation_status")

@@ -7,11 +7,10 @@ from pathlib import Path
 
 from asrdata.audio.headers import read_info
 from asrdata.data import lhotse_objects
-from asrdata.data.formats.cuts_writer import stated_cut
-from asrdata.data.formats.nemo_writer import trusted_row
-from asrdata.data.formats.shard_writers import json_line
+from asrdata.data.formats.cuts import make_stated_cut
+from asrdata.data.formats.json_lines import encode_line, read_our_first_row
+from asrdata.data.formats.nemo import make_trusted_row
 from asrdata.data.ledger import one_line
-from asrdata.data.own_rows import read_own_row
 from asrdata.data.utterance import Row, Utterance
 from asrdata.diagnostics.batches.run import Run
 from asrdata.errors import Notice, RowError
@@ -27,11 +26,11 @@ def save_batches(
     absolute_folder = os.path.abspath(outputs.absolute(folder))
 
     def as_cut(utterance: Utterance, speed: float) -> Row:
-        cut, _ = stated_cut(utterance, info_of)
+        cut, _ = make_stated_cut(utterance, info_of)
         return cut if speed == 1 else lhotse_objects.to_object(cut).perturb_speed(speed).to_dict()
 
     def as_row(utterance: Utterance, _speed: float) -> Row:
-        return {**trusted_row(utterance, absolute_folder), "id": utterance.id}
+        return {**make_trusted_row(utterance, absolute_folder), "id": utterance.id}
 
     files, warnings = [], []
     for name, rows in batches.items():
@@ -39,7 +38,7 @@ def save_batches(
         members = list(zip(run.supply.fetch_utterances(rows), speeds, strict=True))
         for path, form in zip(batch_paths(name, folder), (as_cut, as_row), strict=True):
             try:
-                content = b"".join(json_line(form(*member)) for member in members)
+                content = b"".join(encode_line(form(*member)) for member in members)
             except RowError as error:
                 outputs.supersede([path])
                 warnings.append(
@@ -55,7 +54,7 @@ def save_batches(
 
 def is_own_batch(path: Path) -> bool:
     """Whether a file holds the cuts or the rows of a batch that we saved."""
-    row = read_own_row(path)
+    row = read_our_first_row(path)
     return "id" in row and ("type" if path.suffix == ".gz" else "audio_filepath") in row
 
 

@@ -3,11 +3,10 @@
 import posixpath
 from collections.abc import Iterator
 
-from asrdata.data.audio_paths import shard_of
 from asrdata.data.clips import Clip
-from asrdata.data.formats.nemo import RATE_KEYS, audio_key
-from asrdata.data.formats.nemo_tarred import SUB_SUFFIX, shard_number
+from asrdata.data.formats.nemo_tarred import SUB_SUFFIX, parse_shard_number
 from asrdata.data.ledger import Problem
+from asrdata.data.row_fields import RATE_KEYS, find_audio_key, get_shard_number
 from asrdata.data.utterance import Utterance
 
 Finding = tuple[str, str]  # kind, message
@@ -26,7 +25,7 @@ def describe_file_trait(source: str, trait: str) -> Problem:
 
 def check_nemo_rules(utterance: Utterance, clip: Clip | None) -> Iterator[Finding]:
     """Yield what NeMo's loaders would do wrong with a row. `clip` is None without its audio."""
-    if utterance.is_cut or utterance.source.format != "json":
+    if utterance.is_cut or not utterance.source.format.is_json_manifest:
         return
     yield from _check_fields(utterance)
     yield from _check_text(utterance)
@@ -52,7 +51,7 @@ def is_misread_for_its_rate(utterance: Utterance, clip: Clip | None) -> bool:
 
 def _check_fields(utterance: Utterance) -> Iterator[Finding]:
     row = utterance.row
-    if (key := audio_key(row)) != "audio_filepath":
+    if (key := find_audio_key(row)) != "audio_filepath":
         yield "nemo_fails", f"{_LHOTSE} does not know {key}"
     elif isinstance(row[key], list):
         yield "nemo_fails", f"{_LHOTSE} fails on a list of files"
@@ -93,7 +92,7 @@ def _check_plain_row(utterance: Utterance, clip: Clip | None) -> Iterator[Findin
 
 
 def _check_tarred_row(utterance: Utterance, clip: Clip | None) -> Iterator[Finding]:
-    name, shard = utterance.audio[0], shard_of(utterance)
+    name, shard = utterance.audio[0], get_shard_number(utterance)
     if shard is None:
         yield "nemo_fails", f"{_LHOTSE} needs shard_id in a single tarred manifest"
     if clip is None:
@@ -105,7 +104,7 @@ def _check_tarred_row(utterance: Utterance, clip: Clip | None) -> Iterator[Findi
         yield "nemo_drops", f"{_CLASSIC} counts a -subN row but never reads it"
     if SUB_SUFFIX.sub("", name) != member:
         yield "nemo_fails", f"{_LHOTSE} does not match the row to its member {member}"
-    elif shard is not None and shard != shard_number(clip.files[0].path):
+    elif shard is not None and shard != parse_shard_number(clip.files[0].path):
         yield "nemo_drops", f"{_LHOTSE} looks in shard {shard}, but it is in {clip.files[0].path}"
     if "/" in member or "." in posixpath.splitext(member)[0]:
         yield (

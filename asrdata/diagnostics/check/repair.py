@@ -5,17 +5,17 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 
-from asrdata.data.audio_paths import relocated_cut
+from asrdata.data.audio_paths import relocate_cut
 from asrdata.data.clips import Clip
-from asrdata.data.formats.cuts_writer import unadapted_cut
-from asrdata.data.formats.nemo import RATE_KEYS
-from asrdata.data.formats.nemo_tarred import SUB_SUFFIX, shard_number
-from asrdata.data.formats.nemo_writer import row_fields, row_from_clip, set_audio, trusted_row
+from asrdata.data.formats.cuts import make_original_cut
+from asrdata.data.formats.nemo import make_trusted_row, row_from_clip, set_audio, to_nemo_fields
+from asrdata.data.formats.nemo_tarred import SUB_SUFFIX, parse_shard_number
 from asrdata.data.ledger import Problem
+from asrdata.data.row_fields import RATE_KEYS
 from asrdata.data.utterance import Row, Utterance
 from asrdata.diagnostics.check.nemo_rules import is_misread_for_its_rate
 from asrdata.diagnostics.check.rows import stops_early
-from asrdata.runtime.outputs import read_start
+from asrdata.runtime.storage import read_start
 
 _REJECTION_START = re.compile(rb'\{"source":".*","line":\w+,"reasons":\[')
 
@@ -33,11 +33,11 @@ def is_own_rejections(path: Path) -> bool:
 def repaired(utterance: Utterance, clip: Clip | None, folder: str) -> Row:
     """Rewrite a row so that both of NeMo's loaders read it as we do. A cut remains a cut."""
     if utterance.is_cut:
-        return unadapted_cut(clip) if clip else relocated_cut(utterance)
+        return make_original_cut(clip) if clip else relocate_cut(utterance)
     if utterance.source.shards is not None:
         row = _repair_tarred_row(utterance, clip)
     else:
-        row = row_from_clip(clip, folder) if clip else trusted_row(utterance, folder)
+        row = row_from_clip(clip, folder) if clip else make_trusted_row(utterance, folder)
     if clip and stops_early(clip):
         row["offset"] = 0.0
     for key in RATE_KEYS:
@@ -61,13 +61,13 @@ def rejections(problems: Iterable[Problem]) -> Iterator[Row]:
 
 def _repair_tarred_row(utterance: Utterance, clip: Clip | None) -> Row:
     """Rewrite a row for the same shards, with the exact name of its member."""
-    row = row_fields(utterance)
+    row = to_nemo_fields(utterance)
     row["duration"] = clip.duration if clip else utterance.duration
     if "offset" in row:
         row["offset"] = utterance.offset or 0.0
     if clip:
         set_audio(row, clip.files[0].member)
-        row["shard_id"] = shard_number(clip.files[0].path)
+        row["shard_id"] = parse_shard_number(clip.files[0].path)
     else:
         set_audio(row, SUB_SUFFIX.sub("", utterance.audio[0]))
     return row

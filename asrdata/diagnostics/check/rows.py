@@ -10,14 +10,18 @@ from asrdata.audio.samples import Samples, to_samples
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import check_choice
 from asrdata.data import lhotse_objects
-from asrdata.data.audio_paths import relocated_cut
+from asrdata.data.archived_features import (
+    check_stored_features,
+    find_archived_features,
+    read_stored_features,
+)
+from asrdata.data.audio_paths import relocate_cut
 from asrdata.data.clips import Clip, check_channel, describe_wrong_scale
-from asrdata.data.formats.cuts import stored_parts
-from asrdata.data.formats.kaldi_features import archived_features, check_stored, read_stored
-from asrdata.data.formats.nemo import stated_rate
+from asrdata.data.cut_fields import find_stored_parts
 from asrdata.data.ledger import excerpt
 from asrdata.data.passes import Task
-from asrdata.data.paths import resolve
+from asrdata.data.paths import resolve_path
+from asrdata.data.row_fields import get_stated_rate
 from asrdata.data.utterance import Utterance
 from asrdata.diagnostics.check.alignment import LOSSES, count_frames_needed, find_frame_counter
 from asrdata.diagnostics.check.nemo_rules import NOTICEABLE_SECONDS, Finding, check_nemo_rules
@@ -87,7 +91,7 @@ def _check_row(
             findings += _check_headers(clip)
             if settings.audio == "decode" and (clip.files or lhotse_objects.has_audio(clip.cut)):
                 digest = _check_samples(clip, task.decode(clip), findings)
-            if utterance.source.format == "kaldi":
+            if utterance.source.format.has_archived_features:
                 _check_stored_features(clip, settings.audio)
     except RowError as error:
         findings.append((error.kind, error.message))
@@ -102,31 +106,31 @@ def _check_row(
 def _check_paths(utterance: Utterance) -> None:
     """Raise if a row's paths are unusable, as a command is, without opening them."""
     if utterance.is_cut:
-        relocated_cut(utterance)
+        relocate_cut(utterance)
     elif utterance.source.shards is None:
-        resolve(utterance.audio[0], utterance.source)
+        resolve_path(utterance.audio[0], utterance.source)
 
 
 def _check_stored_features(clip: Clip, audio: str) -> None:
     """Raise if the features that a data directory's feats.scp names cannot be read."""
-    archived = archived_features(clip.utterance, clip.cut)
+    archived = find_archived_features(clip.utterance, clip.cut)
     if archived and audio == "decode":
-        read_stored(*archived, clip.utterance.source)
+        read_stored_features(*archived, clip.utterance.source)
     elif archived:
-        check_stored(*archived, clip.utterance.source)
+        check_stored_features(*archived, clip.utterance.source)
 
 
 def _make_signature(utterance: Utterance, clip: Clip | None, digest: bytes | None) -> Signature:
     if clip is None:
         try:
-            paths = tuple(resolve(path, utterance.source) for path in utterance.audio)
+            paths = tuple(resolve_path(path, utterance.source) for path in utterance.audio)
         except RowError:
             paths = ()
         return Signature(utterance, paths)
     if clip.files:
         channels = () if clip.has_all_channels else tuple(clip.channels)
         return Signature(utterance, tuple(map(str, clip.files)), channels, digest)
-    parts = stored_parts(clip.cut)
+    parts = find_stored_parts(clip.cut)
     files = tuple(part["source"] for part in parts if "channels" in part and "source" in part)
     return Signature(utterance, (), digest=digest, derived_from=files)
 
@@ -143,7 +147,7 @@ def _check_headers(clip: Clip) -> Iterator[Finding]:
             f"the row has no offset and {clip.duration:g} s of a file of {clip.file_seconds:g} s; "
             "NeMo's Lhotse loader would use the whole file",
         )
-    stated = None if utterance.is_cut else stated_rate(utterance.row)
+    stated = None if utterance.is_cut else get_stated_rate(utterance.row)
     for rate, who in (stated, "the row says"), (options.sample_rate, "it will be resampled to"):
         if rate not in (None, clip.sample_rate):
             yield "rate_mismatch", f"the audio has {clip.sample_rate} Hz, but {who} {rate}"

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from asrdata.audio.location import AudioFile
-from asrdata.data.audio_paths import audio_files
+from asrdata.data.audio_paths import find_audio_files
 from asrdata.data.ledger import KINDS, Ledger, Problem
 from asrdata.data.passes import run_pass, split_into_tasks
-from asrdata.data.reading import Block, read_blocks, within_limits
+from asrdata.data.reading import Block, filter_by_duration, read_blocks
 from asrdata.data.sources import Corpus
 from asrdata.data.tokenizers import Tokenizer, load_tokenizer
 from asrdata.data.utterance import Utterance
@@ -100,7 +100,7 @@ class CorpusChecker:
         if self._opens_audio:
             # Before the filters, since a member whose row is filtered out still has its row.
             blocks = map(self._note_listed_members, blocks)
-        utterances = within_limits(blocks, self._corpus, self.ledger)
+        utterances = filter_by_duration(blocks, self._corpus, self.ledger)
         return _make_tasks(utterances, self._tokenizer, decoding=decoding)
 
     def add(self, row: Examined) -> bool:
@@ -112,7 +112,7 @@ class CorpusChecker:
         problems = list(_merge_findings(utterance, findings))
         for problem in problems:
             self.ledger.add(problem)
-        if not utterance.is_cut and utterance.source.format != "kaldi":
+        if not utterance.is_cut:
             self._nemo_sources.add(utterance.source.path)
         if any(problem.severity == "error" for problem in problems):
             return False
@@ -181,7 +181,7 @@ class CorpusChecker:
             return block
         for utterance in block:
             try:
-                self._listed_members.update(audio_files(utterance))
+                self._listed_members.update(find_audio_files(utterance))
             except RowError:
                 continue  # The checks of that row report it.
         return block

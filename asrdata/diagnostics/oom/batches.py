@@ -10,8 +10,8 @@ from lhotse import AudioSource, CutSet, MonoCut, Recording, SupervisionSegment
 from torch.utils._pytree import tree_map_only
 
 from asrdata.audio.samples import Samples, encode, to_samples
-from asrdata.data.clips import inspect, mono_samples
-from asrdata.data.formats.cuts_writer import cut_from_clip
+from asrdata.data.clips import inspect_audio, load_mono_samples
+from asrdata.data.formats.cuts import cut_from_clip
 from asrdata.data.lhotse_objects import to_object
 from asrdata.diagnostics.oom.probes import Item
 from asrdata.diagnostics.oom.tracing import Tracer
@@ -55,9 +55,9 @@ def _loaded(item: Item, rate: int) -> tuple[Samples, Any]:
         recording = Recording(item.id, [source], rate, count, count / rate)
         return noise[0].astype(np.float32), _with_text(item, recording)
     try:
-        clip = inspect(item.utterance)
+        clip = inspect_audio(item.utterance)
         samples, cut = (
-            mono_samples(clip, rate),
+            load_mono_samples(clip, rate),
             reading_tars_by_offset(to_object(cut_from_clip(clip))),
         )
     except RowError as error:

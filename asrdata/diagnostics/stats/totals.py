@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.config.features import FeaturizerConfig
-from asrdata.data.clips import Clip, not_finite
-from asrdata.data.formats.kaldi_features import read_stored
-from asrdata.data.formats.nemo import as_text, language
-from asrdata.data.formats.nemo_writer import row_fields
+from asrdata.data.archived_features import read_stored_features
+from asrdata.data.clips import Clip, describe_overflow
+from asrdata.data.formats.nemo import to_nemo_fields
 from asrdata.data.passes import Task
+from asrdata.data.row_fields import as_text, get_language
 from asrdata.data.utterance import Utterance
 from asrdata.diagnostics.stats.moments import Moments, Summary
 from asrdata.errors import RowError
@@ -98,7 +98,7 @@ def _measure_task(task: Task, settings: StatsSettings) -> Iterator[tuple[Clip, M
 
 def _measure_stored_features(utterance: Utterance, bins: int | None) -> tuple[Clip, Moments]:
     stated = utterance.row["features"]
-    features = read_stored(stated["storage_path"], stated["num_frames"], utterance.source)
+    features = read_stored_features(stated["storage_path"], stated["num_frames"], utterance.source)
     if features.shape[1] != bins:
         message = f"the features have {features.shape[1]} bins, and the first row's have {bins}"
         raise RowError("bad_features", message)
@@ -113,7 +113,7 @@ def _require_two_frames(frames: int, clip: Clip) -> None:
 
 def _require_finite(moments: Moments) -> Moments:
     if not np.isfinite(moments.mean).all():
-        raise not_finite()
+        raise describe_overflow()
     return moments
 
 
@@ -126,6 +126,6 @@ def _choose_fold(utterance: Utterance, folds: int) -> str:
 def _name_group(utterance: Utterance, by: str) -> str:
     if by == "source":
         return utterance.source.path
-    fields = row_fields(utterance)
-    name = language(fields, "lang") if by == "language" else as_text(fields.get(by))
+    fields = to_nemo_fields(utterance)
+    name = get_language(fields, "lang") if by == "language" else as_text(fields.get(by))
     return name or "unknown"

@@ -7,29 +7,26 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator
 from itertools import groupby, pairwise
-from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import msgspec
 
 from asrdata.audio.location import PIPE_PREFIX, open_sound
 from asrdata.data import lhotse_objects
+from asrdata.data.archived_features import find_archived_features
 from asrdata.data.clips import Clip, check_channel, load_audio
-from asrdata.data.formats.kaldi_features import archived_features
-from asrdata.data.formats.kaldi_own_tables import FEATURE_TABLES, list_own_tables
-from asrdata.data.formats.kaldi_tables import TABLES, tables_in
-from asrdata.data.formats.nemo import AUDIO_KEYS, RATE_KEYS, as_text, language
-from asrdata.data.formats.nemo_writer import row_fields
+from asrdata.data.formats.kaldi_dir.ownership import FEATURE_TABLES, list_own_tables
+from asrdata.data.formats.kaldi_dir.tables import TABLES, find_tables
+from asrdata.data.formats.nemo import to_nemo_fields
 from asrdata.data.ids import IdRegistry, file_stem
-from asrdata.data.ledger import Ledger, RowCounts
-from asrdata.data.passes import map_clips
-from asrdata.data.reading import read_utterances
-from asrdata.data.sources import Corpus
-from asrdata.errors import AsrDataError, counted
+from asrdata.data.row_fields import AUDIO_KEYS, RATE_KEYS, as_text, get_language
+from asrdata.errors import AsrDataError, Notice, counted
 from asrdata.kaldi.waves import Wave, encode_wave
 from asrdata.kaldi.writing import as_key, check_archive_path
-from asrdata.runtime.outputs import Outputs
-from asrdata.runtime.parallel import Jobs
+
+if TYPE_CHECKING:
+    from asrdata.data.convert import Conversion
+
 
 _HAS_A_PLACE = {*AUDIO_KEYS, *RATE_KEYS, "id", "offset", "duration", "text", "speaker", "gender"}
 _HAS_A_PLACE |= {"lang", "feature_file", "num_frames", "shard_id"}
@@ -54,10 +51,9 @@ class _Line(msgspec.Struct, gc=False):
     start: float | None = None  # None for a whole recording
 
 
-def write_data_directory(
-    corpus: Corpus, folder: Path, outputs: Outputs, ledger: Ledger, jobs: Jobs
-) -> tuple[RowCounts, list[str]]:
-    """Write the tables, which are held in memory to be sorted. Return the counts and warnings."""
+def write_directory(conversion: "Conversion") -> None:
+    """Write the tables, which are held in memory to be sorted."""
+    folder, outputs = conversion.path, conversion.outputs
     own_tables = functools.cache(list_own_tables)
     outputs.claim_folder(folder, lambda path: path.name in own_tables(path.parent))
     # Even a table that we do not write, such as `segments`, would change what the others mean.
@@ -66,13 +62,10 @@ def write_data_directory(
         outputs.check(path)
     outputs.supersede(main_tables)
     archive_path = os.path.abspath(folder / "wav.ark")
-    utterances = read_utterances(corpus, ledger)
     lines, lost, stored = [], set[str](), 0
     with contextlib.ExitStack() as opened:
         archive: BinaryIO | None = None
-        for _, (line, fields, wave) in map_clips(
-            _described, utterances, ledger, jobs=jobs, decoding=True, title="Converting"
-        ):
+        for _, (line, fields, wave) in conversion.map_clips(_described, decoding=True):
             if line.features:
                 check_archive_path(line.features[0])
             if wave:
@@ -85,35 +78,39 @@ def write_data_directory(
                 archive.write(wave)
             lines.append(line)
             lost |= fields
-    rows = ledger.close(len(lines), sum(line.seconds for line in lines))
-    notes = _sort(lines)
+    conversion.seconds_written = sum(line.seconds for line in lines)  # Resampling may change them.
+    conversion.count_rows()  # It stops at bad rows, or if there are no rows to sort.
+    notes = conversion.warnings
+    notes += _sort(lines)
     tables = dict(_tables(lines))
     for name, entries in tables.items():
         with outputs.open(folder / name) as file:
             file.writelines(f"{' '.join(entry).rstrip(' ')}\n".encode() for entry in entries)
-    if "feats.scp" not in tables and tables_in(str(folder), ("feats.scp",)):
-        notes.append(f"{folder} has a feats.scp from before, which may no longer fit the rest.")
+    if "feats.scp" not in tables and find_tables(str(folder), ("feats.scp",)):
+        message = f"{folder} has a feats.scp from before, which may no longer fit the rest."
+        notes.append(Notice("stale_features", message))
     if stored:
-        notes.append(
+        message = (
             f"Kaldi could not have read the audio of {counted(stored, 'row')} as it was, so it is "
             "stored in wav.ark, with 16 bits."
         )
+        notes.append(Notice("audio_archived", message))
     if lost:
-        notes.append(f"A data directory has no place for these fields: {', '.join(sorted(lost))}.")
-    return rows, notes
+        message = f"A data directory has no place for these fields: {', '.join(sorted(lost))}."
+        notes.append(Notice("fields_lost", message))
 
 
 def _described(clip: Clip) -> tuple[_Line, set[str], bytes | None]:
     """Also the fields that are lost, and a WAV file if wav.scp cannot point to the audio."""
-    utterance, fields = clip.utterance, row_fields(clip.utterance)
+    utterance, fields = clip.utterance, to_nemo_fields(clip.utterance)
     key, speaker = as_key(utterance.id), as_text(fields.get("speaker"))
-    features = archived_features(utterance, clip.cut)
+    features = find_archived_features(utterance, clip.cut)
     line = _Line(
         key=key,
         speaker=as_key(speaker) if speaker else key,
         text=None if utterance.text is None else " ".join(utterance.text.split()),
         gender={"male": "m", "female": "f"}.get(g := str(fields.get("gender")).lower(), g),
-        language=(lang := language(fields, "lang")) and as_key(lang),
+        language=(lang := get_language(fields, "lang")) and as_key(lang),
         seconds=clip.duration,
         features=features,
         frame_shift=clip.cut["features"]["frame_shift"] if features and clip.cut else None,
@@ -162,7 +159,7 @@ def _wav_line(clip: Clip) -> str | None:
     return None
 
 
-def _sort(lines: list[_Line]) -> list[str]:
+def _sort(lines: list[_Line]) -> list[Notice]:
     """By key, in C's order. Kaldi needs that to be the order of the speakers too."""
     keys = [line.key for line in lines]
     # No character of a key sorts before "!", so that way succeeds where "-" does not.
@@ -178,7 +175,7 @@ def _sort(lines: list[_Line]) -> list[str]:
             break
     lines[:] = ordered
     note = f"Ids now start with their speaker, as Kaldi's sorting requires: {lines[0].key}."
-    return [note] if separator else []
+    return [Notice("ids_prefixed", note)] if separator else []
 
 
 def _tables(lines: list[_Line]) -> Iterator[tuple[str, Iterable[tuple[str, ...]]]]:

@@ -5,9 +5,8 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from asrdata.data.formats.json_rows import not_utf8
-from asrdata.data.textfiles import BrokenFile, line_blocks, utf8_chunks
 from asrdata.errors import RowError
+from asrdata.runtime.textfiles import BrokenFile, describe_bad_byte, read_chunks, split_line_blocks
 
 # Of these, the first that a directory has lists its utterances.
 MAIN_TABLES = ("segments", "wav.scp", "feats.scp")
@@ -24,13 +23,13 @@ class Entry(NamedTuple):
     value: bytes
 
 
-def tables_in(folder: str, names: tuple[str, ...] = TABLES) -> list[str]:
+def find_tables(folder: str, names: tuple[str, ...] = TABLES) -> list[str]:
     return [path for name in names if os.path.isfile(path := os.path.join(folder, name))]
 
 
-def entry_blocks(path: str) -> Iterator[list[Entry]]:
+def read_entry_blocks(path: str) -> Iterator[list[Entry]]:
     """Only ASCII spaces end a key, as in Kaldi."""
-    for first_line, block in line_blocks(utf8_chunks(path, size=1 << 17)):
+    for first_line, block in split_line_blocks(read_chunks(path, chunk_bytes=1 << 17)):
         # Files that were joined with `cat` have a BOM at each seam; DOS ends a file with ^Z.
         lines = block.replace(b"\n\xef\xbb\xbf", b"\n").removesuffix(b"\x1a").split(b"\n")
         yield [
@@ -74,14 +73,16 @@ class Table:
         try:
             return entry.value.decode()
         except UnicodeDecodeError as error:
-            raise RowError("bad_encoding", f"in {self.place(entry)}, {not_utf8(error)}") from None
+            raise RowError(
+                "bad_encoding", f"in {self.place(entry)}, {describe_bad_byte(error)}"
+            ) from None
 
     def place(self, entry: Entry) -> str:
         return f"{self.path}:{entry.line}"
 
     def _entries(self) -> Iterator[Entry]:
         try:
-            for block in entry_blocks(self.path):
+            for block in read_entry_blocks(self.path):
                 yield from block
         except BrokenFile as error:
             raise BrokenFile(error.kind, f"in {self.path}:{error.line}, {error}") from error

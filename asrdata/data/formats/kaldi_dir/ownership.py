@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby, pairwise, zip_longest
 from pathlib import Path
 
-from asrdata.runtime.outputs import read_start, was_edited
+from asrdata.runtime.outputs import was_edited
+from asrdata.runtime.storage import read_start
 
 FEATURE_TABLES = ("feats.scp", "utt2num_frames", "frame_shift")
 

@@ -7,18 +7,18 @@ import os
 from collections.abc import Iterator
 
 from asrdata.audio.location import PIPE_PREFIX, is_shortened_sphere
-from asrdata.data.formats.json_rows import BadRecord, Records
-from asrdata.data.formats.kaldi_features import features_cut, stored_shape
-from asrdata.data.formats.kaldi_tables import Entry, Table, entry_blocks, tables_in
-from asrdata.data.formats.nemo import check_row_limit
+from asrdata.data.archived_features import KALDI_STORAGE, read_stored_shape
+from asrdata.data.formats.interface import BadRecord, Records
+from asrdata.data.formats.kaldi_dir.tables import Entry, Table, find_tables, read_entry_blocks
 from asrdata.data.ids import IdRegistry
 from asrdata.data.ledger import Ledger, Problem, excerpt
-from asrdata.data.paths import resolve
-from asrdata.data.textfiles import first_text
-from asrdata.data.utterance import Row, Source
+from asrdata.data.paths import resolve_path
+from asrdata.data.row_fields import check_row_limit
+from asrdata.data.utterance import ASSUMED_SAMPLE_RATE, Row, Source
 from asrdata.errors import AsrDataError, RowError, UsageError
 from asrdata.kaldi.locations import parse_location, recognized_audio
 from asrdata.limits import check_limit
+from asrdata.runtime.textfiles import read_head
 
 _BY_UTTERANCE = ("text", "utt2spk", "utt2lang", "utt2dur", "utt2num_frames", "feats.scp")
 _FIELDS = {"text": "text", "utt2spk": "speaker", "utt2lang": "lang"}
@@ -26,10 +26,10 @@ _FRAME_SHIFT = 0.01  # seconds: Kaldi's default
 _AGREEMENT_SECONDS = 0.1  # utt2dur may have been worked out from frames
 
 
-def kaldi_records(source: Source, ledger: Ledger) -> Iterator[Records]:
+def read_directory(source: Source, ledger: Ledger) -> Iterator[Records]:
     """One for each line of the source. Lines of other tables that nothing uses go to the ledger."""
     directory, keys = _Directory(source), IdRegistry()
-    for block in entry_blocks(source.path):
+    for block in read_entry_blocks(source.path):
         unique = keys.claim([entry.key for entry in block])
         yield [
             (entry.line, directory.record(entry, may_repeat=name != entry.key))
@@ -47,19 +47,19 @@ class _Directory:
         self._source, self._main = source, Table(source.path)
         self._sides = {
             table.name: table
-            for table in map(Table, tables_in(folder, _BY_UTTERANCE))
+            for table in map(Table, find_tables(folder, _BY_UTTERANCE))
             if table.name != self._main.name
         }
         self._recordings = Table(os.path.join(folder, "wav.scp"))
         self._genders = {
             entry.key: entry.value.decode(errors="replace")
-            for path in tables_in(folder, ("spk2gender",))
-            for block in entry_blocks(path)
+            for path in find_tables(folder, ("spk2gender",))
+            for block in read_entry_blocks(path)
             for entry in block
         }
         self._frame_shift, self._bins = _frame_shift(folder), 0
         self._recording = functools.cache(self._find_recording)
-        self._archive = functools.lru_cache(4096)(functools.partial(resolve, source=source))
+        self._archive = functools.lru_cache(4096)(functools.partial(resolve_path, source=source))
 
     def record(self, entry: Entry, may_repeat: bool) -> Row | BadRecord:
         try:
@@ -153,7 +153,7 @@ class _Directory:
             path, channel = found
             # Only sph2pipe itself can unpack shorten.
             may_run = self._source.options.allow_pipes and "sph2pipe" in written
-            if not (may_run and is_shortened_sphere(resolve(path, self._source))):
+            if not (may_run and is_shortened_sphere(resolve_path(path, self._source))):
                 return {"audio_filepath": path} | ({} if channel is None else {"channel": channel})
         return {"audio_filepath": PIPE_PREFIX + written[:-1].rstrip()}
 
@@ -169,10 +169,10 @@ class _Directory:
     def _cut(self, row: Row, location: str) -> Row:
         options, frames = self._source.options, row.get("num_frames")
         if frames is None:
-            frames, self._bins = stored_shape(location, self._source)
+            frames, self._bins = read_stored_shape(location, self._source)
         elif not self._bins:
             with contextlib.suppress(RowError):  # Lengths alone need no archive.
-                self._bins = stored_shape(location, self._source)[1]
+                self._bins = read_stored_shape(location, self._source)[1]
         if not frames:
             raise RowError("too_short", "the features have no frames")
         shape = frames, self._bins
@@ -189,10 +189,35 @@ def _number(table: Table, entry: Entry, limit: str) -> float:
 
 
 def _frame_shift(folder: str) -> float:
-    for path in tables_in(folder, ("frame_shift",)):
+    for path in find_tables(folder, ("frame_shift",)):
         with contextlib.suppress(ValueError):
-            if 0 < (seconds := float(first_text(path))) < math.inf:
+            if 0 < (seconds := float(read_head(path))) < math.inf:
                 check_limit("frame_shift", seconds, f"The number in {path}")
                 return seconds
         raise UsageError(f"{path} must hold one number: the seconds between frames.")
     return _FRAME_SHIFT
+
+
+def features_cut(
+    row: Row, location: str, shape: tuple[int, int], frame_shift: float, sample_rate: int | None
+) -> Row:
+    """A Lhotse cut without audio. It lasts as long as its frames, as Lhotse requires."""
+    span = {"start": 0.0, "duration": round(shape[0] * frame_shift, 8)}
+    spoken: Row = {key: row[key] for key in ("text", "speaker", "gender") if key in row}
+    spoken |= {"language": row["lang"]} if "lang" in row else {}
+    supervision = {"id": row["id"], "recording_id": row["id"], **span, "channel": 0, **spoken}
+    features = {
+        "type": "kaldi_native_io",
+        "num_frames": shape[0],
+        "num_features": shape[1],
+        "frame_shift": frame_shift,
+        "sampling_rate": sample_rate or ASSUMED_SAMPLE_RATE,
+        **span,
+        "storage_type": KALDI_STORAGE,
+        "storage_path": location,
+        "storage_key": row["id"],
+        "recording_id": row["id"],
+        "channels": 0,
+    }
+    parts = {"supervisions": [supervision], "features": features}
+    return {"id": row["id"], **span, "channel": 0, **parts, "type": "MonoCut"}

@@ -2,28 +2,41 @@
 
 import codecs
 import contextlib
+import dataclasses
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import msgspec
 import numpy as np
+from isal import igzip
 
-from asrdata.data.textfiles import MAX_LINE_BYTES, BrokenFile, OnHabit, line_blocks
-from asrdata.errors import RowError
+from asrdata.data.formats.interface import BadRecord, Format, Records, record_traits
+from asrdata.data.ledger import Ledger
+from asrdata.data.utterance import Row, Source, locate_source
+from asrdata.errors import Notice, RowError
 from asrdata.limits import LIMITS
+from asrdata.runtime.parallel import split_into_blocks
+from asrdata.runtime.storage import read_start
+from asrdata.runtime.textfiles import (
+    MAX_LINE_BYTES,
+    BrokenFile,
+    OnTrait,
+    Text,
+    describe_bad_byte,
+    open_text,
+    read_chunks,
+    split_line_blocks,
+)
+
+if TYPE_CHECKING:
+    from asrdata.data.convert import Conversion
+
 
 MAX_DEPTH = int(LIMITS["the depth of a row"].largest)
-
-
-class BadRecord(msgspec.Struct, frozen=True):
-    error: RowError
-    text: str
-
-
-Records = list[tuple[int, Any]]  # (line, a JSON value or a BadRecord)
 Decode = Callable[[bytes], Any]
 
 _decode = msgspec.json.Decoder().decode
@@ -35,23 +48,101 @@ _STARTS_ARRAY = re.compile(rb"\s*\[\s*[{\]]")
 _STARTS_PRETTY = re.compile(rb'\s*\{[ \t\r]*\n\s*"')
 _TOO_DEEP = f"the row is nested more than {MAX_DEPTH} deep"
 
+_encoder = msgspec.json.Encoder()
 
-def json_records(
-    chunks: Iterator[bytes], on_habit: OnHabit, shortcut: Decode | None = None
+# Unlike gzip and Lhotse, we put neither a name nor a time in the header.
+_OUR_GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00"
+
+_POINTS_INTO_TARS = Notice(
+    "points_into_tars",
+    "The output points at shard.tar/member. Plain Lhotse loads that, but scans the tar for "
+    "every cut, and NeMo's classic loader cannot: --to shar is the form to train from.",
+)
+
+
+class JsonManifest(Format):
+    """What the formats share whose source is one file of JSON. It may mix NeMo's rows and cuts."""
+
+    is_json_manifest = True
+
+    def read_blocks(self, source: Source, ledger: Ledger, lengths_only: bool) -> Iterator[Records]:
+        on_trait = record_traits(source, ledger)
+        chunks = read_chunks(locate_source(source), on_trait)
+        return read_json_records(
+            chunks, on_trait, self.get_brief_decoder() if lengths_only else None
+        )
+
+    def get_brief_decoder(self) -> Decode | None:
+        """Get a decoder that is quicker for leaving out what lengths do not need."""
+        return None
+
+    @contextlib.contextmanager
+    def open_json_lines(self, source: Source) -> Iterator[Text | None]:
+        with open_text(locate_source(source)) as text:
+            head = next(text.chunks, b"")
+            chunks = itertools.chain([head], text.chunks)
+            yield None if _is_document(head) else dataclasses.replace(text, chunks=chunks)
+
+
+def starts_like_json(head: str) -> bool:
+    return head.startswith(("{", "["))
+
+
+def write_manifest(conversion: "Conversion", rows: Iterable[Row]) -> None:
+    """Write rows that point at the audio where it lies, as the one file of a conversion."""
+    conversion.outputs.claim_file(conversion.path)
+    with conversion.outputs.open(conversion.path) as stream:
+        write_rows(rows, stream)
+    if conversion.corpus.is_tarred:
+        conversion.warnings.append(_POINTS_INTO_TARS)
+
+
+def write_rows(rows: Iterable[Row], stream: BinaryIO) -> None:
+    """Write rows as JSON lines."""
+    # Few enough that the rows die young: the garbage collector would otherwise walk them all.
+    for block in split_into_blocks(rows, 64):
+        stream.write(_encoder.encode_lines(block))
+
+
+def encode_line(row: Row) -> bytes:
+    """Encode one row as a JSON line."""
+    return _encoder.encode(row) + b"\n"
+
+
+def read_our_first_row(path: Path) -> Row:
+    """Read the first row of a manifest. It is empty unless we would have written the same bytes.
+
+    NeMo, Lhotse and Python's `json` all put spaces between fields, and we do not.
+    """
+    start = read_start(path)
+    is_packed = path.suffix == ".gz"
+    if not start.startswith(_OUR_GZIP_HEADER if is_packed else b'{"'):
+        return {}
+    with igzip.open(path, "rb") if is_packed else path.open("rb") as file:  # type: ignore[no-untyped-call]
+        line = file.readline(MAX_LINE_BYTES)
+    try:
+        row: Row = msgspec.json.decode(line, type=dict)
+    except msgspec.DecodeError:
+        return {}
+    return row if msgspec.json.encode(row) + b"\n" == line else {}
+
+
+def read_json_records(
+    chunks: Iterator[bytes], on_trait: OnTrait, shortcut: Decode | None = None
 ) -> Iterator[Records]:
     """`shortcut` is a quicker decoder to try first on each block of lines."""
     head = next(chunks, b"")
     chunks = itertools.chain([head], chunks)
-    if _STARTS_ARRAY.match(head) or _is_pretty(head):
-        on_habit("JSON that is not one object per line")
+    if _is_document(head):
+        on_trait("JSON that is not one object per line")
         yield from _document_records(chunks)
         return
-    for first_line, block in line_blocks(chunks):
-        yield _block_records(first_line, block, on_habit, shortcut)
+    for first_line, block in split_line_blocks(chunks):
+        yield decode_lines(first_line, block, on_trait, shortcut)
 
 
-def _block_records(
-    first_line: int, block: bytes, on_habit: OnHabit, shortcut: Decode | None
+def decode_lines(
+    first_line: int, block: bytes, on_trait: OnTrait, shortcut: Decode | None = None
 ) -> Records:
     lines = block.split(b"\n")
     if not _has_many_brackets(block):
@@ -64,11 +155,11 @@ def _block_records(
         if line := _trimmed(line):
             records.append((number, _careful_record(line)))
         else:
-            on_habit("blank lines")
+            on_trait("blank lines")
     return records
 
 
-def line_record(line: bytes) -> Any:
+def decode_line(line: bytes) -> Any:
     """A line that has been read as a good row before."""
     try:
         return _decode(line)
@@ -111,7 +202,7 @@ def _careful_record(line: bytes) -> Any:
         value = _lenient.decode(line.decode())
         msgspec.json.encode(value)
     except UnicodeDecodeError as error:
-        return bad("bad_encoding", not_utf8(error))
+        return bad("bad_encoding", describe_bad_byte(error))
     except UnicodeEncodeError:
         return bad("bad_encoding", "a string holds half of a \\u surrogate pair")
     except json.JSONDecodeError as error:
@@ -123,9 +214,9 @@ def _careful_record(line: bytes) -> Any:
     return value
 
 
-def not_utf8(error: UnicodeDecodeError) -> str:
-    byte = error.object[error.start]
-    return f"byte 0x{byte:02x} is not UTF-8; the file may be in a legacy code page"
+def _is_document(head: bytes) -> bool:
+    """Tell whether a file starts as an array or an indented object, and not as JSON lines."""
+    return bool(_STARTS_ARRAY.match(head)) or _is_pretty(head)
 
 
 def _is_pretty(head: bytes) -> bool:

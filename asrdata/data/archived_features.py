@@ -1,0 +1,63 @@
+"""Features in Kaldi's archives, as rows point to them."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from asrdata.data.paths import require_pipes
+from asrdata.data.utterance import Row, Source, Utterance
+from asrdata.errors import AsrDataError, RowError
+from asrdata.kaldi.cursor import Array
+from asrdata.kaldi.locations import parse_location
+from asrdata.kaldi.matrices import matrix_shape, read_matrix
+
+KALDI_STORAGE = "kaldiio"  # Lhotse's name for it. The path is a location, and the key goes unused.
+
+
+def find_archived_features(utterance: Utterance, cut: Row | None) -> tuple[str, int | None] | None:
+    """The location and the stated frames of a row's features, if they are in a Kaldi archive."""
+    if cut is None:
+        location, frames = utterance.row.get("feature_file"), utterance.row.get("num_frames")
+        is_kaldi = utterance.source.format.has_archived_features or ".ark:" in str(location)
+        return (location, frames) if is_kaldi and isinstance(location, str) else None
+    features = cut.get("features") or {}
+    if features.get("storage_type") != KALDI_STORAGE or features["storage_path"].endswith(".scp"):
+        return None
+    return features["storage_path"], features["num_frames"]
+
+
+def read_stored_shape(location: str, source: Source) -> tuple[int, int]:
+    with _reading(location, source):
+        return matrix_shape(location, allow_pipes=source.options.allow_pipes)
+
+
+def check_stored_features(location: str, frames: int | None, source: Source) -> None:
+    _check_frames(location, read_stored_shape(location, source)[0], frames)
+
+
+def read_stored_features(location: str, frames: int | None, source: Source) -> Array:
+    with _reading(location, source):
+        features = read_matrix(location, allow_pipes=source.options.allow_pipes)
+    _check_frames(location, len(features), frames)
+    if not np.isfinite(features).all():
+        raise RowError("bad_features", f"{location} holds NaN or infinite values")
+    return features
+
+
+def _check_frames(location: str, frames: int, stated: int | None) -> None:
+    if stated not in (None, frames):
+        message = f"{location} has {frames:,} frames, and not the stated {stated}"
+        raise RowError("tables_disagree", message)
+
+
+@contextlib.contextmanager
+def _reading(location: str, source: Source) -> Iterator[None]:
+    try:
+        if parse_location(location).is_pipe:
+            require_pipes(location, source)
+        yield
+    except RowError:
+        raise
+    except AsrDataError as error:
+        raise RowError("bad_features", str(error).rstrip(".")) from error

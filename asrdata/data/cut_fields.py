@@ -1,0 +1,151 @@
+"""The fields of a Lhotse cut, read from its JSON without importing Lhotse."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import msgspec
+
+from asrdata.audio.samples import to_samples
+from asrdata.data.utterance import Row
+from asrdata.errors import RowError
+
+CUT_TYPES = ("MonoCut", "MultiCut", "MixedCut", "PaddingCut", "Cut")
+MALFORMED_ERRORS = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
+
+
+# In `custom`: the row's own path and duration, where the cut's differ, for an exact way back.
+AS_WRITTEN = "asrdata_as_written"
+
+
+# Lhotse guesses the type of a mapping in `custom` from its keys: one with a "width" is loaded as
+# an image, and fails. We wrap such values in a mapping with this one key.
+LITERAL_KEY = "asrdata_literal"
+_GUESSED_FROM = frozenset(("width", "shape", "array", "sources", LITERAL_KEY))
+
+
+_Positive = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class _AudioSource(msgspec.Struct):
+    type: str
+    channels: list[int]
+    source: Annotated[str, msgspec.Meta(pattern=r"^[^\x00]*$")]
+
+
+class _Recording(msgspec.Struct):
+    id: str
+    sources: Annotated[list[_AudioSource], msgspec.Meta(min_length=1)]
+    sampling_rate: _Positive
+    num_samples: int
+    duration: _Positive
+
+
+class _Supervision(msgspec.Struct):
+    id: str
+    recording_id: str
+    start: float
+    duration: float
+    custom: dict[str, Any] | None = None
+
+
+class _Track(msgspec.Struct):
+    cut: "_Cut"
+
+
+class _Cut(msgspec.Struct):
+    channel: int | Annotated[list[int], msgspec.Meta(min_length=1)] = 0
+    recording: _Recording | None = None
+    supervisions: list[_Supervision] = []
+    tracks: list[_Track] = []
+    custom: dict[str, Any] | None = None
+
+
+def check_cut(cut: Row) -> None:
+    try:
+        msgspec.convert(cut, _Cut)
+    except msgspec.ValidationError as error:
+        raise RowError("bad_value", f"the cut is malformed: {error}") from error
+
+
+def describe_malformed_cut(error: Exception) -> RowError:
+    if isinstance(error, KeyError):
+        return RowError("missing_field", f"the cut lacks the field {error}")
+    return RowError("bad_value", f"the cut is malformed: {error}")
+
+
+def measure_cut(cut: Row) -> Any:
+    if "tracks" not in cut:
+        return cut["duration"]
+    ends = (track.get("offset", 0) + measure_cut(track["cut"]) for track in _audible(cut))
+    return round(max(ends), 8)
+
+
+def list_supervisions(cut: Row, channel: int | str | None = None) -> list[Row]:
+    """In order of time, counted from the start of the cut. `channel` is the one being kept."""
+    if "tracks" in cut:
+        spoken = [
+            {**supervision, "start": round(supervision["start"] + track.get("offset", 0), 8)}
+            for track in _audible(cut)
+            for supervision in list_supervisions(track["cut"])
+        ]
+    else:
+        spoken = cut.get("supervisions") or []
+    if (
+        isinstance(channel, int)
+        and isinstance(ids := cut.get("channel"), list)
+        and channel < len(ids)
+    ):
+        spoken = [s for s in spoken if ids[channel] in _listed(s.get("channel", ids))]
+    return sorted(spoken, key=lambda s: s.get("start", 0)) if len(spoken) > 1 else spoken
+
+
+def get_custom_fields(cut: Row) -> Row:
+    if "tracks" not in cut:
+        return cut.get("custom") or {}
+    return next(filter(None, (get_custom_fields(track["cut"]) for track in _audible(cut))), {})
+
+
+def find_stored_parts(node: Any) -> Iterator[Row]:
+    """Every mapping at any depth that Lhotse would read data through: audio sources and arrays."""
+    if isinstance(node, dict):
+        if "storage_type" in node or ("source" in node and "type" in node):
+            yield node
+        for key, value in node.items():
+            if key == "custom" and isinstance(value, dict):
+                # What we escaped is only data to Lhotse.
+                value = [field for field in value.values() if unescape_value(field) is field]
+            if isinstance(value, dict | list):
+                yield from find_stored_parts(value)
+    elif isinstance(node, list):
+        for value in node:
+            yield from find_stored_parts(value)
+
+
+def make_recording(name: str, sources: list[Row], sample_rate: int, seconds: float) -> Row:
+    return {
+        "id": name,
+        "sources": sources,
+        "sampling_rate": sample_rate,
+        "num_samples": to_samples(seconds, sample_rate),
+        "duration": seconds,
+        "channel_ids": [channel for source in sources for channel in source["channels"]],
+    }
+
+
+def escape_value(value: Any) -> Any:
+    if isinstance(value, dict) and not _GUESSED_FROM.isdisjoint(value):
+        return {LITERAL_KEY: value}
+    return value
+
+
+def unescape_value(value: Any) -> Any:
+    is_wrapped = isinstance(value, dict) and value.keys() == {LITERAL_KEY}
+    return value[LITERAL_KEY] if is_wrapped else value
+
+
+def _listed(channels: Any) -> list[Any]:
+    return channels if isinstance(channels, list) else [channels]
+
+
+def _audible(cut: Row) -> list[Row]:
+    return [track for track in cut["tracks"] if not track.get("mute")] or cut["tracks"]
