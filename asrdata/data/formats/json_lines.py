@@ -12,15 +12,14 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import msgspec
 import numpy as np
-from isal import igzip
 
 from asrdata.data.formats.interface import BadRecord, Format, Records, record_traits
 from asrdata.data.ledger import Ledger
 from asrdata.data.utterance import Row, Source, locate_source
 from asrdata.errors import Notice, RowError
 from asrdata.limits import LIMITS
+from asrdata.runtime import storage
 from asrdata.runtime.parallel import split_into_blocks
-from asrdata.runtime.storage import read_start
 from asrdata.runtime.textfiles import (
     MAX_LINE_BYTES,
     BrokenFile,
@@ -114,17 +113,13 @@ def read_our_first_row(path: Path) -> Row:
 
     NeMo, Lhotse and Python's `json` all put spaces between fields, and we do not.
     """
-    start = read_start(path)
-    is_packed = path.suffix == ".gz"
-    if not start.startswith(_OUR_GZIP_HEADER if is_packed else b'{"'):
+    our_start = _OUR_GZIP_HEADER if path.suffix == ".gz" else b'{"'
+    if not storage.read_start(path).startswith(our_start):
         return {}
-    with igzip.open(path, "rb") if is_packed else path.open("rb") as file:  # type: ignore[no-untyped-call]
-        line = file.readline(MAX_LINE_BYTES)
-    try:
-        row: Row = msgspec.json.decode(line, type=dict)
-    except msgspec.DecodeError:
-        return {}
-    return row if msgspec.json.encode(row) + b"\n" == line else {}
+    _, lines = next(split_line_blocks(read_chunks(path, chunk_bytes=1 << 14)), (1, b""))
+    line = lines.partition(b"\n")[0]
+    row = decode_line(line)
+    return row if isinstance(row, dict) and _encoder.encode(row) == line else {}
 
 
 def read_json_records(
