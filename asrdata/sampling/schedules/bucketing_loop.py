@@ -122,7 +122,7 @@ def _choose_nearest_bucket(
     limits: Counts,
     drop_last: bool,
 ) -> int:
-    """Choose by trying aim, aim - 1, aim + 1, ... for a full batch, and then again for any rows at all."""
+    """Try aim, aim - 1, aim + 1, ... for a full batch, and then again for any rows at all."""
     for any_rows in range(1 if drop_last else 2):
         for attempt in range(2 * len(limits)):
             bucket = aim + (attempt // 2 if attempt % 2 == 0 else -(attempt + 1) // 2)
