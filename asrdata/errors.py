@@ -5,11 +5,28 @@ from collections.abc import Iterable
 
 
 class AsrDataError(Exception):
-    """Something is wrong with the data or the run. The message says what to do."""
+    """Something is wrong with the data or the run. The message says what to do.
+
+    Every error that asrdata raises on purpose is one of these.
+
+    Examples
+    --------
+    >>> try:
+    ...     asrdata.padding("no-such-file.json")
+    ... except asrdata.AsrDataError as error:
+    ...     message = str(error)
+    """
 
 
 class UsageError(AsrDataError):
-    """A wrong call, or a source that cannot be opened."""
+    """A call is wrong, or a source cannot be opened. The command exits with 2 for it.
+
+    Examples
+    --------
+    >>> asrdata.SamplerConfig(batch_size=0)
+    Traceback (most recent call last):
+    asrdata.errors.UsageError: batch_size must be a whole number above 0, not 0.
+    """
 
 
 class RowError(AsrDataError):
@@ -25,11 +42,31 @@ class RowError(AsrDataError):
 
 
 class AsrDataWarning(UserWarning):
-    """The result stands, but something about the data or the settings deserves a look."""
+    """The result stands, but something about the data or the settings deserves a look.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> warnings.simplefilter("ignore", asrdata.AsrDataWarning)
+    """
 
 
 class Notice(str):
-    """A warning in a result. It is its own text, and has a code that programs can go by."""
+    """A warning in a result. It is its own text, and has a code that programs can go by.
+
+    Parameters
+    ----------
+    code : str
+        A short name for the kind of warning.
+    message : str
+        The text.
+
+    Examples
+    --------
+    >>> notice = asrdata.Notice("no_labels", "There are no labels.")
+    >>> notice.code, notice
+    ('no_labels', 'There are no labels.')
+    """
 
     code: str
 

@@ -1,14 +1,54 @@
 """What the results of all commands have in common."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from asrdata.data.ledger import RowCounts
+from asrdata.reprs import MAX_REPR_CHARACTERS, shorten
 
 if TYPE_CHECKING:
     import pandas as pd
 
 SCHEMA_VERSION = 1
+
+
+class Result(ABC):
+    """The base of every command's result, which is a frozen dataclass with `repr=False`."""
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """Sum the result up in one line."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {shorten(str(self), MAX_REPR_CHARACTERS)}>"
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """Return the result as plain values: the object that the command prints with `--json`.
+
+        Examples
+        --------
+        >>> asrdata.padding("train.json").to_dict()["schema_version"]
+        1
+        """
+
+
+AnyResult = TypeVar("AnyResult", bound=Result)
+
+
+def join_warnings(*groups: Iterable[str]) -> tuple[str, ...]:
+    """Join lists of warnings in order. A warning that is in several of them is kept once."""
+    return tuple(dict.fromkeys(warning for group in groups for warning in group))
+
+
+def add_warnings(
+    result: AnyResult, *, first: Iterable[str] = (), last: Iterable[str] = ()
+) -> AnyResult:
+    """Return a result with further warnings before and after its own."""
+    fields: Any = result  # Every result is a dataclass with warnings, which no type can say.
+    return cast(AnyResult, replace(fields, warnings=join_warnings(first, fields.warnings, last)))
 
 
 def result_dict(

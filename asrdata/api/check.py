@@ -4,12 +4,15 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+from typing_extensions import Unpack
 
 from asrdata.api.inputs import FeaturizerLike, Inputs, announce, open_inputs
 from asrdata.api.outputs import open_outputs
-from asrdata.api.workers import open_workers
+from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.nemo.training_config import ConfigLike
+from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.formats.json_lines import encode_line
 from asrdata.data.ledger import KINDS
 from asrdata.data.sources import Corpus, Sources
@@ -26,27 +29,76 @@ from asrdata.runtime.storage import PathLike
 _SHARED_WITH_HELD_OUT = ("remap", "file_root", "allow_pipes", "channel", "text_field")
 
 
+@document_reading_options
 def check(
     sources: Sources | None = None,
     *,
     config: ConfigLike | None = None,
-    audio: str = "headers",
+    audio: Literal["headers", "decode", "none"] = "headers",
     against: Sources | None = None,
     labels: Iterable[str] | None = None,
     subsampling: str | int | None = None,
-    loss: str = "ctc",
+    loss: Literal["ctc", "pruned-rnnt"] = "ctc",
     featurizer: FeaturizerLike = None,
     fix: PathLike | None = None,
     csv: PathLike | None = None,
     jobs: int | None = None,
-    executor: Any = None,
+    executor: ExecutorLike = None,
     scheduler: str | None = None,
-    **reading: Any,
+    **reading: Unpack[ReadKwargs],
 ) -> CheckResult:
-    """Every problem in the rows and their audio. Problems are the result, and raise nothing.
+    """List every problem in the rows and their audio.
 
-    `audio` is `headers`, `decode` (all samples) or `none`. `against` names a held-out set. `fix`
-    is a file for the usable rows, repaired; the others go to `<stem>.rejected.jsonl` beside it.
+    Problems are the result, and raise no error.
+
+    Parameters
+    ----------
+    sources : path or list of paths, optional
+        The rows to read: NeMo manifests, a tarred set, Lhotse cuts, a Shar folder, a Kaldi data
+        directory, an input_cfg list or DALI's file_list. By default, the training data of `config`.
+    config : path or mapping, optional
+        A NeMo training config or a .nemo archive. It supplies whatever the other arguments leave
+        out.
+    audio : {"headers", "decode", "none"}, default "headers"
+        Whether to read each file's header, to decode all its samples, or to open no audio.
+    against : path or list of paths, optional
+        A held-out set, to look for rows that are also in `sources`.
+    labels : str or list of str, optional
+        The model's alphabet, to find characters outside it. By default, the labels of `config`.
+    subsampling : str or int, optional
+        The encoder, to find transcripts that are too long for its frames: "quartznet", "conformer",
+        "citrinet", "fastconformer", "zipformer", "conv2d", "wav2vec2", or the factor by which it
+        shortens the features.
+    loss : {"ctc", "pruned-rnnt"}, default "ctc"
+        The loss that decides how many frames a transcript needs.
+    featurizer : Featurizer, FeaturizerConfig, dict or str, optional
+        The features. A name chooses a preset, and a dict of fields changes what `config` says. By
+        default, the preprocessor of `config`, or else the "nemo" preset.
+    fix : path, optional
+        A manifest for the usable rows, repaired. The others go to `<stem>.rejected.jsonl`.
+    csv : path, optional
+        A file for the result's table, as CSV.
+    jobs : int, optional
+        The number of parallel workers, by default one for each core. It never changes the result.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Workers to run on, in place of our own. They are left running.
+    scheduler : str, optional
+        The address of a Dask scheduler to run on, in place of `executor`.
+    **reading
+        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
+        `tokenizer`, `text_field`, `lang_field`, `remap`, `tarred`, `tar_index`, `file_root`,
+        `sample_rate` (Hz), `channel` and `allow_pipes`. See `ReadKwargs`.
+
+    Returns
+    -------
+    CheckResult
+        The problems, each with its file and line. `passed` is false if a row is unusable.
+
+    Examples
+    --------
+    >>> result = asrdata.check("train.json", audio="decode", against="dev.json")
+    >>> result.passed
+    True
     """
     inputs = open_inputs(sources, config, reading)
     settings = check_settings(

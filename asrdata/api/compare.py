@@ -2,7 +2,9 @@
 
 import os
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from typing_extensions import Unpack
 
 from asrdata.api.inputs import announce, open_inputs
 from asrdata.config.features import FeaturizerConfig
@@ -10,29 +12,64 @@ from asrdata.config.fields import check_number
 from asrdata.config.nemo.documents import parse_yaml
 from asrdata.config.nemo.training_config import ConfigLike, load_config
 from asrdata.config.presets import preset_config
+from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.sources import Sources
 from asrdata.errors import UsageError
 from asrdata.extraction.comparison import CompareResult, compare_featurizers
 from asrdata.runtime.parallel import check_jobs
+from asrdata.runtime.storage import PathLike
+
+if TYPE_CHECKING:
+    from asrdata.frontend.featurizer import Featurizer
 
 _DALI = "dali:"
 
 
+@document_reading_options
 def compare(
     sources: Sources | None = None,
     *,
-    a: Any,
-    b: Any,
+    a: "Featurizer | FeaturizerConfig | PathLike",
+    b: "Featurizer | FeaturizerConfig | PathLike",
     config: ConfigLike | None = None,
     mean_tolerance: float = 1e-4,
     max_tolerance: float = 1e-2,
     jobs: int | None = None,
-    **reading: Any,
+    **reading: Unpack[ReadKwargs],
 ) -> CompareResult:
-    """The error between two featurizers on your audio, without dither.
+    """Measure the error between two featurizers on your audio, without dither.
 
-    Each is a `Featurizer`, its config, or a string: a preset or a NeMo config's path, with
-    `dali:` before it to run it in DALI, and `,field=value` after it to change a field.
+    Parameters
+    ----------
+    sources : path or list of paths, optional
+        The rows to read: NeMo manifests, a tarred set, Lhotse cuts, a Shar folder, a Kaldi data
+        directory, an input_cfg list or DALI's file_list. By default, the training data of `config`.
+    a, b : Featurizer, FeaturizerConfig, str or path
+        The two sides. A string is a preset or the path of a NeMo config, with ``dali:`` before it
+        to run it in DALI, and ``,field=value`` after it to change a field.
+    config : path or mapping, optional
+        A NeMo training config or a .nemo archive. It supplies whatever the other arguments leave
+        out.
+    mean_tolerance : float, default 1e-4
+        The mean absolute error that still passes, in the units of the features.
+    max_tolerance : float, default 1e-2
+        The largest absolute error that still passes.
+    jobs : int, optional
+        The number of parallel workers, by default one for each core. It never changes the result.
+    **reading
+        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
+        `tokenizer`, `text_field`, `lang_field`, `remap`, `tarred`, `tar_index`, `file_root`,
+        `sample_rate` (Hz), `channel` and `allow_pipes`. See `ReadKwargs`.
+
+    Returns
+    -------
+    CompareResult
+        The errors, the differences in frame counts, and the settings that differ.
+
+    Examples
+    --------
+    >>> asrdata.compare("dev.json", a="nemo", b="nemo,preemph=0.9").differing_settings
+    {'preemph': (0.97, 0.9)}
     """
     tolerance = {"mean": mean_tolerance, "max": max_tolerance}
     for name, value in tolerance.items():

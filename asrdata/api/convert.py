@@ -1,33 +1,52 @@
-"""`convert` and `read_cuts`."""
+"""`convert`."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
+
+from typing_extensions import Unpack
 
 from asrdata.api.inputs import announce, open_inputs
 from asrdata.api.outputs import open_outputs
-from asrdata.api.workers import open_workers
-from asrdata.config.datasets import has_weights
+from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.fields import check_choice
 from asrdata.config.nemo.training_config import ConfigLike
+from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.convert import check_conversion, convert_corpus
 from asrdata.data.formats import list_writable_formats
 from asrdata.data.ledger import RowCounts
 from asrdata.data.sources import Sources
 from asrdata.errors import counted
-from asrdata.results import result_dict
+from asrdata.results import Result, result_dict
 from asrdata.runtime.storage import PathLike
 
-if TYPE_CHECKING:
-    from lhotse import CutSet
 
-_WEIGHTS_ARE_DROPPED = (
-    "read_cuts gives each row once, in source order, and does not apply the weights. To mix by "
-    "weight, give the input_cfg itself to PlannedSampler, or the config to make_dataloader."
-)
+@dataclass(frozen=True, repr=False)
+class ConvertResult(Result):
+    """The result of `convert`.
 
+    Attributes
+    ----------
+    output : str
+        The file or folder that was written.
+    to : str
+        Its format.
+    shards : int or None
+        The number of shards, if the format has any.
+    sources : tuple of str
+        The sources that were read.
+    rows : RowCounts
+        How many `rows` were read, the `utterances` and `hours` that were used, and what was
+        `left_out`.
+    warnings : tuple of Notice
+        What deserves a look. Each is a string with a `code`.
 
-@dataclass(frozen=True)
-class ConvertResult:
+    Examples
+    --------
+    >>> result = asrdata.convert("train.json", output="cuts.jsonl.gz")
+    >>> result.rows.utterances == result.rows.rows
+    True
+    """
+
     output: str
     to: str
     shards: int | None
@@ -47,23 +66,59 @@ class ConvertResult:
         return result_dict(self.warnings, self.rows, **fields)
 
 
+@document_reading_options
 def convert(
     sources: Sources | None = None,
     *,
     output: PathLike,
-    to: str = "cuts",
+    to: Literal["cuts", "nemo", "tarred", "shar", "kaldi"] | str = "cuts",
     config: ConfigLike | None = None,
     trust_manifest: bool = False,
     shards: int | None = None,
     jobs: int | None = None,
-    executor: Any = None,
+    executor: ExecutorLike = None,
     scheduler: str | None = None,
-    **reading: Any,
+    **reading: Unpack[ReadKwargs],
 ) -> ConvertResult:
-    """Write the sources as `cuts` or `nemo` (a file), or `tarred`, `shar` or `kaldi` (a folder).
+    """Write sources in another format.
 
-    `trust_manifest` opens no audio: files are taken to be mono, at the rate that the row states
-    (or else `sample_rate`, or 16 kHz), and to hold the row's span.
+    Parameters
+    ----------
+    sources : path or list of paths, optional
+        The rows to read: NeMo manifests, a tarred set, Lhotse cuts, a Shar folder, a Kaldi data
+        directory, an input_cfg list or DALI's file_list. By default, the training data of `config`.
+    output : path
+        A file for "cuts" and "nemo", and a folder for the other formats.
+    to : {"cuts", "nemo", "tarred", "shar", "kaldi"}, default "cuts"
+        Lhotse cuts, a NeMo manifest, NeMo's tarred set, Lhotse Shar or a Kaldi data directory.
+    config : path or mapping, optional
+        A NeMo training config or a .nemo archive. It supplies whatever the other arguments leave
+        out.
+    trust_manifest : bool, default False
+        Open no audio. Each file is taken to be mono, to hold the row's span, and to have the rate
+        that the row states, or else `sample_rate`, or else 16 kHz.
+    shards : int, optional
+        The number of shards for "tarred" and "shar". By default, one for each 1,000 rows.
+    jobs : int, optional
+        The number of parallel workers, by default one for each core. It never changes the result.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Workers to run on, in place of our own. They are left running.
+    scheduler : str, optional
+        The address of a Dask scheduler to run on, in place of `executor`.
+    **reading
+        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
+        `tokenizer`, `text_field`, `lang_field`, `remap`, `tarred`, `tar_index`, `file_root`,
+        `sample_rate` (Hz), `channel` and `allow_pipes`. See `ReadKwargs`.
+
+    Returns
+    -------
+    ConvertResult
+        What was written, and which rows were left out.
+
+    Examples
+    --------
+    >>> asrdata.convert("train.json", output="shar", to="shar", shards=2).shards
+    2
     """
     check_choice("format", to, list_writable_formats())
     inputs = open_inputs(sources, config, reading)
@@ -82,24 +137,3 @@ def convert(
     return ConvertResult(
         str(output), to, written.shards, corpus.names, written.rows, written.warnings
     )
-
-
-def read_cuts(
-    source: Sources | None = None,
-    *,
-    config: ConfigLike | None = None,
-    trust_manifest: bool = False,
-    **reading: Any,
-) -> "CutSet":
-    """Any source as a lazy CutSet, in source order, with the durations that its rows state.
-
-    Headers are read as the cuts are iterated, unless `trust_manifest` is set. Where audio is
-    missing there is a warning, and the cuts still serve a sampler. The weights of a mix are
-    not applied, of which there is a warning too.
-    """
-    from asrdata.training.cutsets import lazy_cuts
-
-    corpus = open_inputs(source, config, reading).corpus
-    if has_weights(corpus.data):
-        announce([_WEIGHTS_ARE_DROPPED])
-    return lazy_cuts(corpus, trust_manifest)

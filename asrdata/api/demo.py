@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from asrdata.api.convert import ConvertResult, convert, read_cuts
+from asrdata.api.convert import ConvertResult, convert
 from asrdata.api.oom import oom
-from asrdata.api.padding import pessimistic
+from asrdata.api.pessimistic import pessimistic
 from asrdata.api.prepare import PrepareResult, prepare
+from asrdata.api.read_cuts import read_cuts
 from asrdata.api.report import report
 from asrdata.api.stats import stats
 from asrdata.api.tune import tune
@@ -18,7 +19,7 @@ from asrdata.diagnostics.batches.tune import TuneResult
 from asrdata.diagnostics.oom.result import OomResult
 from asrdata.diagnostics.stats.result import StatsResult
 from asrdata.reports.verdict import ReportResult
-from asrdata.results import result_dict
+from asrdata.results import Result, result_dict
 from asrdata.runtime.outputs import atomic_outputs
 from asrdata.runtime.storage import PathLike, read_start
 from asrdata.sampling.settings import SamplerConfig
@@ -26,16 +27,35 @@ from asrdata.sampling.settings import SamplerConfig
 _SAMPLER = SamplerConfig(batch_duration=100.0, num_buckets=5, world_size=2, epochs=10)
 
 
-@dataclass(frozen=True)
-class DemoResult:
+@dataclass(frozen=True, repr=False)
+class DemoResult(Result):
+    """The result of `demo`.
+
+    Attributes
+    ----------
+    prepare, convert, pessimistic, tune, oom, stats
+        The result of the function of that name.
+    batch_shape : tuple of int
+        The (rows, frames, bins) of the first batch of features from a Lhotse sampler.
+    report : ReportResult
+        The result of `report`, which holds those of `check` and `padding`.
+    warnings : tuple of Notice
+        What deserves a look. Each is a string with a `code`.
+
+    Examples
+    --------
+    >>> asrdata.demo(output="demo").report.check.passed
+    True
+    """
+
     prepare: PrepareResult
     convert: ConvertResult
     pessimistic: PessimisticResult
     tune: TuneResult
     oom: OomResult
     stats: StatsResult
-    batch_shape: tuple[int, ...]  # of the first batch of features from a Lhotse sampler
-    report: ReportResult  # It holds the results of check and padding.
+    batch_shape: tuple[int, ...]
+    report: ReportResult
     warnings: tuple[str, ...]
 
     def __str__(self) -> str:
@@ -48,7 +68,26 @@ class DemoResult:
 
 
 def demo(*, output: PathLike = "data/demo", jobs: int | None = None) -> DemoResult:
-    """The whole pipeline, offline, on a generated corpus of synthetic audio."""
+    """Run the whole pipeline, offline, on a generated corpus of synthetic audio.
+
+    Parameters
+    ----------
+    output : path, default "data/demo"
+        The folder for the corpus and for all results.
+    jobs : int, optional
+        The number of parallel workers, by default one for each core. It never changes the result.
+
+    Returns
+    -------
+    DemoResult
+        The result of each step.
+
+    Examples
+    --------
+    >>> result = asrdata.demo(output="demo")
+    >>> result.oom.fits
+    True
+    """
     folder = Path(output)
     with atomic_outputs() as outputs:
         # To their commands these two are named outputs, but the user has not named them.

@@ -3,13 +3,16 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Literal
 
-from asrdata.api.inputs import FeaturizerLike, announce, open_inputs
+from typing_extensions import Unpack
+
+from asrdata.api.inputs import DeviceLike, FeaturizerLike, announce, open_inputs
 from asrdata.api.outputs import open_outputs
-from asrdata.api.workers import open_workers
+from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.fields import check_choice
 from asrdata.config.nemo.training_config import ConfigLike
+from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.sources import Sources
 from asrdata.errors import UsageError
 from asrdata.kaldi.writing import check_archive_path
@@ -20,24 +23,64 @@ if TYPE_CHECKING:
     from asrdata.extraction.storing import FeaturesResult
 
 
+@document_reading_options
 def features(
     sources: Sources | None = None,
     *,
     output: PathLike,
-    format: str = "npy",
+    format: Literal["npy", "ark", "lhotse"] = "npy",
     compress: bool = False,
     config: ConfigLike | None = None,
     featurizer: FeaturizerLike = None,
-    device: Any = "cpu",
+    device: DeviceLike = "cpu",
     jobs: int | None = None,
-    executor: Any = None,
+    executor: ExecutorLike = None,
     scheduler: str | None = None,
-    **reading: Any,
+    **reading: Unpack[ReadKwargs],
 ) -> "FeaturesResult":
     """Store each utterance's features as (frames, bins), without dither or padding.
 
-    `format` is `npy`, `ark` or `lhotse`, and `compress` makes the last two lossy. After an
-    interruption, the same call goes on from the finished shards.
+    The same call goes on where an interrupted one stopped.
+
+    Parameters
+    ----------
+    sources : path or list of paths, optional
+        The rows to read: NeMo manifests, a tarred set, Lhotse cuts, a Shar folder, a Kaldi data
+        directory, an input_cfg list or DALI's file_list. By default, the training data of `config`.
+    output : path
+        The folder for the features and their manifest.
+    format : {"npy", "ark", "lhotse"}, default "npy"
+        A NumPy file for each utterance, a Kaldi archive, or Lhotse cuts with features attached.
+    compress : bool, default False
+        Store "ark" or "lhotse" with lossy compression.
+    config : path or mapping, optional
+        A NeMo training config or a .nemo archive. It supplies whatever the other arguments leave
+        out.
+    featurizer : Featurizer, FeaturizerConfig, dict or str, optional
+        The features. A name chooses a preset, and a dict of fields changes what `config` says. By
+        default, the preprocessor of `config`, or else the "nemo" preset.
+    device : str or torch.device, default "cpu"
+        Where the features are computed.
+    jobs : int, optional
+        The number of parallel workers, by default one for each core. It never changes the result.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Workers to run on, in place of our own. They are left running.
+    scheduler : str, optional
+        The address of a Dask scheduler to run on, in place of `executor`.
+    **reading
+        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
+        `tokenizer`, `text_field`, `lang_field`, `remap`, `tarred`, `tar_index`, `file_root`,
+        `sample_rate` (Hz), `channel` and `allow_pipes`. See `ReadKwargs`.
+
+    Returns
+    -------
+    FeaturesResult
+        The manifest that points to the features, and their number of frames.
+
+    Examples
+    --------
+    >>> asrdata.features("dev.json", output="fbank", format="ark").manifest
+    'fbank/manifest.json'
     """
     check_choice("format", format, ("npy", "ark", "lhotse"))
     check_jobs(jobs)

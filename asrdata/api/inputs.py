@@ -17,11 +17,14 @@ from asrdata.sampling.choosing import choose_sampler
 from asrdata.sampling.settings import SamplerConfig
 
 if TYPE_CHECKING:
+    import torch
+
     from asrdata.frontend.featurizer import Featurizer
 
 # A whole config stands alone; a mapping changes only the fields that it names.
 SamplerLike: TypeAlias = SamplerConfig | Mapping[str, Any] | None
 FeaturizerLike: TypeAlias = "Featurizer | FeaturizerConfig | Mapping[str, Any] | str | None"
+DeviceLike: TypeAlias = "str | torch.device"
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from typing_extensions import Unpack
+
 from asrdata.api.inputs import FeaturizerLike, Inputs, announce, open_inputs
 from asrdata.config.augmentation import Noise, read_augmentor, read_spec_augment
 from asrdata.config.datasets import Mix
 from asrdata.config.fields import check_number
 from asrdata.config.nemo.training_config import ConfigLike, as_section_of
+from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.ledger import Ledger, excerpt
 from asrdata.data.reading import count_utterances, read_utterances
 from asrdata.data.table import Table
@@ -39,6 +42,7 @@ _NOT_APPLIED = (
 )
 
 
+@document_reading_options
 def make_dataloader(
     config: ConfigLike,
     rank: int | None = None,
@@ -48,14 +52,46 @@ def make_dataloader(
     sampler: Mapping[str, Any] | None = None,
     device: str | None = None,
     cache_dir: PathLike | None = None,
-    **reading: Any,
+    **reading: Unpack[ReadKwargs],
 ) -> "PlannedLoader":
-    """A torch `DataLoader` of `Batch` for one rank, from a NeMo config or its `train_ds` section.
+    """Make a torch DataLoader for one rank from a NeMo config.
 
-    `rank` and `world_size` come from the trainer or torch.distributed if they are left out.
-    Batches hold features too if `featurizer` is given; True stands for the config's preprocessor.
-    `sampler` adds planned-sampler settings that NeMo has no key for, such as `budget`.
-    `device` is where DALI runs under `use_dali`: by default on the GPU, if there is one.
+    Parameters
+    ----------
+    config : path or mapping
+        A NeMo training config, or its `train_ds` section.
+    rank, world_size : int, optional
+        This process's rank, counted from 0, and the number of ranks. By default they come from the
+        trainer or from torch.distributed.
+    featurizer : bool, Featurizer, FeaturizerConfig, dict or str, optional
+        Add features to each batch. True stands for the config's preprocessor, a dict changes its
+        fields, and a name chooses a preset.
+    sampler : dict, optional
+        Fields of `SamplerConfig` that change the config's, or that NeMo has no key for, such as
+        `budget`.
+    device : str, optional
+        Where DALI runs under `use_dali`: by default on the GPU, if there is one.
+    cache_dir : path, optional
+        A folder for indexed copies of the sources that cannot be read by position, such as
+        compressed ones. Ranks and later runs share them.
+    **reading
+        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
+        `tokenizer`, `text_field`, `lang_field`, `remap`, `tarred`, `tar_index`, `file_root`,
+        `sample_rate` (Hz), `channel` and `allow_pipes`. See `ReadKwargs`.
+
+    Returns
+    -------
+    PlannedLoader
+        A DataLoader of `Batch`, whose position can be saved and restored.
+
+    Examples
+    --------
+    >>> train_ds = {"manifest_filepath": "train.json", "batch_size": 8, "shuffle": True}
+    >>> loader = asrdata.make_dataloader(train_ds, featurizer={"features": 80})
+    >>> for batch in loader:
+    ...     audio, audio_lengths, tokens, token_lengths = batch
+    >>> batch.features.shape[2]
+    80
     """
     from asrdata.frontend.backends.dali import DaliFeaturizer
     from asrdata.frontend.featurizer import Featurizer

@@ -9,14 +9,23 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from typing_extensions import Unpack
 
-from asrdata.api.inputs import FeaturizerLike, Inputs, SamplerLike, announce, open_inputs
+from asrdata.api.inputs import (
+    DeviceLike,
+    FeaturizerLike,
+    Inputs,
+    SamplerLike,
+    announce,
+    open_inputs,
+)
 from asrdata.api.outputs import open_outputs
 from asrdata.config.fields import check_choice, check_number
 from asrdata.config.nemo.training_config import ConfigLike
+from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.sources import Sources
 from asrdata.data.tokenizers import Alphabet, Tokenizer, load_tokenizer
 from asrdata.diagnostics.batches.run import Run, read_run
@@ -40,38 +49,110 @@ from asrdata.runtime.outputs import Outputs
 from asrdata.runtime.parallel import check_jobs
 from asrdata.runtime.storage import PathLike
 
+if TYPE_CHECKING:
+    from torch.utils.data import Dataset
+
 _WARM_UP_ROWS = 2  # Batch normalization needs more than one.
 _WARM_UP_SECONDS = 3.0
 
 
+@document_reading_options
 def oom(
     sources: Sources | None = None,
     *,
     step: Callable[[Any], Callable[[Any], Any]] | str | None = None,
-    model: str | None = None,
-    dataset: Any = None,
+    model: Literal["conformer-ctc", "conformer-rnnt"] | None = None,
+    dataset: "Dataset[Any] | None" = None,
     output: PathLike | None = None,
     config: ConfigLike | None = None,
     sampler: SamplerLike = None,
     featurizer: FeaturizerLike = None,
-    device: Any = None,
+    device: "DeviceLike | None" = None,
     memory_limit: int | str | None = None,
     reserve: int | str = 0,
-    autocast: bool | str = False,
+    autocast: bool | Literal["bfloat16", "float16"] = False,
     synthetic: bool = False,
     dry_run: bool = False,
     frontier: int = 8,
     search: bool = False,
     margin: float = 0.1,
     jobs: int | None = None,
-    **reading: Any,
+    **reading: Unpack[ReadKwargs],
 ) -> OomResult:
     """Run the worst batches of a run through a training step, and see whether they fit.
 
-    `step(device)` returns a function that does one full step on a batch. If `step` is a function,
-    it runs in this process, and models, optimizers and random generators are then put back as they
-    were. As `"file.py:factory"` it runs in a process of its own, which may be killed.
-    `search` finds the largest batch size for each bucket instead. docs/oom.md has the rest.
+    Parameters
+    ----------
+    sources : path or list of paths, optional
+        The rows to read: NeMo manifests, a tarred set, Lhotse cuts, a Shar folder, a Kaldi data
+        directory, an input_cfg list or DALI's file_list. By default, the training data of `config`.
+    step : callable or str, optional
+        A factory: ``step(device)`` returns a function that does one full training step on a
+        `Batch`, and may return the loss. A callable runs in this process, and models, optimizers
+        and random generators are then put back as they were. Written as ``"file.py:factory"``, it
+        runs in a process of its own, which the system may kill.
+    model : {"conformer-ctc", "conformer-rnnt"}, optional
+        A small model of ours to try, in place of `step`.
+    dataset : torch.utils.data.Dataset, optional
+        Your Lhotse dataset. The step then gets ``dataset[cuts]`` in place of a `Batch`.
+    output : path, optional
+        A folder for the batches that fail. With `search`, a folder or .json file for the profile.
+    config : path or mapping, optional
+        A NeMo training config or a .nemo archive. It supplies whatever the other arguments leave
+        out.
+    sampler : SamplerConfig or dict, optional
+        How rows become batches. A `SamplerConfig` stands alone, and a dict of its fields changes
+        what `config` says. By default, Lhotse's bucketing with 600 seconds in a batch.
+    featurizer : Featurizer, FeaturizerConfig, dict or str, optional
+        The features. A name chooses a preset, and a dict of fields changes what `config` says. By
+        default, the preprocessor of `config`, or else the "nemo" preset.
+    device : str or torch.device, optional
+        Where the step runs: by default on CUDA if there is a GPU, and else on the CPU.
+    memory_limit : int or str, optional
+        Bytes, or a size such as "40GiB". By default, all the memory of the device.
+    reserve : int or str, default 0
+        Bytes, or a size, to set aside from the limit, as for the buffers of DDP.
+    autocast : bool or {"bfloat16", "float16"}, default False
+        Run the step in mixed precision. True stands for "bfloat16".
+    synthetic : bool, default False
+        Use noise of the same shapes, and open no audio.
+    dry_run : bool, default False
+        Estimate the peaks with fake tensors, for batches that are too large for this machine.
+    frontier : int, default 8
+        How many further batches to try, of those that no other exceeds in all of size, seconds and
+        tokens.
+    search : bool, default False
+        Find the largest batch size for each bucket, in place of trying the worst batches.
+    margin : float, default 0.1
+        The fraction of the memory that `search` keeps free.
+    jobs : int, optional
+        The number of parallel workers, by default one for each core. It never changes the result.
+    **reading
+        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
+        `tokenizer`, `text_field`, `lang_field`, `remap`, `tarred`, `tar_index`, `file_root`,
+        `sample_rate` (Hz), `channel` and `allow_pipes`. See `ReadKwargs`.
+
+    Returns
+    -------
+    OomResult
+        Whether all batches fit, each one's peak in bytes, and if need be a setting that fits.
+
+    Examples
+    --------
+    >>> model = torch.nn.Linear(64, 32)
+    >>> def train_step(batch):
+    ...     loss = model(batch.features).square().mean()
+    ...     loss.backward()
+    ...     return loss
+    >>> result = asrdata.oom(
+    ...     "train.json",
+    ...     step=lambda device: train_step,
+    ...     sampler={"batch_duration": 10, "num_buckets": 3},
+    ...     device="cpu",
+    ...     memory_limit="1GiB",
+    ... )
+    >>> result.fits
+    True
     """
     if (step is None) == (model is None):
         raise UsageError("Give either --step FILE.py:FACTORY, or --model to try one of ours.")
@@ -102,8 +183,7 @@ def oom(
     )
     maker = ItemMaker(run, tokenizer, synthetic or dry_run or search)
     probing = {
-        "step": model
-        or (step if isinstance(step, str) else getattr(step, "__name__", "a function")),
+        "step": model or _get_step_name(step),
         "synthetic": maker.synthetic,
         "dry_run": dry_run,
         "autocast": precision,
@@ -187,6 +267,10 @@ def _findings(result: OomResult, run: Run, candidates: Mapping[str, Candidate]) 
             "No smaller setting was found to fit. The model itself may be too large for the limit, "
             "or many rows too long: try --max-duration, or --search."
         )
+
+
+def _get_step_name(step: object) -> str:
+    return step if isinstance(step, str) else getattr(step, "__name__", "a function")
 
 
 def _find_step_file(step: Callable[[Any], Any] | str | None) -> str | None:

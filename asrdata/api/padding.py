@@ -1,23 +1,19 @@
-"""`padding` and `pessimistic`."""
+"""`padding`."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing_extensions import Unpack
 
 from asrdata.api.inputs import SamplerLike, announce
 from asrdata.api.runs import RunOpener, RunSources
 from asrdata.config.fields import check_number
 from asrdata.config.nemo.training_config import ConfigLike
+from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.diagnostics.batches.padding import PaddingResult, measure_padding
-from asrdata.diagnostics.batches.pessimistic import PessimisticResult, find_worst_batches
-from asrdata.diagnostics.batches.saved_batches import is_own_batch, save_batches
 from asrdata.reports.csv_export import write_csv
 from asrdata.runtime.parallel import check_jobs
 from asrdata.runtime.storage import PathLike
-from asrdata.sampling.criteria import Criterion
 
 
+@document_reading_options
 def padding(
     sources: RunSources = None,
     *,
@@ -26,12 +22,53 @@ def padding(
     max_padding: float | None = None,
     csv: PathLike | None = None,
     jobs: int | None = None,
-    **reading: Any,
+    **reading: Unpack[ReadKwargs],
 ) -> PaddingResult:
-    """Padding ratios, steps, and the balance between ranks, over every batch of a run.
+    """Measure padding, steps and the balance between ranks, over every batch of a run.
 
-    No audio is opened. The result has `passed` false if audio padding exceeds the fraction
-    `max_padding`.
+    No audio is opened.
+
+    Parameters
+    ----------
+    sources : path, list of paths, DataLoader or PlannedSampler, optional
+        The rows to read: NeMo manifests, a tarred set, Lhotse cuts, a Shar folder, a Kaldi data
+        directory, an input_cfg list or DALI's file_list. By default, the training data of `config`.
+        Given the result of `make_dataloader`, a `PlannedSampler` or a `DataLoader` over one, the
+        result describes the very batches that it yields. It brings its own data and settings, so
+        only ``sampler={"epochs": ..., "steps": ...}`` may be added.
+    config : path or mapping, optional
+        A NeMo training config or a .nemo archive. It supplies whatever the other arguments leave
+        out.
+    sampler : SamplerConfig or dict, optional
+        How rows become batches. A `SamplerConfig` stands alone, and a dict of its fields changes
+        what `config` says. By default, Lhotse's bucketing with 600 seconds in a batch.
+    max_padding : float, optional
+        A fraction from 0 to 1. If the audio padding exceeds it, the result's `passed` is false.
+    csv : path, optional
+        A file for the result's table, as CSV.
+    jobs : int, optional
+        The number of parallel workers, by default one for each core. It never changes the result.
+    **reading
+        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
+        `tokenizer`, `text_field`, `lang_field`, `remap`, `tarred`, `tar_index`, `file_root`,
+        `sample_rate` (Hz), `channel` and `allow_pipes`. See `ReadKwargs`.
+
+    Returns
+    -------
+    PaddingResult
+        The shares of padding in `audio` and `tokens`, the `steps` of each rank, and more.
+
+    Examples
+    --------
+    >>> result = asrdata.padding("train.json", sampler={"batch_duration": 10, "num_buckets": 3})
+    >>> 0 < result.audio < 1
+    True
+
+    Describe the loader that you train with:
+
+    >>> loader = asrdata.make_dataloader({"manifest_filepath": "train.json", "batch_size": 8})
+    >>> asrdata.padding(loader).steps == len(loader)
+    True
     """
     if max_padding is not None:
         check_number("max_padding", max_padding, minimum=0)
@@ -41,39 +78,5 @@ def padding(
         outputs.claim_file(csv)
         result = measure_padding(opener.open_run(), max_padding, jobs)
         write_csv(result, csv, outputs)
-    announce(result.warnings)
-    return result
-
-
-def pessimistic(
-    sources: RunSources = None,
-    *,
-    output: PathLike | None = None,
-    config: ConfigLike | None = None,
-    sampler: SamplerLike = None,
-    criteria: Mapping[str, Criterion] | None = None,
-    csv: PathLike | None = None,
-    jobs: int | None = None,
-    **reading: Any,
-) -> PessimisticResult:
-    """The worst batch that a run will ever see, under each criterion.
-
-    `criteria` adds your own: functions from an epoch's batch arrays to a value for each batch,
-    such as `lambda b: b.size * (b.longest_seconds + 2)`. `output` is a folder in which each batch
-    is saved as cuts and as a NeMo manifest.
-    """
-    check_jobs(jobs)
-    opener = RunOpener(sources, config, sampler, reading)
-    with opener.open_outputs() as outputs:
-        outputs.claim_file(csv)
-        if output is not None:
-            outputs.claim_folder(output, is_own_batch)
-        run = opener.open_run()
-        result = find_worst_batches(run, criteria, jobs)
-        write_csv(result, csv, outputs)
-        if output is not None:
-            batches = {name: batch._rows for name, batch in result.batches.items()}
-            files, notes = save_batches(run, batches, Path(output), outputs)
-            result = replace(result, files=tuple(files), warnings=(*result.warnings, *notes))
     announce(result.warnings)
     return result

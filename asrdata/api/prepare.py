@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from asrdata.api.inputs import announce
-from asrdata.api.workers import open_workers
+from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.fields import check_choice
 from asrdata.corpora import aishell, an4, folder, librispeech
 from asrdata.corpora.parts import Part
 from asrdata.corpora.preparing import PartWriter, PreparedPart, is_own_prepared_file
 from asrdata.errors import AsrDataError, UsageError
-from asrdata.results import frame, result_dict
+from asrdata.results import Result, frame, result_dict
 from asrdata.runtime.outputs import atomic_outputs
 from asrdata.runtime.storage import PathLike
 
@@ -22,8 +22,28 @@ if TYPE_CHECKING:
 RECIPES = ("librispeech", "an4", "aishell", "folder")
 
 
-@dataclass(frozen=True)
-class PrepareResult:
+@dataclass(frozen=True, repr=False)
+class PrepareResult(Result):
+    """The result of `prepare`.
+
+    Attributes
+    ----------
+    recipe : str
+        The layout that the corpus was read as.
+    corpus : str
+        The folder of the corpus.
+    parts : tuple of PreparedPart
+        Each part's `name`, its files `manifest` and `cuts`, its `utterances`, `hours` and
+        `speakers`, and what was found `without_text` or `without_audio`.
+    warnings : tuple of Notice
+        What deserves a look. Each is a string with a `code`.
+
+    Examples
+    --------
+    >>> result = asrdata.prepare("folder", "recordings", output="prepared")
+    >>> hours = result.to_frame()["hours"].sum()
+    """
+
     recipe: str
     corpus: str
     parts: tuple[PreparedPart, ...]
@@ -38,12 +58,12 @@ class PrepareResult:
         return result_dict(self.warnings, recipe=self.recipe, corpus=self.corpus, parts=parts)
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row for each part."""
+        """Return a pandas table with one row for each part."""
         return frame(map(_fields, self.parts))
 
 
 def prepare(
-    recipe: str,
+    recipe: Literal["librispeech", "an4", "aishell", "folder"] | str,
     corpus: PathLike | None = None,
     *,
     output: PathLike,
@@ -53,13 +73,48 @@ def prepare(
     mirror: str | None = None,
     skip_bad: bool = False,
     jobs: int | None = None,
-    executor: Any = None,
+    executor: ExecutorLike = None,
     scheduler: str | None = None,
 ) -> PrepareResult:
-    """Write `<part>.json` (NeMo) and `cuts_<part>.jsonl.gz` (Lhotse) for each part of a corpus.
+    """Turn a corpus into NeMo manifests and Lhotse cuts.
 
-    The audio stays where it lies. Without `corpus`, it is downloaded into `<output>/download`.
-    `transcripts` is a CSV or TSV table, for the `folder` recipe.
+    Each part gets `<part>.json` and `cuts_<part>.jsonl.gz`. The audio stays where it lies.
+
+    Parameters
+    ----------
+    recipe : {"librispeech", "an4", "aishell", "folder"}
+        The layout of the corpus. "folder" is any folder of audio with transcripts.
+    corpus : path, optional
+        The folder of the unpacked corpus. By default it is downloaded into `<output>/download`.
+    output : path
+        The folder for the manifests.
+    parts : list of str or str, optional
+        The parts to prepare, or "all". By default, those that are in `corpus`; a download of
+        LibriSpeech defaults to Mini LibriSpeech.
+    keep_case : bool, default False
+        Do not lower-case the text of LibriSpeech or AN4.
+    transcripts : path, optional
+        A CSV or TSV table of transcripts, for the "folder" recipe.
+    mirror : str, optional
+        A URL to download from, in place of the usual one.
+    skip_bad : bool, default False
+        Go on without audio that cannot be read, and report it.
+    jobs : int, optional
+        The number of parallel workers, by default one for each core. It never changes the result.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Workers to run on, in place of our own. They are left running.
+    scheduler : str, optional
+        The address of a Dask scheduler to run on, in place of `executor`.
+
+    Returns
+    -------
+    PrepareResult
+        The files and the counts of each part.
+
+    Examples
+    --------
+    >>> result = asrdata.prepare("folder", "recordings", output="prepared")
+    >>> manifest = result.parts[0].manifest
     """
     check_choice("recipe", recipe, RECIPES)
     if transcripts is not None and recipe != "folder":

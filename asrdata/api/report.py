@@ -1,13 +1,16 @@
 """`report`."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Literal
+
+from typing_extensions import Unpack
 
 from asrdata.api.check import check_settings
 from asrdata.api.inputs import FeaturizerLike, SamplerLike, announce, open_inputs
 from asrdata.api.outputs import open_outputs
-from asrdata.api.workers import open_workers
+from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.nemo.training_config import ConfigLike
+from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.sources import Sources
 from asrdata.diagnostics.batches.padding import measure_padding
 from asrdata.diagnostics.batches.pessimistic import find_worst_batches
@@ -18,6 +21,7 @@ from asrdata.reports.verdict import ReportResult
 from asrdata.runtime.storage import PathLike
 
 
+@document_reading_options
 def report(
     sources: Sources | None = None,
     *,
@@ -25,16 +29,56 @@ def report(
     config: ConfigLike | None = None,
     sampler: SamplerLike = None,
     featurizer: FeaturizerLike = None,
-    audio: str = "headers",
+    audio: Literal["headers", "decode", "none"] = "headers",
     stats: bool = False,
     jobs: int | None = None,
-    executor: Any = None,
+    executor: ExecutorLike = None,
     scheduler: str | None = None,
-    **reading: Any,
+    **reading: Unpack[ReadKwargs],
 ) -> ReportResult:
-    """All the diagnostics on one self-contained HTML page.
+    """Put all the diagnostics on one self-contained HTML page.
 
-    `audio` is as for `check`. `stats` adds normalization statistics, which decode all the audio.
+    Parameters
+    ----------
+    sources : path or list of paths, optional
+        The rows to read: NeMo manifests, a tarred set, Lhotse cuts, a Shar folder, a Kaldi data
+        directory, an input_cfg list or DALI's file_list. By default, the training data of `config`.
+    output : path
+        The HTML file to write.
+    config : path or mapping, optional
+        A NeMo training config or a .nemo archive. It supplies whatever the other arguments leave
+        out.
+    sampler : SamplerConfig or dict, optional
+        How rows become batches. A `SamplerConfig` stands alone, and a dict of its fields changes
+        what `config` says. By default, Lhotse's bucketing with 600 seconds in a batch.
+    featurizer : Featurizer, FeaturizerConfig, dict or str, optional
+        The features. A name chooses a preset, and a dict of fields changes what `config` says. By
+        default, the preprocessor of `config`, or else the "nemo" preset.
+    audio : {"headers", "decode", "none"}, default "headers"
+        Whether the check reads each file's header, decodes all its samples, or opens no audio.
+    stats : bool, default False
+        Add normalization statistics, for which all the audio is decoded.
+    jobs : int, optional
+        The number of parallel workers, by default one for each core. It never changes the result.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Workers to run on, in place of our own. They are left running.
+    scheduler : str, optional
+        The address of a Dask scheduler to run on, in place of `executor`.
+    **reading
+        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
+        `tokenizer`, `text_field`, `lang_field`, `remap`, `tarred`, `tar_index`, `file_root`,
+        `sample_rate` (Hz), `channel` and `allow_pipes`. See `ReadKwargs`.
+
+    Returns
+    -------
+    ReportResult
+        The verdict, what to change, and the result of each diagnostic.
+
+    Examples
+    --------
+    >>> result = asrdata.report("train.json", output="report.html", sampler={"num_buckets": 3})
+    >>> result.check.passed
+    True
     """
     from asrdata.reports.page import render_page
 

@@ -5,15 +5,18 @@ import os
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
-from asrdata.api.inputs import FeaturizerLike, Inputs, announce, open_inputs
+from typing_extensions import Unpack
+
+from asrdata.api.inputs import DeviceLike, FeaturizerLike, Inputs, announce, open_inputs
 from asrdata.api.outputs import open_outputs
-from asrdata.api.workers import open_workers
+from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import check_choice, check_number
 from asrdata.config.nemo.training_config import ConfigLike
-from asrdata.config.statistics import ESTIMATORS
+from asrdata.config.reading import ReadKwargs, document_reading_options
+from asrdata.config.statistics import ESTIMATORS, Estimator
 from asrdata.data.sources import Corpus, Sources
 from asrdata.diagnostics.own_files import is_own_statistics_file
 from asrdata.diagnostics.stats.exports import FILES
@@ -28,29 +31,76 @@ from asrdata.runtime.storage import PathLike
 _PLOT = "stats.svg"
 
 
+@document_reading_options
 def stats(
     sources: Sources | None = None,
     *,
     output: PathLike | None = None,
     config: ConfigLike | None = None,
     featurizer: FeaturizerLike = None,
-    estimator: str | None = None,
-    by: str | None = None,
+    estimator: Estimator | None = None,
+    by: Literal["speaker", "language", "source"] | None = None,
     sample: float | None = None,
     seed: int = 0,
     merge: bool = False,
-    device: Any = "cpu",
+    device: DeviceLike = "cpu",
     jobs: int | None = None,
-    executor: Any = None,
+    executor: ExecutorLike = None,
     scheduler: str | None = None,
-    **reading: Any,
+    **reading: Unpack[ReadKwargs],
 ) -> StatsResult:
-    """The mean and standard deviation of each feature bin, by both estimators.
+    """Compute the mean and standard deviation of each feature bin, for normalization.
 
-    `output` is a folder for `stats.json`, other toolkits' files, and `mean.npy` and `std.npy`,
-    which hold `estimator`: by default `utterance` if the featurizer normalizes each utterance, and
-    `pooled` if not. With `merge`, the sources are the folders or `stats.json` of earlier runs.
-    After an interruption, the same call goes on from the finished shards.
+    With `output`, the same call goes on where an interrupted one stopped.
+
+    Parameters
+    ----------
+    sources : path or list of paths, optional
+        The rows to read: NeMo manifests, a tarred set, Lhotse cuts, a Shar folder, a Kaldi data
+        directory, an input_cfg list or DALI's file_list. By default, the training data of `config`.
+    output : path, optional
+        A folder for stats.json, mean.npy, std.npy and the files of other toolkits.
+    config : path or mapping, optional
+        A NeMo training config or a .nemo archive. It supplies whatever the other arguments leave
+        out.
+    featurizer : Featurizer, FeaturizerConfig, dict or str, optional
+        The features. A name chooses a preset, and a dict of fields changes what `config` says. By
+        default, the preprocessor of `config`, or else the "nemo" preset.
+    estimator : {"pooled", "utterance"}, optional
+        What `mean`, `std` and the .npy files hold: the statistics of all frames together, or the
+        average of each utterance's own. By default "utterance" if the featurizer normalizes each
+        utterance, and else "pooled". Both are always computed.
+    by : {"speaker", "language", "source"}, optional
+        Also compute statistics for each such group.
+    sample : float, optional
+        Use a random subset, and give standard errors: a number of utterances or, below 1, a share.
+    seed : int, default 0
+        The seed of that subset.
+    merge : bool, default False
+        Take `sources` for the folders or stats.json files of earlier runs, and join them.
+    device : str or torch.device, default "cpu"
+        Where the features are computed.
+    jobs : int, optional
+        The number of parallel workers, by default one for each core. It never changes the result.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Workers to run on, in place of our own. They are left running.
+    scheduler : str, optional
+        The address of a Dask scheduler to run on, in place of `executor`.
+    **reading
+        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
+        `tokenizer`, `text_field`, `lang_field`, `remap`, `tarred`, `tar_index`, `file_root`,
+        `sample_rate` (Hz), `channel` and `allow_pipes`. See `ReadKwargs`.
+
+    Returns
+    -------
+    StatsResult
+        The statistics, which `Featurizer.with_statistics` takes.
+
+    Examples
+    --------
+    >>> result = asrdata.stats("dev.json", featurizer={"features": 40})
+    >>> result.mean.shape
+    (40,)
     """
     check_choice("estimator", estimator, (None, *ESTIMATORS))
     check_choice("grouping", by, (None, *GROUPINGS))

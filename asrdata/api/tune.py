@@ -4,10 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from typing_extensions import Unpack
+
 from asrdata.api.inputs import SamplerLike, announce, open_inputs
 from asrdata.api.outputs import open_outputs
 from asrdata.config.fields import check_number
 from asrdata.config.nemo.training_config import ConfigLike
+from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.sources import Sources
 from asrdata.diagnostics.batches.run import read_run
 from asrdata.diagnostics.batches.tune import TuneResult, tune_run
@@ -22,6 +25,7 @@ _LIMITS = ("batch_duration", "batch_size", "quadratic_duration")
 _FILES = ("train_ds.yaml", "sampler.py", "trade_offs.svg")
 
 
+@document_reading_options
 def tune(
     sources: Sources | None = None,
     *,
@@ -32,12 +36,51 @@ def tune(
     memory_profile: PathLike | None = None,
     token_buckets: int | None = None,
     jobs: int | None = None,
-    **reading: Any,
+    **reading: Unpack[ReadKwargs],
 ) -> TuneResult:
-    """The bins with the least padding, and for each a batch size that is safe for every shuffle.
+    """Choose the bins with the least padding, and for each a batch size that is always safe.
 
-    `sampler` and `config` describe the run as it is now. Its limits are the budget, unless `budget`
-    or `memory_profile` is given. `output` is a folder for the snippets and a plot.
+    `sampler` and `config` describe the run as it is now. Its limits on a batch are the budget,
+    unless `budget` or `memory_profile` is given.
+
+    Parameters
+    ----------
+    sources : path or list of paths, optional
+        The rows to read: NeMo manifests, a tarred set, Lhotse cuts, a Shar folder, a Kaldi data
+        directory, an input_cfg list or DALI's file_list. By default, the training data of `config`.
+    output : path, optional
+        A folder for the snippets and a plot.
+    config : path or mapping, optional
+        A NeMo training config or a .nemo archive. It supplies whatever the other arguments leave
+        out.
+    sampler : SamplerConfig or dict, optional
+        How rows become batches. A `SamplerConfig` stands alone, and a dict of its fields changes
+        what `config` says. By default, Lhotse's bucketing with 600 seconds in a batch.
+    budget : str, optional
+        Limits on a padded batch of B rows, T seconds and U tokens, such as ``"B*T + 0.01*B*T*U <=
+        900, B <= 128"``.
+    memory_profile : path, optional
+        A file from ``oom(search=True)``, with the batch sizes that were seen to fit.
+    token_buckets : int, optional
+        Into how many buckets to divide each bucket by tokens, by default 1. More than one needs the
+        model's `tokenizer`.
+    jobs : int, optional
+        The number of parallel workers, by default one for each core. It never changes the result.
+    **reading
+        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
+        `tokenizer`, `text_field`, `lang_field`, `remap`, `tarred`, `tar_index`, `file_root`,
+        `sample_rate` (Hz), `channel` and `allow_pipes`. See `ReadKwargs`.
+
+    Returns
+    -------
+    TuneResult
+        The settings, snippets to paste, and the run before and after.
+
+    Examples
+    --------
+    >>> result = asrdata.tune("train.json", sampler={"batch_duration": 10, "num_buckets": 3})
+    >>> len(result.bucket_batch_size)
+    3
     """
     limits, sampler = _split_off_goals(sampler)
     arguments = zip(_GOALS, (budget, memory_profile, token_buckets), strict=True)

@@ -7,11 +7,16 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, wait
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.runtime import progress
 from asrdata.runtime.parallel import Cluster, Jobs, check_jobs, worker_count
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+ExecutorLike: TypeAlias = "Executor | Client | None"
 
 _CONNECT_SECONDS = 5
 _RECOUNT_SECONDS = 5.0
@@ -21,7 +26,7 @@ _DASK_LOGGERS = ("distributed.client", "distributed.batched", "tornado.applicati
 
 
 @contextlib.contextmanager
-def open_workers(jobs: int | None, executor: Any, scheduler: str | None) -> Iterator[Jobs]:
+def open_workers(jobs: int | None, executor: ExecutorLike, scheduler: str | None) -> Iterator[Jobs]:
     """`executor` is a `concurrent.futures.Executor` or a Dask client, and is left running."""
     if executor is not None and scheduler is not None:
         raise UsageError("Give either executor or scheduler.")

@@ -1,19 +1,92 @@
 """Which rows to read, and how to understand them."""
 
+import inspect
 import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, TypedDict, TypeVar
 
 from asrdata.config.fields import check_flags, check_numbers
 from asrdata.errors import UsageError
 from asrdata.limits import check_limit
 
+_EXAMPLES_HEADING = "Examples\n--------\n"
+
+Documented = TypeVar("Documented")
+
+
+class ReadKwargs(TypedDict, total=False):
+    """The reading options, which every function that reads rows takes as keywords.
+
+    An option that is left out or None has the value that `config` gives it, or else its default.
+
+    Parameters
+    ----------
+    min_duration, max_duration : float, optional
+        Leave out utterances that are shorter, or longer, than this many seconds. 0 and infinity
+        lift the limits of a config.
+    skip_bad : bool, default False
+        Go on without bad rows, and report them. Otherwise they raise `BadRowsError`.
+    tokenizer : path or {"chars", "words"}, default "chars"
+        How tokens are counted. A path names a SentencePiece model, a tokenizer.json or a .nemo
+        archive.
+    text_field : str, default "text"
+        The key of the transcript in a NeMo row.
+    lang_field : str, default "lang"
+        The key of the language in a NeMo row.
+    remap : dict of str to str, optional
+        Old path prefixes and their new ones, for data that has moved.
+    tarred : path, optional
+        The shards of a tarred set, as a pattern such as ``"audio_{0..511}.tar"``.
+    tar_index : path, optional
+        A pattern for DALI's index files of those shards.
+    file_root : path, optional
+        The folder where relative paths start. By default, the manifest's folder.
+    sample_rate : int, optional
+        Resample the audio to this rate, in Hz.
+    channel : int or "average", optional
+        Make the audio mono: take this channel, counted from 0, or the average of all.
+    allow_pipes : bool, default False
+        Whether shell commands in the sources may run, as in Kaldi's wav.scp.
+
+    Examples
+    --------
+    >>> reading: asrdata.ReadKwargs = {"max_duration": 20.0, "tokenizer": "words"}
+    >>> result = asrdata.padding("train.json", **reading)
+    """
+
+    min_duration: float | None
+    max_duration: float | None
+    skip_bad: bool | None
+    tokenizer: Literal["chars", "words"] | str | os.PathLike[str] | None
+    text_field: str | None
+    lang_field: str | None
+    remap: Mapping[str, str] | None
+    tarred: str | os.PathLike[str] | None
+    tar_index: str | os.PathLike[str] | None
+    file_root: str | os.PathLike[str] | None
+    sample_rate: int | None
+    channel: int | Literal["average"] | None
+    allow_pipes: bool | None
+
+
+def document_reading_options(function: Documented) -> Documented:
+    """Copy the options of `ReadKwargs` into a docstring, so that `help()` explains each.
+
+    An editor finds them by itself, through `Unpack[ReadKwargs]`.
+    """
+    if function.__doc__ and ReadKwargs.__doc__:  # `python -OO` has no docstrings.
+        options = inspect.cleandoc(ReadKwargs.__doc__).partition("Parameters\n----------\n")[2]
+        options = options.partition(_EXAMPLES_HEADING)[0]
+        section = f"Other Parameters\n----------------\n{options}{_EXAMPLES_HEADING}"
+        function.__doc__ = inspect.cleandoc(function.__doc__).replace(_EXAMPLES_HEADING, section)
+    return function
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """The keyword arguments that every command shares. docs/reference.md describes each."""
+    """The reading options once they are checked and complete. `ReadKwargs` describes each."""
 
     min_duration: float | None = None  # seconds per utterance, inclusive
     max_duration: float | None = None

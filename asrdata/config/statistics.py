@@ -3,7 +3,7 @@
 import json
 import os
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, get_args
 
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import check_choice
@@ -11,7 +11,8 @@ from asrdata.config.nemo.documents import read_whole_file
 from asrdata.errors import UsageError
 
 STATS_FORMAT_VERSION = 1
-ESTIMATORS = ("pooled", "utterance")
+Estimator = Literal["pooled", "utterance"]
+ESTIMATORS: tuple[str, ...] = get_args(Estimator)
 _NEEDED = {"featurizer", "estimator", "frames", "utterances", "all_features", *ESTIMATORS}
 
 

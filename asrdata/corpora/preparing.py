@@ -23,6 +23,7 @@ from asrdata.data.ledger import LISTED, Ledger, Problem, one_line
 from asrdata.data.passes import map_clips
 from asrdata.data.utterance import Source, Utterance
 from asrdata.errors import RowError, counted
+from asrdata.reprs import ShortRepr
 from asrdata.runtime.outputs import Outputs
 from asrdata.runtime.parallel import Jobs
 from asrdata.runtime.storage import read_start
@@ -34,8 +35,8 @@ _MANIFEST_START = b'{"audio_filepath":"/'
 _AUDIO_RULES = 2
 
 
-@dataclass(frozen=True)
-class PreparedPart:
+@dataclass(frozen=True, repr=False)
+class PreparedPart(ShortRepr):
     name: str
     manifest: str | None  # None if the part has no usable pair
     cuts: str | None

@@ -100,7 +100,25 @@ class Problem:
 
 
 class BadRowsError(AsrDataError):
-    """Unusable rows. `problems` holds the first 20, and `count` says how many there are."""
+    """Some rows are unusable. With ``skip_bad=True`` they are left out instead.
+
+    Parameters
+    ----------
+    message : str
+        What is wrong, and what to do.
+    problems : tuple of Problem
+        The first 20 problems, each with its `kind`, `source`, `line` and `message`.
+    count : int
+        The number of bad rows.
+
+    Examples
+    --------
+    >>> try:
+    ...     asrdata.padding("damaged.json")
+    ... except asrdata.BadRowsError as error:
+    ...     print(error.count, error.problems[0].line)
+    1 2
+    """
 
     def __init__(self, message: str, problems: Iterable[Problem] = (), count: int = 0) -> None:
         super().__init__(message)

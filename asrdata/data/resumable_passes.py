@@ -207,5 +207,6 @@ def _compute_digest(*values: object) -> str:
     try:
         content = msgspec.json.encode(values, enc_hook=str)
     except UnicodeEncodeError:  # a file name that is not UTF-8
-        content = ascii(values).encode()
+        # As plain values, since the repr of a config leaves fields out.
+        content = ascii(msgspec.to_builtins(values, enc_hook=str)).encode()
     return hashlib.blake2b(content, digest_size=16).hexdigest()

@@ -17,7 +17,7 @@ from asrdata.data.selection import read_selection
 from asrdata.data.sources import Corpus
 from asrdata.data.table.columns import Origin
 from asrdata.errors import AsrDataError, RowError, UsageError, counted
-from asrdata.results import frame, result_dict
+from asrdata.results import Result, frame, result_dict
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,17 +26,48 @@ if TYPE_CHECKING:
     from asrdata.frontend.featurizer import Featurizer
 
 
-@dataclass(frozen=True)
-class CompareResult:
-    """Errors are absolute, over the frames that both have, counted from the first."""
+@dataclass(frozen=True, repr=False)
+class CompareResult(Result):
+    """The result of `compare`.
+
+    Errors are absolute, over the frames that both sides have, counted from the first.
+
+    Attributes
+    ----------
+    a, b : str
+        The names of the two sides.
+    mean_error, max_error : float or None
+        The mean and the largest error, or None if the frames have different sizes.
+    worst_row : Origin or None
+        The `id`, `source` and `line` of the row with the largest error.
+    frames : int
+        The number of frames that were compared.
+    frame_differences : dict of int to int
+        For each value of b's frame count less a's, the number of utterances.
+    differing_settings : dict of str to tuple
+        For each field that differs, a's value and b's.
+    tolerance : dict of str to float
+        The "mean" and "max" errors that still pass.
+    rows : RowCounts
+        How many `rows` were read, the `utterances` and `hours` that were used, and what was
+        `left_out`.
+    warnings : tuple of Notice
+        What deserves a look. Each is a string with a `code`.
+
+    Examples
+    --------
+    >>> result = asrdata.compare("dev.json", a="nemo", b="nemo-2.4")
+    >>> result.passed, len(result.to_frame())
+    (False, 2)
+    """
 
     a: str
     b: str
-    mean_error: float | None  # None if frames have different sizes
+    mean_error: float | None
     max_error: float | None
     worst_row: Origin | None
     frames: int
-    frame_differences: Mapping[int, int]  # b's count less a's -> utterances
+    frame_differences: Mapping[int, int]
     differing_settings: Mapping[str, tuple[Any, Any]]
     tolerance: Mapping[str, float]
     rows: RowCounts
@@ -44,6 +75,7 @@ class CompareResult:
 
     @property
     def passed(self) -> bool:
+        """Whether the frame counts agree and both errors are within the tolerance."""
         if self.mean_error is None or self.max_error is None or any(self.frame_differences):
             return False
         return self.mean_error <= self.tolerance["mean"] and self.max_error <= self.tolerance["max"]
@@ -73,7 +105,7 @@ class CompareResult:
         )
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row for each setting that differs."""
+        """Return a pandas table with one row for each setting that differs."""
         settings = self.differing_settings.items()
         return frame(
             ({"setting": k, "a": a, "b": b} for k, (a, b) in settings), ["setting", "a", "b"]

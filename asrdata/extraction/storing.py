@@ -16,7 +16,7 @@ from asrdata.errors import counted
 from asrdata.extraction.feature_files import EncodedFeatures, Extraction, name_feature_file
 from asrdata.extraction.featurizing import prepare_featurizing
 from asrdata.extraction.own_features import RECORD, OwnFeatures
-from asrdata.results import result_dict
+from asrdata.results import Result, result_dict
 from asrdata.runtime.checkpoint import open_workspace
 from asrdata.runtime.outputs import Outputs
 from asrdata.runtime.parallel import Jobs
@@ -24,8 +24,38 @@ from asrdata.runtime.parallel import Jobs
 FEATURES_FORMAT_VERSION = 1
 
 
-@dataclass(frozen=True)
-class FeaturesResult:
+@dataclass(frozen=True, repr=False)
+class FeaturesResult(Result):
+    """The result of `features`.
+
+    Attributes
+    ----------
+    output : str
+        The folder that was written.
+    manifest : str
+        The manifest that points to the features.
+    format : str
+        "npy", "ark" or "lhotse".
+    compressed : bool
+        Whether the features are stored with lossy compression.
+    frames : int
+        The number of frames in all utterances together.
+    featurizer : FeaturizerConfig
+        The settings that the features were computed with.
+    sources : tuple of str
+        The sources that were read.
+    rows : RowCounts
+        How many `rows` were read, the `utterances` and `hours` that were used, and what was
+        `left_out`.
+    warnings : tuple of Notice
+        What deserves a look. Each is a string with a `code`.
+
+    Examples
+    --------
+    >>> asrdata.features("dev.json", output="fbank").featurizer.bins
+    64
+    """
+
     output: str
     manifest: str
     format: str

@@ -14,7 +14,7 @@ from torch.utils.dlpack import from_dlpack
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.nemo.training_config import ConfigLike, as_section_of, load_config
 from asrdata.config.presets import preset_config
-from asrdata.config.statistics import with_statistics
+from asrdata.config.statistics import Estimator, with_statistics
 from asrdata.errors import AsrDataError, AsrDataWarning, UsageError
 from asrdata.frontend import stages
 from asrdata.frontend.streaming import FeatureStream
@@ -22,7 +22,23 @@ from asrdata.frontend.trimming import speech_span
 
 
 class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
-    """Turns padded audio into padded features. An utterance's result is the same in any batch."""
+    """Turns padded audio into padded features. An utterance's result is the same in any batch.
+
+    It is a torch module, and also a Lhotse `FeatureExtractor`.
+
+    Parameters
+    ----------
+    config : FeaturizerConfig, optional
+        The conventions. By default, those of NeMo 3.0 at inference.
+
+    Examples
+    --------
+    >>> featurizer = asrdata.Featurizer(asrdata.FeaturizerConfig(features=80))
+    >>> featurizer.feature_dim(16_000), featurizer.extra_repr()
+    (80, 'features=80')
+    >>> asrdata.Featurizer.from_dict(featurizer.to_dict()).config == featurizer.config
+    True
+    """
 
     name = "asrdata"
     config_type = FeaturizerConfig
@@ -34,14 +50,48 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
 
     @classmethod
     def from_preset(cls, name: str, **fields: Any) -> "Featurizer":
-        """A named convention, with any of `FeaturizerConfig`'s fields changed."""
+        """Make the featurizer of a toolkit.
+
+        Parameters
+        ----------
+        name : str
+            "nemo", "nemo-2.4", "nemo-pre-1.0", "dali", "dali-rnnt", "dali-inference",
+            "kaldi-fbank", "kaldi-mfcc", "lhotse-fbank", "lhotse-mfcc", "speechbrain" or "whisper".
+        **fields
+            Fields of `FeaturizerConfig` to change.
+
+        Returns
+        -------
+        Featurizer
+            A module with those conventions.
+
+        Examples
+        --------
+        >>> asrdata.Featurizer.from_preset("whisper", features=128).config.bins
+        128
+        """
         return cls(preset_config(name, fields))
 
     @classmethod
     def from_nemo(cls, config: ConfigLike, preset: str | None = None) -> "Featurizer":
-        """From a training YAML, a `.nemo` archive, or a mapping: a config or its preprocessor.
+        """Make the featurizer of a NeMo model, without NeMo.
 
-        The features are those of today's NeMo, unless `preset` names an earlier one.
+        Parameters
+        ----------
+        config : path or mapping
+            A training config, a .nemo archive, or a `preprocessor` section.
+        preset : str, optional
+            An earlier NeMo whose features are wanted, such as "nemo-2.4". By default, today's.
+
+        Returns
+        -------
+        Featurizer
+            A module with the preprocessor's settings, and NeMo's training defaults for the rest.
+
+        Examples
+        --------
+        >>> asrdata.Featurizer.from_nemo({"features": 80, "window_size": 0.025}).config.pad_to
+        16
         """
         fields, notes = load_config(as_section_of("preprocessor", config)).featurizer_fields(preset)
         if not fields:
@@ -50,23 +100,67 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
             warnings.warn(note, AsrDataWarning, stacklevel=2)
         return cls.from_preset(preset or "nemo", **fields)
 
-    def with_statistics(self, statistics: Any, estimator: str | None = None) -> "Featurizer":
-        """The same features, normalized with a result of `stats`, its folder or its `stats.json`.
+    def with_statistics(self, statistics: Any, estimator: Estimator | None = None) -> "Featurizer":
+        """Make a featurizer of the same features that normalizes with fixed statistics.
 
-        Statistics of other features are refused.
+        Parameters
+        ----------
+        statistics : StatsResult or path
+            A result of `stats`, its folder or its stats.json. Those of other features are refused.
+        estimator : {"pooled", "utterance"}, optional
+            The estimator to use. By default, the one that `stats` chose.
+
+        Returns
+        -------
+        Featurizer
+            A new module, on the same device and in the same mode.
+
+        Examples
+        --------
+        >>> asrdata.Featurizer().with_statistics(asrdata.stats("dev.json")).config.normalize
+        'fixed'
         """
         fixed = type(self)(with_statistics(self.config, statistics, estimator))
         return fixed.to(self.device).train(self.training)
 
     def stream(self) -> FeatureStream:
-        """For one utterance that arrives in chunks. It adds no dither and no padding."""
+        """Start on one utterance that arrives in chunks. No dither and no padding are added.
+
+        Returns
+        -------
+        FeatureStream
+            It takes the chunks, and gives the frames as they become complete.
+
+        Examples
+        --------
+        >>> stream = asrdata.Featurizer.from_preset("kaldi-fbank").stream()
+        >>> stream.feed(torch.zeros(800)).shape
+        torch.Size([3, 23])
+        """
         return FeatureStream(self.config, self.constants)
 
     def forward(self, audio: Any, lengths: Any = None) -> tuple[Tensor, Tensor]:
-        """(B, samples) within ±1, and (B,) -> (B, frames, bins) and (B,).
+        """Compute the features of a batch. Calling the module does this.
 
-        Tensors, NumPy arrays and anything with DLPack are taken without a copy. Without `lengths`,
-        all samples count.
+        Parameters
+        ----------
+        audio : tensor or array, shaped (rows, samples)
+            Floats within ±1. Anything with DLPack is taken without a copy.
+        lengths : tensor or list of int, shaped (rows,), optional
+            The samples of each row. By default, all samples count.
+
+        Returns
+        -------
+        features : torch.Tensor, shaped (rows, frames, bins)
+            The padded features. The last two axes are swapped under the layout "bins_first".
+        lengths : torch.Tensor, shaped (rows,)
+            The frames of each row.
+
+        Examples
+        --------
+        >>> features, lengths = asrdata.Featurizer()(torch.rand(2, 16_000) - 0.5, [16_000, 8_000])
+        >>> features.shape, lengths.tolist()
+        (torch.Size([2, 100, 64]), [100, 50])
         """
         config, constants = self.config, self.constants
         audio, lengths = _prepared(*checked_audio(audio, lengths), config)
@@ -92,6 +186,7 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
         return padded_output(features, frames, config), frames
 
     def extra_repr(self) -> str:
+        """Return the fields that differ from the defaults, which torch prints with the module."""
         changed = self.config.differences(FeaturizerConfig())
         return ", ".join(f"{name}={str(value)[:40]}" for name, (value, _) in changed.items())
 
@@ -99,17 +194,51 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
 
     @property
     def device(self) -> torch.device:
+        """The device that the module is on."""
         return self.constants.window.device
 
     @property
     def frame_shift(self) -> float:
+        """The seconds between two frames."""
         return self.config.frame_seconds
 
     def feature_dim(self, sampling_rate: int) -> int:
+        """Tell Lhotse the size of a frame.
+
+        Parameters
+        ----------
+        sampling_rate : int
+            The rate in Hz, which makes no difference here.
+
+        Returns
+        -------
+        int
+            The number of values in a frame.
+        """
         return self.config.bins
 
     def extract(self, samples: Any, sampling_rate: int) -> Any:
-        """(frames, bins). Lhotse insists on its own frame count, so the end is cut or repeated."""
+        """Compute one utterance's features for Lhotse.
+
+        Lhotse insists on its own frame count, so the last frame may be dropped or repeated.
+
+        Parameters
+        ----------
+        samples : array or tensor, shaped (samples,) or (channels, samples)
+            Floats within ±1.
+        sampling_rate : int
+            Their rate in Hz, which must be the config's.
+
+        Returns
+        -------
+        array or tensor, shaped (frames, bins)
+            Of the same kind as `samples`. Several channels add a first axis.
+
+        Examples
+        --------
+        >>> asrdata.Featurizer().extract(torch.rand(16_000) - 0.5, 16_000).shape
+        torch.Size([100, 64])
+        """
         if sampling_rate != self.config.sample_rate:
             raise UsageError(
                 f"The featurizer is for {self.config.sample_rate} Hz: resample the cuts."
@@ -123,9 +252,22 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Featurizer":
+        """Make a featurizer from what `to_dict` gave.
+
+        Parameters
+        ----------
+        data : dict
+            Fields of `FeaturizerConfig`, and perhaps Lhotse's `feature_type`.
+
+        Returns
+        -------
+        Featurizer
+            A module with those fields.
+        """
         return cls.from_preset("nemo", **{k: v for k, v in data.items() if k != "feature_type"})
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the config's fields and Lhotse's `feature_type`, as plain values."""
         fields = {k: list(v) if isinstance(v, tuple) else v for k, v in vars(self.config).items()}
         return {**fields, "feature_type": self.name}
 

@@ -17,7 +17,24 @@ def needs_whole_utterance(config: FeaturizerConfig) -> list[str]:
 
 
 class FeatureStream:
-    """One utterance. The results of `feed` and `finish`, joined, are the offline features."""
+    """The features of one utterance that arrives in chunks. `Featurizer.stream` makes one.
+
+    The results of `feed` and `finish`, joined, are the features of the whole utterance.
+
+    Parameters
+    ----------
+    config : FeaturizerConfig
+        The conventions, none of which may need the whole utterance.
+    constants : Constants
+        The featurizer's window and filters.
+
+    Examples
+    --------
+    >>> stream = asrdata.Featurizer.from_preset("nemo", normalize=None).stream()
+    >>> frames = [stream.feed(chunk) for chunk in torch.zeros(16_000).split(1600)]
+    >>> torch.cat([*frames, stream.finish()]).shape
+    torch.Size([100, 64])
+    """
 
     def __init__(self, config: FeaturizerConfig, constants: stages.Constants) -> None:
         if obstacles := needs_whole_utterance(config):
@@ -33,11 +50,33 @@ class FeatureStream:
         self._finished = False
 
     def feed(self, chunk: Any) -> Tensor:
-        """Any number of samples in; the frames that are now complete out, as (frames, bins)."""
+        """Take the next samples.
+
+        Parameters
+        ----------
+        chunk : tensor or array, shaped (samples,)
+            Any number of floats within ±1.
+
+        Returns
+        -------
+        torch.Tensor, shaped (frames, bins)
+            The frames that are now complete, which may be none.
+        """
         return self._advance(chunk, last=False)
 
     def finish(self, chunk: Any = ()) -> Tensor:
-        """The frames that reach past the end, after a last chunk if there is one."""
+        """End the utterance.
+
+        Parameters
+        ----------
+        chunk : tensor or array, shaped (samples,), optional
+            The last samples, if there are any.
+
+        Returns
+        -------
+        torch.Tensor, shaped (frames, bins)
+            The remaining frames, which may reach past the end of the audio.
+        """
         return self._advance(chunk, last=True)
 
     def _advance(self, chunk: Any, last: bool) -> Tensor:

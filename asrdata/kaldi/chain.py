@@ -18,18 +18,19 @@ from asrdata.kaldi.tokens import (
     read_word,
     skip_space,
 )
+from asrdata.reprs import ShortRepr
 
 _WHOLE_INDEX = 127  # In binary, this byte precedes n, t and x. Any other is a step in t.
 
 
-@dataclass(frozen=True, eq=False)
-class ChainInput:
+@dataclass(frozen=True, eq=False, repr=False)
+class ChainInput(ShortRepr):
     indexes: Array  # (rows, 3): the sequence n, the frame t, and Kaldi's spare x
     features: Array  # (rows, bins)
 
 
-@dataclass(frozen=True, eq=False)
-class ChainSupervision:
+@dataclass(frozen=True, eq=False, repr=False)
+class ChainSupervision(ShortRepr):
     indexes: Array  # (frames_per_sequence × num_sequences, 3), ordered by time
     weight: float
     num_sequences: int
@@ -41,10 +42,27 @@ class ChainSupervision:
     deriv_weights: Array  # for each index; empty stands for ones
 
 
-@dataclass(frozen=True, eq=False)
-class ChainExample:
-    inputs: dict[str, ChainInput]  # `input`, and perhaps `ivector`
-    outputs: dict[str, ChainSupervision]  # usually just `output`
+@dataclass(frozen=True, eq=False, repr=False)
+class ChainExample(ShortRepr):
+    """One of nnet3's chain examples, as the readers give it.
+
+    Attributes
+    ----------
+    inputs : dict of str to ChainInput
+        "input", and perhaps "ivector". Each has `features`, and `indexes` as rows of (n, t, x).
+    outputs : dict of str to ChainSupervision
+        Usually just "output", with its `graphs`, `weight`, `num_sequences` and more.
+
+    Examples
+    --------
+    >>> with asrdata.kaldi.SequentialReader("ark:egs.ark") as reader:
+    ...     key, example = next(reader)
+    >>> example.outputs["output"].num_sequences
+    1
+    """
+
+    inputs: dict[str, ChainInput]
+    outputs: dict[str, ChainSupervision]
 
 
 def read_chain_example(cursor: Cursor, binary: bool) -> ChainExample:

@@ -7,6 +7,7 @@ import numpy as np
 
 from asrdata.kaldi import tokens
 from asrdata.kaldi.cursor import Array, Cursor
+from asrdata.reprs import ShortRepr
 
 _MAGIC = struct.pack("<i", 2125659606)
 _TYPES = b"".join(
@@ -17,8 +18,8 @@ _ELEMENT = np.dtype([("label", "<i4"), ("weight", "<f4"), ("target", "<i4")])
 _FINAL = -1  # the label of an element that holds a state's final weight
 
 
-@dataclass(frozen=True, eq=False)
-class Graph:
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph(ShortRepr):
     """One entry for each arc, by source state. A label is a pdf-id plus 1, and a weight a cost."""
 
     start: int

@@ -40,9 +40,25 @@ class Header:
 
 
 def read_matrix(location: str, *, allow_pipes: bool = False) -> Array:
-    """The matrix at `feats.ark:123`, at `feats.ark:123[0:99]`, or in a file without keys.
+    """Read one matrix. Threads may call this at the same time.
 
-    It is float64 if stored so, and otherwise float32. Threads may call this at the same time.
+    Parameters
+    ----------
+    location : str
+        ``feats.ark:123`` with an offset in bytes, ``feats.ark:123[0:99]`` with an inclusive range
+        of rows, or a file without keys.
+    allow_pipes : bool, default False
+        Whether a location that is a shell command may run.
+
+    Returns
+    -------
+    numpy.ndarray, shaped (rows, columns)
+        float64 if it is stored so, and otherwise float32.
+
+    Examples
+    --------
+    >>> asrdata.kaldi.read_matrix("feats.ark:5[0:9]").shape
+    (10, 80)
     """
     place = parse_location(str(location))
     with open_value(place, allow_pipes) as cursor:

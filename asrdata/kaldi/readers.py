@@ -52,10 +52,27 @@ class _Table:
 
 
 class SequentialReader:
-    """Gives (key, value) pairs in the table's order. A value is an array, a `Wave` or a
-    `ChainExample`, and stays valid after the reader has closed.
+    """Reads a Kaldi table in order, as pairs of a key and a value.
 
-    With `mmap`, uncompressed arrays are views of the file, and writing to one never changes it.
+    A value is an array, a `Wave` or a `ChainExample`, and stays valid after the reader has closed.
+
+    Parameters
+    ----------
+    specifier : str or path
+        ``ark:FILE`` or ``scp:FILE``. FILE may be ``-`` or a command, and a name that ends in .ark
+        or .scp needs no prefix.
+    mmap : bool, default False
+        Give uncompressed arrays as views of the file. Writing to one never changes the file.
+    allow_pipes : bool, default False
+        Whether shell commands in the specifier, or in the files that it names, may run.
+    text_dtype : dtype, default float32
+        The type of the numbers in a text archive.
+
+    Examples
+    --------
+    >>> with asrdata.kaldi.SequentialReader("ark:feats.ark") as reader:
+    ...     {key: matrix.shape for key, matrix in reader}
+    {'utt1': (100, 80)}
     """
 
     def __init__(
@@ -110,6 +127,12 @@ class SequentialReader:
         return next(self._entries)
 
     def close(self) -> None:
+        """Close the files, as the end of a `with` block does.
+
+        Examples
+        --------
+        >>> asrdata.kaldi.SequentialReader("ark:feats.ark").close()
+        """
         self._closed = True
         self._opened.close()
 
@@ -121,9 +144,28 @@ class SequentialReader:
 
 
 class RandomAccessReader(Mapping[str, Any]):
-    """A table as a read-only mapping, which threads and data-loader workers may share.
+    """A Kaldi table as a read-only mapping, which threads and data-loader workers may share.
 
     An archive is indexed when it is opened. One that comes through a pipe is held in memory.
+
+    Parameters
+    ----------
+    specifier : str or path
+        ``ark:FILE`` or ``scp:FILE``. FILE may be ``-`` or a command, and a name that ends in .ark
+        or .scp needs no prefix.
+    mmap : bool, default False
+        Give uncompressed arrays as views of the file. Writing to one never changes the file.
+    allow_pipes : bool, default False
+        Whether shell commands in the specifier, or in the files that it names, may run.
+    text_dtype : dtype, default float32
+        The type of the numbers in a text archive.
+
+    Examples
+    --------
+    >>> reader = asrdata.kaldi.RandomAccessReader("scp:feats.scp", mmap=True)
+    >>> reader["utt1"].shape
+    (100, 80)
+    >>> reader.close()
     """
 
     def __init__(
@@ -167,6 +209,7 @@ class RandomAccessReader(Mapping[str, Any]):
         return len(self._entries)
 
     def close(self) -> None:
+        """Refuse further reading, as the end of a `with` block does."""
         self._closed = True
 
     def __enter__(self) -> "RandomAccessReader":

@@ -13,6 +13,7 @@ from asrdata.errors import AsrDataError
 from asrdata.kaldi.cursor import Array, Cursor
 from asrdata.kaldi.locations import Location
 from asrdata.kaldi.opening import open_cursor
+from asrdata.reprs import ShortRepr
 
 BYTE_ORDERS = {b"RIFF": "<", b"RIFX": ">"}
 _FULL_SCALE = 32768
@@ -25,19 +26,30 @@ _SPHERE_SAMPLES = re.compile(rb"sample_count -i (\d{1,18})")
 _PLAIN_HEADER = struct.Struct("<4sI4s4sIHHIIHH4sI")
 
 
-@dataclass(frozen=True, eq=False)
-class Wave:
-    """`samples` is (channels, samples), float32 within ±1. Kaldi's own scale is 32768 times that.
+@dataclass(frozen=True, eq=False, repr=False)
+class Wave(ShortRepr):
+    """Audio in a Kaldi table.
 
-    For writing, samples may also be int16, and one channel may be a vector.
+    Parameters
+    ----------
+    samples : numpy.ndarray, shaped (channels, samples)
+        float32 within ±1; Kaldi's own scale is 32768 times that. For writing, the samples may also
+        be int16, and one channel may be a vector.
+    rate : int
+        The sample rate, in Hz.
+
+    Examples
+    --------
+    >>> asrdata.kaldi.Wave(np.zeros((1, 8000), np.float32), 16_000).duration
+    0.5
     """
 
     samples: Array
-    rate: int  # in Hz
+    rate: int
 
     @property
     def duration(self) -> float:
-        """In seconds."""
+        """The length of the audio, in seconds."""
         return int(np.shape(self.samples)[-1]) / self.rate
 
 

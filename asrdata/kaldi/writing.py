@@ -36,9 +36,23 @@ def check_archive_path(path: str) -> None:
 
 
 class Writer:
-    """`writer[key] = value` inside a `with` block, at whose end the files appear, whole.
+    """Writes a Kaldi table, by ``writer[key] = value`` inside a `with` block.
 
-    A value is a matrix, a vector or a `Wave`. `compression` is Kaldi's method for matrices, 1 to 7.
+    A value is a matrix, a vector or a `Wave`. The files appear whole at the end of the block.
+
+    Parameters
+    ----------
+    specifier : str or path
+        ``ark:FILE``, ``ark,t:FILE`` for text, or ``ark,scp:ARK,SCP``.
+    compression : int, optional
+        Kaldi's method of lossy compression for matrices, from 1 to 7.
+    allow_pipes : bool, default False
+        Whether a shell command in the specifier may run.
+
+    Examples
+    --------
+    >>> with asrdata.kaldi.Writer("ark,scp:ones.ark,ones.scp") as writer:
+    ...     writer["utt1"] = np.ones((100, 80), np.float32)
     """
 
     def __init__(

@@ -10,15 +10,32 @@ from asrdata.diagnostics.batches.pessimistic import PessimisticResult
 from asrdata.diagnostics.check.result import CheckResult
 from asrdata.diagnostics.stats.result import StatsResult
 from asrdata.errors import counted
-from asrdata.results import result_dict
+from asrdata.results import Result, result_dict
 
 _HIGH_PADDING = 0.15
 _OVER_BUDGET = 1.05
 _LONG_TAIL = 3.0  # times the median batch
 
 
-@dataclass(frozen=True)
-class ReportResult:
+@dataclass(frozen=True, repr=False)
+class ReportResult(Result):
+    """The result of `report`.
+
+    Attributes
+    ----------
+    output : str
+        The HTML file that was written.
+    check, padding, pessimistic
+        The result of the function of that name.
+    stats : StatsResult or None
+        The normalization statistics, if they were asked for.
+
+    Examples
+    --------
+    >>> result = asrdata.report("dev.json", output="report.html", audio="none")
+    >>> advice = [result.verdict, *result.changes]
+    """
+
     output: str
     check: CheckResult
     padding: PaddingResult
@@ -44,10 +61,12 @@ class ReportResult:
 
     @property
     def level(self) -> str:
+        """How serious the verdict is: `error`, `warning` or `ok`."""
         return "error" if self.check.errors else "warning" if self.changes else "ok"
 
     @property
     def verdict(self) -> str:
+        """One sentence on whether the data is ready for training."""
         if self.check.errors:
             return f"Fix the data before training: {counted(self.check.errors, 'error')}."
         if self.changes:

@@ -4,13 +4,14 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Literal
 
 from asrdata.config.budget import Budget, Limit, parse_limits
 from asrdata.config.fields import check_choice, check_flags, check_number, check_numbers
 from asrdata.config.nemo.loader import NemoLoader
 from asrdata.errors import UsageError
 from asrdata.limits import check_limit
+from asrdata.reprs import describe_settings
 from asrdata.sampling.kinds import ENGINES, SAMPLERS
 
 DEFAULT_BATCH_SECONDS = 600.0
@@ -18,22 +19,81 @@ DEFAULT_BATCH_SECONDS = 600.0
 
 @dataclass(frozen=True, kw_only=True)
 class SamplerConfig:
-    """A sampler and the run it serves. Fields carry the names of the command's options.
+    """A sampler and the run that it serves. The fields have the names of the command's options.
 
-    `kind` is `bucketing` (Lhotse's `DynamicBucketingSampler`), `dynamic` (`DynamicCutSampler`),
-    `fixed` (NeMo's classic loader) or `planned` (ours). Left out, it is `planned` with a setting
-    that only ours has, `fixed` when `batch_size` stands alone, and `bucketing` otherwise.
+    Parameters
+    ----------
+    kind : {"bucketing", "dynamic", "fixed", "planned"}, optional
+        Lhotse's `DynamicBucketingSampler` or `DynamicCutSampler`, NeMo's classic loader, or our
+        `PlannedSampler`. By default "planned" with a setting that only it has, "fixed" if
+        `batch_size` stands alone, and else "bucketing".
+    batch_duration : float, optional
+        The seconds in a batch, which Lhotse calls `max_duration`. It is 600 if nothing else limits
+        a batch.
+    batch_size : int, optional
+        The rows in a batch. Beside `batch_duration` it is an upper limit, Lhotse's `max_cuts`.
+    quadratic_duration : float, optional
+        Seconds. A row of d seconds counts as d + d² / `quadratic_duration`.
+    budget : str, optional
+        For "planned": limits on a padded batch of B rows, T seconds and U tokens, such as ``"B*T +
+        0.01*B*T*U <= 900, B <= 128"``.
+    memory_profile : str, optional
+        For "planned": a file from ``oom(search=True)``.
+    num_buckets : int, default 30
+        The number of buckets by duration.
+    token_buckets : int, default 1
+        For "planned": into how many buckets each of those is divided by tokens.
+    bins : list, optional
+        The buckets' inclusive upper edges: seconds, or pairs of seconds and tokens.
+    bucket_batch_sizes : list of int, optional
+        The rows in a batch, for each of `bins`.
+    bins_estimate_rows : int, default 10000
+        From how many of the first rows Lhotse estimates the bins.
+    buffer_size : int, default 20000
+        The rows that Lhotse holds at a time.
+    sync_buckets : bool, default True
+        Whether all ranks aim for the same bucket at each step.
+    shuffle : bool, default True
+        Whether each epoch has its own order.
+    drop_last : bool, default False
+        Whether an epoch's last, part-filled batches are left out.
+    seed : int, default 0
+        The seed of the shuffle.
+    world_size : int, default 1
+        The number of ranks.
+    epochs : int, default 1
+        The number of epochs to describe.
+    steps : int, optional
+        The most steps of each rank in an epoch, for sources that have no end.
+    perturb_speed : bool, default False
+        Before sampling, add every row at 0.9 and 1.1 times its speed.
+    min_speed : float, optional
+        The lowest factor of speed that a row may be given after sampling. The worst is assumed.
+    concatenate : float, optional
+        The `duration_factor` of Lhotse's `CutConcatenate`, if it joins cuts after sampling.
+    concatenate_gap : float, default 1.0
+        The seconds between joined cuts.
+    engine : {"auto", "lhotse"}, default "auto"
+        "lhotse" records the real sampler, in place of replaying it.
+    nemo : NemoLoader, optional
+        The rest of a NeMo loader's settings. Reading a config fills it; do not set it by hand.
+
+    Examples
+    --------
+    >>> sampler = asrdata.SamplerConfig(batch_size=32, world_size=8)
+    >>> sampler.to_dict()["kind"]
+    'fixed'
     """
 
-    kind: str | None = None
-    batch_duration: float | None = None  # seconds per batch; 600 if nothing else limits a batch
+    kind: Literal["bucketing", "dynamic", "fixed", "planned"] | str | None = None
+    batch_duration: float | None = None
     batch_size: int | None = None
     quadratic_duration: float | None = None
-    budget: str | None = None  # planned only: such as "B*T + 0.01*B*T*U <= 900, B <= 128"
-    memory_profile: str | None = None  # planned only: a file from `asrdata oom --search`
+    budget: str | None = None
+    memory_profile: str | None = None
     num_buckets: int = 30
-    token_buckets: int = 1  # planned only: within each bucket
-    bins: Sequence[Any] | None = None  # inclusive upper edges: seconds, or (seconds, tokens)
+    token_buckets: int = 1
+    bins: Sequence[Any] | None = None
     bucket_batch_sizes: Sequence[int] | None = None
     bins_estimate_rows: int = 10_000
     buffer_size: int = 20_000
@@ -43,13 +103,13 @@ class SamplerConfig:
     seed: int = 0
     world_size: int = 1
     epochs: int = 1
-    steps: int | None = None  # per epoch and rank
-    perturb_speed: bool = False  # before sampling: every row also at 0.9 and 1.1 times its speed
-    min_speed: float | None = None  # after sampling: the slowest speed that a row may be given
-    concatenate: float | None = None  # after sampling: `CutConcatenate`'s duration factor
-    concatenate_gap: float = 1.0  # seconds
-    engine: str = "auto"
-    nemo: NemoLoader | None = None  # set by reading a NeMo config
+    steps: int | None = None
+    perturb_speed: bool = False
+    min_speed: float | None = None
+    concatenate: float | None = None
+    concatenate_gap: float = 1.0
+    engine: Literal["auto", "lhotse"] = "auto"
+    nemo: NemoLoader | None = None
 
     def __post_init__(self) -> None:
         check_numbers(self, "batch_duration", "quadratic_duration", "min_speed", "concatenate")
@@ -65,6 +125,9 @@ class SamplerConfig:
         check_limit("epochs × world_size", int(self.epochs) * int(self.world_size))
         self._settle_bins()
         self._settle_kind()
+
+    def __repr__(self) -> str:
+        return describe_settings(self)
 
     def _settle_bins(self) -> None:
         if self.bins is not None:
@@ -109,7 +172,17 @@ class SamplerConfig:
         self.to_budget()
 
     def to_budget(self) -> Budget:
-        """All the limits on a batch, but for a memory profile, which has to be read."""
+        """Collect all the limits on a batch, except a memory profile, which has to be read.
+
+        Returns
+        -------
+        Budget
+            The limits, in the form that the samplers use.
+
+        Examples
+        --------
+        >>> budget = asrdata.SamplerConfig(batch_duration=300).to_budget()
+        """
         limits = list(() if self.budget is None else parse_limits(self.budget))
         if self.batch_duration:
             quadratic = 1 / self.quadratic_duration if self.quadratic_duration else 0.0
@@ -127,9 +200,11 @@ class SamplerConfig:
 
     @property
     def has_token_bins(self) -> bool:
+        """Whether `bins` holds pairs of seconds and tokens."""
         return self.bins is not None and isinstance(self.bins[0], tuple)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the fields as a dict."""
         return asdict(self)
 
 

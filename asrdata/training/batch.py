@@ -12,28 +12,75 @@ from torch.nn.utils.rnn import pad_sequence
 from asrdata.audio.samples import Samples
 from asrdata.frontend.featurizer import Featurizer
 from asrdata.frontend.padding import pad_waveforms
+from asrdata.reprs import ShortRepr
 
 
-@dataclass  # Not frozen: Lightning sets its fields when it casts to `bf16-true`.
-class Batch:
-    """Padding is 0. It unpacks as NeMo's `(audio, lengths, tokens, token_lengths)`."""
+@dataclass(repr=False)  # Not frozen: Lightning sets its fields when it casts to `bf16-true`.
+class Batch(ShortRepr):
+    """Padded tensors for a training step, from `make_dataloader` or `oom`.
 
-    audio: Tensor  # (B, samples)
+    It unpacks as NeMo's ``(audio, audio_lengths, tokens, token_lengths)``.
+
+    Attributes
+    ----------
+    audio : torch.Tensor, shaped (rows, samples)
+        Floats within ±1, padded with 0.
+    audio_lengths : torch.Tensor, shaped (rows,)
+        The samples of each row.
+    tokens : torch.Tensor, shaped (rows, tokens)
+        Token ids, padded with 0.
+    token_lengths : torch.Tensor, shaped (rows,)
+        The tokens of each row.
+    ids : tuple of str
+        The id of each row.
+    cuts : lhotse.CutSet
+        The cut of each row.
+    features : torch.Tensor shaped (rows, frames, bins), or None
+        The padded features, if there is a featurizer.
+    feature_lengths : torch.Tensor shaped (rows,), or None
+        The frames of each row.
+
+    Examples
+    --------
+    >>> loader = asrdata.make_dataloader({"manifest_filepath": "train.json", "batch_size": 8})
+    >>> batch = next(iter(loader))
+    >>> if torch.cuda.is_available():
+    ...     batch = batch.pin_memory().to("cuda", non_blocking=True)
+    >>> len(batch.audio)
+    8
+    """
+
+    audio: Tensor
     audio_lengths: Tensor
-    tokens: Tensor  # (B, U)
+    tokens: Tensor
     token_lengths: Tensor
     ids: tuple[str, ...]
     cuts: CutSet
-    features: Tensor | None = None  # (B, frames, bins), if there is a featurizer
+    features: Tensor | None = None
     feature_lengths: Tensor | None = None
 
     def __iter__(self) -> Iterator[Tensor]:
         return iter((self.audio, self.audio_lengths, self.tokens, self.token_lengths))
 
-    def to(self, device: Any, non_blocking: bool = False) -> "Batch":
+    def to(self, device: str | torch.device, non_blocking: bool = False) -> "Batch":
+        """Move all tensors to a device.
+
+        Parameters
+        ----------
+        device : str or torch.device
+            Where they go.
+        non_blocking : bool, default False
+            Do not wait for the copy, as in `torch.Tensor.to`.
+
+        Returns
+        -------
+        Batch
+            A new batch.
+        """
         return self._with_tensors(lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> "Batch":
+        """Return a batch with its tensors in pinned memory, from which a GPU copies faster."""
         return self._with_tensors(Tensor.pin_memory)
 
     def _with_tensors(self, change: Callable[[Tensor], Tensor]) -> "Batch":

@@ -23,10 +23,20 @@ def _find_callback_classes() -> list[type]:
 
 
 class PaddingCallback(*_find_callback_classes()):  # type: ignore[misc]
-    """Logs `padding/*` for the last `log_every_n_steps` steps, and `padding_epoch/*`.
+    """Logs the padding of the training batches to the loggers of a Lightning `Trainer`.
 
-    `select` picks what the meter gets from a batch of a form that it does not know. The figures
-    are those of rank 0, which is the rank that logs.
+    `padding/*` covers the last `log_every_n_steps` steps, and `padding_epoch/*` an epoch. The
+    figures are those of rank 0, which is the rank that logs.
+
+    Parameters
+    ----------
+    select : callable, optional
+        Takes a batch, and returns it in a form that `PaddingMeter.update` knows.
+
+    Examples
+    --------
+    >>> import lightning
+    >>> trainer = lightning.Trainer(callbacks=[asrdata.PaddingCallback()], accelerator="cpu")
     """
 
     def __init__(self, select: Callable[[Any], Any] | None = None) -> None:
@@ -36,6 +46,13 @@ class PaddingCallback(*_find_callback_classes()):  # type: ignore[misc]
     def on_train_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
     ) -> None:
+        """Count a batch, and log if it is time. Lightning calls this.
+
+        Parameters
+        ----------
+        trainer, pl_module, batch, batch_idx
+            As in Lightning's `Callback`.
+        """
         selected = self._select(batch) if self._select else batch
         self._recent.update(selected)
         self._epoch.update(selected)
@@ -43,6 +60,13 @@ class PaddingCallback(*_find_callback_classes()):  # type: ignore[misc]
             _log(trainer, self._recent, "padding/")
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        """Log the padding of the epoch. Lightning calls this.
+
+        Parameters
+        ----------
+        trainer, pl_module
+            As in Lightning's `Callback`.
+        """
         _log(trainer, self._epoch, "padding_epoch/")
 
 

@@ -19,15 +19,45 @@ _SHIFTED_SUBSAMPLING = 3
 
 
 class ChainBatch(NamedTuple):
-    """One entry for each merged example, since their shapes differ."""
+    """The result of `collate_chain`, with one entry for each merged example.
+
+    Attributes
+    ----------
+    keys : list of str
+        The examples' keys.
+    features : list of torch.Tensor
+        For each example, its spliced input, shaped (sequences, rows - 4, 3 × bins).
+    supervisions : list of ChainSupervision
+        For each example, its output named "output".
+
+    Examples
+    --------
+    >>> keys, features, supervisions = asrdata.collate_chain([asrdata.ChainDataset("egs.ark")[0]])
+    """
 
     keys: list[str]
-    features: list[Tensor]  # (sequences, rows - 4, 3 × bins)
+    features: list[Tensor]
     supervisions: list[ChainSupervision]
 
 
 class ChainDataset(torch.utils.data.Dataset[tuple[str, ChainExample]]):
-    """The (key, example) pairs of `scp:FILE` or `ark:FILE`, each read when it is asked for."""
+    """A torch dataset of Kaldi's chain examples, as pairs of a key and a `ChainExample`.
+
+    Each example is read when it is asked for.
+
+    Parameters
+    ----------
+    specifier : str or path
+        ``scp:FILE`` or ``ark:FILE``.
+    allow_pipes : bool, default False
+        Whether shell commands in the specifier, or in the files that it names, may run.
+
+    Examples
+    --------
+    >>> key, example = asrdata.ChainDataset("ark:egs.ark")[0]
+    >>> list(example.inputs)
+    ['input']
+    """
 
     def __init__(self, specifier: PathLike, *, allow_pipes: bool = False) -> None:
         self._reader = RandomAccessReader(specifier, allow_pipes=allow_pipes)
@@ -46,7 +76,29 @@ class ChainDataset(torch.utils.data.Dataset[tuple[str, ChainExample]]):
 def collate_chain(
     examples: Sequence[tuple[str, ChainExample]], *, seed: int = 0, epoch: int = 0
 ) -> ChainBatch:
-    """Shifts depend on the seed, the epoch and the key alone, and so not on workers or order."""
+    """Turn merged chain examples into tensors, as a DataLoader's `collate_fn`.
+
+    If the subsampling is 3, each sequence is shifted by -1, 0 or +1 frames. One frame is dropped at
+    each end, and three neighbours are spliced.
+
+    Parameters
+    ----------
+    examples : list of (str, ChainExample)
+        Items of a `ChainDataset`.
+    seed, epoch : int, default 0
+        The shifts depend on these and on the key alone, and so not on workers or order.
+
+    Returns
+    -------
+    ChainBatch
+        The keys, features and supervisions, with one entry for each example.
+
+    Examples
+    --------
+    >>> dataset = asrdata.ChainDataset("ark:egs.ark")
+    >>> loader = torch.utils.data.DataLoader(dataset, collate_fn=asrdata.collate_chain)
+    >>> keys, features, supervisions = next(iter(loader))
+    """
     check_limit("seed", seed)
     check_limit("epoch", epoch)
     batch = ChainBatch([], [], [])

@@ -128,9 +128,19 @@ class RequestSampler(SplitByRank):
 
 
 class PlannedLoader(DataLoader[Batch]):
-    """Counts the batches that it has handed out, so its state is exact whatever was prefetched.
+    """The torch DataLoader of `Batch` that `make_dataloader` returns. Do not make one directly.
 
-    A pass that runs to its end moves on to the next epoch, unless you or your trainer set one.
+    It counts the batches that it has handed out, so its state is exact whatever was prefetched. A
+    pass that runs to its end moves on to the next epoch, unless you or your trainer set one.
+
+    Examples
+    --------
+    >>> loader = asrdata.make_dataloader({"manifest_filepath": "train.json", "batch_size": 8})
+    >>> loader.set_epoch(3)
+    >>> first = next(iter(loader))
+    >>> loader.load_state_dict(loader.state_dict())
+    >>> len(loader) - sum(1 for batch in loader)
+    1
     """
 
     @property
@@ -149,16 +159,28 @@ class PlannedLoader(DataLoader[Batch]):
         return self._hand_out_batches(place)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of the next pass, whatever a trainer tells the loader's sampler."""
+        """Choose the epoch of the next pass, whatever a trainer tells the loader's sampler.
+
+        Parameters
+        ----------
+        epoch : int
+            The epoch, counted from 0.
+        """
         self._requests.has_chosen_epoch = True
         self._requests.start_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """Give the position after the last batch handed out, as plain values for any rank."""
+        """Return the position after the last batch handed out, as plain values for any rank."""
         return self._requests._position.save_state()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Make the next pass give the rest of the saved epoch."""
+        """Make the next pass give the rest of a saved epoch.
+
+        Parameters
+        ----------
+        state_dict : dict
+            What `state_dict` gave on any rank. A state of other rows or settings is refused.
+        """
         self._requests._position.load_state(state_dict)
         self._requests.is_resuming = True
 

@@ -31,10 +31,44 @@ def find_pessimistic_batches(
     tokenizer: PathLike = "chars",
     criteria: Mapping[str, Criterion] | None = None,
 ) -> tuple[dict[str, Any], dict[str, float]]:
-    """The worst batch of any Lhotse sampler under each criterion, and the criteria's values.
+    """Find the worst batch of any Lhotse sampler under each criterion.
 
-    The scan starts at the beginning of the sampler's current epoch and covers this rank's batches
-    of `epochs` epochs. It runs on a copy, so the sampler and its `state_dict()` stay as they are.
+    This replaces Lhotse's function of the same name. It covers this rank's batches from the start
+    of the sampler's current epoch. It runs on a copy, so the sampler stays as it is.
+
+    Parameters
+    ----------
+    sampler : lhotse.dataset.CutSampler
+        The sampler to scan.
+    batch_tuple_index : int, default 0
+        Which CutSet to look at, if the sampler yields tuples of them.
+    epochs : int, default 1
+        The number of epochs to scan.
+    max_batches : int, optional
+        The most batches to scan in an epoch. By default 10,000 if the sampler is known to have no
+        end, and else 500,000.
+    tokenizer : path or {"chars", "words"}, default "chars"
+        How tokens are counted. A path names a SentencePiece model, a tokenizer.json or a .nemo
+        archive.
+    criteria : dict of str to callable, optional
+        Further criteria, by name. Each takes arrays with one entry for each batch (`size`,
+        `longest_seconds`, `longest_tokens`, `total_seconds`, `total_tokens` and others) and returns
+        each batch's value, of which the highest is the worst.
+
+    Returns
+    -------
+    batches : dict of str to lhotse.CutSet
+        The worst batch under each criterion.
+    values : dict of str to float
+        Each criterion's value for that batch.
+
+    Examples
+    --------
+    >>> from lhotse.dataset import DynamicCutSampler
+    >>> sampler = DynamicCutSampler(asrdata.read_cuts("train.json"), max_cuts=8)
+    >>> batches, values = asrdata.find_pessimistic_batches(sampler)
+    >>> len(batches["padded_duration"])
+    8
     """
     check_number("epochs", epochs, whole=True)
     if isinstance(max_batches, int):
@@ -62,9 +96,34 @@ def report_padding_ratio_estimate(
     batch_tuple_index: int = 0,
     tokenizer: PathLike = "chars",
 ) -> str:
-    """A few lines for a log, on the first `n_samples` batches of any Lhotse sampler.
+    """Describe the padding in the first batches of any Lhotse sampler.
 
-    Whatever is not inside a supervision counts as padding. The sampler stays as it is.
+    This replaces Lhotse's function of the same name. Whatever is not inside a supervision counts as
+    padding. The sampler stays as it is.
+
+    Parameters
+    ----------
+    sampler : lhotse.dataset.CutSampler
+        The sampler to measure.
+    n_samples : int, default 1000
+        The most batches to measure.
+    batch_tuple_index : int, default 0
+        Which CutSet to look at, if the sampler yields tuples of them.
+    tokenizer : path or {"chars", "words"}, default "chars"
+        How tokens are counted. A path names a SentencePiece model, a tokenizer.json or a .nemo
+        archive.
+
+    Returns
+    -------
+    str
+        A few lines for a log.
+
+    Examples
+    --------
+    >>> from lhotse.dataset import DynamicCutSampler
+    >>> sampler = DynamicCutSampler(asrdata.read_cuts("train.json"), max_cuts=8)
+    >>> print(asrdata.report_padding_ratio_estimate(sampler))
+    Per cut: ...
     """
     check_number("n_samples", n_samples, whole=True)
     counter = load_tokenizer(str(tokenizer))

@@ -16,29 +16,45 @@ _TOKEN_KEYS = (("tokens", "token_lengths"), ("transcript", "transcript_lens"))
 
 
 class PaddingMeter:
-    """Call `update(batch)` at each step, and log `str(meter)` or `meter.scalars()` now and then.
+    """Measures the padding of the batches that a training loop really sees.
 
     Sums stay on the batch's device until they are read, so an update never waits for the GPU.
+
+    Attributes
+    ----------
+    batches, utterances : int
+        How many have been counted since the last `reset`.
+
+    Examples
+    --------
+    >>> meter = asrdata.PaddingMeter()
+    >>> meter.update((torch.zeros(2, 100), torch.tensor([100, 50])))
+    >>> meter.scalars()
+    {'padding/audio': 0.25, 'padding/batch_size': 2.0}
+    >>> meter.reset()
     """
 
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
+        """Forget the batches that have been counted."""
         self.batches = 0
         self.utterances = 0
         self._real: dict[str, Any] = {}
         self._padded: dict[str, float] = {}
 
     def update(self, batch: Any) -> None:
-        """Count a batch in any of these forms:
+        """Count one batch.
 
-        - a CutSet, or the dict of Lhotse's `K2SpeechRecognitionDataset`. Their supervisions count
-          as real, so padding that was filled with noise is still seen.
-        - a tuple `(inputs, lengths)` or NeMo's `(audio, lengths, tokens, token_lengths)`, with
-          time on the second axis.
-        - a dict or an object with `features` and `feature_lengths`, or `audio` and
-          `audio_lengths`; and perhaps `tokens` and `token_lengths`.
+        Parameters
+        ----------
+        batch : CutSet, tuple, dict or object
+            A CutSet, or the dict of Lhotse's `K2SpeechRecognitionDataset`: only their supervisions
+            count as real, so padding that was filled with noise is still seen. Or a tuple
+            ``(inputs, lengths)`` or ``(audio, lengths, tokens, token_lengths)``, with time on the
+            second axis. Or a dict or object with `features` and `feature_lengths`, or `audio` and
+            `audio_lengths`, and perhaps `tokens` and `token_lengths`.
         """
         if isinstance(batch, tuple) and batch and hasattr(batch[0], "is_lazy"):
             batch = batch[0]
@@ -64,7 +80,18 @@ class PaddingMeter:
         self.utterances += size
 
     def scalars(self, prefix: str = "padding/") -> dict[str, float]:
-        """Flat numbers for any tracker. `audio` and `tokens` are fractions of the padded size."""
+        """Return the figures so far, for an experiment tracker.
+
+        Parameters
+        ----------
+        prefix : str
+            The start of each name.
+
+        Returns
+        -------
+        dict of str to float
+            "audio" and "tokens" as fractions of the padded size, and the mean "batch_size".
+        """
         values = {
             name: 1 - float(self._real[name]) / padded
             for name, padded in self._padded.items()

@@ -8,9 +8,10 @@ from typing import Any
 
 from lhotse import CutSet
 from lhotse.dataset.sampling.base import CutSampler, attach_dataloading_info
+from typing_extensions import Unpack
 
 from asrdata.config.fields import build
-from asrdata.config.reading import ReadOptions
+from asrdata.config.reading import ReadKwargs, ReadOptions, document_reading_options
 from asrdata.data.ledger import Ledger
 from asrdata.errors import AsrDataWarning, Notice, UsageError
 from asrdata.runtime.storage import PathLike
@@ -22,22 +23,67 @@ from asrdata.training.positions import Position
 from asrdata.training.ranks import RankFinder, SplitByRank
 
 
+@document_reading_options
 class PlannedSampler(CutSampler, SplitByRank):  # type: ignore[misc]
-    """Batches from a CutSet or any source, planned a whole epoch at a time.
+    """A Lhotse sampler that plans a whole epoch at a time, and never exceeds its budget.
 
-    No batch exceeds the budget. Each row appears once in an epoch, after a global shuffle. Every
-    rank has `len(sampler)` steps in every epoch, with batches of similar cost at each step.
+    Each row appears once in an epoch, after a global shuffle. Every rank has ``len(sampler)`` steps
+    in every epoch, with batches of similar cost at each step. If several limits on a batch are
+    given, they all hold.
 
-    `batch_duration`, `batch_size`, `budget` and `memory_profile` all hold if several are given.
-    With `weights`, `cuts` is a list of sources to mix. Sources that cannot seek are copied once
-    into `cache_dir`, or a temporary folder. Other keywords are the reading options.
+    Parameters
+    ----------
+    cuts : lhotse.CutSet, path or list
+        A CutSet or any source. With `weights`, a list of them.
+    batch_duration : float, optional
+        The most padded seconds in a batch, which Lhotse calls `max_duration`. It is 600 if nothing
+        else limits a batch.
+    batch_size : int, optional
+        The most rows in a batch, which Lhotse calls `max_cuts`.
+    quadratic_duration : float, optional
+        Seconds. A row of d seconds counts as d + d² / `quadratic_duration`.
+    budget : str, optional
+        Limits on a padded batch of B rows, T seconds and U tokens, such as ``"B*T + 0.01*B*T*U <=
+        900, B <= 128"``.
+    memory_profile : path, optional
+        A file from ``oom(search=True)``, with the batch sizes that were seen to fit.
+    num_buckets : int, default 30
+        The number of buckets by duration.
+    token_buckets : int, default 1
+        Into how many buckets each of those is divided by tokens.
+    shuffle : bool, default True
+        Whether each epoch has its own order.
+    seed : int, default 0
+        The seed of the shuffle, which must be the same on all ranks.
+    rank, world_size : int, optional
+        This process's rank, counted from 0, and the number of ranks. By default they come from the
+        trainer or from torch.distributed.
+    weights : list of float, optional
+        The share of an epoch's rows that each of `cuts` gets, in any scale.
+    cache_dir : path, optional
+        A folder for indexed copies of the sources that cannot be read by position, such as
+        compressed ones. Ranks and later runs share them.
+    trust_manifest : bool, default False
+        Build the cuts without opening the headers of their audio.
+    **reading
+        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
+        `tokenizer`, `text_field`, `lang_field`, `remap`, `tarred`, `tar_index`, `file_root`,
+        `sample_rate` (Hz), `channel` and `allow_pipes`. See `ReadKwargs`.
+
+    Examples
+    --------
+    >>> sampler = asrdata.PlannedSampler("train.json", batch_duration=10, num_buckets=3)
+    >>> sampler.set_epoch(1)
+    >>> batches = list(sampler)
+    >>> len(batches) == len(sampler)
+    True
     """
 
     _just_restored_state: bool  # Lhotse's flag: the next pass goes on, and does not start again
 
     def __init__(
         self,
-        cuts: Any,
+        cuts: CutSet | PathLike | Sequence[CutSet | PathLike],
         *,
         batch_duration: float | None = None,
         batch_size: int | None = None,
@@ -53,7 +99,7 @@ class PlannedSampler(CutSampler, SplitByRank):  # type: ignore[misc]
         weights: Sequence[float] | None = None,
         cache_dir: PathLike | None = None,
         trust_manifest: bool = False,
-        **reading: Any,
+        **reading: Unpack[ReadKwargs],
     ) -> None:
         rank_finder = RankFinder(rank, world_size, lets_trainer_split=True)
         ranks = rank_finder.find_ranks()
@@ -72,7 +118,8 @@ class PlannedSampler(CutSampler, SplitByRank):  # type: ignore[misc]
             shuffle=shuffle,
             seed=seed,
         )
-        options = build(ReadOptions, reading, "option")
+        given = {name: value for name, value in reading.items() if value is not None}
+        options = build(ReadOptions, given, "option")
         ledger = Ledger(skip_bad=options.skip_bad)
         self._store = open_store(cuts, weights, options, ledger, cache_dir, trust_manifest)
         self._position = Position(self._store.table, config, rank_finder)
@@ -124,25 +171,75 @@ class PlannedSampler(CutSampler, SplitByRank):  # type: ignore[misc]
         return batch
 
     def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of the next pass.
+
+        Parameters
+        ----------
+        epoch : int
+            The epoch, counted from 0.
+        """
         self._position.set_epoch(epoch)
         super().set_epoch(self._position.epoch)
 
     def state_dict(self, steps_done: int | None = None) -> dict[str, Any]:
-        """Plain values, the same on every rank.
+        """Save the sampler's position.
 
-        A `DataLoader` with workers takes batches ahead of your loop, so with one, pass the number
-        of this epoch's steps that you have finished.
+        Parameters
+        ----------
+        steps_done : int, optional
+            The steps of this epoch that you have finished. Give it if a DataLoader has workers,
+            since they take batches ahead of your loop.
+
+        Returns
+        -------
+        dict
+            Plain values, which are the same on every rank.
+
+        Examples
+        --------
+        >>> asrdata.PlannedSampler("train.json", batch_size=8).state_dict(steps_done=2)["step"]
+        2
         """
         return self._position.save_state(steps_done)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """The next iteration goes on with the very next batch. Nothing is replayed."""
+        """Make the next pass go on with the batch after a saved position. Nothing is replayed.
+
+        Parameters
+        ----------
+        state_dict : dict
+            What `state_dict` gave on any rank. A state of other rows or settings is refused.
+
+        Examples
+        --------
+        >>> sampler = asrdata.PlannedSampler("train.json", batch_size=8)
+        >>> sampler.load_state_dict(sampler.state_dict(steps_done=2))
+        >>> len(sampler) - sum(1 for batch in sampler)
+        2
+        """
         self._update_ranks()
         self._position.load_state(state_dict)
         super().set_epoch(self._position.epoch)
         self._just_restored_state = True
 
     def filter(self, predicate: Callable[[Any], bool]) -> "PlannedSampler":
+        """Refuse Lhotse's way to filter, since an epoch is planned before its cuts are built.
+
+        Parameters
+        ----------
+        predicate : callable
+            Give it to the CutSet's own `filter` instead.
+
+        Raises
+        ------
+        UsageError
+            Always.
+
+        Examples
+        --------
+        >>> cuts = asrdata.read_cuts("train.json").filter(lambda cut: cut.duration > 0.5)
+        >>> sampler = asrdata.PlannedSampler(cuts, batch_size=8)
+        """
         raise UsageError(
             "An epoch is planned before its cuts are built, so filter them first: "
             "PlannedSampler(cuts.filter(...))."
@@ -150,15 +247,17 @@ class PlannedSampler(CutSampler, SplitByRank):  # type: ignore[misc]
 
     @property
     def num_cuts(self) -> int:
-        """In this rank's share of the epoch, as are the two properties below."""
+        """The number of cuts in this rank's share of the epoch."""
         return len(self._position.share.batches.rows)
 
     @property
     def remaining_cuts(self) -> int:
+        """The number of cuts that this rank has yet to get in the epoch."""
         return len(self._remaining_rows())
 
     @property
     def remaining_duration(self) -> float:
+        """The seconds of audio that this rank has yet to get in the epoch."""
         return float(self._position.schedule.pool.seconds[self._remaining_rows()].sum())
 
     def _remaining_rows(self) -> RowNumbers:

@@ -12,7 +12,8 @@ from asrdata.diagnostics.batches.pessimistic import warn_of_batch_size
 from asrdata.diagnostics.batches.run import Run, RunSettings
 from asrdata.diagnostics.batches.totals import BatchTotals, EpochStart, EpochTotals, sum_epoch
 from asrdata.errors import Notice, counted
-from asrdata.results import frame, result_dict
+from asrdata.reprs import ShortRepr
+from asrdata.results import Result, frame, result_dict
 from asrdata.sampling.epoch import Epoch
 from asrdata.sampling.pool import Mask
 from asrdata.sampling.randomness import measure_mates, measure_order_correlation
@@ -39,8 +40,8 @@ class BucketPadding:
     tokens: float
 
 
-@dataclass(frozen=True)
-class Coverage:
+@dataclass(frozen=True, repr=False)
+class Coverage(ShortRepr):
     """Rows that an epoch leaves out, or gives more than once."""
 
     by_epoch: tuple[int, ...]
@@ -52,24 +53,69 @@ class Coverage:
         return self.by_epoch[0]
 
 
-@dataclass(frozen=True)
-class PaddingResult:
-    """Ratios are padded minus real, over padded, for all ranks and epochs together."""
+@dataclass(frozen=True, repr=False)
+class PaddingResult(Result):
+    """The result of `padding`.
+
+    Attributes
+    ----------
+    audio, tokens : float
+        The fraction of the padded size that is padding, for all ranks and epochs together.
+    buckets : tuple of BucketPadding
+        Each bucket's edge, rows, batches and padding.
+    steps_by_epoch : tuple of tuple of int
+        For each epoch, the steps of each rank.
+    batch_size : dict of str to float
+        The "min", "p5", "median", "p95" and "max" of the rows in a batch.
+    budget_use : dict of str to float, or None
+        The same quantiles of a batch's padded seconds, as fractions of `batch_duration`.
+    largest_padded_seconds : float
+        The largest product of a batch's size and its longest duration.
+    over_budget : float or None
+        The fraction of the batches that exceed `batch_duration` once they are padded.
+    underfilled_batches : int or None
+        The batches of epoch 0 that had room for another row. It is None for planned batches.
+    dropped, duplicated : Coverage
+        The rows that an epoch leaves out, and those that it gives more than once.
+    waiting : float
+        The fraction of their time that ranks wait, if a step lasts as long as its padded seconds.
+    mates : float or None
+        The fraction of a batch's pairs of rows that meet again in the next epoch.
+    order_correlation : float
+        The correlation between manifest order and training order.
+    max_padding : float or None
+        The fraction of audio padding that still passes.
+    rows : RowCounts
+        How many `rows` were read, the `utterances` and `hours` that were used, and what was
+        `left_out`.
+    settings : RunSettings
+        The sources and the sampler that are described, and the `method` by which the batches are
+        known.
+    warnings : tuple of Notice
+        What deserves a look. Each is a string with a `code`.
+
+    Examples
+    --------
+    >>> result = asrdata.padding("train.json", sampler={"batch_size": 8, "world_size": 2})
+    >>> len(result.steps_by_epoch[0])
+    2
+    >>> table, for_a_tracker = result.to_frame(), result.scalars()
+    """
 
     audio: float
     tokens: float
     buckets: tuple[BucketPadding, ...]
-    steps_by_epoch: tuple[tuple[int, ...], ...]  # for each epoch, each rank's
-    batch_size: Mapping[str, float]  # quantiles
-    budget_use: Mapping[str, float] | None  # quantiles, as shares of batch_duration
-    largest_padded_seconds: float  # B·T
-    over_budget: float | None  # the share of batches
-    underfilled_batches: int | None  # in epoch 0, with room for another row; None if planned
+    steps_by_epoch: tuple[tuple[int, ...], ...]
+    batch_size: Mapping[str, float]
+    budget_use: Mapping[str, float] | None
+    largest_padded_seconds: float
+    over_budget: float | None
+    underfilled_batches: int | None
     dropped: Coverage
     duplicated: Coverage
-    waiting: float  # the share of ranks' time spent waiting, if a step takes as long as its B·T
-    mates: float | None  # the share of a batch's pairs that meet again in the next epoch
-    order_correlation: float  # between manifest order and training order
+    waiting: float
+    mates: float | None
+    order_correlation: float
     max_padding: float | None
     rows: RowCounts
     settings: RunSettings
@@ -77,7 +123,7 @@ class PaddingResult:
 
     @property
     def steps(self) -> int:
-        """For each rank, in epoch 0."""
+        """The steps that every rank reaches in epoch 0."""
         return min(self.steps_by_epoch[0])
 
     @property
@@ -87,6 +133,7 @@ class PaddingResult:
 
     @property
     def passed(self) -> bool:
+        """Whether the audio padding is within `max_padding`, if that was given."""
         return self.max_padding is None or self.audio <= self.max_padding
 
     def __str__(self) -> str:
@@ -98,7 +145,18 @@ class PaddingResult:
         )
 
     def scalars(self, prefix: str = "padding/") -> dict[str, float]:
-        """Flat numbers for any tracker."""
+        """Return the main figures, for an experiment tracker.
+
+        Parameters
+        ----------
+        prefix : str
+            The start of each name.
+
+        Returns
+        -------
+        dict of str to float
+            The figures by name, such as "padding/audio".
+        """
         names = ("audio", "tokens", "steps", "over_budget", "waiting", "mates", "order_correlation")
         values = {name: getattr(self, name) for name in names}
         values |= {"dropped": self.dropped.rows, "duplicated": self.duplicated.rows}
@@ -124,7 +182,7 @@ class PaddingResult:
         )
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row for each bucket."""
+        """Return a pandas table with one row for each bucket."""
         return frame(map(asdict, self.buckets))
 
 

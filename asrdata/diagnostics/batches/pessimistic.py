@@ -12,7 +12,8 @@ from asrdata.data.ledger import RowCounts
 from asrdata.data.table import Origin
 from asrdata.diagnostics.batches.run import Run, RunSettings
 from asrdata.errors import Notice, counted
-from asrdata.results import frame, result_dict
+from asrdata.reprs import ShortRepr
+from asrdata.results import Result, frame, result_dict
 from asrdata.sampling.criteria import CRITERIA, Criterion, evaluate, measure_budget_use
 from asrdata.sampling.epoch import Epoch, RowNumbers
 from asrdata.sampling.schedule import BucketBound
@@ -24,8 +25,8 @@ _HUGE_BATCH = 1000
 _MEDIAN_BATCHES = 1_000_000  # A longer epoch's median is taken over about this many, its first.
 
 
-@dataclass(frozen=True)
-class WorstBatch:
+@dataclass(frozen=True, repr=False)
+class WorstBatch(ShortRepr):
     value: float
     epoch: int
     step: int
@@ -49,8 +50,38 @@ class WorstBatch:
         return {**public, "over_median": self.over_median}
 
 
-@dataclass(frozen=True)
-class PessimisticResult:
+@dataclass(frozen=True, repr=False)
+class PessimisticResult(Result):
+    """The result of `pessimistic`.
+
+    Attributes
+    ----------
+    batches : dict of str to WorstBatch
+        For each criterion, the worst batch's `value`, `epoch`, `step`, `rank`, `size`,
+        `longest_seconds`, `longest_tokens` and `ids`.
+    bounds : tuple of BucketBound
+        For each bucket, the largest batch that any shuffle could give.
+    batches_seen : int
+        The number of batches in all epochs and ranks.
+    rows : RowCounts
+        How many `rows` were read, the `utterances` and `hours` that were used, and what was
+        `left_out`.
+    settings : RunSettings
+        The sources and the sampler that are described, and the `method` by which the batches are
+        known.
+    warnings : tuple of Notice
+        What deserves a look. Each is a string with a `code`.
+    files : tuple of str
+        The files that were written.
+
+    Examples
+    --------
+    >>> result = asrdata.pessimistic("train.json", sampler={"batch_size": 8})
+    >>> result.batches["padded_duration"].size
+    8
+    >>> table, for_a_tracker = result.to_frame(), result.scalars()
+    """
+
     batches: Mapping[str, WorstBatch]
     bounds: tuple[BucketBound, ...]
     batches_seen: int
@@ -70,7 +101,18 @@ class PessimisticResult:
         return f"worst of {seen} ({self.settings.method}): {', '.join(parts)}"
 
     def scalars(self, prefix: str = "pessimistic/") -> dict[str, float]:
-        """Flat numbers for any tracker."""
+        """Return each criterion's worst value, for an experiment tracker.
+
+        Parameters
+        ----------
+        prefix : str
+            The start of each name.
+
+        Returns
+        -------
+        dict of str to float
+            The values by name, such as "pessimistic/padded_duration".
+        """
         return {prefix + name: float(batch.value) for name, batch in self.batches.items()}
 
     def to_dict(self) -> dict[str, Any]:
@@ -85,7 +127,7 @@ class PessimisticResult:
         )
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row for each criterion."""
+        """Return a pandas table with one row for each criterion."""
         return frame(
             {"criterion": name, **{k: v for k, v in batch.to_dict().items() if np.isscalar(v)}}
             for name, batch in self.batches.items()

@@ -12,6 +12,7 @@ from asrdata.data.sources import Corpus
 from asrdata.data.table import read_table
 from asrdata.data.tokenizers import Tokenizer
 from asrdata.errors import AsrDataError
+from asrdata.reprs import ShortRepr
 from asrdata.runtime import progress
 from asrdata.runtime.parallel import map_tasks, worker_count
 from asrdata.sampling.building import find_schedule_class, make_schedule
@@ -27,8 +28,8 @@ Summary = TypeVar("Summary")
 _PARALLEL_ROWS = 20_000_000  # An epoch that is drawn whole takes about 50 bytes a row.
 
 
-@dataclass(frozen=True)
-class RunSettings:
+@dataclass(frozen=True, repr=False)
+class RunSettings(ShortRepr):
     """What a result describes, and how we came by its batches."""
 
     sources: tuple[str, ...]

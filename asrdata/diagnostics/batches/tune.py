@@ -13,7 +13,7 @@ from asrdata.diagnostics.batches.padding import PaddingResult, measure_padding
 from asrdata.diagnostics.batches.run import Run
 from asrdata.diagnostics.batches.snippets import make_lhotse_snippet, make_nemo_snippet
 from asrdata.errors import AsrDataError, Notice
-from asrdata.results import frame, result_dict
+from asrdata.results import Result, frame, result_dict
 from asrdata.sampling.bins import Bins
 from asrdata.sampling.optimal_bins import find_optimal_edges, make_optimal_bins, round_up_last_edge
 from asrdata.sampling.settings import SamplerConfig
@@ -58,8 +58,40 @@ class Saving:
     steps: int
 
 
-@dataclass(frozen=True)
-class TuneResult:
+@dataclass(frozen=True, repr=False)
+class TuneResult(Result):
+    """The result of `tune`.
+
+    Attributes
+    ----------
+    bucket_duration_bins : tuple
+        Each bucket's inclusive upper edge: seconds, or (seconds, tokens).
+    bucket_batch_size : tuple of int
+        Each bucket's number of rows in a batch.
+    before, after : PaddingResult
+        The run as it is, and with these settings.
+    trade_offs : tuple of TradeOff
+        The padding, steps and repeated pairs for each number of buckets that was tried.
+    recommended_buckets : int
+        The smallest number of buckets that does about as well as any.
+    outliers : tuple of Outlier
+        The rows that force the smallest batches.
+    savings : tuple of Saving
+        What a lower `max_duration` would lose and save.
+    nemo_snippet, lhotse_snippet : str
+        The settings as YAML for NeMo's `train_ds`, and as Python for Lhotse.
+    warnings : tuple of Notice
+        What deserves a look. Each is a string with a `code`.
+    files : tuple of str
+        The files that were written.
+
+    Examples
+    --------
+    >>> result = asrdata.tune("train.json", sampler={"batch_duration": 10, "num_buckets": 3})
+    >>> saved = result.before.audio - result.after.audio
+    >>> trade_offs = result.to_frame()
+    """
+
     bucket_duration_bins: tuple[Any, ...]
     bucket_batch_size: tuple[int, ...]
     before: PaddingResult
@@ -94,7 +126,7 @@ class TuneResult:
         )
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row for each number of buckets that was tried."""
+        """Return a pandas table with one row for each number of buckets that was tried."""
         return frame(map(asdict, self.trade_offs))
 
 

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from asrdata.data.ledger import KINDS, Problem
 from asrdata.errors import counted
-from asrdata.results import frame, result_dict
+from asrdata.reprs import ShortRepr
+from asrdata.results import Result, frame, result_dict
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(frozen=True)
-class ProblemGroup:
+@dataclass(frozen=True, repr=False)
+class ProblemGroup(ShortRepr):
     kind: str
     severity: str
     rows: int
@@ -30,15 +31,42 @@ class ShardUse:
     usable_rows: int
 
 
-@dataclass(frozen=True)
-class CheckResult:
-    """A row with an error is not usable. A warning's row is, unless a filter removed it."""
+@dataclass(frozen=True, repr=False)
+class CheckResult(Result):
+    """The result of `check`.
+
+    A row with an error is not usable. A row with a warning is, unless a filter removed it.
+
+    Attributes
+    ----------
+    rows, usable : int
+        The number of rows that were read, and of those that can be trained on.
+    hours : float
+        The duration of the usable rows.
+    sample_rates : tuple of (int, int)
+        Each sample rate in Hz, with its number of usable rows.
+    problems : tuple of Problem
+        Each problem's `kind`, `severity`, `source`, `line` and `message`, in source order.
+    shards : tuple of ShardUse
+        For tarred data, each shard's `path`, `members` and `usable_rows`.
+    settings : dict
+        What was checked, and how.
+    warnings : tuple of Notice
+        What deserves a look. Each is a string with a `code`.
+    files : tuple of str
+        The files that were written.
+
+    Examples
+    --------
+    >>> result = asrdata.check("dev.json", labels="abc")
+    >>> kinds = result.to_frame()["kind"].value_counts()
+    """
 
     rows: int
     usable: int
-    hours: float  # of the usable rows
-    sample_rates: tuple[tuple[int, int], ...]  # (Hz, usable rows)
-    problems: tuple[Problem, ...]  # in source order
+    hours: float
+    sample_rates: tuple[tuple[int, int], ...]
+    problems: tuple[Problem, ...]
     shards: tuple[ShardUse, ...]
     settings: dict[str, Any]
     warnings: tuple[str, ...] = ()
@@ -46,7 +74,7 @@ class CheckResult:
 
     @cached_property
     def groups(self) -> tuple[ProblemGroup, ...]:
-        """By kind, errors first."""
+        """The problems grouped by kind, with errors first."""
         by_kind = defaultdict(list)
         for problem in self.problems:
             by_kind[problem.kind].append(problem)
@@ -65,10 +93,12 @@ class CheckResult:
 
     @property
     def errors(self) -> int:
+        """The number of problems that are errors."""
         return sum(len(group.problems) for group in self.groups if group.severity == "error")
 
     @property
     def passed(self) -> bool:
+        """Whether the check found no error."""
         return self.usable > 0 and not self.errors
 
     def __str__(self) -> str:
@@ -92,6 +122,6 @@ class CheckResult:
         }
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row for each problem."""
+        """Return a pandas table with one row for each problem."""
         columns = ["kind", "severity", "source", "line", "message"]
         return frame(map(Problem.to_dict, self.problems), columns).astype({"line": "Int64"})

@@ -9,6 +9,7 @@ from asrdata.config.features import FeaturizerConfig
 from asrdata.data.utterance import Utterance
 from asrdata.errors import UsageError
 from asrdata.limits import check_setting
+from asrdata.reprs import ShortRepr
 
 MODELS = ("conformer-ctc", "conformer-rnnt")
 AUTOCAST_TYPES = ("bfloat16", "float16")
@@ -17,7 +18,16 @@ _SIZE = re.compile(r"(\d+\.?\d*(?:e\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
 class StepError(UsageError):
-    """The user's step failed, and not for want of memory."""
+    """The training step given to `oom` failed, and not for want of memory.
+
+    Examples
+    --------
+    >>> try:
+    ...     asrdata.oom("dev.json", step=lambda device: lambda batch: 1 / 0, device="cpu")
+    ... except asrdata.StepError as error:
+    ...     print("ZeroDivisionError" in str(error))
+    True
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,8 +66,8 @@ class Outcome:
     loss: float | None = None
 
 
-@dataclass(frozen=True)
-class Device:
+@dataclass(frozen=True, repr=False)
+class Device(ShortRepr):
     name: str
     limit_bytes: int
     reserve_bytes: int

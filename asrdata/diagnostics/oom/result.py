@@ -15,14 +15,15 @@ from asrdata.diagnostics.oom.candidates import Candidate
 from asrdata.diagnostics.oom.probes import Device, Outcome, show_bytes
 from asrdata.diagnostics.oom.search import SearchResult
 from asrdata.diagnostics.oom.trial import Recommendation
-from asrdata.results import frame, result_dict
+from asrdata.reprs import ShortRepr
+from asrdata.results import Result, frame, result_dict
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(frozen=True)
-class ProbedBatch:
+@dataclass(frozen=True, repr=False)
+class ProbedBatch(ShortRepr):
     fits: bool
     verdict: str  # fits, over_limit, out_of_memory or killed
     peak_bytes: int | None  # None if the step did not get to its end
@@ -40,13 +41,47 @@ class ProbedBatch:
     ids: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class OomResult:
-    batches: Mapping[str, ProbedBatch]  # empty for a search
+@dataclass(frozen=True, repr=False)
+class OomResult(Result):
+    """The result of `oom`.
+
+    Attributes
+    ----------
+    batches : dict of str to ProbedBatch
+        For each batch that was tried, its `verdict`, `peak_bytes`, `headroom_bytes`, shape, place
+        and rows. It is empty after a search.
+    recommendation : Recommendation or None
+        If a batch did not fit, the `sampler` fields and the rows to `remove` with which all did.
+    search : SearchResult or None
+        After a search, the largest batch size of each of its `buckets`.
+    device : Device
+        The device's `name`, `limit_bytes` and `reserve_bytes`.
+    probing : dict
+        The name of the step, and how it was run.
+    rows : RowCounts
+        How many `rows` were read, the `utterances` and `hours` that were used, and what was
+        `left_out`.
+    settings : RunSettings
+        The sources and the sampler that are described, and the `method` by which the batches are
+        known.
+    warnings : tuple of Notice
+        What deserves a look. Each is a string with a `code`.
+    files : tuple of str
+        The files that were written.
+
+    Examples
+    --------
+    >>> def make_step(device):
+    ...     return lambda batch: batch.features.mean()
+    >>> result = asrdata.oom("dev.json", step=make_step, device="cpu", memory_limit="1GiB")
+    >>> peak_bytes = result.to_frame()["peak_bytes"].max()
+    """
+
+    batches: Mapping[str, ProbedBatch]
     recommendation: Recommendation | None
     search: SearchResult | None
     device: Device
-    probing: dict[str, Any]  # the step, and how it was run
+    probing: dict[str, Any]
     rows: RowCounts
     settings: RunSettings
     warnings: tuple[str, ...]
@@ -59,12 +94,14 @@ class OomResult:
 
     @property
     def fits(self) -> bool:
+        """Whether every batch fitted or, after a search, every bucket can hold a row."""
         if self.search:
             return all(bucket.batch_size for bucket in self.search.buckets)
         return all(batch.fits for batch in self.batches.values())
 
     @property
     def passed(self) -> bool:
+        """The same as `fits`, under the name that other results use."""
         return self.fits
 
     def __str__(self) -> str:
@@ -101,7 +138,7 @@ class OomResult:
         )
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row for each criterion, or for each bucket of a search."""
+        """Return a pandas table with one row for each batch, or for each bucket of a search."""
         if self.search:
             return frame(map(asdict, self.search.buckets))
         return frame(

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from asrdata.config.budget import TERMS
 from asrdata.diagnostics.batches.run import Run
 from asrdata.diagnostics.oom.probes import Outcome
+from asrdata.reprs import ShortRepr
 from asrdata.runtime import progress
 from asrdata.sampling.optimal_bins import (
     choose_duration_edges,
@@ -31,8 +32,8 @@ class BucketFit:
     peak_bytes: int | None  # of the probe that confirmed it
 
 
-@dataclass(frozen=True)
-class SearchResult:
+@dataclass(frozen=True, repr=False)
+class SearchResult(ShortRepr):
     bucket_duration_bins: tuple[Any, ...]
     buckets: tuple[BucketFit, ...]
     model: dict[str, float]  # bytes: a constant, and for each unit of each padded shape

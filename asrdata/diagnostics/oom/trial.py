@@ -12,6 +12,7 @@ from asrdata.data.table.columns import Origin
 from asrdata.diagnostics.batches.run import Run
 from asrdata.diagnostics.oom.candidates import Candidate, ItemMaker, find_candidates
 from asrdata.diagnostics.oom.probes import Outcome, Prober
+from asrdata.reprs import ShortRepr
 from asrdata.runtime import progress
 from asrdata.sampling.epoch import RowNumbers
 from asrdata.sampling.settings import SamplerConfig
@@ -21,8 +22,8 @@ _SAFETY = 0.95
 _BLIND_SHRINK = 0.7  # when a step did not get far enough to show its peak
 
 
-@dataclass(frozen=True)
-class Recommendation:
+@dataclass(frozen=True, repr=False)
+class Recommendation(ShortRepr):
     """Every candidate of the run was tried with these changes, and fitted."""
 
     sampler: dict[str, Any]  # fields of SamplerConfig

@@ -9,14 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.config.statistics import ESTIMATORS
+from asrdata.reprs import ShortRepr
 
 Vector = NDArray[np.float64]
 
 STD_GUARD = 1e-5  # NeMo adds this to an utterance's standard deviation before dividing by it
 
 
-@dataclass(frozen=True)
-class Moments:
+@dataclass(frozen=True, repr=False)
+class Moments(ShortRepr):
     """The mean and the spread of `count` vectors, in float64. `a + b` merges by Chan's method."""
 
     count: int
@@ -52,14 +53,14 @@ class Moments:
         )
 
 
-@dataclass(frozen=True)
-class Estimate:
+@dataclass(frozen=True, repr=False)
+class Estimate(ShortRepr):
     mean: Vector
     std: Vector
 
 
-@dataclass(frozen=True)
-class Summary:
+@dataclass(frozen=True, repr=False)
+class Summary(ShortRepr):
     """What both estimators need to know of any number of utterances. `a + b` merges."""
 
     utterances: int

@@ -11,50 +11,83 @@ from asrdata.config.statistics import ESTIMATORS, read_statistics, require_same_
 from asrdata.data.ledger import RowCounts, Tally
 from asrdata.diagnostics.stats.moments import Estimate, Summary, Vector
 from asrdata.errors import UsageError, counted
-from asrdata.results import frame, result_dict
+from asrdata.results import Result, frame, result_dict
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(frozen=True)
-class StatsResult:
-    """Statistics of the features before dither, normalization and padding. `a + b` merges.
+@dataclass(frozen=True, repr=False)
+class StatsResult(Result):
+    """The result of `stats`: statistics of the features before dither, normalization and padding.
 
-    `pooled` takes all frames together (ddof 0): true CMVN. `utterance` averages each utterance's
-    own mean and std (ddof 1, plus 1e-5): what a `per_feature` model typically divided by.
+    ``a + b`` merges the results of different rows.
+
+    Attributes
+    ----------
+    summary : Summary
+        The sums from which both estimators follow.
+    estimator : {"pooled", "utterance"}
+        The estimator behind `mean`, `std` and the .npy files.
+    featurizer : FeaturizerConfig or None
+        The settings of the features, or None if stored features were read.
+    sources : tuple of str
+        The sources that were read.
+    rows : RowCounts
+        How many `rows` were read, the `utterances` and `hours` that were used, and what was
+        `left_out`.
+    by : str or None
+        What the rows were grouped by.
+    groups : dict of str to Summary
+        The statistics of each group.
+    standard_errors : dict of str to Estimate, or None
+        For a sample, the standard errors of each estimator's `mean` and `std`.
+    warnings : tuple of Notice
+        What deserves a look. Each is a string with a `code`.
+    files : tuple of str
+        The files that were written.
+
+    Examples
+    --------
+    >>> result = asrdata.stats("dev.json")
+    >>> len(result.to_frame()) == len(result.pooled.std) == 64
+    True
     """
 
     summary: Summary
-    estimator: str  # the one behind `mean`, `std` and the .npy files
-    featurizer: FeaturizerConfig | None  # None if the features were stored
+    estimator: str
+    featurizer: FeaturizerConfig | None
     sources: tuple[str, ...]
     rows: RowCounts
     by: str | None = None
     groups: Mapping[str, Summary] = field(default_factory=dict)
-    standard_errors: Mapping[str, Estimate] | None = None  # by estimator, for a sample
+    standard_errors: Mapping[str, Estimate] | None = None
     warnings: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
 
     @property
     def frames(self) -> int:
+        """The number of frames in all utterances together."""
         return self.summary.frames.count
 
     @property
     def pooled(self) -> Estimate:
+        """The `mean` and `std` (ddof 0) of all frames together, as in global CMVN."""
         return self.summary.estimate("pooled")
 
     @property
     def utterance(self) -> Estimate:
+        """The average of each utterance's own `mean` and `std` (ddof 1, plus 1e-5)."""
         return self.summary.estimate("utterance")
 
     @property
     def mean(self) -> Vector:
-        """For each bin. Under `all_features`, all bins have the same value."""
+        """The mean of each bin by `estimator`. Under `all_features`, all bins have one value."""
         return np.resize(self._chosen.mean, len(self.pooled.mean))
 
     @property
     def std(self) -> Vector:
+        """The standard deviation of each bin by `estimator`."""
         return np.resize(self._chosen.std, len(self.pooled.mean))
 
     @property
@@ -106,7 +139,7 @@ class StatsResult:
         )
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row for each bin."""
+        """Return a pandas table with one row for each bin."""
         columns = {
             f"{name}_{key}": values
             for name in ESTIMATORS

@@ -1,0 +1,51 @@
+# The public names. Editors read this file, and lazy_loader imports each name on its first use.
+
+from .api.check import check as check
+from .api.compare import compare as compare
+from .api.convert import ConvertResult as ConvertResult
+from .api.convert import convert as convert
+from .api.demo import DemoResult as DemoResult
+from .api.demo import demo as demo
+from .api.features import features as features
+from .api.make_dataloader import make_dataloader as make_dataloader
+from .api.oom import oom as oom
+from .api.padding import padding as padding
+from .api.pessimistic import pessimistic as pessimistic
+from .api.prepare import PrepareResult as PrepareResult
+from .api.prepare import prepare as prepare
+from .api.read_cuts import read_cuts as read_cuts
+from .api.report import report as report
+from .api.stats import stats as stats
+from .api.tune import tune as tune
+from .config.features import FeaturizerConfig as FeaturizerConfig
+from .config.reading import ReadKwargs as ReadKwargs
+from .data.ledger import BadRowsError as BadRowsError
+from .diagnostics.batches.padding import PaddingResult as PaddingResult
+from .diagnostics.batches.pessimistic import PessimisticResult as PessimisticResult
+from .diagnostics.batches.tune import TuneResult as TuneResult
+from .diagnostics.check.result import CheckResult as CheckResult
+from .diagnostics.oom.probes import StepError as StepError
+from .diagnostics.oom.result import OomResult as OomResult
+from .diagnostics.stats.result import StatsResult as StatsResult
+from .errors import AsrDataError as AsrDataError
+from .errors import AsrDataWarning as AsrDataWarning
+from .errors import Notice as Notice
+from .errors import UsageError as UsageError
+from .extraction.comparison import CompareResult as CompareResult
+from .extraction.storing import FeaturesResult as FeaturesResult
+from .frontend.featurizer import Featurizer as Featurizer
+from .frontend.streaming import FeatureStream as FeatureStream
+from .reports.verdict import ReportResult as ReportResult
+from .sampling.settings import SamplerConfig as SamplerConfig
+from .training.batch import Batch as Batch
+from .training.callbacks import PaddingCallback as PaddingCallback
+from .training.chain import ChainBatch as ChainBatch
+from .training.chain import ChainDataset as ChainDataset
+from .training.chain import collate_chain as collate_chain
+from .training.dataloader import PlannedLoader as PlannedLoader
+from .training.drop_ins import find_pessimistic_batches as find_pessimistic_batches
+from .training.drop_ins import report_padding_ratio_estimate as report_padding_ratio_estimate
+from .training.meter import PaddingMeter as PaddingMeter
+from .training.sampler import PlannedSampler as PlannedSampler
+
+__version__: str

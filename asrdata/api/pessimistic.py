@@ -1,0 +1,96 @@
+"""`pessimistic`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from typing_extensions import Unpack
+
+from asrdata.api.inputs import SamplerLike, announce
+from asrdata.api.runs import RunOpener, RunSources
+from asrdata.config.nemo.training_config import ConfigLike
+from asrdata.config.reading import ReadKwargs, document_reading_options
+from asrdata.diagnostics.batches.pessimistic import PessimisticResult, find_worst_batches
+from asrdata.diagnostics.batches.saved_batches import is_own_batch, save_batches
+from asrdata.reports.csv_export import write_csv
+from asrdata.runtime.parallel import check_jobs
+from asrdata.runtime.storage import PathLike
+from asrdata.sampling.criteria import Criterion
+
+
+@document_reading_options
+def pessimistic(
+    sources: RunSources = None,
+    *,
+    output: PathLike | None = None,
+    config: ConfigLike | None = None,
+    sampler: SamplerLike = None,
+    criteria: Mapping[str, Criterion] | None = None,
+    csv: PathLike | None = None,
+    jobs: int | None = None,
+    **reading: Unpack[ReadKwargs],
+) -> PessimisticResult:
+    """Find the worst batch that a run will ever see, under each criterion.
+
+    No audio is opened, unless the batches are saved.
+
+    Parameters
+    ----------
+    sources : path, list of paths, DataLoader or PlannedSampler, optional
+        The rows to read: NeMo manifests, a tarred set, Lhotse cuts, a Shar folder, a Kaldi data
+        directory, an input_cfg list or DALI's file_list. By default, the training data of `config`.
+        Given the result of `make_dataloader`, a `PlannedSampler` or a `DataLoader` over one, the
+        result describes the very batches that it yields. It brings its own data and settings, so
+        only ``sampler={"epochs": ..., "steps": ...}`` may be added.
+    output : path, optional
+        A folder in which each worst batch is saved, as cuts and as a NeMo manifest.
+    config : path or mapping, optional
+        A NeMo training config or a .nemo archive. It supplies whatever the other arguments leave
+        out.
+    sampler : SamplerConfig or dict, optional
+        How rows become batches. A `SamplerConfig` stands alone, and a dict of its fields changes
+        what `config` says. By default, Lhotse's bucketing with 600 seconds in a batch.
+    criteria : dict of str to callable, optional
+        Further criteria, by name. Each takes arrays with one entry for each batch (`size`,
+        `longest_seconds`, `longest_tokens`, `total_seconds`, `total_tokens` and others) and returns
+        each batch's value, of which the highest is the worst.
+    csv : path, optional
+        A file for the result's table, as CSV.
+    jobs : int, optional
+        The number of parallel workers, by default one for each core. It never changes the result.
+    **reading
+        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
+        `tokenizer`, `text_field`, `lang_field`, `remap`, `tarred`, `tar_index`, `file_root`,
+        `sample_rate` (Hz), `channel` and `allow_pipes`. See `ReadKwargs`.
+
+    Returns
+    -------
+    PessimisticResult
+        For each criterion, the batch's shape and rows, and its epoch, step and rank.
+
+    Examples
+    --------
+    >>> result = asrdata.pessimistic(
+    ...     "train.json",
+    ...     sampler={"batch_duration": 10, "num_buckets": 3, "epochs": 5},
+    ...     criteria={"with_context": lambda b: b.size * (b.longest_seconds + 2)},
+    ... )
+    >>> worst = result.batches["with_context"]
+    >>> len(worst.ids) == worst.size
+    True
+    """
+    check_jobs(jobs)
+    opener = RunOpener(sources, config, sampler, reading)
+    with opener.open_outputs() as outputs:
+        outputs.claim_file(csv)
+        if output is not None:
+            outputs.claim_folder(output, is_own_batch)
+        run = opener.open_run()
+        result = find_worst_batches(run, criteria, jobs)
+        write_csv(result, csv, outputs)
+        if output is not None:
+            batches = {name: batch._rows for name, batch in result.batches.items()}
+            files, notes = save_batches(run, batches, Path(output), outputs)
+            result = replace(result, files=tuple(files), warnings=(*result.warnings, *notes))
+    announce(result.warnings)
+    return result
