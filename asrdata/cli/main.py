@@ -29,6 +29,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # Rows come in blocks of short-lived containers without cycles. At its usual pace, the garbage
     # collector spends a third of the time of reading cuts on walking them.
     gc.set_threshold(100_000)
+    if os.environ.get("_ASRDATA_COMPLETE"):
+        commands.main(arguments, "asrdata")  # Click writes completions itself, as bytes, and exits.
     # Output is held back and written at one place, where a failure can only be stdout's.
     output = _HeldOutput(sys.stdout)
     try:

@@ -33,9 +33,10 @@ def test_the_manifest_points_to_the_featurizers_own_frames(clips, format, preset
     assert [(r["id"], r["note"]) for r in rows] == [(name, name) for name in clips]
     for r in rows:
         features = (np.load if format == "npy" else read_matrix)(r["feature_file"])
-        np.testing.assert_allclose(
-            features, expected(clips[r["id"]], preset), atol=1e-4, strict=True
-        )
+        wanted = np.asarray(expected(clips[r["id"]], preset))
+        assert features.shape == wanted.shape
+        assert features.dtype == wanted.dtype
+        np.testing.assert_allclose(features, wanted, atol=1e-4)
         assert r["num_frames"] == len(features)
     assert json.loads(Path("out/features.json").read_text())["frames"] == result.frames > 1000
     assert asrdata.check(result.manifest).usable == 3

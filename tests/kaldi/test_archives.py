@@ -191,7 +191,10 @@ def test_ranges_include_their_ends():
     for name in "a.ark", "packed.ark":
         for written, expected in ranges.items():
             Path("a.scp").write_text(f"k {name}:2{written}\n")
-            np.testing.assert_allclose(read("a.scp")["k"], expected, atol=1e-3, strict=True)
+            matrix = read("a.scp")["k"]
+            assert matrix.shape == expected.shape
+            assert matrix.dtype == expected.dtype
+            np.testing.assert_allclose(matrix, expected, atol=1e-3)
     with pytest.raises(AsrDataError, match="rows 3 to 40 of 12"):
         read_matrix("a.ark:2[3:40]")
 

@@ -50,7 +50,9 @@ def test_kaldis_binary_egs_equal_their_text_form(shared):
     assert list(binary) == list(text) == list(listed) == [f"merged-{n}-2" for n in range(3)]
     assert len(leaves(binary)) == 3 * 16
     for ours, as_text, by_offset in zip(*map(leaves, (binary, text, listed)), strict=True):
-        np.testing.assert_allclose(ours, as_text, rtol=1e-5, strict=True)
+        assert np.shape(ours) == np.shape(as_text)
+        assert np.asarray(ours).dtype == np.asarray(as_text).dtype
+        np.testing.assert_allclose(ours, as_text, rtol=1e-5)
         np.testing.assert_array_equal(ours, by_offset)
     dataset = ChainDataset(shared / "golden/kaldi/chain-egs.scp")
     keys, features, supervisions = collate_chain([dataset[2]])
