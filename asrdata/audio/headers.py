@@ -19,6 +19,7 @@ from asrdata.audio.containers.shortfall import (
 )
 from asrdata.audio.location import AudioFile, open_bytes, open_decoder
 from asrdata.errors import RowError
+from asrdata.runtime import storage
 
 FLOAT_SUBTYPES = ("FLOAT", "DOUBLE")
 
@@ -43,6 +44,8 @@ _LOGGED_CUT = re.compile(r"[Ss]eems to be (?:a )?truncated")
 
 
 class AudioInfo(msgspec.Struct, frozen=True, gc=False):
+    """What an audio file holds."""
+
     sample_rate: int
     channels: int
     samples: int  # per channel; what libsndfile decodes, whatever the header says
@@ -82,12 +85,11 @@ def read_info(file: AudioFile) -> AudioInfo:
         block = chunks.find_sample_block(stream, head, size)
         if block is not None or size < _LONG_FILE_BYTES or file.is_in_memory:
             return _measure(file, stream, size, block)
-    status = os.stat(file.path)
-    return _measure_long_file(file, size, (status.st_ino, status.st_ctime_ns))
+    return _measure_long_file(file, size, storage.take_fingerprint(file.path))
 
 
 @functools.lru_cache(maxsize=4096)
-def _measure_long_file(file: AudioFile, size: int, _version: tuple[int, int]) -> AudioInfo:
+def _measure_long_file(file: AudioFile, size: int, _version: storage.Fingerprint) -> AudioInfo:
     """Measure a compressed recording once, and not again for each of its segments."""
     with open_bytes(file) as stream:
         return _measure(file, stream, size, None)
@@ -182,7 +184,7 @@ def _count_samples(file: AudioFile, stream: BinaryIO, block_samples: int) -> int
 
 
 def _bytes_per_second(header: _Header) -> int | None:
-    """None for a compressed encoding."""
+    """Compute the bytes in a second of audio. A compressed encoding has no fixed number."""
     if header.subtype not in _SAMPLE_BYTES:
         return None
     return _SAMPLE_BYTES[header.subtype] * header.channels * header.sample_rate

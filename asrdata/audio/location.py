@@ -3,7 +3,6 @@
 import contextlib
 import io
 import os
-import stat
 from collections.abc import Iterator
 from typing import Any, BinaryIO, cast
 
@@ -12,10 +11,9 @@ import soundfile
 
 from asrdata.errors import RowError
 from asrdata.kaldi.commands import capture_output
+from asrdata.runtime import storage
 
 PIPE_PREFIX = "pipe:"
-
-_SPECIAL_FILES = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a FIFO", stat.S_IFSOCK: "a socket"}
 
 
 class AudioFile(msgspec.Struct, frozen=True, gc=False):
@@ -80,33 +78,31 @@ def open_bytes(file: AudioFile) -> BinaryIO:
         command = file.path.removeprefix(PIPE_PREFIX)
         return io.BytesIO(_run_command(command) if file.content is None else file.content)
     try:
-        stat_regular_file(file.path)
         # Without a buffer, the stream and a decoder on its descriptor agree on the position.
-        stream = io.FileIO(file.path)
+        stream = storage.open_unbuffered(file.path)
     except OSError as error:
-        raise RowError("missing_audio", f"cannot open {file.path}: {error.strerror}") from error
+        raise describe_open_failure(file.path, error) from error
     if file.is_part:
         return cast(BinaryIO, _Member(stream, file.start_byte, file.size_bytes))
     return stream
 
 
-def stat_regular_file(path: str) -> os.stat_result:
-    """Return a file's status. Refuse a FIFO or a device, which could block for ever once opened."""
-    status = os.stat(path)
-    if not stat.S_ISREG(status.st_mode):
-        what = _SPECIAL_FILES.get(stat.S_IFMT(status.st_mode), "a device")
-        raise RowError("missing_audio", f"{path} is {what}, not a regular file")
-    return status
+def describe_open_failure(path: str, error: OSError) -> RowError:
+    """Make the error for a row whose audio, or whose tar, cannot be opened."""
+    if isinstance(error, storage.NotRegularFile):
+        return RowError("missing_audio", f"{path} is {error.kind}, not a regular file")
+    return RowError("missing_audio", f"cannot open {path}: {error.strerror}")
 
 
 def in_memory(file: AudioFile) -> AudioFile:
+    """Read the encoded audio ahead, so that it can be opened again without its file."""
     with open_bytes(file) as stream:
         return msgspec.structs.replace(file, content=stream.read())
 
 
 @contextlib.contextmanager
 def open_sound(file: AudioFile) -> Iterator[soundfile.SoundFile]:
-    """A decoder for the audio. The format is told from the content, never from the name."""
+    """Open a decoder for the audio. The format is told from the content, never from the name."""
     with open_bytes(file) as stream, open_decoder(file, stream) as sound:
         yield sound
 
@@ -120,10 +116,12 @@ def open_decoder(file: AudioFile, stream: BinaryIO) -> soundfile.SoundFile:
         is_on_disk = isinstance(stream, io.FileIO)
         return soundfile.SoundFile(os.dup(stream.fileno()) if is_on_disk else stream)
     except soundfile.LibsndfileError as error:
-        raise _unreadable(file, stream, error) from error
+        raise _describe_decoder_failure(file, stream, error) from error
 
 
-def _unreadable(file: AudioFile, stream: Any, error: soundfile.LibsndfileError) -> RowError:
+def _describe_decoder_failure(
+    file: AudioFile, stream: Any, error: soundfile.LibsndfileError
+) -> RowError:
     stream.seek(0)
     head = stream.read(1024)
     if not head:
@@ -135,6 +133,7 @@ def _unreadable(file: AudioFile, stream: Any, error: soundfile.LibsndfileError) 
 
 
 def is_shortened_sphere(path: str) -> bool:
+    """Tell whether a file is SPHERE with shorten compression, which libsndfile cannot decode."""
     with open_bytes(AudioFile(path)) as stream:
         return _is_shortened(stream.read(1024))
 

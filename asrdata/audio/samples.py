@@ -24,7 +24,7 @@ def to_samples(seconds: float, sample_rate: int) -> int:
 
 
 def read_samples(file: AudioFile, start: int, count: int) -> Samples:
-    """Exactly `count` samples of every channel, from sample `start`."""
+    """Read exactly `count` samples of every channel, from sample `start`."""
     with open_sound(file) as sound:
         # An MP3 frame borrows bits from earlier ones, so decoding needs a run-up.
         run_up = min(start, sound.samplerate) if sound.format == "MP3" else 0
@@ -49,7 +49,7 @@ def read_samples(file: AudioFile, start: int, count: int) -> Samples:
 
 
 def resample(samples: Samples, from_rate: int, to_rate: int) -> Samples:
-    """As NeMo does it, through librosa: soxr's high quality, to a length that is rounded up."""
+    """Resample as NeMo does through librosa: at soxr's high quality, rounding the length up."""
     if from_rate == to_rate:
         return samples
     length = math.ceil(samples.shape[1] * to_rate / from_rate)
@@ -60,7 +60,7 @@ def resample(samples: Samples, from_rate: int, to_rate: int) -> Samples:
 def resampled_chunks(
     chunks: Iterable[Samples], count: int, from_rate: int, to_rate: int
 ) -> Iterator[tuple[Samples, bool]]:
-    """`resample` for `count` mono samples that come in pieces; with whether each is the last."""
+    """Resample `count` mono samples that come in chunks. Yield each with whether it is the last."""
     stream = soxr.ResampleStream(from_rate, to_rate, 1) if from_rate != to_rate else None
     owed = math.ceil(count * to_rate / from_rate)
     for chunk in chunks:
@@ -72,7 +72,10 @@ def resampled_chunks(
 
 
 def encode(samples: Samples, sample_rate: int) -> tuple[bytes, str]:
-    """A file's content and extension: 16-bit FLAC where that is exact, else 24-bit or float."""
+    """Encode samples as 16-bit FLAC where that is exact, and else as 24-bit FLAC or float WAV.
+
+    Returns the file's content and its extension.
+    """
     scaled = samples.T * 32768.0
     content = io.BytesIO()
     suits_flac = len(samples) <= _FLAC_MAX_CHANNELS and sample_rate <= _FLAC_MAX_RATE

@@ -5,36 +5,38 @@ import re
 import tarfile
 from collections.abc import Mapping
 
-from asrdata.audio.location import AudioFile, stat_regular_file
+from asrdata.audio.location import AudioFile, describe_open_failure
 from asrdata.errors import RowError, UsageError
+from asrdata.runtime import storage
+from asrdata.runtime.textfiles import BrokenFile, read_chunks
 
 _INDEX_ENTRY = re.compile(r"\S+ (\d+) (\d+) (\S+)")  # extension, offset, size, name
 
 
 def tar_members(path: str, index: str | None = None) -> Mapping[str, AudioFile]:
-    """Members by name, from DALI's `.index` file if given, or else from one pass over headers."""
+    """Map names to members, from DALI's `.index` file if given, or else from the tar's headers."""
     try:
-        status = stat_regular_file(path)
-        return _members(path, index, status.st_size, status.st_mtime_ns)
+        return _index_members(path, index, storage.take_fingerprint(path))
     except OSError as error:
-        message = f"cannot open {error.filename or path}: {error.strerror}"
-        raise RowError("missing_audio", message) from error
+        raise describe_open_failure(error.filename or path, error) from error
 
 
 @functools.lru_cache(maxsize=1024)
-def _members(path: str, index: str | None, size: int, _modified: int) -> dict[str, AudioFile]:
-    members = (_from_index(path, index) if index else []) or _from_headers(path)
+def _index_members(
+    path: str, index: str | None, fingerprint: storage.Fingerprint
+) -> dict[str, AudioFile]:
+    members = (_read_index(path, index) if index else []) or _read_headers(path)
     # The last member of a tar that was cut short keeps the bytes that are there.
     return {
-        name: AudioFile(path, name, start, min(length, size - start))
+        name: AudioFile(path, name, start, min(length, fingerprint.size - start))
         for name, start, length in members
     }
 
 
-def _from_headers(path: str) -> list[tuple[str, int, int]]:
+def _read_headers(path: str) -> list[tuple[str, int, int]]:
     members = []
     try:
-        with tarfile.open(path, "r:") as tar:
+        with storage.open_file(path) as file, tarfile.open(fileobj=file, mode="r:") as tar:
             for member in tar:
                 if member.isfile():
                     members.append((member.name, member.offset_data, member.size))
@@ -46,20 +48,23 @@ def _from_headers(path: str) -> list[tuple[str, int, int]]:
     return members
 
 
-def _from_index(path: str, index: str) -> list[tuple[str, int, int]]:
-    """Nothing for an index older than v1.2, which has no names."""
-    stat_regular_file(index)
-    with open(index, encoding="utf-8-sig", errors="replace") as file:
-        version, entries = file.readline(), file.read()
+def _read_index(path: str, index: str) -> list[tuple[str, int, int]]:
+    """List the members that an index names. One older than v1.2 has no names, and gives none."""
+    storage.check_regular_file(index)  # A missing index is a problem of the rows, as its tar is.
+    try:
+        text = b"".join(read_chunks(index)).decode(errors="replace")
+    except BrokenFile as error:
+        raise UsageError(f"{index} is not an index written by DALI's wds2idx: {error}.") from error
+    version, _, entries = text.partition("\n")
     if not version.startswith("v1."):
         raise UsageError(f"{index} is not an index written by DALI's wds2idx.")
     if version.split()[0] in ("v1.0", "v1.1"):
         return []
     members = [(name, int(start), int(size)) for start, size, name in _INDEX_ENTRY.findall(entries)]
-    with open(path, "rb") as tar:
+    with storage.open_file(path) as tar:
         for name, start, size in members:
             tar.seek(max(0, start - tarfile.BLOCKSIZE))
-            if not _describes(tar.read(tarfile.BLOCKSIZE), name, size):
+            if not _matches_header(tar.read(tarfile.BLOCKSIZE), name, size):
                 raise UsageError(
                     f"{index} does not describe {path}: {name} is not where it says. "
                     "Run wds2idx again, or leave the index out."
@@ -67,7 +72,7 @@ def _from_index(path: str, index: str) -> list[tuple[str, int, int]]:
     return members
 
 
-def _describes(header: bytes, name: str, size: int) -> bool:
+def _matches_header(header: bytes, name: str, size: int) -> bool:
     try:
         member = tarfile.TarInfo.frombuf(header, "utf-8", "replace")
     except tarfile.HeaderError:

@@ -10,10 +10,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from asrdata.config.nemo.documents import read_whole_file
 from asrdata.errors import UsageError
 from asrdata.limits import check_limit
 from asrdata.runtime.storage import PathLike
+from asrdata.runtime.textfiles import read_document
 
 PROFILE_FORMAT_VERSION = 1
 UNLIMITED = 2**31 - 1
@@ -129,7 +129,7 @@ class MemoryProfile(msgspec.Struct, frozen=True):
 
 def read_profile(path: PathLike) -> MemoryProfile:
     try:
-        content = json.loads(read_whole_file(path, "the size of a memory profile"))
+        content = json.loads(read_document(path, "the size of a memory profile"))
         version = content.get("format_version") if isinstance(content, dict) else None
         if isinstance(version, int) and version > PROFILE_FORMAT_VERSION:
             raise UsageError(f"{path} has format version {version}. Upgrade asrdata to read it.")

@@ -7,8 +7,8 @@ from typing import Any, Literal, get_args
 
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import check_choice
-from asrdata.config.nemo.documents import read_whole_file
 from asrdata.errors import UsageError
+from asrdata.runtime.textfiles import read_document
 
 STATS_FORMAT_VERSION = 1
 Estimator = Literal["pooled", "utterance"]
@@ -22,7 +22,7 @@ def read_statistics(statistics: Any) -> dict[str, Any]:
         return dict(statistics.to_dict())
     path = os.path.join(statistics, "stats.json") if os.path.isdir(statistics) else statistics
     try:
-        stored = json.loads(read_whole_file(path, "the size of stored statistics"))
+        stored = json.loads(read_document(path, "the size of stored statistics"))
     except OSError as error:
         raise UsageError(f"Cannot open {path}: {error.strerror}.") from error
     except (ValueError, RecursionError):

@@ -11,6 +11,7 @@ from asrdata.errors import AsrDataError, RowError
 from asrdata.kaldi.cursor import Array
 from asrdata.kaldi.locations import parse_location
 from asrdata.kaldi.matrices import matrix_shape, read_matrix
+from asrdata.runtime import storage
 
 KALDI_STORAGE = "kaldiio"  # Lhotse's name for it. The path is a location, and the key goes unused.
 
@@ -54,8 +55,12 @@ def _check_frames(location: str, frames: int, stated: int | None) -> None:
 @contextlib.contextmanager
 def _reading(location: str, source: Source) -> Iterator[None]:
     try:
-        if parse_location(location).is_pipe:
+        place = parse_location(location)
+        if place.is_pipe:
             require_pipes(location, source)
+        elif place.path == "-" or storage.is_special_file(place.path):
+            # Kaldi's readers would take it for a stream, and wait for data.
+            raise RowError("bad_features", f"{place.path} is not a regular file")
         yield
     except RowError:
         raise

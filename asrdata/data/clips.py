@@ -18,6 +18,7 @@ from asrdata.data.ledger import Problem
 from asrdata.data.paths import find_holding_file, locate_audio
 from asrdata.data.utterance import Row, Utterance
 from asrdata.errors import RowError
+from asrdata.runtime import storage
 
 ROUNDING_SECONDS = 0.01  # manifests round durations to two or three decimals
 OVERRUN_SECONDS = 0.5  # Lhotse's own tolerance; MP3 headers are off by less
@@ -236,10 +237,22 @@ def _opaque_clip(utterance: Utterance, cut: Row, info_of: ReadInfo) -> Clip:
                 if shortfall and shortfall.is_certain and _uses_end_of(part, cut):
                     raise RowError(shortfall.kind, f"{file} {shortfall.description}")
             continue
-        path = str(part.get("storage_path"))
-        if path.startswith("/") and not os.path.exists(find_holding_file(path)):
-            raise RowError("missing_audio", f"the stored features {path} do not exist")
+        _check_stored_array(part)
     return Clip(utterance, utterance.duration, cut=cut)
+
+
+def _check_stored_array(array: Row) -> None:
+    path = str(array.get("storage_path"))
+    if not path.startswith("/"):
+        return
+    holder = find_holding_file(path)
+    if not storage.exists(holder):
+        raise RowError("missing_audio", f"the stored features {path} do not exist")
+    file = (
+        os.path.join(holder, str(array.get("storage_key"))) if storage.is_folder(holder) else holder
+    )
+    if storage.is_special_file(file):
+        raise RowError("missing_audio", f"the stored features {file} are not a regular file")
 
 
 def _uses_end_of(entry: Row, cut: Row) -> bool:

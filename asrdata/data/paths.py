@@ -9,6 +9,7 @@ from asrdata.data.ledger import excerpt
 from asrdata.data.utterance import Source
 from asrdata.errors import AsrDataError, RowError
 from asrdata.kaldi.waves import wave_size
+from asrdata.runtime import storage
 
 _IN_ARCHIVE = re.compile(r"(.+):(\d{1,18})(?:\[[\d:,]+\])?")
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
@@ -38,10 +39,10 @@ def resolve_path(written: str, source: Source) -> str:
         for spelling in spellings
         for folder in (source.folder or source.working_folder, source.working_folder)
     ]
-    found = next((c for c in candidates if os.path.exists(find_holding_file(c))), candidates[-2])
+    found = next((c for c in candidates if storage.exists(find_holding_file(c))), candidates[-2])
     # Past a linked folder, ".." leads somewhere else than it seems to.
     if "../" in found:
-        return os.path.join(os.path.realpath(os.path.dirname(found)), os.path.basename(found))
+        return os.path.join(storage.follow_links(os.path.dirname(found)), os.path.basename(found))
     return os.path.abspath(found)
 
 
@@ -49,13 +50,13 @@ def locate_audio(path: str) -> AudioFile:
     """The audio at a resolved path, which may have the form `shard.tar/member`."""
     if is_url(path):
         raise RowError("remote_audio", f"{path} is not a local file")
-    if (archive := split_archive_offset(path)) and os.path.isfile(archive[0]):
+    if (archive := split_archive_offset(path)) and storage.is_file(archive[0]):
         try:
             return AudioFile(archive[0], None, archive[1], wave_size(*archive))
         except AsrDataError as error:
             raise RowError("undecodable_audio", str(error).rstrip(".")) from error
     tar, found, member = path.partition(".tar/")
-    if not found or not os.path.isfile(tar := f"{tar}.tar"):
+    if not found or not storage.is_file(tar := f"{tar}.tar"):
         return AudioFile(path)
     members = tar_members(tar)
     if file := members.get(member) or members.get(f"./{member}"):
@@ -72,10 +73,10 @@ def split_archive_offset(path: str) -> tuple[str, int] | None:
 def find_holding_file(path: str) -> str:
     """The tar or the archive that a path leads into, or else the path."""
     tar, found, _ = path.partition(".tar/")
-    if found and os.path.isfile(f"{tar}.tar"):
+    if found and storage.is_file(f"{tar}.tar"):
         return f"{tar}.tar"
     archive = split_archive_offset(path)
-    return archive[0] if archive and not os.path.exists(path) else path
+    return archive[0] if archive and not storage.exists(path) else path
 
 
 def require_pipes(command: str, source: Source) -> None:

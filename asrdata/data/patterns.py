@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from asrdata.errors import UsageError
 from asrdata.limits import LIMITS, check_limit
+from asrdata.runtime import storage
 
 # NeMo accepts other brackets, as braces mean something to shells, Slurm and Hydra.
 _RANGE = re.compile(r"(?:[{(\[<]|_OP_)(\d{1,18})\.\.(\d{1,18})(?:[})\]>]|_CL_)")
@@ -139,4 +140,4 @@ def _shorten(pattern: str) -> str:
 def _find(name: str, base: str) -> str | None:
     if not name:
         return None
-    return next(filter(os.path.exists, (os.path.expanduser(name), os.path.join(base, name))), None)
+    return next(filter(storage.exists, (os.path.expanduser(name), os.path.join(base, name))), None)

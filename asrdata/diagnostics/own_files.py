@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from asrdata.diagnostics.stats.result import load_stats
-from asrdata.runtime.outputs import was_edited
+from asrdata.runtime.outputs.ownership import was_edited
 from asrdata.runtime.storage import read_start
 
 _ZIP_START = b"PK\x03\x04"

@@ -6,10 +6,11 @@ change to their callers. Failures are `OSError`s, whose `strerror` gives the cau
 
 import contextlib
 import errno
-import glob
 import io
 import os
 import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 PathLike = str | os.PathLike[str]
@@ -20,6 +21,7 @@ _SPECIAL_FILES = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a FIFO", stat.S_IFSOC
 exists = os.path.exists
 is_file = os.path.isfile
 is_folder = os.path.isdir
+exists_or_is_link = os.path.lexists
 follow_links = os.path.realpath
 
 
@@ -64,9 +66,19 @@ def check_regular_file(path: PathLike) -> None:
         raise _refuse_special_file(path, status)
 
 
+def is_special_file(path: PathLike) -> bool:
+    """Tell whether a path names a FIFO, a socket or a device."""
+    return exists(path) and not is_file(path) and not is_folder(path)
+
+
 def open_unbuffered(path: PathLike) -> io.FileIO:
     """Open a regular file for reading, so that the stream and its descriptor share a position."""
     check_regular_file(path)
+    return io.FileIO(path)
+
+
+def open_stream(path: PathLike) -> io.FileIO:
+    """Open a file that may also be a FIFO, for a caller who asks to read an archive as a stream."""
     return io.FileIO(path)
 
 
@@ -94,9 +106,16 @@ def list_folder(folder: PathLike) -> list[str]:
     return sorted(os.listdir(folder))
 
 
-def find_matching(pattern: str) -> list[str]:
-    """List the paths that match a glob pattern, sorted."""
-    return sorted(glob.glob(pattern))
+def walk_folder(
+    folder: PathLike, on_error: Callable[[OSError], None]
+) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Walk a tree from the top, through links, as `os.walk` does."""
+    return os.walk(folder, onerror=on_error, followlinks=True)
+
+
+def find_matching(folder: PathLike, pattern: str) -> Iterator[Path]:
+    """Yield the paths in a folder that match a glob pattern, in no fixed order."""
+    return Path(folder).glob(pattern)
 
 
 def locate_path(path: str, working_folder: str) -> str:

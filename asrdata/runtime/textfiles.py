@@ -8,7 +8,7 @@ import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import BinaryIO, Literal
+from typing import BinaryIO, Literal, cast
 
 from asrdata.errors import UsageError
 from asrdata.limits import LIMITS, check_limit
@@ -54,19 +54,15 @@ class Text:
 
 
 @contextlib.contextmanager
-def open_text(path: PathLike, chunk_bytes: int = CHUNK_BYTES) -> Iterator[Text]:
+def open_text(source: PathLike | bytes, chunk_bytes: int = CHUNK_BYTES) -> Iterator[Text]:
     """Open a text file in any compression and Unicode encoding, whatever its name.
 
-    Raises `UsageError` if it cannot be opened. Damage raises `BrokenFile`, here or in the chunks.
+    `source` is its path, or its content. A file that cannot be opened raises `UsageError`. Damage
+    raises `BrokenFile`, here or among the chunks.
     """
     from xopen import xopen  # `--help` starts faster without it.
 
-    try:
-        raw = storage.open_unbuffered(path)
-    except OSError as error:
-        raise UsageError(f"Cannot open {path}: {error.strerror}.") from error
-    raw.name = ""  # Given a name, xopen would trust its extension over the content.
-    with io.BufferedReader(raw) as file, contextlib.ExitStack() as opened:
+    with _open_without_name(source) as file, contextlib.ExitStack() as opened:
         with _report_damage():
             stream: BinaryIO = file
             # xopen takes these three letters for bzip2, but a Kaldi key may start with them too.
@@ -132,26 +128,57 @@ def read_head(path: PathLike) -> str:
     return ""
 
 
-def read_utf8(path: PathLike, limit: str | None = None) -> bytes:
-    """Read a whole text file as UTF-8. With `limit`, it may have `LIMITS[limit]` bytes at most."""
-    chunks, size = [], 0
-    for chunk in read_chunks(path):
-        chunks.append(chunk)
-        size += len(chunk)
-        if limit:
-            check_limit(limit, size, f"{path}: the size in bytes")
-    return b"".join(chunks)
+def read_document(path: PathLike, limit: str) -> bytes:
+    """Read a whole JSON or YAML file as UTF-8. It may have at most `LIMITS[limit]` bytes."""
+    subject = f"{path}: the size in bytes"
+    content = bytearray()
+    try:
+        with open_text(path) as text:
+            check_limit(limit, storage.take_fingerprint(path).size, subject)
+            for chunk in text.chunks:
+                content += chunk
+                check_limit(limit, len(content), subject)  # It may unpack to much more.
+    except BrokenFile as error:
+        raise UsageError(f"{path}: {error}.") from error
+    return bytes(content)
+
+
+def convert_to_utf8(content: bytes) -> bytes:
+    """Convert the content of a text file that is already in memory, as from a pipe."""
+    with open_text(content) as text:
+        return b"".join(text.chunks)
 
 
 def read_text(path: PathLike, limit: str | None = None) -> str:
-    """Read a whole text file as a string. A legacy code page raises `UnicodeDecodeError`."""
-    return read_utf8(path, limit).decode()
+    """Read the lines of a small file as one string. A legacy code page is a `UnicodeDecodeError`.
+
+    With `limit`, reading stops with an error beyond `LIMITS[limit]` bytes.
+    """
+    blocks, size = [], 0
+    for _, block in split_line_blocks(read_chunks(path)):
+        blocks.append(block)
+        size += len(block)
+        if limit:
+            check_limit(limit, size, f"{path}: the size in bytes")
+    return b"\n".join(blocks).decode()
 
 
 def describe_bad_byte(error: UnicodeDecodeError) -> str:
     """Say which byte is not UTF-8, for a message."""
     byte = error.object[error.start]
     return f"byte 0x{byte:02x} is not UTF-8; the file may be in a legacy code page"
+
+
+def _open_without_name(source: PathLike | bytes) -> io.BufferedReader:
+    """Open a stream that has no name, since xopen would trust an extension over the content."""
+    if isinstance(source, bytes):
+        return io.BufferedReader(cast(io.RawIOBase, io.BytesIO(source)))
+    try:
+        raw = storage.open_unbuffered(source)
+    except OSError as error:
+        raise UsageError(f"Cannot open {source}: {error.strerror}.") from error
+    raw.name = ""
+    return io.BufferedReader(raw)
 
 
 def _read_bytes(stream: BinaryIO, chunk_bytes: int) -> Iterator[bytes]:

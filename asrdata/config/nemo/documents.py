@@ -12,13 +12,14 @@ import yaml
 from asrdata.config.nemo.expansion import Size, SizeChecker, check_size, check_yaml_events
 from asrdata.errors import UsageError
 from asrdata.limits import LIMITS, check_limit
+from asrdata.runtime import storage
 from asrdata.runtime.storage import PathLike
+from asrdata.runtime.textfiles import read_document
 
 KeyPath = tuple[Any, ...]  # the keys and list indexes that lead from a document's root to a value
 
 _INTERPOLATION = re.compile(r"\$\{([^${}]*)\}")
 _MAX_CHAIN = LIMITS["the length of a chain of references"].largest
-_CHUNK_BYTES = 1 << 20
 # PyYAML's wheels come with libyaml, which parses many times faster. Other builds may lack it.
 _FastLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -33,7 +34,7 @@ _Loader.add_implicit_resolver(
 
 
 def parse_yaml(text: bytes | str, name: PathLike) -> Any:
-    """The value of a YAML text, which is measured before anything is built from it."""
+    """Parse a YAML text, which is measured before anything is built from it."""
     try:
         _check_structure(text, str(name))
         return yaml.load(text, _Loader)
@@ -54,25 +55,23 @@ def _check_structure(text: bytes | str, name: str) -> None:
         check_yaml_events(yaml.parse(text, _Loader), name)
 
 
-def read_whole_file(path: PathLike, limit: str) -> bytes:
-    """The content of a file that may have at most `LIMITS[limit]` bytes."""
-    subject = f"{path}: the size in bytes"
-    content = bytearray()
-    with open(path, "rb") as file:
-        check_limit(limit, os.fstat(file.fileno()).st_size, subject)
-        # A pipe does not tell its size, so the count goes on while reading.
-        while chunk := file.read(_CHUNK_BYTES):
-            content += chunk
-            check_limit(limit, len(content), subject)
-    return bytes(content)
+def is_archive(path: PathLike) -> bool:
+    """Tell whether a file is a tar, as a `.nemo` archive is. It may be compressed."""
+    try:
+        with storage.open_file(path) as stream:
+            return tarfile.is_tarfile(stream)
+    except EOFError as error:
+        raise UsageError(f"{path}: the archive is damaged ({error}).") from error
+    except OSError as error:
+        raise UsageError(f"Cannot open {path}: {error.strerror}.") from error
 
 
 def archive_member(
     archive: PathLike, name: str, limit: str = "the size of a file in an archive"
 ) -> bytes:
-    """The content of a file in a `.nemo` archive, which may have at most `LIMITS[limit]` bytes."""
+    """Read a file in a `.nemo` archive. It may have at most `LIMITS[limit]` bytes."""
     try:
-        with tarfile.open(archive) as tar:
+        with storage.open_file(archive) as stream, tarfile.open(fileobj=stream) as tar:
             for member in tar:
                 if posixpath.basename(member.name) == name and (file := tar.extractfile(member)):
                     check_limit(limit, member.size, f"{archive}: the size in bytes of {name}")
@@ -83,16 +82,11 @@ def archive_member(
 
 
 def load_document(path: PathLike) -> Any:
-    """A YAML file, or the `model_config.yaml` of an archive."""
+    """Load a YAML file, or the `model_config.yaml` of an archive."""
     limit = "the size of a config"
-    try:
-        if tarfile.is_tarfile(path):
-            return parse_yaml(archive_member(path, "model_config.yaml", limit), path)
-        return parse_yaml(read_whole_file(path, limit), path)
-    except EOFError as error:
-        raise UsageError(f"{path}: the archive is damaged ({error}).") from error
-    except OSError as error:
-        raise UsageError(f"Cannot open {path}: {error.strerror}.") from error
+    if is_archive(path):
+        return parse_yaml(archive_member(path, "model_config.yaml", limit), path)
+    return parse_yaml(read_document(path, limit), path)
 
 
 class Section(Mapping[str, Any]):
@@ -144,7 +138,7 @@ class _Resolver:
         return f"{self._origin}: {_dotted(path)}" if path else self._origin
 
     def locate(self, keys: KeyPath) -> tuple[KeyPath, Any]:
-        """The path with its list indexes as integers, and what is written there."""
+        """Return the path with its list indexes as integers, and what is written there."""
         path, node = [], self._root
         for key in keys:
             path.append(int(key) if isinstance(node, list) else key)
@@ -152,7 +146,7 @@ class _Resolver:
         return tuple(path), node
 
     def resolve(self, path: KeyPath, written: Any, trail: tuple[KeyPath, ...] = ()) -> Any:
-        """The value of what is `written` at `path`. `trail` has the paths that wait for it."""
+        """Return the value of what is `written` at `path`. The paths in `trail` wait for it."""
         has_references = isinstance(written, str) and "${" in written
         if not has_references and not isinstance(written, dict | list):
             return None if isinstance(written, str) and written == "???" else written
@@ -203,7 +197,7 @@ class _Resolver:
 
 
 def plain(value: Any) -> Any:
-    """A resolved value as ordinary dicts and lists, unless those would be too large."""
+    """Copy a resolved value into ordinary dicts and lists, unless those would be too large."""
     place = value.place if isinstance(value, Section) else "A value in the config"
     SizeChecker(list, Mapping).check(value, place)
     return _copy(value)

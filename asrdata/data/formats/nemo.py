@@ -27,6 +27,7 @@ from asrdata.data.row_fields import (
 )
 from asrdata.data.utterance import Row, Source, Utterance
 from asrdata.errors import RowError, UsageError
+from asrdata.runtime import storage
 from asrdata.runtime.textfiles import BrokenFile, describe_bad_byte, read_text
 
 if TYPE_CHECKING:
@@ -229,7 +230,7 @@ def _seen_from(folder: str, spelling: Any) -> str | None:
 
 
 def _real(path: str) -> str:
-    return os.path.realpath(path) if ".." in path else os.path.normpath(path)
+    return storage.follow_links(path) if ".." in path else os.path.normpath(path)
 
 
 def _not_a_span() -> RowError:

@@ -1,7 +1,7 @@
 """Lhotse's Shar: for each shard a file of cuts, a tar of their audio, and files of other fields."""
 
+import fnmatch
 import functools
-import glob
 import os
 import re
 from collections.abc import Iterator
@@ -115,7 +115,9 @@ def _read_json_fields(cuts: str) -> dict[str, Row]:
 
 def list_field_files(cuts: str, extension: str) -> list[str]:
     """List the files of the shard whose cuts are in this file. `extension` is a glob pattern."""
-    return sorted(glob.glob(_field_path(glob.escape(cuts), "*", extension)))
+    folder, pattern = os.path.split(_field_path(cuts, "*", extension))
+    names = fnmatch.filter(storage.list_folder(folder or "."), pattern)
+    return [os.path.join(folder, name) for name in names if not name.startswith(".")]
 
 
 def member_path(source: Source, field: str, cut_id: str) -> str:
@@ -123,9 +125,9 @@ def member_path(source: Source, field: str, cut_id: str) -> str:
     tar = os.path.abspath(
         os.path.join(source.working_folder, _field_path(source.path, field, "tar"))
     )
-    if not os.path.isfile(tar):
+    if not storage.is_file(tar):
         raise RowError("missing_audio", f"cannot open {tar}: no such file")
-    if name := _names_by_cut(tar, os.stat(tar).st_mtime_ns).get(cut_id):
+    if name := _names_by_cut(tar, storage.take_fingerprint(tar)).get(cut_id):
         return f"{tar}/{name}"
     raise RowError("missing_member", f"{tar} has no audio for the cut {cut_id}")
 
@@ -136,7 +138,7 @@ def _field_path(cuts: str, field: str, extension: str) -> str:
 
 
 @functools.lru_cache(maxsize=16)
-def _names_by_cut(tar: str, _modified: int) -> dict[str, str]:
+def _names_by_cut(tar: str, _version: storage.Fingerprint) -> dict[str, str]:
     names = (
         name for name in tar_members(tar) if not name.endswith((".json", ".nometa", ".nodata"))
     )

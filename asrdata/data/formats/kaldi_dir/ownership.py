@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby, pairwise, zip_longest
 from pathlib import Path
 
-from asrdata.runtime.outputs import was_edited
+from asrdata.runtime import storage
+from asrdata.runtime.outputs.ownership import was_edited
 from asrdata.runtime.storage import read_start
 
 FEATURE_TABLES = ("feats.scp", "utt2num_frames", "frame_shift")
@@ -43,7 +44,7 @@ def list_own_tables(folder: Path) -> set[str]:
         names.update(("segments", "reco2dur"))
     if _has_keys_of(folder, "wav.scp", "reco2dur" if "reco2dur" in names else "utt2spk"):
         names.add("wav.scp")
-    if "feats.scp" in names and (folder / "frame_shift").is_file():
+    if "feats.scp" in names and storage.is_file(folder / "frame_shift"):
         names.add("frame_shift")
     if re.match(rb"\S+ RIFF", read_start(folder / "wav.ark")):
         names.add("wav.ark")
@@ -51,16 +52,16 @@ def list_own_tables(folder: Path) -> set[str]:
     # Plain paths are rewritten when a corpus is moved, and such an edit is not worth keeping.
     if "wav.scp" in names and not any(x.endswith(b"|\n") for x in _read_lines(folder / "wav.scp")):
         own.add("wav.scp")
-    if (folder / "features.json").is_file():  # `asrdata features` has added these since.
+    if storage.is_file(folder / "features.json"):  # `asrdata features` has added these since.
         own.update(names.intersection(FEATURE_TABLES))
     return own
 
 
 def _has_own_core(folder: Path) -> bool:
     """Whether the three tables that we always write are there, sorted, and agree."""
-    if (folder / ".backup").exists():  # Kaldi's scripts have rewritten the tables.
+    if storage.exists(folder / ".backup"):  # Kaldi's scripts have rewritten the tables.
         return False
-    if not all((folder / name).is_file() for name in ("utt2spk", "spk2utt", "utt2dur")):
+    if not all(storage.is_file(folder / name) for name in ("utt2spk", "spk2utt", "utt2dur")):
         return False
     return (
         _has_keys_of(folder, "utt2spk", "utt2dur")
@@ -72,7 +73,7 @@ def _has_own_core(folder: Path) -> bool:
 
 def _has_keys_of(folder: Path, name: str, other: str) -> bool:
     """Whether a table has our form on every line, and the same keys as another."""
-    if not ((folder / name).is_file() and (folder / other).is_file()):
+    if not (storage.is_file(folder / name) and storage.is_file(folder / other)):
         return False
     form = re.compile(b"(%b)%b\n" % (_WORD, _VALUES[name]))
     matches = map(form.fullmatch, _read_lines(folder / name))
@@ -91,7 +92,7 @@ def _read_keys(path: Path) -> Iterator[bytes]:
 
 
 def _read_lines(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
+    with storage.open_file(path) as file:
         yield from file
 
 

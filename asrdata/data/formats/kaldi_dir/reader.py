@@ -9,7 +9,13 @@ from collections.abc import Iterator
 from asrdata.audio.location import PIPE_PREFIX, is_shortened_sphere
 from asrdata.data.archived_features import KALDI_STORAGE, read_stored_shape
 from asrdata.data.formats.interface import BadRecord, Records
-from asrdata.data.formats.kaldi_dir.tables import Entry, Table, find_tables, read_entry_blocks
+from asrdata.data.formats.kaldi_dir.tables import (
+    TABLES,
+    Entry,
+    Table,
+    find_tables,
+    read_entry_blocks,
+)
 from asrdata.data.ids import IdRegistry
 from asrdata.data.ledger import Ledger, Problem, excerpt
 from asrdata.data.paths import resolve_path
@@ -18,6 +24,7 @@ from asrdata.data.utterance import ASSUMED_SAMPLE_RATE, Row, Source
 from asrdata.errors import AsrDataError, RowError, UsageError
 from asrdata.kaldi.locations import parse_location, recognized_audio
 from asrdata.limits import check_limit
+from asrdata.runtime import storage
 from asrdata.runtime.textfiles import read_head
 
 _BY_UTTERANCE = ("text", "utt2spk", "utt2lang", "utt2dur", "utt2num_frames", "feats.scp")
@@ -44,6 +51,7 @@ def read_directory(source: Source, ledger: Ledger) -> Iterator[Records]:
 class _Directory:
     def __init__(self, source: Source) -> None:
         folder = os.path.dirname(source.path)
+        _refuse_special_tables(folder)
         self._source, self._main = source, Table(source.path)
         self._sides = {
             table.name: table
@@ -186,6 +194,13 @@ def _number(table: Table, entry: Entry, limit: str) -> float:
             return number
     message = f"{table.place(entry)} must give a number from 0, not {excerpt(table.text(entry))}"
     raise RowError("bad_value", message)
+
+
+def _refuse_special_tables(folder: str) -> None:
+    """Refuse a FIFO or a device in the place of a table, which would else count as missing."""
+    for path in (os.path.join(folder, name) for name in TABLES):
+        if storage.is_special_file(path):
+            raise UsageError(f"{path} is not a regular file. Save the table to a file first.")
 
 
 def _frame_shift(folder: str) -> float:

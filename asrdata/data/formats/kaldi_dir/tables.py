@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from asrdata.errors import RowError
+from asrdata.runtime import storage
 from asrdata.runtime.textfiles import BrokenFile, describe_bad_byte, read_chunks, split_line_blocks
 
 # Of these, the first that a directory has lists its utterances.
@@ -24,7 +25,7 @@ class Entry(NamedTuple):
 
 
 def find_tables(folder: str, names: tuple[str, ...] = TABLES) -> list[str]:
-    return [path for name in names if os.path.isfile(path := os.path.join(folder, name))]
+    return [path for name in names if storage.is_file(path := os.path.join(folder, name))]
 
 
 def read_entry_blocks(path: str) -> Iterator[list[Entry]]:
