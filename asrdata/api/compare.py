@@ -16,6 +16,7 @@ from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.sources import Sources
 from asrdata.errors import UsageError
 from asrdata.extraction.comparison import CompareResult, compare_featurizers
+from asrdata.runtime import storage
 from asrdata.runtime.parallel import check_jobs
 from asrdata.runtime.storage import PathLike
 
@@ -98,11 +99,11 @@ def _read_spec(side: str, spec: Any, notes: list[str]) -> tuple[str, FeaturizerC
     if isinstance(config := getattr(spec, "config", spec), FeaturizerConfig):
         return side, replace(config, dither=0.0)
     text = os.fspath(spec)
-    name, *changes = [text] if os.path.isfile(text) else text.removeprefix(_DALI).split(",")
+    name, *changes = [text] if storage.is_file(text) else text.removeprefix(_DALI).split(",")
     if not all("=" in change for change in changes):
         raise UsageError(f"Write --{side} as a preset or a config, and then ,field=value.")
     fields = {key: parse_yaml(value, key) for key, value in (c.split("=", 1) for c in changes)}
-    if os.path.isfile(name):
+    if storage.is_file(name):
         path, name = name, fields.pop("preset", None)
         from_config, own_notes = load_config(path).featurizer_fields(name)
         if not from_config:

@@ -13,6 +13,7 @@ from asrdata.corpora.parts import Part
 from asrdata.corpora.preparing import PartWriter, PreparedPart, is_own_prepared_file
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.results import Result, frame, result_dict
+from asrdata.runtime import storage
 from asrdata.runtime.outputs import atomic_outputs
 from asrdata.runtime.storage import PathLike
 
@@ -120,7 +121,7 @@ def prepare(
     if transcripts is not None and recipe != "folder":
         raise UsageError("--transcripts goes with the folder recipe.")
     wanted = parts.replace(",", " ").split() if isinstance(parts, str) else list(parts)
-    if Path(output).is_file():
+    if storage.is_file(Path(output)):
         raise UsageError(f"Cannot write into {output}: it is a file, not a folder.")
     downloads = Path(output) / "download"
     notes: list[str] = []
@@ -134,7 +135,7 @@ def prepare(
         if corpus is None:
             wanted, notes = _download(recipe, downloads, wanted, mirror)
         root = downloads if corpus is None else Path(corpus).expanduser()
-        if not root.is_dir():
+        if not storage.is_folder(root):
             raise UsageError(f"Cannot open {root}: no such folder. Name the unpacked corpus.")
         wanted = [] if "all" in wanted else wanted
         found = _scan(recipe, root, wanted, keep_case, table, downloads / "wav")

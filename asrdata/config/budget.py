@@ -134,8 +134,6 @@ def read_profile(path: PathLike) -> MemoryProfile:
         if isinstance(version, int) and version > PROFILE_FORMAT_VERSION:
             raise UsageError(f"{path} has format version {version}. Upgrade asrdata to read it.")
         profile = msgspec.convert(content, MemoryProfile)
-    except OSError as error:
-        raise UsageError(f"Cannot open {path}: {error.strerror}.") from error
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise UsageError(f"{path} is not a memory profile: {error}.") from error
     check_limit("the number of bins", len(profile.buckets), f"{path}: the number of buckets")

@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import check_choice
 from asrdata.errors import UsageError
+from asrdata.runtime import storage
 from asrdata.runtime.textfiles import read_document
 
 STATS_FORMAT_VERSION = 1
@@ -20,11 +21,9 @@ def read_statistics(statistics: Any) -> dict[str, Any]:
     """The content of `stats.json`: from that file, its folder, or a result of `stats`."""
     if hasattr(statistics, "to_dict"):
         return dict(statistics.to_dict())
-    path = os.path.join(statistics, "stats.json") if os.path.isdir(statistics) else statistics
+    path = os.path.join(statistics, "stats.json") if storage.is_folder(statistics) else statistics
     try:
         stored = json.loads(read_document(path, "the size of stored statistics"))
-    except OSError as error:
-        raise UsageError(f"Cannot open {path}: {error.strerror}.") from error
     except (ValueError, RecursionError):
         stored = None
     version = stored.get("format_version") if isinstance(stored, dict) else None

@@ -6,6 +6,7 @@ from pathlib import Path
 from asrdata.corpora.download import Archive, fetch_and_unpack, unpack
 from asrdata.corpora.parts import Part, Transcript, by_stem, files_under, numbered_lines, paired
 from asrdata.errors import UsageError
+from asrdata.runtime import storage
 
 _MD5 = "2f494334227864a8a8fec932999db9d8"
 ARCHIVE = Archive("https://www.openslr.org", "resources/33/data_aishell.tgz", _MD5)
@@ -19,17 +20,20 @@ def download(folder: Path, mirror: str | None) -> None:
 
 def scan(corpus: Path, scratch: Path) -> Iterator[Part]:
     """Speakers that are still packed are unpacked into `scratch`: the corpus is never changed."""
-    root = corpus / "data_aishell" if (corpus / "data_aishell").is_dir() else corpus
-    if not (root / _TRANSCRIPT).is_file():
+    root = corpus / "data_aishell" if storage.is_folder(corpus / "data_aishell") else corpus
+    if not storage.is_file(root / _TRANSCRIPT):
         raise UsageError(f"{corpus} is not AISHELL-1: it has no {_TRANSCRIPT}.")
     wav = root / "wav"
-    for archive in sorted(wav.glob("*.tar.gz")):
+    for archive in sorted(storage.find_matching(wav, "*.tar.gz")):
         speaker = archive.name.removesuffix(".tar.gz")
-        if not any((wav / part / speaker).is_dir() for part in _PARTS):
+        if not any(storage.is_folder(wav / part / speaker) for part in _PARTS):
             unpack(archive, scratch, archive.name)
     audio = {
         part: by_stem(
-            p for top in (wav, scratch) if (top / part).is_dir() for p in files_under(top / part)
+            p
+            for top in (wav, scratch)
+            if storage.is_folder(top / part)
+            for p in files_under(top / part)
         )
         for part in _PARTS
     }

@@ -7,6 +7,7 @@ from pathlib import Path
 from asrdata.corpora.download import Archive, fetch_and_unpack
 from asrdata.corpora.parts import Part, Transcript, by_stem, files_under, numbered_lines, paired
 from asrdata.errors import AsrDataError, UsageError
+from asrdata.runtime import storage
 
 ARCHIVE = Archive("https://dldata-public.s3.us-east-2.amazonaws.com", "an4_sphere.tar.gz", None)
 _AUDIO_FOLDERS = {"train": "an4_clstk", "test": "an4test_clstk"}
@@ -18,16 +19,16 @@ def download(folder: Path, mirror: str | None) -> None:
 
 
 def scan(corpus: Path, keep_case: bool) -> Iterator[Part]:
-    root = corpus / "an4" if (corpus / "an4" / "etc").is_dir() else corpus
+    root = corpus / "an4" if storage.is_folder(corpus / "an4" / "etc") else corpus
     listings = {part: root / "etc" / f"an4_{part}.transcription" for part in _AUDIO_FOLDERS}
-    if not any(listing.is_file() for listing in listings.values()):
+    if not any(storage.is_file(listing) for listing in listings.values()):
         raise UsageError(f"{corpus} is not AN4: it has no etc/an4_train.transcription.")
     for part, listing in listings.items():
-        if listing.is_file():
+        if storage.is_file(listing):
             folder = root / "wav" / _AUDIO_FOLDERS[part]
             # NeMo's script leaves a WAV copy beside each SPHERE file; one of the two will do.
-            suffixes = (".wav",) if any(folder.glob("*/*.wav")) else (".sph",)
-            audio = by_stem(files_under(folder, suffixes)) if folder.is_dir() else {}
+            suffixes = (".wav",) if any(storage.find_matching(folder, "*/*.wav")) else (".sph",)
+            audio = by_stem(files_under(folder, suffixes)) if storage.is_folder(folder) else {}
             yield paired(part, audio, _transcripts(listing, keep_case))
 
 

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 
 from asrdata.corpora.transfer import TransferError, download_file, size_on_disk
 from asrdata.errors import AsrDataError, UsageError
-from asrdata.runtime import progress
+from asrdata.runtime import progress, storage
 
 _CHUNK_BYTES = 1 << 18
 _DAMAGE = (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile)
@@ -72,7 +72,8 @@ def unpack(archive: Path, folder: Path, name: str) -> None:
         staging.mkdir(parents=True)
         with (
             progress.task(f"Unpacking {name}", unit="files") as advance,
-            tarfile.open(archive) as tar,
+            storage.open_file(archive) as stream,
+            tarfile.open(fileobj=stream) as tar,
         ):
             for member in tar:
                 tar.extract(member, staging, set_attrs=False, filter=_filter_member)
@@ -135,7 +136,7 @@ def _download(urls: Sequence[str], partial: Path) -> None:
 
 def _digest(path: Path, like: str) -> str:
     digest = hashlib.md5(usedforsecurity=False) if len(like) == 32 else hashlib.sha256()
-    with path.open("rb") as file:
+    with storage.open_file(path) as file:
         while chunk := file.read(_CHUNK_BYTES):
             digest.update(chunk)
     return digest.hexdigest()

@@ -9,6 +9,7 @@ from pathlib import Path
 from asrdata.corpora.parts import Part, Transcript, files_under, paired, text_of
 from asrdata.corpora.tables import read_table
 from asrdata.errors import UsageError, counted
+from asrdata.runtime import storage
 
 _BESIDE = (".txt", ".lab", ".normalized.txt")
 _UNREADABLE = (".m4a", ".mp4", ".aac", ".aif", ".aiff", ".wma", ".webm", ".amr")
@@ -58,7 +59,8 @@ def _beside(root: Path, audio: list[str]) -> Iterator[Transcript]:
 
 
 def _only_table(root: Path) -> Path | None:
-    tables = sorted(p for p in root.iterdir() if p.suffix.lower() in _TABLES and p.name[0] != ".")
+    paths = (root / name for name in storage.list_folder(root))
+    tables = sorted(p for p in paths if p.suffix.lower() in _TABLES and p.name[0] != ".")
     if len(tables) > 1:
         names = ", ".join(table.name for table in tables)
         raise UsageError(f"{root} has several tables ({names}). Choose one with --transcripts.")

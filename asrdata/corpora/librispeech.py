@@ -7,6 +7,8 @@ from pathlib import Path
 from asrdata.corpora.download import Archive, fetch_and_unpack
 from asrdata.corpora.parts import Part, Transcript, by_stem, files_under, numbered_lines, paired
 from asrdata.errors import UsageError, unknown_name
+from asrdata.runtime import storage
+from asrdata.runtime.textfiles import read_document
 
 _SITE = "https://www.openslr.org"
 FULL = {
@@ -40,9 +42,13 @@ def download(folder: Path, parts: Sequence[str], mirror: str | None) -> list[str
 def scan(corpus: Path, wanted: Sequence[str], keep_case: bool) -> Iterator[Part]:
     """`corpus` is the `LibriSpeech` folder, its parent, or one part."""
     corpus = Path(os.path.abspath(corpus))
-    if (corpus / "LibriSpeech").is_dir():
+    if storage.is_folder(corpus / "LibriSpeech"):
         corpus /= "LibriSpeech"
-    folders = [corpus] if _is_part(corpus) else sorted(filter(_is_part, corpus.iterdir()))
+    folders = (
+        [corpus]
+        if _is_part(corpus)
+        else list(filter(_is_part, (corpus / name for name in storage.list_folder(corpus))))
+    )
     if not folders:
         raise UsageError(
             f"{corpus} holds no LibriSpeech part: no <part>/<speaker>/<chapter>/*.trans.txt."
@@ -58,7 +64,7 @@ def scan(corpus: Path, wanted: Sequence[str], keep_case: bool) -> Iterator[Part]
 
 
 def _is_part(folder: Path) -> bool:
-    return not folder.name.startswith(".") and any(folder.glob("*/*/*.trans.txt"))
+    return not folder.name.startswith(".") and any(storage.find_matching(folder, "*/*/*.trans.txt"))
 
 
 def _transcripts(path: str, genders: dict[str, str], keep_case: bool) -> Iterator[Transcript]:
@@ -72,6 +78,7 @@ def _transcripts(path: str, genders: dict[str, str], keep_case: bool) -> Iterato
 
 def _genders(path: Path) -> dict[str, str]:
     # Only the first two columns count: a name may itself hold a "|", or any bytes at all.
-    lines = path.read_text("utf-8-sig", errors="replace").splitlines() if path.is_file() else []
+    content = read_document(path) if storage.is_file(path) else b""
+    lines = content.decode(errors="replace").splitlines()
     rows = (line.split("|") for line in lines if not line.startswith(";"))
     return {row[0].strip(): row[1].strip() for row in rows if len(row) > 1}

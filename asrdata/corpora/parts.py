@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from asrdata.errors import AsrDataError
+from asrdata.runtime import storage
 from asrdata.runtime.textfiles import BrokenFile, describe_bad_byte, read_text
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph")
@@ -45,13 +46,13 @@ def paired(name: str, audio: Mapping[str, str], transcripts: Iterable[Transcript
 def files_under(folder: Path, suffixes: tuple[str, ...] = AUDIO_SUFFIXES) -> Iterator[str]:
     """Absolute paths in sorted order, through links, without hidden files such as `._a.wav`."""
     visited = set()
-    for parent, folders, names in os.walk(os.path.abspath(folder), True, _refuse, followlinks=True):
-        visited.add(os.path.realpath(parent))
+    for parent, folders, names in storage.walk_folder(os.path.abspath(folder), _refuse):
+        visited.add(storage.follow_links(parent))
         folders[:] = [
             name
             for name in sorted(folders)
             if not name.startswith(".")
-            and os.path.realpath(os.path.join(parent, name)) not in visited
+            and storage.follow_links(os.path.join(parent, name)) not in visited
         ]
         for name in sorted(names):
             if name.lower().endswith(suffixes) and not name.startswith("."):

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import hashlib
 import json
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -24,6 +23,7 @@ from asrdata.data.passes import map_clips
 from asrdata.data.utterance import Source, Utterance
 from asrdata.errors import RowError, counted
 from asrdata.reprs import ShortRepr
+from asrdata.runtime import storage
 from asrdata.runtime.outputs import Outputs
 from asrdata.runtime.parallel import Jobs
 from asrdata.runtime.storage import read_start
@@ -180,15 +180,14 @@ def _fingerprint(part: Part, skip_bad: bool) -> str:
 
 def _stamp(path: str | Path) -> list[int] | None:
     try:
-        status = os.stat(path)
+        return list(storage.take_fingerprint(path).size_and_time)
     except OSError:
         return None
-    return [status.st_size, status.st_mtime_ns]
 
 
 def _read_state(path: Path) -> dict[str, Any]:
     """It only saves time, so one that is missing or damaged counts as empty."""
     try:
-        return msgspec.json.decode(path.read_bytes(), type=dict)
+        return msgspec.json.decode(storage.read_bytes(path), type=dict)
     except (OSError, msgspec.DecodeError):
         return {}

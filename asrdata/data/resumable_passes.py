@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -20,7 +19,7 @@ from asrdata.data.passes import Task, run_pass, split_into_tasks
 from asrdata.data.selection import Selection
 from asrdata.data.utterance import Utterance
 from asrdata.errors import RowError, counted
-from asrdata.runtime import progress
+from asrdata.runtime import progress, storage
 from asrdata.runtime.checkpoint import Workspace
 from asrdata.runtime.parallel import Jobs, map_tasks
 
@@ -98,7 +97,7 @@ class ResumablePass(Generic[Part, State]):
             if name not in _OPTIONS_THAT_MAY_CHANGE
         }
         settings = _compute_digest(__version__, self.settings, len(selection), options)
-        if workspace.checkpoint.exists():
+        if storage.exists(workspace.checkpoint):
             saved = _load_checkpoint(workspace)
             tasks = self._read_tasks(selection)
             if saved is None:
@@ -197,10 +196,10 @@ def _fingerprint_task(task: Task) -> str:
 def _stamp_files(utterance: Utterance) -> list[tuple[str, int, int]] | None:
     """List the path, size and time of each file of a row, or return None if one is missing."""
     try:
-        statuses = [(path, os.stat(path)) for path in list_stored_paths(utterance)]
+        paths = list_stored_paths(utterance)
+        return [(path, *storage.take_fingerprint(path).size_and_time) for path in paths]
     except (OSError, RowError):
         return None
-    return [(path, status.st_size, status.st_mtime_ns) for path, status in statuses]
 
 
 def _compute_digest(*values: object) -> str:

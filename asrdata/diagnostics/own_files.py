@@ -1,5 +1,6 @@
 """Telling the files that `stats`, `tune` and `oom --search` wrote from a user's."""
 
+import io
 import json
 import re
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from asrdata.diagnostics.stats.result import load_stats
+from asrdata.runtime import storage
 from asrdata.runtime.outputs.ownership import was_edited
 from asrdata.runtime.storage import read_start
 
@@ -39,7 +41,10 @@ def is_own_statistics_file(path: Path) -> bool:
     if path.suffix == ".svg":
         return _is_own_plot(path)
     if path.suffix == ".npy":
-        values, expected = np.load(path), stats.mean if path.stem == "mean" else stats.std
+        values, expected = (
+            np.load(io.BytesIO(storage.read_bytes(path))),
+            stats.mean if path.stem == "mean" else stats.std,
+        )
         return values.shape == expected.shape and np.allclose(values, expected, 1e-5, 1e-6)
     return read_start(path).startswith(_STATISTICS_STARTS[path.name])
 
@@ -56,7 +61,9 @@ def is_own_tuning_file(path: Path) -> bool:
 
 def is_own_profile(path: Path) -> bool:
     """Whether a profile comes from a search. One that a user wrote says nothing of probing."""
-    return bool(json.loads(path.read_bytes()).keys() >= {"format_version", "buckets", "probing"})
+    return bool(
+        json.loads(storage.read_bytes(path)).keys() >= {"format_version", "buckets", "probing"}
+    )
 
 
 def _is_own_plot(path: Path) -> bool:

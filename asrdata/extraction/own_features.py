@@ -9,6 +9,7 @@ from asrdata.config.features import FeaturizerConfig
 from asrdata.data.formats.json_lines import read_our_first_row
 from asrdata.data.formats.kaldi_dir.ownership import FEATURE_TABLES, list_own_tables
 from asrdata.extraction.feature_files import ARK, CUTS, LILCOM, MANIFEST
+from asrdata.runtime import storage
 from asrdata.runtime.checkpoint import PUBLISHING_MARK, workspace_folder
 from asrdata.runtime.storage import read_start
 
@@ -29,7 +30,9 @@ class OwnFeatures:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         # The record is missing while a run renames its files, and that run may have been killed.
-        self._was_publishing = (workspace_folder(folder, "features") / PUBLISHING_MARK).exists()
+        self._was_publishing = storage.exists(
+            workspace_folder(folder, "features") / PUBLISHING_MARK
+        )
 
     def includes(self, path: Path) -> bool:
         if path.name in FEATURE_TABLES and path.name in self._converted_tables:
@@ -55,7 +58,10 @@ class OwnFeatures:
         if self._was_publishing or int(header["bins"]) == self._recorded_bins:
             return True
         # A run before the last may have had another featurizer.
-        return path.stat().st_mtime < path.with_name(RECORD).stat().st_mtime
+        return (
+            storage.take_fingerprint(path).modified_ns
+            < storage.take_fingerprint(path.with_name(RECORD)).modified_ns
+        )
 
     def _includes_kaldi_file(self, path: Path) -> bool:
         line = _LINE_INTO_OUR_ARCHIVE.match(read_start(self._folder / "feats.scp", _MAX_LINE_BYTES))
@@ -71,7 +77,7 @@ class OwnFeatures:
         path = self._folder / RECORD
         if not read_start(path).startswith(b'{\n "format_version": '):
             return None
-        return FeaturizerConfig.from_dict(json.loads(path.read_bytes())["featurizer"]).bins
+        return FeaturizerConfig.from_dict(json.loads(storage.read_bytes(path))["featurizer"]).bins
 
     @functools.cached_property
     def _converted_tables(self) -> set[str]:

@@ -17,6 +17,7 @@ from asrdata.extraction.feature_files import EncodedFeatures, Extraction, name_f
 from asrdata.extraction.featurizing import prepare_featurizing
 from asrdata.extraction.own_features import RECORD, OwnFeatures
 from asrdata.results import Result, result_dict
+from asrdata.runtime import storage
 from asrdata.runtime.checkpoint import open_workspace
 from asrdata.runtime.outputs import Outputs
 from asrdata.runtime.parallel import Jobs
@@ -102,7 +103,7 @@ def store_features(
 
     def check_feature_file(utterance: Utterance) -> None:
         path = output / name_feature_file(utterance.id)
-        if os.path.lexists(path):
+        if storage.exists_or_is_link(path):
             outputs.check(path)
 
     with open_workspace(outputs, output, "features") as workspace:

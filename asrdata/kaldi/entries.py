@@ -17,6 +17,8 @@ from asrdata.kaldi.cursor import Array, Cursor
 from asrdata.kaldi.locations import Location, parse_location
 from asrdata.kaldi.opening import open_cursor
 from asrdata.kaldi.waves import BYTE_ORDERS, read_wave, skip_wave
+from asrdata.runtime import storage
+from asrdata.runtime.textfiles import convert_to_utf8
 
 _END_OF_BLANKS = re.compile(rb"[^ \t]")
 _FLOAT_MATRIX, _SHAPE = b"\0BFM \4", struct.Struct("<ibi")
@@ -96,7 +98,7 @@ def skip_value(cursor: Cursor) -> None:
 def script_entries(script: str, allow_pipes: bool) -> dict[str, Location]:
     """An scp file. A relative path is tried in the working directory, and then beside the file."""
     with open_cursor(parse_location(script), allow_pipes) as cursor:
-        content = cursor.take_rest().removeprefix(_BYTE_ORDER_MARK)
+        content = convert_to_utf8(bytes(cursor.take_rest()), script)
     if b"\0" in content:
         raise AsrDataError(f"{script} is not an scp file in UTF-8. For an archive, write ark:FILE.")
     entries: dict[str, Location] = {}
@@ -114,7 +116,7 @@ def script_entries(script: str, allow_pipes: bool) -> dict[str, Location]:
             raise AsrDataError(f"{script}:{number}: {error}") from None
         if not place.is_pipe and place.path not in found:
             beside = os.path.join(os.path.dirname(script), place.path)
-            is_beside = not os.path.exists(place.path) and os.path.exists(beside)
+            is_beside = not storage.exists(place.path) and storage.exists(beside)
             found[place.path] = beside if is_beside else place.path
         path = found.get(place.path, place.path)
         entries[key] = place if place.is_pipe or path == place.path else replace(place, path=path)

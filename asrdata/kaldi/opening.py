@@ -4,7 +4,6 @@ import contextlib
 import io
 import mmap
 import os
-import stat
 import sys
 import weakref
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from asrdata.errors import UsageError
 from asrdata.kaldi.commands import reading_from
 from asrdata.kaldi.cursor import Cursor
 from asrdata.kaldi.locations import Location
+from asrdata.runtime import storage
 
 # Otherwise Linux refuses a private mapping larger than memory. Python names the flag from 3.13.
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
@@ -23,15 +23,14 @@ class Mappings:
     """One memory map a file, which lasts as long as any array that looks into it."""
 
     def __init__(self) -> None:
-        self._by_file: weakref.WeakValueDictionary[tuple[int, ...], mmap.mmap]
+        self._by_file: weakref.WeakValueDictionary[storage.Fingerprint, mmap.mmap]
         self._by_file = weakref.WeakValueDictionary()
 
-    def of(self, file: io.FileIO, status: os.stat_result) -> mmap.mmap:
-        identity = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
-        if (mapping := self._by_file.get(identity)) is None:
+    def of(self, file: io.FileIO, fingerprint: storage.Fingerprint) -> mmap.mmap:
+        if (mapping := self._by_file.get(fingerprint)) is None:
             # Copy-on-write: torch ignores a read-only flag, and would crash on its first write.
-            mapping = mmap.mmap(file.fileno(), status.st_size, mmap.MAP_PRIVATE | _NO_RESERVE)
-            self._by_file[identity] = mapping
+            mapping = mmap.mmap(file.fileno(), fingerprint.size, mmap.MAP_PRIVATE | _NO_RESERVE)
+            self._by_file[fingerprint] = mapping
         return mapping
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -84,7 +83,7 @@ def open_value(
 
 def _open_file(path: str) -> io.FileIO:
     try:
-        return io.FileIO(path)
+        return storage.open_stream(path)
     except (OSError, ValueError) as error:
         advice = "Check the path."
         if isinstance(error, FileNotFoundError) and not os.path.isabs(path):
@@ -94,11 +93,12 @@ def _open_file(path: str) -> io.FileIO:
 
 
 def _file_cursor(file: io.FileIO, path: str, mappings: Mappings | None) -> Cursor:
-    status = os.fstat(file.fileno())
-    if not stat.S_ISREG(status.st_mode):
+    try:
+        fingerprint = storage.take_fingerprint(file.fileno())
+    except storage.NotRegularFile:
         return Cursor(file, path)
     try:
-        mapping = mappings.of(file, status) if mappings and status.st_size else None
+        mapping = mappings.of(file, fingerprint) if mappings and fingerprint.size else None
     except (OSError, ValueError) as error:
         raise UsageError(f"Cannot map {path} into memory: {error}. Pass mmap=False.") from error
-    return Cursor(file, path, status.st_size, mapping)
+    return Cursor(file, path, fingerprint.size, mapping)

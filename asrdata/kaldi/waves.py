@@ -1,7 +1,6 @@
 """Wave archives, in which every value is a whole WAV file of 16-bit PCM."""
 
 import hashlib
-import os
 import re
 import struct
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from asrdata.kaldi.cursor import Array, Cursor
 from asrdata.kaldi.locations import Location
 from asrdata.kaldi.opening import open_cursor
 from asrdata.reprs import ShortRepr
+from asrdata.runtime import storage
 
 BYTE_ORDERS = {b"RIFF": "<", b"RIFX": ">"}
 _FULL_SCALE = 32768
@@ -71,7 +71,7 @@ def wave_size(path: str, offset: int) -> int:
 
 def decode_wave(path: str, channel: int | None) -> Wave:
     """Decode a file as `flac` or `sph2pipe` would, and like them refuse one that is not whole."""
-    if not os.path.isfile(path):
+    if not storage.is_file(path):
         raise _cannot_decode(path, "It is missing, or is not a regular file.")
     try:
         with soundfile.SoundFile(path) as sound:
@@ -91,8 +91,7 @@ def decode_wave(path: str, channel: int | None) -> Wave:
 
 def _check_whole(path: str, samples: Array, has_16_bits: bool) -> None:
     """Hold the samples against a SPHERE header's count, or a FLAC header's checksum."""
-    with open(path, "rb") as file:
-        head = file.read(1024)
+    head = storage.read_start(path)
     if head.startswith(b"NIST"):
         stated = _SPHERE_SAMPLES.search(head)
         if stated and len(samples) < int(stated[1]):

@@ -128,24 +128,26 @@ def read_head(path: PathLike) -> str:
     return ""
 
 
-def read_document(path: PathLike, limit: str) -> bytes:
-    """Read a whole JSON or YAML file as UTF-8. It may have at most `LIMITS[limit]` bytes."""
+def read_document(path: PathLike, limit: str | None = None) -> bytes:
+    """Read a whole file, such as JSON or YAML, as UTF-8. Any failure is a `UsageError`.
+
+    With `limit`, the file may have at most `LIMITS[limit]` bytes, both packed and unpacked.
+    """
     subject = f"{path}: the size in bytes"
     content = bytearray()
-    try:
-        with open_text(path) as text:
+    with _refuse_damage(path), open_text(path) as text:
+        if limit:
             check_limit(limit, storage.take_fingerprint(path).size, subject)
-            for chunk in text.chunks:
-                content += chunk
-                check_limit(limit, len(content), subject)  # It may unpack to much more.
-    except BrokenFile as error:
-        raise UsageError(f"{path}: {error}.") from error
+        for chunk in text.chunks:
+            content += chunk
+            if limit:
+                check_limit(limit, len(content), subject)
     return bytes(content)
 
 
-def convert_to_utf8(content: bytes) -> bytes:
-    """Convert the content of a text file that is already in memory, as from a pipe."""
-    with open_text(content) as text:
+def convert_to_utf8(content: bytes, name: str) -> bytes:
+    """Do as `read_document` does with content that is already in memory, as from a pipe."""
+    with _refuse_damage(name), open_text(content) as text:
         return b"".join(text.chunks)
 
 
@@ -212,3 +214,11 @@ def _report_damage() -> Iterator[None]:
     except Exception as error:  # Each decompressor has an error class of its own.
         message = f"the file is cut short or damaged ({error})"
         raise BrokenFile("unreadable_file", message) from error
+
+
+@contextlib.contextmanager
+def _refuse_damage(name: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except BrokenFile as error:
+        raise UsageError(f"{name}: {error}.") from error

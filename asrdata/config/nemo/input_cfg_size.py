@@ -12,6 +12,7 @@ from asrdata.config.nemo.documents import Section, load_document
 from asrdata.config.nemo.expansion import SizeChecker
 from asrdata.errors import UsageError
 from asrdata.limits import check_limit
+from asrdata.runtime import storage
 
 _PATH_KEYS = ("shar_path", "cuts_path", "manifest_filepath")
 _SHARD_KEYS = ("tarred_audio_filepaths", "tarred_audio_index_filepaths")
@@ -37,7 +38,7 @@ def check_input_cfg(entries: Any, base: str) -> None:
 
 
 def _find_file(name: str, base: str) -> str:
-    return name if os.path.exists(name) else os.path.join(base, name)
+    return name if storage.exists(name) else os.path.join(base, name)
 
 
 class _Counter:
@@ -68,7 +69,7 @@ class _Counter:
     def _open(self, name: str, base: str) -> tuple[Any, str]:
         folder, file = os.path.split(_find_file(name, base))
         # A link to a file stays apart from it, since its relative names start at the link's folder.
-        key = os.path.join(os.path.realpath(folder), file)
+        key = os.path.join(storage.follow_links(folder), file)
         if key not in self._files:
             self._files[key] = open_input_cfg(name, base)
         return self._files[key]

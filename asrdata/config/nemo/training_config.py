@@ -15,6 +15,7 @@ from asrdata.config.nemo.documents import Section, load_document, plain
 from asrdata.config.nemo.expansion import SizeChecker
 from asrdata.config.nemo.loader import is_unlimited, sampler_fields, uses_lhotse
 from asrdata.errors import UsageError, unknown_name
+from asrdata.runtime import storage
 from asrdata.runtime.storage import PathLike
 
 ConfigLike = PathLike | Mapping[str, Any]
@@ -154,7 +155,7 @@ class NemoConfig:
         if self.path and tarfile.is_tarfile(self.path):
             return self.path
         model = os.path.join(str(section.get("dir")), "tokenizer.model")
-        return model if os.path.isfile(model) else None
+        return model if storage.is_file(model) else None
 
 
 def load_config(config: ConfigLike | None) -> NemoConfig:

@@ -1,7 +1,6 @@
 """Audio that occurs twice: within the data, or in a held-out set."""
 
 import math
-import os
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 
 from asrdata.data.utterance import Utterance
 from asrdata.diagnostics.check.nemo_rules import Finding
+from asrdata.runtime import storage
 
 _WORD = re.compile(r"\w+")
 _DISTINCTIVE_TEXT_BYTES = 25  # "yes" and "thank you very much" may well be said twice
@@ -114,4 +114,4 @@ def _normalize_text(row: Signature) -> str:
 
 
 def _resolve_links(paths: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(map(os.path.realpath, paths))
+    return tuple(map(storage.follow_links, paths))

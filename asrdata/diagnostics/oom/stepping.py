@@ -30,6 +30,7 @@ from asrdata.diagnostics.oom.tracing import Tracer
 from asrdata.diagnostics.oom.tracking import TensorTracker
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.frontend.featurizer import Featurizer
+from asrdata.runtime import storage
 from asrdata.runtime.devices import torch_device
 from asrdata.training.sampler_copies import global_generators_restored
 
@@ -206,7 +207,7 @@ def _imported(location: str) -> Any:
     sys.path[:0] = [str(Path(where).resolve().parent), os.getcwd()] if is_file else [os.getcwd()]
     if is_file:
         spec = importlib.util.spec_from_file_location("_asrdata_step", where)
-        if not (os.path.isfile(where) and spec and spec.loader):
+        if not (storage.is_file(where) and spec and spec.loader):
             raise UsageError(f"Cannot open {where}: no such file.")
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)

@@ -138,7 +138,7 @@ def was_edited(path: Path, companion: Path) -> bool:
 
 
 class _FileSet:
-    """A set of files by their inodes, so that any link to one is found too. A file takes 8 bytes."""
+    """A set of files by their inodes, so that any link to one is found too, in 8 bytes each."""
 
     def __init__(self, paths: Iterable[PathLike]) -> None:
         self._paths = paths
