@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # As a module, it is this checkout's code even when the environment is shared with another.
 ASRDATA := "$(BIN)/python" -m asrdata
 PARALLEL := -n auto --maxprocesses 4 --dist loadgroup
-RECIPES := librispeech an4 aishell folder
+RECIPES := $(notdir $(wildcard recipes/*))
 
 # What `make test-peers` and `make test-lower-bounds` install goes in here.
 TEST_ENVS ?= $(VENV)/test-envs

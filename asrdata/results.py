@@ -57,7 +57,7 @@ def result_dict(
     """The object that `--json` prints."""
     counts = rows.to_dict() if rows else {}
     result: dict[str, Any] = _as_json(
-        {"schema_version": SCHEMA_VERSION, **counts, **fields, "warnings": list(warnings)}
+        {"schema_version": SCHEMA_VERSION, **counts, **fields, "warnings": list(map(str, warnings))}
     )
     return result
 

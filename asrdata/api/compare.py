@@ -11,7 +11,7 @@ from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import check_number
 from asrdata.config.nemo.documents import parse_yaml
 from asrdata.config.nemo.training_config import ConfigLike, load_config
-from asrdata.config.presets import preset_config
+from asrdata.config.presets import make_preset_config
 from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.sources import Sources
 from asrdata.errors import UsageError
@@ -105,9 +105,9 @@ def _read_spec(side: str, spec: Any, notes: list[str]) -> tuple[str, FeaturizerC
     fields = {key: parse_yaml(value, key) for key, value in (c.split("=", 1) for c in changes)}
     if storage.is_file(name):
         path, name = name, fields.pop("preset", None)
-        from_config, own_notes = load_config(path).featurizer_fields(name)
+        from_config, own_notes = load_config(path).read_featurizer_fields(name)
         if not from_config:
             raise UsageError(f"{path} has no preprocessor section.")
         fields, name = {**from_config, **fields}, name or "nemo"
         notes += own_notes
-    return text, preset_config(name, {**fields, "dither": 0.0})
+    return text, make_preset_config(name, {**fields, "dither": 0.0})

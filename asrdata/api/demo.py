@@ -12,7 +12,7 @@ from asrdata.api.read_cuts import read_cuts
 from asrdata.api.report import report
 from asrdata.api.stats import stats
 from asrdata.api.tune import tune
-from asrdata.corpora.synthetic import is_own_synthetic_file, write_synthetic_corpus
+from asrdata.corpora.synthetic import is_our_synthetic_file, write_synthetic_corpus
 from asrdata.data.formats.json_lines import read_our_first_row
 from asrdata.diagnostics.batches.pessimistic import PessimisticResult
 from asrdata.diagnostics.batches.tune import TuneResult
@@ -96,7 +96,7 @@ def demo(*, output: PathLike = "data/demo", jobs: int | None = None) -> DemoResu
         )
         outputs.claim_file(folder / "report.html", _is_own_report)
         corpus = folder / "synthetic-corpus"
-        outputs.claim_folder(corpus, lambda path: is_own_synthetic_file(corpus, path))
+        outputs.claim_folder(corpus, lambda path: is_our_synthetic_file(corpus, path))
         write_synthetic_corpus(corpus, outputs)
     prepared = prepare("librispeech", corpus, output=folder, jobs=jobs)
     train = folder / "train-synthetic.json"

@@ -15,7 +15,7 @@ from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.sources import Sources
 from asrdata.errors import UsageError
-from asrdata.kaldi.writing import check_archive_path
+from asrdata.kaldi.writer import check_archive_path
 from asrdata.runtime.parallel import check_jobs
 from asrdata.runtime.storage import PathLike
 

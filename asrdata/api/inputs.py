@@ -9,10 +9,10 @@ from asrdata.config.datasets import Dataset
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import build
 from asrdata.config.nemo.training_config import ConfigLike, NemoConfig, load_config
-from asrdata.config.presets import preset_config
+from asrdata.config.presets import make_preset_config
 from asrdata.config.reading import ReadOptions
 from asrdata.data.sources import Corpus, Sources, data_from_arguments, open_corpus
-from asrdata.errors import AsrDataWarning, UsageError
+from asrdata.errors import AsrDataWarning, Notice, UsageError
 from asrdata.sampling.choosing import choose_sampler
 from asrdata.sampling.settings import SamplerConfig
 
@@ -43,11 +43,12 @@ class Inputs:
         if isinstance(sampler, SamplerConfig):
             return sampler, ()
         changes = _chosen(sampler or {})
-        fields, notes = self.config.sampler_fields("world_size" in changes)
+        fields, notes = self.config.read_sampler_fields("world_size" in changes)
         config, own_notes = choose_sampler(fields, changes)
         notes += own_notes
         if config.nemo and self.config.shards() and not self.corpus.is_tarred:
-            notes.append("The config's data is tarred and this source is not. See --tarred.")
+            message = "The config's data is tarred and this source is not. See --tarred."
+            notes.append(Notice("source_not_tarred", message))
         return config, (*notes, *self._token_notes(config))
 
     def featurizer(self, featurizer: FeaturizerLike) -> tuple[FeaturizerConfig, tuple[str, ...]]:
@@ -58,17 +59,19 @@ class Inputs:
         preset = changes.pop("preset", None)
         # One of NeMo's versions is a base for the config's fields; another toolkit replaces them.
         is_nemo = preset is None or str(preset).startswith("nemo")
-        fields, notes = self.config.featurizer_fields(preset) if is_nemo else ({}, [])
+        fields, notes = self.config.read_featurizer_fields(preset) if is_nemo else ({}, [])
         if (rate := self.corpus.options.sample_rate) and (
             "sample_rate" in self.given or not fields
         ):
             fields["sample_rate"] = rate
-        return preset_config(preset or "nemo", {**fields, **changes}), tuple(notes)
+        return make_preset_config(preset or "nemo", {**fields, **changes}), tuple(notes)
 
     def chooses_featurizer(self, featurizer: FeaturizerLike) -> bool:
         """Whether the caller or the config says anything about features."""
         given = _chosen(featurizer) if isinstance(featurizer, Mapping) else featurizer
-        return bool(given or self.config.featurizer_fields(None)[0] or "sample_rate" in self.given)
+        return bool(
+            given or self.config.read_featurizer_fields(None)[0] or "sample_rate" in self.given
+        )
 
     def _token_notes(self, sampler: SamplerConfig) -> list[str]:
         loader = sampler.nemo
@@ -91,7 +94,7 @@ def open_inputs(
 ) -> Inputs:
     loaded = load_config(config)
     given = _chosen(reading)
-    fields = {**loaded.read_fields(), **_chosen({"tokenizer": loaded.tokenizer()}), **given}
+    fields = {**loaded.read_reading_fields(), **_chosen({"tokenizer": loaded.tokenizer()}), **given}
     options = build(ReadOptions, fields, "option")
     data = data_from_arguments(sources) if sources else loaded.data()
     if isinstance(data, Dataset) and sources and loaded.shards() and loaded.data() is None:

@@ -10,7 +10,7 @@ from asrdata.api.inputs import FeaturizerLike, Inputs, announce, open_inputs
 from asrdata.config.augmentation import Noise, read_augmentor, read_spec_augment
 from asrdata.config.datasets import Mix
 from asrdata.config.fields import check_number
-from asrdata.config.nemo.training_config import ConfigLike, as_section_of
+from asrdata.config.nemo.training_config import ConfigLike, wrap_section
 from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.ledger import Ledger, excerpt
 from asrdata.data.reading import count_utterances, read_utterances
@@ -102,7 +102,7 @@ def make_dataloader(
 
     rank_finder = RankFinder(rank, world_size)
     world_size = rank_finder.find_ranks().world_size
-    inputs = open_inputs(None, as_section_of("train_ds", config), reading)
+    inputs = open_inputs(None, wrap_section("train_ds", config), reading)
     corpus, train_ds = inputs.corpus, inputs.config.train_ds
     settings, notes = _sampling(inputs, {**(sampler or {}), "world_size": world_size})
     preparation = _preparation(inputs, featurizer, settings.seed, notes)

@@ -1,26 +1,23 @@
 """`prepare`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from asrdata.api.inputs import announce
 from asrdata.api.workers import ExecutorLike, open_workers
-from asrdata.config.fields import check_choice
-from asrdata.corpora import aishell, an4, folder, librispeech
-from asrdata.corpora.parts import Part
-from asrdata.corpora.preparing import PartWriter, PreparedPart, is_own_prepared_file
-from asrdata.errors import AsrDataError, UsageError
-from asrdata.results import Result, frame, result_dict
+from asrdata.corpora.archives import fetch_and_unpack
+from asrdata.corpora.part_writer import PartWriter, PreparedPart, is_our_prepared_file
+from asrdata.corpora.recipe import Recipe, ScanRequest, load_recipe
+from asrdata.errors import AsrDataError, Notice, UsageError
+from asrdata.results import Result, frame, join_warnings, result_dict
 from asrdata.runtime import storage
 from asrdata.runtime.outputs import atomic_outputs
 from asrdata.runtime.storage import PathLike
 
 if TYPE_CHECKING:
     import pandas as pd
-
-RECIPES = ("librispeech", "an4", "aishell", "folder")
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,12 +52,12 @@ class PrepareResult(Result):
         return f"{self.recipe} utterances: {', '.join(parts)}"
 
     def to_dict(self) -> dict[str, Any]:
-        parts = {part.name: _fields(part) for part in self.parts}
+        parts = {part.name: _describe_part(part) for part in self.parts}
         return result_dict(self.warnings, recipe=self.recipe, corpus=self.corpus, parts=parts)
 
     def to_frame(self) -> "pd.DataFrame":
         """Return a pandas table with one row for each part."""
-        return frame(map(_fields, self.parts))
+        return frame(map(_describe_part, self.parts))
 
 
 def prepare(
@@ -117,61 +114,70 @@ def prepare(
     >>> result = asrdata.prepare("folder", "recordings", output="prepared")
     >>> manifest = result.parts[0].manifest
     """
-    check_choice("recipe", recipe, RECIPES)
-    if transcripts is not None and recipe != "folder":
+    chosen = load_recipe(recipe)
+    if transcripts is not None and not chosen.takes_transcripts:
         raise UsageError("--transcripts goes with the folder recipe.")
     wanted = parts.replace(",", " ").split() if isinstance(parts, str) else list(parts)
-    if storage.is_file(Path(output)):
+    if storage.is_file(output):
         raise UsageError(f"Cannot write into {output}: it is a file, not a folder.")
     downloads = Path(output) / "download"
-    notes: list[str] = []
+    root = downloads if corpus is None else Path(corpus).expanduser()
     table = None if transcripts is None else Path(transcripts)
     with (
         open_workers(jobs, executor, scheduler) as workers,
         atomic_outputs([table] if table else []) as outputs,
     ):
         # The lock also keeps a second run out of the download.
-        outputs.claim_folder(output, is_own_prepared_file)
+        outputs.claim_folder(output, is_our_prepared_file)
+        download_warnings: list[Notice] = []
         if corpus is None:
-            wanted, notes = _download(recipe, downloads, wanted, mirror)
-        root = downloads if corpus is None else Path(corpus).expanduser()
+            wanted, download_warnings = _download_corpus(recipe, wanted, downloads, mirror)
         if not storage.is_folder(root):
             raise UsageError(f"Cannot open {root}: no such folder. Name the unpacked corpus.")
-        wanted = [] if "all" in wanted else wanted
-        found = _scan(recipe, root, wanted, keep_case, table, downloads / "wav")
+        request = ScanRequest(
+            corpus=root,
+            parts=[] if "all" in wanted else wanted,
+            keep_case=keep_case,
+            transcripts=table,
+            scratch=downloads / "wav",
+        )
         writer = PartWriter(Path(output), outputs, skip_bad, workers)
-        written = tuple(writer.write(part) for part in found if not wanted or part.name in wanted)
-        if missing := set(wanted) - {part.name for part in written}:
-            raise UsageError(f"{root} has no part {', '.join(sorted(missing))}.")
-        notes += [note for part in written for note in part.warnings]
+        written = _write_parts(chosen, request, writer)
+        warnings = join_warnings(download_warnings, *(part.warnings for part in written))
         if not any(part.utterances for part in written):
-            raise AsrDataError("\n".join([f"No recording in {root} has a transcript.", *notes]))
+            raise AsrDataError("\n".join([f"No recording in {root} has a transcript.", *warnings]))
         writer.finish()
-    announce(notes)
-    return PrepareResult(recipe, str(root), written, tuple(notes))
+    announce(warnings)
+    return PrepareResult(recipe, str(root), written, warnings)
 
 
-def _download(
-    recipe: str, target: Path, parts: list[str], mirror: str | None
-) -> tuple[list[str], list[str]]:
-    """Returns the parts to prepare, and warnings."""
-    if recipe == "folder":
+def _download_corpus(
+    recipe: str, parts: list[str], folder: Path, mirror: str | None
+) -> tuple[list[str], list[Notice]]:
+    """Download and unpack the archives of some parts. Return the parts to prepare, and warnings."""
+    choose_download = load_recipe(recipe).choose_download
+    if choose_download is None:
         raise UsageError("Name the folder of audio: CORPUS=... for make, or as an argument.")
-    if recipe == "librispeech":
-        return librispeech.download(target, parts, mirror), []
-    (an4.download if recipe == "an4" else aishell.download)(target, mirror)
-    return parts, [f"No checksum is known for {recipe}, so the download was not verified."]
+    download = choose_download(parts)
+    for archive in download.archives:
+        fetch_and_unpack(archive, folder, mirror)
+    warnings = []
+    if not all(archive.checksum for archive in download.archives):
+        message = f"No checksum is known for {recipe}, so the download was not verified."
+        warnings.append(Notice("no_checksum", message))
+    return list(download.parts), warnings
 
 
-def _scan(
-    recipe: str, root: Path, wanted: list[str], keep_case: bool, table: Path | None, scratch: Path
-) -> Iterable[Part]:
-    if recipe == "librispeech":
-        return librispeech.scan(root, wanted, keep_case)
-    if recipe == "an4":
-        return an4.scan(root, keep_case)
-    return aishell.scan(root, scratch) if recipe == "aishell" else [folder.scan(root, table)]
+def _write_parts(
+    recipe: Recipe, request: ScanRequest, writer: PartWriter
+) -> tuple[PreparedPart, ...]:
+    wanted = set(request.parts)
+    found = (part for part in recipe.scan(request) if not wanted or part.name in wanted)
+    written = tuple(map(writer.write, found))
+    if missing := wanted - {part.name for part in written}:
+        raise UsageError(f"{request.corpus} has no part {', '.join(sorted(missing))}.")
+    return written
 
 
-def _fields(part: PreparedPart) -> dict[str, Any]:
+def _describe_part(part: PreparedPart) -> dict[str, Any]:
     return {key: value for key, value in asdict(part).items() if key != "warnings"}

@@ -8,6 +8,7 @@ import click
 import asrdata
 from asrdata.cli import options
 from asrdata.cli.output import run
+from asrdata.corpora.registry import RECIPE_MODULES
 from asrdata.data.formats import list_writable_formats
 
 Group = dict[str, Any]
@@ -35,7 +36,7 @@ def _views() -> Any:
 
 
 @commands.command()
-@click.argument("recipe", type=click.Choice(["librispeech", "an4", "aishell", "folder"]))
+@click.argument("recipe", type=click.Choice(RECIPE_MODULES))
 @click.argument("corpus", required=False, type=click.Path())
 @click.option("-o", "--output", required=True, metavar="DIR", help="Where to write.")
 @click.option("--parts", default="", metavar="A,B|all", help="Only these parts.")

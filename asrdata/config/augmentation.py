@@ -36,7 +36,10 @@ class _Transform:
 
 @dataclass(frozen=True, kw_only=True)
 class Speed(_Transform):
-    """As in NeMo, a rate multiplies the length. A negative `num_rates` allows any rate."""
+    """Changes a row's speed. As in NeMo, a rate multiplies the length.
+
+    A negative `num_rates` allows any rate.
+    """
 
     min_speed_rate: float = 0.9
     max_speed_rate: float = 1.1
@@ -56,6 +59,8 @@ class Speed(_Transform):
 
 @dataclass(frozen=True, kw_only=True)
 class Gain(_Transform):
+    """Makes a row louder or quieter, by a random number of decibels."""
+
     min_gain_dbfs: float = -10.0
     max_gain_dbfs: float = 10.0
 
@@ -65,12 +70,16 @@ class Gain(_Transform):
 
 @dataclass(frozen=True, kw_only=True)
 class WhiteNoise(_Transform):
+    """Adds white noise of a random level."""
+
     min_level: float = -90.0  # dBFS
     max_level: float = -46.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Noise(_Transform):
+    """Adds a random recording from a manifest of noises."""
+
     manifest_path: Any = None
     min_snr_db: float = 10.0
     max_snr_db: float = 50.0
@@ -79,6 +88,8 @@ class Noise(_Transform):
 
 @dataclass(frozen=True, kw_only=True)
 class SpecAugment:
+    """Masks random bands, spans and rectangles of the features."""
+
     freq_masks: int = 0
     time_masks: int = 0
     freq_width: int = 10
@@ -116,23 +127,27 @@ _IGNORED = (
 )
 
 
-def read_augmentor(section: Any) -> tuple[tuple[Transform, ...], list[str]]:
-    """The transforms in their order, and the names of those that we do not have."""
+def read_augmentor(section: object) -> tuple[tuple[Transform, ...], list[str]]:
+    """Read the transforms in their order, and list the names of those that we do not have."""
     given = plain(section or {})
     if not isinstance(given, dict):
         raise UsageError("augmentor must map the names of transforms to their settings.")
-    known = (
-        build(_TRANSFORMS[n], _used(given[n]), f"{n} setting") for n in given if n in _TRANSFORMS
+    transforms = tuple(
+        build(_TRANSFORMS[name], _select_used_settings(settings), f"{name} setting")
+        for name, settings in given.items()
+        if name in _TRANSFORMS
     )
-    return tuple(known), [name for name in given if name not in _TRANSFORMS]
+    return transforms, [name for name in given if name not in _TRANSFORMS]
 
 
-def read_spec_augment(section: Any) -> SpecAugment | None:
+def read_spec_augment(section: object) -> SpecAugment | None:
     given = plain(section)
-    return build(SpecAugment, _used(given), "spec_augment setting") if given else None
+    return (
+        build(SpecAugment, _select_used_settings(given), "spec_augment setting") if given else None
+    )
 
 
-def _used(settings: Any) -> dict[str, Any]:
+def _select_used_settings(settings: object) -> dict[str, Any]:
     if not isinstance(settings, dict):
         raise UsageError(f"A transform's settings must be a mapping, not {settings!r}.")
     settings = settings.get("params") or settings

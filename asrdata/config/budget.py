@@ -28,25 +28,29 @@ Shape = tuple[float, float, int]  # the most seconds, the most tokens, and the b
 
 @dataclass(frozen=True)
 class Limit:
-    """A weighted sum of `TERMS` may be at most `most`."""
+    """One inequality of a budget: a weighted sum of `TERMS` may be at most `most`."""
 
     weights: tuple[float, ...]
     most: float
 
     def row_cost(self, seconds: Any, tokens: Any) -> Any:
+        """Compute what each row adds to the sum, in a batch that is padded to these lengths."""
         factors = 1.0, seconds, seconds * seconds, tokens, seconds * tokens
         return sum(w * factor for w, factor in zip(self.weights, factors, strict=True) if w)
 
 
 @dataclass(frozen=True)
 class Budget:
-    """Every limit holds; and if there are shapes, the first that holds a batch gives its size."""
+    """The limits on a padded batch, which all hold.
+
+    If there are shapes, the first one that holds a batch gives its size.
+    """
 
     limits: tuple[Limit, ...] = ()
     shapes: tuple[Shape, ...] = ()
 
     def max_size(self, seconds: Any, tokens: Any) -> NDArray[np.int64]:
-        """The most rows in a batch that is padded to these lengths; 0 if not even one fits."""
+        """Count the most rows in a batch that is padded to these lengths; 0 if not one fits."""
         # In pieces, since the arithmetic takes five times the memory of its result.
         pieces = np.nditer(
             [seconds, tokens, None],
@@ -54,11 +58,11 @@ class Budget:
             op_dtypes=[np.float64, np.float64, np.int64],
         )
         with pieces:
-            for own_seconds, own_tokens, sizes in pieces:
-                sizes[...] = self._max_size(own_seconds, own_tokens)
+            for some_seconds, some_tokens, sizes in pieces:
+                sizes[...] = self._compute_max_size(some_seconds, some_tokens)
             return pieces.operands[2]
 
-    def _max_size(self, seconds: Any, tokens: Any) -> NDArray[np.int64]:
+    def _compute_max_size(self, seconds: Any, tokens: Any) -> NDArray[np.int64]:
         sizes = np.full(seconds.shape, 0.0 if self.shapes else UNLIMITED)
         for most_seconds, most_tokens, size in reversed(self.shapes):
             sizes = np.where((seconds <= most_seconds) & (tokens <= most_tokens), size, sizes)
@@ -70,7 +74,7 @@ class Budget:
 
 
 def parse_limits(text: str) -> tuple[Limit, ...]:
-    """From inequalities with commas between them."""
+    """Parse inequalities that have commas between them."""
     if not isinstance(text, str):
         raise UsageError(f"The budget must be a string, {_EXAMPLE}, not {text!r}.")
     check_limit("the length of a budget", len(text))
@@ -122,7 +126,7 @@ class MemoryProfile(msgspec.Struct, frozen=True):
 
     @property
     def shapes(self) -> tuple[Shape, ...]:
-        """Largest batches first: whatever fits inside a shape takes no more memory than it."""
+        """The shapes, largest batches first: what fits inside one takes no more memory."""
         ordered = sorted(self.buckets, key=lambda shape: -shape.batch_size)
         return tuple((shape.seconds, shape.tokens, shape.batch_size) for shape in ordered)
 

@@ -40,12 +40,12 @@ class Mix:
 Data = Dataset | Mix
 
 
-def datasets_in(data: Data) -> Iterator[Dataset]:
+def list_datasets(data: Data) -> Iterator[Dataset]:
     if isinstance(data, Dataset):
         yield data
     else:
         for part in data.parts:
-            yield from datasets_in(part)
+            yield from list_datasets(part)
 
 
 def has_weights(data: Data) -> bool:
@@ -56,16 +56,16 @@ def has_weights(data: Data) -> bool:
     return is_weighted or any(map(has_weights, data.parts))
 
 
-def data_from_section(
+def read_section_data(
     section: Mapping[str, Any], base: str, *, mix_lists: bool = True, depth: int = 0
 ) -> Data | None:
-    """The data of a `train_ds` section or of an `input_cfg` entry.
+    """Read where the data of a `train_ds` section or of an `input_cfg` entry is.
 
     NeMo's Lhotse loader mixes a list of manifests; its classic loader (`mix_lists=False`) joins
     them, unless the list is nested, which makes each entry a bucket.
     """
     if (entries := section.get("input_cfg")) is not None:
-        return data_from_input_cfg(entries, base, depth)
+        return read_input_cfg(entries, base, depth)
     keys = ("shar_path", "cuts_path", "manifest_filepath")
     paths = next((section[key] for key in keys if section.get(key) is not None), None)
     if paths is None:
@@ -76,9 +76,9 @@ def data_from_section(
     nested = isinstance(paths, list) and any(isinstance(entry, list) for entry in paths)
     if not isinstance(paths, list) or not (mix_lists or nested):
         return Dataset(
-            patterns=path_list(paths),
-            tarred=path_list(shards),
-            tar_index=path_list(indexes),
+            patterns=list_paths(paths),
+            tarred=list_paths(shards),
+            tar_index=list_paths(indexes),
             base=base,
         )
     if shards is not None and (not isinstance(shards, list) or len(shards) != len(paths)):
@@ -86,54 +86,56 @@ def data_from_section(
     parts, weights = [], []
     for position, entry in enumerate(paths):
         weighted = isinstance(entry, list) and len(entry) == 2 and not isinstance(entry[1], str)
-        weights.append(_weight(entry[1]) if weighted else None)
-        patterns = path_list(entry[0] if weighted else entry)
+        weights.append(_read_weight(entry[1]) if weighted else None)
+        patterns = list_paths(entry[0] if weighted else entry)
         parts.append(
-            Dataset(patterns=patterns, tarred=path_list(shards and shards[position]), base=base)
+            Dataset(patterns=patterns, tarred=list_paths(shards and shards[position]), base=base)
         )
     return Mix(tuple(parts), tuple(weights))
 
 
-def data_from_input_cfg(entries: Any, base: str, depth: int = 0) -> Data:
-    """`entries` is NeMo's list of datasets and groups, or the path of a file that holds it."""
+def read_input_cfg(entries: Any, base: str, depth: int = 0) -> Data:
+    """Read NeMo's list of datasets and groups, or the file at a path that holds such a list."""
     if isinstance(entries, str):
         entries, path = open_input_cfg(entries, base)
-        return _note_listing(_data_from_entries(entries, os.path.dirname(path), depth), path)
-    return _data_from_entries(entries, base, depth)
+        return _record_listing_file(_read_entries(entries, os.path.dirname(path), depth), path)
+    return _read_entries(entries, base, depth)
 
 
-def _data_from_entries(entries: Any, base: str, depth: int) -> Data:
+def _read_entries(entries: Any, base: str, depth: int) -> Data:
     if not (entries and isinstance(entries, list) and all(isinstance(e, Mapping) for e in entries)):
         raise UsageError("input_cfg must be a list of entries, each with a type and its paths.")
     if depth == 0:
         check_input_cfg(entries, base)
-    parts = tuple(_entry(entry, base, depth) for entry in entries)
+    parts = tuple(_read_entry(entry, base, depth) for entry in entries)
     weights = [entry.get("weight") for entry in entries]
     if None in weights and any(weight is not None for weight in weights):
         raise UsageError("In input_cfg, give every entry of a list a weight, or none of them.")
     if len(parts) == 1:
         return parts[0]
-    return Mix(parts, tuple(1.0 if weight is None else _weight(weight) for weight in weights))
+    return Mix(parts, tuple(1.0 if weight is None else _read_weight(weight) for weight in weights))
 
 
-def _note_listing(data: Data, path: str) -> Data:
+def _record_listing_file(data: Data, path: str) -> Data:
     if isinstance(data, Mix):
-        return replace(data, parts=tuple(_note_listing(part, path) for part in data.parts))
+        return replace(data, parts=tuple(_record_listing_file(part, path) for part in data.parts))
     return replace(data, listed_in=(path, *data.listed_in))
 
 
-def _entry(entry: Mapping[str, Any], base: str, depth: int) -> Data:
+def _read_entry(entry: Mapping[str, Any], base: str, depth: int) -> Data:
     if entry.get("type") not in _DATASET_TYPES:
         raise unknown_name("input_cfg type", entry.get("type"), _DATASET_TYPES)
-    data = data_from_section(entry, base, depth=depth + 1)
+    data = read_section_data(entry, base, depth=depth + 1)
     if data is None:
         raise UsageError(f"An input_cfg entry of type {entry['type']} names no data.")
-    return _inherit(data, entry)
+    return _inherit_entry_settings(data, entry)
 
 
-def _inherit(data: Data, entry: Mapping[str, Any]) -> Data:
+def _inherit_entry_settings(data: Data, entry: Mapping[str, Any]) -> Data:
     if isinstance(data, Mix):
-        return replace(data, parts=tuple(_inherit(part, entry) for part in data.parts))
+        return replace(
+            data, parts=tuple(_inherit_entry_settings(part, entry) for part in data.parts)
+        )
     tags = plain(entry.get("tags") or {})
     if not isinstance(tags, dict):
         raise UsageError(f"The tags of an input_cfg entry must be a mapping, not {tags!r}.")
@@ -146,16 +148,17 @@ def _inherit(data: Data, entry: Mapping[str, Any]) -> Data:
     )
 
 
-def _weight(value: Any) -> float:
+def _read_weight(value: Any) -> float:
     check_number("A dataset's weight", value)
     return float(value)
 
 
-def path_list(value: Any) -> tuple[str, ...]:
+def list_paths(value: Any) -> tuple[str, ...]:
+    """Flatten a config's path, or nested lists of paths."""
     if value is None:
         return ()
     if isinstance(value, list):
-        return tuple(path for entry in value for path in path_list(entry))
+        return tuple(path for entry in value for path in list_paths(entry))
     if not isinstance(value, str):
         raise UsageError(f"Expected a path or a list of paths in the config, not {plain(value)!r}.")
     return (value,)

@@ -181,7 +181,7 @@ class FeaturizerConfig:
     dtype: Literal["float32", "float16"] = "float32"
 
     def __post_init__(self) -> None:
-        self._settle_spellings()
+        self._normalize_spellings()
         for name, choices in CHOICES.items():
             check_choice(name, getattr(self, name), choices)
         check_numbers(self, "sample_rate", "n_fft", "features", "n_mfcc", whole=True)
@@ -196,12 +196,12 @@ class FeaturizerConfig:
         check_number("preemph", self.preemph or 0, minimum=0)
         check_flags(self, "log", "remove_dc", "use_energy")
         self._check_products()
-        self._check_together()
+        self._check_combinations()
 
     def __repr__(self) -> str:
         return describe_settings(self)
 
-    def _settle_spellings(self) -> None:
+    def _normalize_spellings(self) -> None:
         for name, choices in CHOICES.items():
             if None in choices and getattr(self, name) in _SPELLINGS_OF_NONE:
                 object.__setattr__(self, name, None)
@@ -209,7 +209,7 @@ class FeaturizerConfig:
             object.__setattr__(self, "log_zero_guard_value", guard)
         for name in ("window", "fixed_mean", "fixed_std"):
             if not isinstance(values := getattr(self, name), str | None):
-                object.__setattr__(self, name, _numbers(name, values))
+                object.__setattr__(self, name, _convert_to_numbers(name, values))
 
     def _check_products(self) -> None:
         """Refuse fields that are each within their limit, but together need too much memory."""
@@ -220,14 +220,14 @@ class FeaturizerConfig:
         windows_per_second = self.sample_rate / max(self.hop_samples, 1)
         values_per_window = max(self.fft_size, self.spectral_bins, self.bins // self.stacked)
         values_per_second = round(windows_per_second * values_per_window)
-        if self.hop_samples:  # Otherwise `_check_together` has the better message.
+        if self.hop_samples:  # Otherwise `_check_combinations` has the better message.
             check_limit("the number of values computed for a second of audio", values_per_second)
         padded_audio = round((self.pad_audio or 0) * max(values_per_second, self.sample_rate))
         padded_features = self.padded_frames(1) * self.bins
         padded_values = max(padded_audio, padded_features)
         check_limit("the number of values in a padded utterance", padded_values)
 
-    def _check_together(self) -> None:
+    def _check_combinations(self) -> None:
         if self.hop_samples < 1 or not 2 <= self.window_samples <= self.fft_size:
             raise UsageError(
                 f"A window of {self.window_samples} samples every {self.hop_samples} does not work "
@@ -247,11 +247,12 @@ class FeaturizerConfig:
         if (self.n_mfcc or 0) > self.spectral_bins or (self.use_energy and not self.n_mfcc):
             raise UsageError("n_mfcc is at most the number of mel bins, and use_energy needs it.")
         statistics = self.fixed_mean, self.fixed_std
-        if (self.normalize == "fixed" or any(statistics)) and not (
-            self.normalize == "fixed"
-            and all(isinstance(values, tuple) and len(values) == self.bins for values in statistics)
-            and min(self.fixed_std or ()) > 0
-        ):
+        is_fixed = self.normalize == "fixed"
+        are_complete = all(
+            isinstance(values, tuple) and len(values) == self.bins for values in statistics
+        )
+        are_usable = is_fixed and are_complete and min(self.fixed_std or ()) > 0
+        if (is_fixed or any(statistics)) and not are_usable:
             raise UsageError(
                 "normalize: fixed goes with a fixed_mean and a positive fixed_std of "
                 f"{self.bins} values."
@@ -421,7 +422,7 @@ CHOICES = {
 }
 
 
-def _numbers(name: str, values: Any) -> tuple[float, ...]:
+def _convert_to_numbers(name: str, values: Any) -> tuple[float, ...]:
     try:
         numbers = tuple(map(float, values))
     except (TypeError, ValueError, OverflowError):

@@ -18,7 +18,7 @@ Settings = TypeVar("Settings", bound="DataclassInstance")
 
 
 def build(kind: type[Settings], values: Mapping[str, Any], what: str) -> Settings:
-    """`kind(**values)`, with a suggestion for a misspelt name."""
+    """Make settings of a class from a mapping, with a suggestion for a misspelt name."""
     known = [field.name for field in dataclasses.fields(kind)]
     for name in values:
         if name not in known and name in _OF_SAMPLERS:
@@ -47,16 +47,17 @@ def check_number(
     fits = is_finite and (value > 0 if minimum is None else value >= minimum)
     if not fits or (whole and not isinstance(value, numbers.Integral)):
         noun = "a whole number" if whole else "a number"
-        limit = " above 0" if minimum is None else f" of at least {minimum:g}"
-        raise UsageError(
-            f"{name} must be {noun}{'' if minimum == -math.inf else limit}, not {value!r}."
-        )
+        if minimum is None:
+            noun += " above 0"
+        elif minimum > -math.inf:
+            noun += f" of at least {minimum:g}"
+        raise UsageError(f"{name} must be {noun}, not {value!r}.")
 
 
 def check_numbers(
     settings: object, *names: str, whole: bool = False, minimum: float | None = None
 ) -> None:
-    """`check_number` on fields. None passes where it is the field's default."""
+    """Apply `check_number` to fields. None passes where it is the field's default."""
     for name in names:
         value = getattr(settings, name)
         if value is not None or getattr(type(settings), name) is not None:

@@ -96,7 +96,8 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
 }
 
 
-def preset_config(name: str, fields: Mapping[str, Any]) -> FeaturizerConfig:
+def make_preset_config(name: str, fields: Mapping[str, Any]) -> FeaturizerConfig:
+    """Make a preset's config, with some of its fields changed."""
     if name not in PRESETS:
         raise unknown_name("preset", name, PRESETS)
     return FeaturizerConfig.from_dict({**PRESETS[name], **fields})

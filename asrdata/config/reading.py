@@ -123,7 +123,7 @@ class ReadOptions:
                 object.__setattr__(self, name, os.fspath(path))
 
     def duration_filters(self, seconds: Any) -> dict[str, Any]:
-        """For each filter in force, whether it removes a duration (or each of an array)."""
+        """Say for each filter in force whether it removes a duration, or each of an array."""
         removed = {}
         if self.min_duration is not None:
             removed["min_duration"] = seconds < self.min_duration

@@ -18,7 +18,7 @@ _NEEDED = {"featurizer", "estimator", "frames", "utterances", "all_features", *E
 
 
 def read_statistics(statistics: Any) -> dict[str, Any]:
-    """The content of `stats.json`: from that file, its folder, or a result of `stats`."""
+    """Read the content of `stats.json`, from that file, its folder, or a result of `stats`."""
     if hasattr(statistics, "to_dict"):
         return dict(statistics.to_dict())
     path = os.path.join(statistics, "stats.json") if storage.is_folder(statistics) else statistics
@@ -35,7 +35,7 @@ def read_statistics(statistics: Any) -> dict[str, Any]:
 
 
 def require_same_features(config: FeaturizerConfig | None, stored: dict[str, Any]) -> None:
-    """None stands for stored features."""
+    """Refuse statistics of other features. A config of None stands for stored features."""
     if config is None or stored["featurizer"] is None:
         if config or stored["featurizer"]:
             raise UsageError(
@@ -54,6 +54,7 @@ def require_same_features(config: FeaturizerConfig | None, stored: dict[str, Any
 def with_statistics(
     config: FeaturizerConfig, statistics: Any, estimator: str | None
 ) -> FeaturizerConfig:
+    """Return a config that normalizes with fixed statistics of its own features."""
     check_choice("estimator", estimator, (None, *ESTIMATORS))
     stored = read_statistics(statistics)
     require_same_features(config, stored)

@@ -4,8 +4,16 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from asrdata.corpora.download import Archive, fetch_and_unpack
-from asrdata.corpora.parts import Part, Transcript, by_stem, files_under, numbered_lines, paired
+from asrdata.corpora.archives import Archive
+from asrdata.corpora.parts import (
+    Part,
+    Transcript,
+    find_files,
+    index_by_stem,
+    pair_recordings,
+    read_numbered_lines,
+)
+from asrdata.corpora.recipe import Download, Recipe, ScanRequest
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.runtime import storage
 
@@ -14,11 +22,9 @@ _AUDIO_FOLDERS = {"train": "an4_clstk", "test": "an4test_clstk"}
 _LINE = re.compile(r"(?:<s>)?(?P<text>.*?)(?:</s>)?\s*\((?P<id>[^()]+)\)")
 
 
-def download(folder: Path, mirror: str | None) -> None:
-    fetch_and_unpack(ARCHIVE, folder, mirror)
-
-
-def scan(corpus: Path, keep_case: bool) -> Iterator[Part]:
+def scan(request: ScanRequest) -> Iterator[Part]:
+    """Yield the parts in the `an4` folder, or in the one above it."""
+    corpus = request.corpus
     root = corpus / "an4" if storage.is_folder(corpus / "an4" / "etc") else corpus
     listings = {part: root / "etc" / f"an4_{part}.transcription" for part in _AUDIO_FOLDERS}
     if not any(storage.is_file(listing) for listing in listings.values()):
@@ -28,12 +34,12 @@ def scan(corpus: Path, keep_case: bool) -> Iterator[Part]:
             folder = root / "wav" / _AUDIO_FOLDERS[part]
             # NeMo's script leaves a WAV copy beside each SPHERE file; one of the two will do.
             suffixes = (".wav",) if any(storage.find_matching(folder, "*/*.wav")) else (".sph",)
-            audio = by_stem(files_under(folder, suffixes)) if storage.is_folder(folder) else {}
-            yield paired(part, audio, _transcripts(listing, keep_case))
+            audio = index_by_stem(find_files(folder, suffixes)) if storage.is_folder(folder) else {}
+            yield pair_recordings(part, audio, _read_transcripts(listing, request.keep_case))
 
 
-def _transcripts(path: Path, keep_case: bool) -> Iterator[Transcript]:
-    for number, line in numbered_lines(path):
+def _read_transcripts(path: Path, keep_case: bool) -> Iterator[Transcript]:
+    for number, line in read_numbered_lines(path):
         if not (match := _LINE.fullmatch(line)):
             raise AsrDataError(f"{path}:{number}: the line does not end in (utterance-id). Add it.")
         text = " ".join(match["text"].split())
@@ -44,3 +50,6 @@ def _transcripts(path: Path, keep_case: bool) -> Iterator[Transcript]:
         yield Transcript(
             match["id"], text if keep_case else text.lower(), str(path), number, fields
         )
+
+
+RECIPE = Recipe(scan=scan, choose_download=lambda parts: Download([ARCHIVE], parts))

@@ -2,10 +2,19 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
-from asrdata.corpora.download import Archive, fetch_and_unpack
-from asrdata.corpora.parts import Part, Transcript, by_stem, files_under, numbered_lines, paired
+from asrdata.corpora.archives import Archive
+from asrdata.corpora.parts import (
+    Part,
+    Transcript,
+    find_files,
+    index_by_stem,
+    pair_recordings,
+    read_numbered_lines,
+)
+from asrdata.corpora.recipe import Download, Recipe, ScanRequest
 from asrdata.errors import UsageError, unknown_name
 from asrdata.runtime import storage
 from asrdata.runtime.textfiles import read_document
@@ -26,49 +35,49 @@ MINI = {
 }
 
 
-def download(folder: Path, parts: Sequence[str], mirror: str | None) -> list[str]:
-    """Mini LibriSpeech, unless parts are named. Returns the parts."""
-    names = list(FULL if "all" in parts else parts or MINI)
+def choose_download(parts: Sequence[str]) -> Download:
+    """Choose an archive for each part. Without any named, they are Mini LibriSpeech's."""
+    names = list(FULL) if "all" in parts else list(parts or MINI)
     checksums = {**FULL, **MINI}
+    archives = []
     for name in names:
         if name not in checksums:
             raise unknown_name("LibriSpeech part", name, checksums)
-    for name in names:
-        path = f"resources/{31 if name in MINI else 12}/{name}.tar.gz"
-        fetch_and_unpack(Archive(_SITE, path, checksums[name]), folder, mirror)
-    return names
+        resource = 31 if name in MINI else 12
+        archives.append(Archive(_SITE, f"resources/{resource}/{name}.tar.gz", checksums[name]))
+    return Download(archives, names)
 
 
-def scan(corpus: Path, wanted: Sequence[str], keep_case: bool) -> Iterator[Part]:
-    """`corpus` is the `LibriSpeech` folder, its parent, or one part."""
-    corpus = Path(os.path.abspath(corpus))
+def scan(request: ScanRequest) -> Iterator[Part]:
+    """Yield the parts in the `LibriSpeech` folder, in the one above it, or in a part's own."""
+    corpus = Path(os.path.abspath(request.corpus))
     if storage.is_folder(corpus / "LibriSpeech"):
         corpus /= "LibriSpeech"
-    folders = (
-        [corpus]
-        if _is_part(corpus)
-        else list(filter(_is_part, (corpus / name for name in storage.list_folder(corpus))))
-    )
+    folders = [corpus]
+    if not _is_part(corpus):
+        folders = [corpus / name for name in storage.list_folder(corpus) if _is_part(corpus / name)]
     if not folders:
         raise UsageError(
             f"{corpus} holds no LibriSpeech part: no <part>/<speaker>/<chapter>/*.trans.txt."
         )
-    genders = _genders(folders[0].parent / "SPEAKERS.TXT")
+    genders = _read_genders(folders[0].parent / "SPEAKERS.TXT")
     for folder in folders:
-        if not wanted or folder.name in wanted:
-            files = list(files_under(folder, (".flac", ".trans.txt")))
-            audio = by_stem(path for path in files if not path.lower().endswith(".txt"))
+        if not request.parts or folder.name in request.parts:
+            files = list(find_files(folder, (".flac", ".trans.txt")))
+            audio = index_by_stem(path for path in files if not path.lower().endswith(".txt"))
             texts = (path for path in files if path.lower().endswith(".txt"))
-            transcripts = (t for path in texts for t in _transcripts(path, genders, keep_case))
-            yield paired(folder.name, audio, transcripts)
+            transcripts = chain.from_iterable(
+                _read_transcripts(path, genders, request.keep_case) for path in texts
+            )
+            yield pair_recordings(folder.name, audio, transcripts)
 
 
 def _is_part(folder: Path) -> bool:
     return not folder.name.startswith(".") and any(storage.find_matching(folder, "*/*/*.trans.txt"))
 
 
-def _transcripts(path: str, genders: dict[str, str], keep_case: bool) -> Iterator[Transcript]:
-    for number, line in numbered_lines(path):
+def _read_transcripts(path: str, genders: dict[str, str], keep_case: bool) -> Iterator[Transcript]:
+    for number, line in read_numbered_lines(path):
         name, *words = line.split()
         speaker, text = name.partition("-")[0], " ".join(words)
         gender = {"gender": genders[speaker]} if speaker in genders else {}
@@ -76,9 +85,12 @@ def _transcripts(path: str, genders: dict[str, str], keep_case: bool) -> Iterato
         yield Transcript(name, text if keep_case else text.lower(), path, number, fields)
 
 
-def _genders(path: Path) -> dict[str, str]:
+def _read_genders(path: Path) -> dict[str, str]:
     # Only the first two columns count: a name may itself hold a "|", or any bytes at all.
     content = read_document(path) if storage.is_file(path) else b""
     lines = content.decode(errors="replace").splitlines()
     rows = (line.split("|") for line in lines if not line.startswith(";"))
     return {row[0].strip(): row[1].strip() for row in rows if len(row) > 1}
+
+
+RECIPE = Recipe(scan=scan, choose_download=choose_download)

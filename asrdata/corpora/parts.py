@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from asrdata.errors import AsrDataError
+from asrdata.errors import AsrDataError, Notice
 from asrdata.runtime import storage
 from asrdata.runtime.textfiles import BrokenFile, describe_bad_byte, read_text
 
@@ -15,6 +15,8 @@ AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph")
 
 @dataclass(frozen=True, slots=True)
 class Transcript:
+    """The text of one recording, and where it was found."""
+
     key: str  # what pairs it with a recording
     text: str
     source: str
@@ -24,29 +26,33 @@ class Transcript:
 
 @dataclass(frozen=True)
 class Part:
+    """A subset of a corpus that gets a manifest of its own, such as `dev-clean`."""
+
     name: str
     pairs: list[tuple[str, Transcript]]  # (absolute path of the audio, its transcript)
     without_text: list[str]  # paths
     without_audio: list[Transcript]
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Notice, ...] = ()
 
 
-def paired(name: str, audio: Mapping[str, str], transcripts: Iterable[Transcript]) -> Part:
-    """`audio` maps keys to paths. Pairs come in the order of the transcripts."""
+def pair_recordings(name: str, audio: Mapping[str, str], transcripts: Iterable[Transcript]) -> Part:
+    """Pair recordings, given as paths by key, with transcripts, in the order of the latter."""
     transcripts = list(transcripts)
     keys = {transcript.key for transcript in transcripts}
     return Part(
-        name,
-        [(audio[t.key], t) for t in transcripts if t.key in audio],
-        [path for key, path in audio.items() if key not in keys],
-        [t for t in transcripts if t.key not in audio],
+        name=name,
+        pairs=[(audio[text.key], text) for text in transcripts if text.key in audio],
+        without_text=[path for key, path in audio.items() if key not in keys],
+        without_audio=[text for text in transcripts if text.key not in audio],
     )
 
 
-def files_under(folder: Path, suffixes: tuple[str, ...] = AUDIO_SUFFIXES) -> Iterator[str]:
-    """Absolute paths in sorted order, through links, without hidden files such as `._a.wav`."""
+def find_files(folder: Path, suffixes: tuple[str, ...] = AUDIO_SUFFIXES) -> Iterator[str]:
+    """Yield absolute paths in sorted order, through links, without hidden files like `._a.wav`."""
     visited = set()
-    for parent, folders, names in storage.walk_folder(os.path.abspath(folder), _refuse):
+    for parent, folders, names in storage.walk_folder(
+        os.path.abspath(folder), _refuse_unreadable_folder
+    ):
         visited.add(storage.follow_links(parent))
         folders[:] = [
             name
@@ -59,8 +65,8 @@ def files_under(folder: Path, suffixes: tuple[str, ...] = AUDIO_SUFFIXES) -> Ite
                 yield os.path.join(parent, name)
 
 
-def by_stem(paths: Iterable[str]) -> dict[str, str]:
-    """A second file with the same stem keeps its path for a key, and so is listed as unmatched."""
+def index_by_stem(paths: Iterable[str]) -> dict[str, str]:
+    """Index paths by their stem. A second file of one stem keeps its path, and so finds no text."""
     found: dict[str, str] = {}
     for path in paths:
         stem = os.path.splitext(os.path.basename(path))[0]
@@ -68,7 +74,7 @@ def by_stem(paths: Iterable[str]) -> dict[str, str]:
     return found
 
 
-def text_of(path: str | Path) -> str:
+def read_text_file(path: str | Path) -> str:
     try:
         return read_text(str(path))
     except UnicodeDecodeError as error:
@@ -80,12 +86,12 @@ def text_of(path: str | Path) -> str:
         raise AsrDataError(f"{path}:{error.line}: {error}.") from error
 
 
-def numbered_lines(path: str | Path) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, stripped."""
-    for number, line in enumerate(text_of(path).split("\n"), 1):
+def read_numbered_lines(path: str | Path) -> Iterator[tuple[int, str]]:
+    """Yield the lines that are not blank, stripped, each with its number."""
+    for number, line in enumerate(read_text_file(path).split("\n"), 1):
         if line := line.strip(" \t\r\ufeff\x1a"):
             yield number, line
 
 
-def _refuse(error: OSError) -> None:
+def _refuse_unreadable_folder(error: OSError) -> None:
     raise AsrDataError(f"Cannot read the folder {error.filename}: {error.strerror}.") from error

@@ -28,11 +28,11 @@ _WORDS = _TEXT.split()
 _WORDS_PER_SECOND = 2.6
 _SYLLABLES_PER_VOICE = 24
 
-Wave = NDArray[np.float64]
+Samples = NDArray[np.float64]
 
 
 def write_synthetic_corpus(folder: Path, outputs: Outputs, seed: int = 0) -> None:
-    """`folder` takes the place of `LibriSpeech`."""
+    """Write the corpus into a folder, which takes the place of `LibriSpeech`."""
     generator = np.random.default_rng(seed)
     listing = ["; Synthetic voices.", ";ID |SEX| SUBSET"]
     total = sum(speakers * count for speakers, count in PARTS.values())
@@ -49,7 +49,7 @@ def write_synthetic_corpus(folder: Path, outputs: Outputs, seed: int = 0) -> Non
     outputs.write(folder / "README.TXT", _NOTICE.encode())
 
 
-def is_own_synthetic_file(folder: Path, path: Path) -> bool:
+def is_our_synthetic_file(folder: Path, path: Path) -> bool:
     """Whether a file is part of a corpus that we made in `folder`, as its notice says."""
     if path.name == "SPEAKERS.TXT":
         return read_start(path).startswith(b"; Synthetic voices.")
@@ -65,20 +65,22 @@ def _write_chapter(
     outputs: Outputs,
 ) -> None:
     loudness = generator.uniform(0.08, 0.35)
-    voice = [loudness * _syllable(pitch_hz, generator) for _ in range(_SYLLABLES_PER_VOICE)]
+    voice = [loudness * _make_syllable(pitch_hz, generator) for _ in range(_SYLLABLES_PER_VOICE)]
     lines = []
     for number in range(count):
-        name, seconds = f"{prefix}-{number:04d}", _duration(generator)
+        name, seconds = f"{prefix}-{number:04d}", _draw_duration(generator)
         audio = io.BytesIO()
-        soundfile.write(audio, _utterance(seconds, voice, generator), SAMPLE_RATE, format="FLAC")
+        soundfile.write(
+            audio, _make_utterance(seconds, voice, generator), SAMPLE_RATE, format="FLAC"
+        )
         outputs.write(folder / f"{name}.flac", audio.getvalue())
         words = max(1, round(seconds * _WORDS_PER_SECOND * generator.lognormal(0, 0.16)))
         lines.append(f"{name} {' '.join(generator.choice(_WORDS, words))}\n")
     outputs.write(folder / f"{prefix}.trans.txt", "".join(lines).encode())
 
 
-def _duration(generator: np.random.Generator) -> float:
-    """As in LibriSpeech's training sets: most near 14 s, a long tail of shorter, few longer."""
+def _draw_duration(generator: np.random.Generator) -> float:
+    """Draw seconds as in LibriSpeech: most near 14, a long tail of shorter, and few longer."""
     kind = generator.random()
     if kind < 0.27:
         seconds = generator.uniform(1.5, 12.0)
@@ -87,8 +89,8 @@ def _duration(generator: np.random.Generator) -> float:
     return round(max(seconds, 1.5) * 200) / 200
 
 
-def _syllable(pitch_hz: float, generator: np.random.Generator) -> Wave:
-    """A hiss, and then a buzz with a falling pitch through three formants."""
+def _make_syllable(pitch_hz: float, generator: np.random.Generator) -> Samples:
+    """Make a hiss, and then a buzz with a falling pitch through three formants."""
     count = int(generator.uniform(0.12, 0.3) * SAMPLE_RATE)
     glide = pitch_hz * generator.uniform(0.85, 1.2) * np.linspace(1.05, 0.92, count)
     buzz = np.cumsum(glide / SAMPLE_RATE) % 1 - 0.5
@@ -100,7 +102,9 @@ def _syllable(pitch_hz: float, generator: np.random.Generator) -> Wave:
     return np.concatenate([hiss, vowel / np.abs(vowel).max()])
 
 
-def _utterance(seconds: float, voice: list[Wave], generator: np.random.Generator) -> Wave:
+def _make_utterance(
+    seconds: float, voice: list[Samples], generator: np.random.Generator
+) -> Samples:
     audio = generator.normal(0, 4e-4, round(seconds * SAMPLE_RATE))
     start = SAMPLE_RATE // 5
     while start + len(syllable := voice[generator.integers(len(voice))]) < len(audio):

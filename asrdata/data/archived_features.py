@@ -9,8 +9,8 @@ from asrdata.data.paths import require_pipes
 from asrdata.data.utterance import Row, Source, Utterance
 from asrdata.errors import AsrDataError, RowError
 from asrdata.kaldi.cursor import Array
-from asrdata.kaldi.locations import parse_location
-from asrdata.kaldi.matrices import matrix_shape, read_matrix
+from asrdata.kaldi.matrices import read_matrix, read_matrix_shape
+from asrdata.kaldi.rxfilenames import parse_location
 from asrdata.runtime import storage
 
 KALDI_STORAGE = "kaldiio"  # Lhotse's name for it. The path is a location, and the key goes unused.
@@ -30,7 +30,7 @@ def find_archived_features(utterance: Utterance, cut: Row | None) -> tuple[str, 
 
 def read_stored_shape(location: str, source: Source) -> tuple[int, int]:
     with _reading(location, source):
-        return matrix_shape(location, allow_pipes=source.options.allow_pipes)
+        return read_matrix_shape(location, allow_pipes=source.options.allow_pipes)
 
 
 def check_stored_features(location: str, frames: int | None, source: Source) -> None:

@@ -8,7 +8,7 @@ from asrdata.audio.tars import tar_members
 from asrdata.data.ledger import excerpt
 from asrdata.data.utterance import Source
 from asrdata.errors import AsrDataError, RowError
-from asrdata.kaldi.waves import wave_size
+from asrdata.kaldi.waves import measure_wave_bytes
 from asrdata.runtime import storage
 
 _IN_ARCHIVE = re.compile(r"(.+):(\d{1,18})(?:\[[\d:,]+\])?")
@@ -52,7 +52,7 @@ def locate_audio(path: str) -> AudioFile:
         raise RowError("remote_audio", f"{path} is not a local file")
     if (archive := split_archive_offset(path)) and storage.is_file(archive[0]):
         try:
-            return AudioFile(archive[0], None, archive[1], wave_size(*archive))
+            return AudioFile(archive[0], None, archive[1], measure_wave_bytes(*archive))
         except AsrDataError as error:
             raise RowError("undecodable_audio", str(error).rstrip(".")) from error
     tar, found, member = path.partition(".tar/")

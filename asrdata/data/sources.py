@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from asrdata.config.datasets import Data, Dataset, Mix, data_from_input_cfg, datasets_in
+from asrdata.config.datasets import Data, Dataset, Mix, list_datasets, read_input_cfg
 from asrdata.config.reading import ReadOptions
 from asrdata.data.formats import load_default_format, load_formats
 from asrdata.data.formats.interface import Format
@@ -56,7 +56,7 @@ class Corpus:
 
     def input_paths(self) -> Iterator[str]:
         """Yield the files that hold, list or index the rows."""
-        for dataset in datasets_in(self.data):
+        for dataset in list_datasets(self.data):
             yield from dataset.listed_in
         for source in self:
             yield from source.format.list_files(source)
@@ -86,8 +86,7 @@ def data_from_arguments(sources: Sources) -> Data:
     if not lists:
         return Dataset(patterns=tuple(paths))
     parts = [
-        data_from_input_cfg(path, "") if path in lists else Dataset(patterns=(path,))
-        for path in paths
+        read_input_cfg(path, "") if path in lists else Dataset(patterns=(path,)) for path in paths
     ]
     return parts[0] if len(parts) == 1 else Mix(tuple(parts), (None,) * len(parts))
 
@@ -95,14 +94,16 @@ def data_from_arguments(sources: Sources) -> Data:
 def open_corpus(data: Data, options: ReadOptions) -> Corpus:
     check_patterns(
         (pattern, dataset.base)
-        for dataset in datasets_in(data)
+        for dataset in list_datasets(data)
         for pattern in (
             *dataset.patterns,
             *([options.tarred] if options.tarred else dataset.tarred),
             *([options.tar_index] if options.tar_index else dataset.tar_index),
         )
     )
-    return Corpus(data, tuple(_list_sources(part, options) for part in datasets_in(data)), options)
+    return Corpus(
+        data, tuple(_list_sources(part, options) for part in list_datasets(data)), options
+    )
 
 
 def _list_sources(dataset: Dataset, options: ReadOptions) -> tuple[Source, ...]:

@@ -23,7 +23,7 @@ from asrdata.errors import RowError, UsageError
 from asrdata.extraction.featurizing import Frames, featurize_task
 from asrdata.frontend.featurizer import Featurizer, lhotse_frames
 from asrdata.kaldi.matrices import encode_matrix
-from asrdata.kaldi.writing import as_key
+from asrdata.kaldi.writer import make_key
 from asrdata.runtime.checkpoint import Workspace
 
 MANIFEST, CUTS, ARK, LILCOM = "manifest.json", "cuts.jsonl.gz", "feats.ark", "feats.lca"
@@ -107,7 +107,7 @@ class Extraction:
 
     def _store_in_ark(self, encoded: EncodedFeatures, output: "_TaskOutput") -> str:
         """Add a matrix to the archive and its tables, and return its place as an scp has it."""
-        key = as_key(encoded.id)
+        key = make_key(encoded.id)
         output.add_to_archive(ARK, f"{key} ".encode())
         offset = output.add_to_archive(ARK, encoded.chunks[0])
         location = f"{os.path.join(self.folder, ARK)}:{offset}"

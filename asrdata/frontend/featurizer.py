@@ -12,8 +12,8 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.dlpack import from_dlpack
 
 from asrdata.config.features import FeaturizerConfig
-from asrdata.config.nemo.training_config import ConfigLike, as_section_of, load_config
-from asrdata.config.presets import preset_config
+from asrdata.config.nemo.training_config import ConfigLike, load_config, wrap_section
+from asrdata.config.presets import make_preset_config
 from asrdata.config.statistics import Estimator, with_statistics
 from asrdata.errors import AsrDataError, AsrDataWarning, UsageError
 from asrdata.frontend import stages
@@ -70,7 +70,7 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
         >>> asrdata.Featurizer.from_preset("whisper", features=128).config.bins
         128
         """
-        return cls(preset_config(name, fields))
+        return cls(make_preset_config(name, fields))
 
     @classmethod
     def from_nemo(cls, config: ConfigLike, preset: str | None = None) -> "Featurizer":
@@ -93,7 +93,9 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
         >>> asrdata.Featurizer.from_nemo({"features": 80, "window_size": 0.025}).config.pad_to
         16
         """
-        fields, notes = load_config(as_section_of("preprocessor", config)).featurizer_fields(preset)
+        fields, notes = load_config(wrap_section("preprocessor", config)).read_featurizer_fields(
+            preset
+        )
         if not fields:
             raise UsageError("The config has no preprocessor section.")
         for note in notes:

@@ -4,7 +4,7 @@ from asrdata.kaldi.chain import ChainExample
 from asrdata.kaldi.matrices import read_matrix
 from asrdata.kaldi.readers import RandomAccessReader, SequentialReader
 from asrdata.kaldi.waves import Wave
-from asrdata.kaldi.writing import Writer
+from asrdata.kaldi.writer import Writer
 
 __all__ = [
     "ChainExample",

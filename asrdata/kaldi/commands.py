@@ -15,7 +15,7 @@ _READER_LEFT = 128 + signal.SIGPIPE
 
 
 class CommandOutput(io.RawIOBase):
-    """What a command prints. If the command fails, reaching the end is an error."""
+    """A stream of what a command prints. If the command fails, reaching the end is an error."""
 
     def __init__(self, process: subprocess.Popen[bytes]) -> None:
         self._process = process
@@ -40,7 +40,7 @@ class CapturedOutput(NamedTuple):
 def capture_output(command: str) -> CapturedOutput:
     """Run a command that the user has allowed to its end, and keep all that it prints."""
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with _start(command, allow_pipes=True, **streams) as process:
+    with _start_command(command, allow_pipes=True, **streams) as process:
         try:
             stdout, stderr = process.communicate()
         finally:
@@ -49,8 +49,9 @@ def capture_output(command: str) -> CapturedOutput:
 
 
 @contextlib.contextmanager
-def reading_from(command: str, allow_pipes: bool) -> Iterator[CommandOutput]:
-    with _start(command, allow_pipes, stdout=subprocess.PIPE, bufsize=0) as process:
+def open_command_output(command: str, allow_pipes: bool) -> Iterator[CommandOutput]:
+    """Start a command, and give what it prints as a stream. It is killed after the block."""
+    with _start_command(command, allow_pipes, stdout=subprocess.PIPE, bufsize=0) as process:
         try:
             yield CommandOutput(process)
         finally:
@@ -58,8 +59,9 @@ def reading_from(command: str, allow_pipes: bool) -> Iterator[CommandOutput]:
 
 
 @contextlib.contextmanager
-def writing_to(command: str, allow_pipes: bool) -> Iterator[IO[bytes]]:
-    process = _start(command, allow_pipes, stdin=subprocess.PIPE)
+def open_command_input(command: str, allow_pipes: bool) -> Iterator[IO[bytes]]:
+    """Start a command, and give its standard input. It must take all of it, and succeed."""
+    process = _start_command(command, allow_pipes, stdin=subprocess.PIPE)
     stream, took_everything = cast(IO[bytes], process.stdin), True
     try:
         yield stream
@@ -76,7 +78,7 @@ def writing_to(command: str, allow_pipes: bool) -> Iterator[IO[bytes]]:
         )
 
 
-def _start(command: str, allow_pipes: bool, **streams: Any) -> subprocess.Popen[bytes]:
+def _start_command(command: str, allow_pipes: bool, **streams: Any) -> subprocess.Popen[bytes]:
     if not allow_pipes:
         raise UsageError(
             f"{command!r} is a command, and commands are not run by default. "

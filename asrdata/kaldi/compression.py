@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from asrdata.errors import AsrDataError, AsrDataWarning, UsageError
+from asrdata.errors import AsrDataError, AsrDataWarning, Notice, UsageError
 from asrdata.kaldi.cursor import Array
 
 HEADER = struct.Struct("<ffii")  # minimum, range, rows, columns
@@ -30,13 +30,14 @@ _PIECES = [(0, 0, 65), (64, 65, 193), (192, 193, 256)]  # knot, first code, code
 
 
 def check_method(method: object) -> None:
+    """Refuse a value that is not one of Kaldi's compression methods, or None."""
     is_number = isinstance(method, int | np.integer) and not isinstance(method, bool)
     if method is not None and not (is_number and method in (1, *_METHODS)):
         raise UsageError(f"compression is {method!r}. Give Kaldi's method, 1 to 7, or None.")
 
 
-def compressed_size(token: bytes, rows: int, columns: int) -> int:
-    """Bytes after the header."""
+def count_compressed_bytes(token: bytes, rows: int, columns: int) -> int:
+    """Count the bytes that follow the header of a compressed matrix."""
     if token == b"CM":
         return columns * (_QUANTILE_BYTES + rows)
     return rows * columns * _UNIFORM_CODES[token].itemsize
@@ -45,7 +46,7 @@ def compressed_size(token: bytes, rows: int, columns: int) -> int:
 def decompress(
     token: bytes, minimum: float, span: float, shape: tuple[int, int], body: Array, part: slice
 ) -> Array:
-    """The rows in `part`, as float32."""
+    """Decode the rows in `part` of a compressed matrix, as float32."""
     rows, columns = shape
     with np.errstate(all="ignore"):
         if token != b"CM":
@@ -55,20 +56,20 @@ def decompress(
             values += np.float32(minimum)
             return values
         quantiles = body[: columns * _QUANTILE_BYTES].view("<u2").reshape(columns, 4)
-        table = _value_table(_quantile_values(quantiles, minimum, span))
+        table = _build_value_table(_decode_quantiles(quantiles, minimum, span))
     codes = body[columns * _QUANTILE_BYTES :].reshape(columns, rows)[:, part]
     cells = codes.T.astype(np.intp, order="C")
     cells += np.arange(0, table.size, 256)
     return table.ravel().take(cells, mode="wrap")  # No cell is out of bounds, so skip the check.
 
 
-def _quantile_values(quantiles: Array, minimum: float, span: float) -> Array:
+def _decode_quantiles(quantiles: Array, minimum: float, span: float) -> Array:
     step = np.float32(span) * np.float32(1 / 65535)
     return np.float32(minimum) + step * quantiles.astype(np.float32)
 
 
-def _value_table(quantiles: Array) -> Array:
-    """(columns, 256): what each code means in each column."""
+def _build_value_table(quantiles: Array) -> Array:
+    """Compute what each of the 256 codes means in each column, as (columns, 256)."""
     table = np.empty((len(quantiles), 256), np.float32)
     widths = quantiles[:, 1:] - quantiles[:, :-1]
     for piece, (knot, start, stop) in enumerate(_PIECES):
@@ -81,13 +82,13 @@ def _value_table(quantiles: Array) -> Array:
 
 
 def compress(matrix: Array, method: int) -> bytes:
-    """The token, header and body of a matrix that is not empty."""
+    """Encode a matrix that is not empty, as its token, header and body."""
     if method == 1:
         method = 2 if len(matrix) > 8 else 3
     token, fixed_range = _METHODS[method]
     with np.errstate(all="ignore"):
         matrix = matrix.astype(np.float32, copy=False)
-        minimum, span = _range_of(matrix)
+        minimum, span = _find_range(matrix)
         if not np.isfinite(span):
             raise AsrDataError(
                 "Cannot compress a matrix whose range is NaN or infinite in float32. "
@@ -100,15 +101,15 @@ def compress(matrix: Array, method: int) -> bytes:
                 message = (
                     f"Compression method {method} clips values to {limits}. Method 1 does not."
                 )
-                warnings.warn(message, AsrDataWarning, stacklevel=2)
+                warnings.warn(Notice("values_clipped", message), AsrDataWarning, stacklevel=2)
         if token == b"CM":
-            body = _by_quantiles(matrix, minimum, span)
+            body = _encode_by_quantiles(matrix, minimum, span)
         else:
-            body = _uniform_codes(matrix, minimum, span, token).tobytes()
+            body = _encode_uniformly(matrix, minimum, span, token).tobytes()
     return token + b" " + HEADER.pack(minimum, span, *matrix.shape) + body
 
 
-def _range_of(matrix: Array) -> tuple[np.float32, np.float32]:
+def _find_range(matrix: Array) -> tuple[np.float32, np.float32]:
     # argmin takes the first of 0.0 and -0.0, as Kaldi does.
     minimum, maximum = matrix.flat[matrix.argmin()], matrix.max()
     if maximum == minimum:
@@ -116,17 +117,17 @@ def _range_of(matrix: Array) -> tuple[np.float32, np.float32]:
     return minimum, maximum - minimum
 
 
-def _uniform_codes(values: Array, minimum: np.float32, span: np.float32, token: bytes) -> Array:
+def _encode_uniformly(values: Array, minimum: np.float32, span: np.float32, token: bytes) -> Array:
     dtype = _UNIFORM_CODES[token]
     scaled = ((values - minimum) / span).clip(0, 1) * np.float32(np.iinfo(dtype).max)
     codes: Array = (scaled.astype(np.float64) + 0.499).astype(dtype)
     return codes
 
 
-def _by_quantiles(matrix: Array, minimum: np.float32, span: np.float32) -> bytes:
+def _encode_by_quantiles(matrix: Array, minimum: np.float32, span: np.float32) -> bytes:
     columns = np.ascontiguousarray(matrix.T)
-    quantiles = _quantile_codes(columns, minimum, span)
-    edges = _quantile_values(quantiles, float(minimum), float(span))
+    quantiles = _encode_quantiles(columns, minimum, span)
+    edges = _decode_quantiles(quantiles, float(minimum), float(span))
     piece = (columns >= edges[:, 1:2]).astype(np.intp) + (columns >= edges[:, 2:3])
     cells = piece + np.arange(0, 3 * len(columns), 3)[:, None]
     fractions = (columns - edges[:, :3].take(cells)) / np.diff(edges).take(cells)
@@ -138,12 +139,12 @@ def _by_quantiles(matrix: Array, minimum: np.float32, span: np.float32) -> bytes
     return quantiles.tobytes() + bytes(codes.astype(np.uint8))
 
 
-def _quantile_codes(columns: Array, minimum: np.float32, span: np.float32) -> Array:
-    """(columns, 4) uint16, strictly increasing in each column."""
+def _encode_quantiles(columns: Array, minimum: np.float32, span: np.float32) -> Array:
+    """Encode each column's minimum, quartiles and maximum as four rising uint16 codes."""
     rows = columns.shape[1]
     ranks = [0, rows // 4, 3 * (rows // 4), rows - 1] if rows > 4 else list(range(rows))
     codes = np.zeros((len(columns), 4), np.int64)
-    codes[:, : len(ranks)] = _uniform_codes(np.sort(columns)[:, ranks], minimum, span, b"CM2")
+    codes[:, : len(ranks)] = _encode_uniformly(np.sort(columns)[:, ranks], minimum, span, b"CM2")
     # Less its place in the row, a strictly increasing code is merely non-decreasing.
     places = np.arange(4)
     lowered: Array = np.maximum.accumulate(codes - places, axis=1).clip(max=65535 - 3)

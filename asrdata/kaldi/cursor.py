@@ -38,17 +38,19 @@ class Cursor:
         self._used = 0  # bytes of the buffer that lie before `position`
 
     def error(self, cause: str, advice: str = DAMAGED, *, at: int | None = None) -> AsrDataError:
+        """Make an error that names the file, the key and the byte offset."""
         key = "" if self.key is None else f", key {self.key[:200]!r}"
         offset = self.position if at is None else at
         return AsrDataError(f"{self.name}{key}, byte {offset}: {cause}. {advice}")
 
-    def unexpected(self, expected: str) -> AsrDataError:
+    def make_mismatch_error(self, expected: str) -> AsrDataError:
+        """Make the error for bytes that are not what should come next."""
         if found := self.peek(16):
             return self.error(f"expected {expected}, but found {found!r}")
         return self.error(f"the data end before {expected}", CUT_SHORT)
 
     def peek(self, count: int) -> bytes:
-        """The next bytes, without moving. Fewer only at the end."""
+        """Return the next bytes without moving. There are fewer only at the end."""
         while len(self._buffer) - self._used < count and self._read_ahead():
             pass
         return self._buffer[self._used : self._used + count]
@@ -60,15 +62,16 @@ class Cursor:
         return found
 
     def take(self, count: int, what: str) -> bytes:
+        """Read exactly `count` bytes. `what` names them in an error."""
         self.require(count, what)
         content = self.peek(count)
         if len(content) < count:
-            raise self._too_short(what, count, len(content))
+            raise self._make_shortage_error(what, count, len(content))
         self._advance(count)
         return content
 
     def take_until(self, stop: re.Pattern[bytes]) -> bytes:
-        """Everything before the first byte that `stop` matches, or else up to the end."""
+        """Read up to the first byte that `stop` matches, or else to the end."""
         searched = 0
         while not (found := stop.search(self._buffer, self._used + searched)):
             searched = len(self._buffer) - self._used
@@ -84,7 +87,7 @@ class Cursor:
         return self.take(len(self._buffer) - self._used, "the rest")
 
     def array(self, dtype: DTypeLike, count: int, what: str) -> Array:
-        """A writable array that outlives the cursor: a view of the mapping if there is one."""
+        """Read a writable array that outlives the cursor: a view of the memory map, if any."""
         size, start = count * np.dtype(dtype).itemsize, self.position
         self.require(size, what)
         if self._mapping is not None:
@@ -99,7 +102,7 @@ class Cursor:
             if filled == len(content):
                 content = np.concatenate([content, np.empty(min(filled, size - filled), np.uint8)])
             if not (arrived := self._read_into(content.data[filled:])):
-                raise self._too_short(what, size, filled)
+                raise self._make_shortage_error(what, size, filled)
             filled += arrived
         self._used += len(ahead)
         self.position += size
@@ -128,9 +131,9 @@ class Cursor:
         if count < 0:
             raise self.error(f"{what} has a negative size")
         if self.size is not None and count > self.size - self.position:
-            raise self._too_short(what, count, self.size - self.position)
+            raise self._make_shortage_error(what, count, self.size - self.position)
 
-    def _too_short(self, what: str, needed: int, left: int) -> AsrDataError:
+    def _make_shortage_error(self, what: str, needed: int, left: int) -> AsrDataError:
         return self.error(f"{what} needs {needed:,} bytes, but {left:,} are left", CUT_SHORT)
 
     def _advance(self, count: int) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from asrdata.kaldi import tokens
+from asrdata.kaldi import primitives
 from asrdata.kaldi.cursor import Array, Cursor
 from asrdata.reprs import ShortRepr
 
@@ -20,7 +20,10 @@ _FINAL = -1  # the label of an element that holds a state's final weight
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph(ShortRepr):
-    """One entry for each arc, by source state. A label is a pdf-id plus 1, and a weight a cost."""
+    """An acceptor, as arrays with one entry for each arc, in the order of their source states.
+
+    A label is a pdf-id plus 1, and a weight is a cost.
+    """
 
     start: int
     sources: Array
@@ -32,10 +35,12 @@ class Graph(ShortRepr):
 
 def read_graph(cursor: Cursor, binary: bool) -> Graph:
     position = cursor.position
-    start, states, sources, elements = _binary(cursor) if binary else _text(cursor)
+    read = _read_binary_graph if binary else _read_text_graph
+    start, states, sources, elements = read(cursor)
     is_arc = elements["label"] != _FINAL
-    arcs, named = elements[is_arc], np.concatenate([sources, elements["target"][is_arc], [start]])
-    if named.min() < 0 or named.max() >= states:
+    arcs = elements[is_arc]
+    named_states = np.concatenate([sources, arcs["target"], [start]])
+    if named_states.min() < 0 or named_states.max() >= states:
         raise cursor.error(f"the graph names a state beyond its {states:,}", at=position)
     final_weights = np.full(states, np.inf, np.float32)
     final_weights[sources[~is_arc]] = elements["weight"][~is_arc]
@@ -43,9 +48,10 @@ def read_graph(cursor: Cursor, binary: bool) -> Graph:
     return Graph(start, sources[is_arc].astype(np.int32), targets, labels, weights, final_weights)
 
 
-def _binary(cursor: Cursor) -> tuple[int, int, Array, Array]:
+def _read_binary_graph(cursor: Cursor) -> tuple[int, int, Array, Array]:
+    """Read the start state, the number of states, each element's state, and the elements."""
     if not cursor.accept(_MAGIC + _TYPES):
-        raise cursor.unexpected("an OpenFst compact_acceptor")
+        raise cursor.make_mismatch_error("an OpenFst compact_acceptor")
     position = cursor.position
     _, flags, _, start, states, _ = _HEADER.unpack(cursor.take(_HEADER.size, "the graph's header"))
     if flags or states < 1:
@@ -57,19 +63,19 @@ def _binary(cursor: Cursor) -> tuple[int, int, Array, Array]:
     return start, states, np.repeat(np.arange(states), np.diff(firsts)), elements
 
 
-def _text(cursor: Cursor) -> tuple[int, int, Array, Array]:
-    """Lines of `source target label label [weight]` or `state [weight]`, up to an empty one."""
-    tokens.skip_space(cursor)
+def _read_text_graph(cursor: Cursor) -> tuple[int, int, Array, Array]:
+    """Read lines of `source target label label [weight]` or `state [weight]`, to an empty one."""
+    primitives.skip_space(cursor)
     integers, weights = [], []
-    while words := tokens.read_line(cursor).split():
+    while words := primitives.read_line(cursor).split():
         if len(words) not in (1, 2, 4, 5):
             raise cursor.error("the line that ends here is neither an arc nor a final state")
         integers += words[:3] if len(words) > 2 else [words[0], words[0], b"%d" % _FINAL]
         weights.append(words[-1] if len(words) in (2, 5) else b"0")
-    sources, targets, labels = tokens.parse_numbers(cursor, integers, np.int32).reshape(-1, 3).T
+    sources, targets, labels = primitives.parse_numbers(cursor, integers, np.int32).reshape(-1, 3).T
     elements = np.empty(len(sources), _ELEMENT)
     elements["label"], elements["target"] = labels, targets
-    elements["weight"] = tokens.parse_numbers(cursor, weights, np.float32)
+    elements["weight"] = primitives.parse_numbers(cursor, weights, np.float32)
     # Every state takes part in a line, which bounds what a damaged number can make us allocate.
     states = min(int(max(sources.max(), targets.max())) + 1, 2 * len(sources))
     order = np.argsort(sources, kind="stable")

@@ -8,12 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from asrdata.errors import AsrDataError
-from asrdata.kaldi import tokens
-from asrdata.kaldi.compression import HEADER, check_method, compress, compressed_size, decompress
+from asrdata.kaldi import primitives
+from asrdata.kaldi.compression import (
+    HEADER,
+    check_method,
+    compress,
+    count_compressed_bytes,
+    decompress,
+)
 from asrdata.kaldi.cursor import Array, Cursor
-from asrdata.kaldi.locations import Location, parse_location
 from asrdata.kaldi.opening import open_value
-from asrdata.kaldi.tokens import BINARY_MARK, INT32
+from asrdata.kaldi.primitives import BINARY_MARK, INT32
+from asrdata.kaldi.rxfilenames import Location, parse_location
 
 _PLAIN = {b"FM": "<f4", b"DM": "<f8", b"FV": "<f4", b"DV": "<f8"}
 _TOKEN = re.compile(rb"([FD][MV]|CM[23]?) ")
@@ -60,27 +66,27 @@ def read_matrix(location: str, *, allow_pipes: bool = False) -> Array:
     >>> asrdata.kaldi.read_matrix("feats.ark:5[0:9]").shape
     (10, 80)
     """
-    place = parse_location(str(location))
-    with open_value(place, allow_pipes) as cursor:
+    parsed = parse_location(str(location))
+    with open_value(parsed, allow_pipes) as cursor:
         if cursor.accept(BINARY_MARK):
-            return read_body(cursor, _matrix_header(cursor), place)
-        return _text_matrix(cursor, place)
+            return read_body(cursor, _read_matrix_header(cursor), parsed)
+        return _read_text_matrix(cursor, parsed)
 
 
-def matrix_shape(location: str, *, allow_pipes: bool = False) -> tuple[int, int]:
-    """The shape that `read_matrix` would give. Of a binary file, only the header is read."""
-    place = parse_location(str(location))
-    with open_value(place, allow_pipes) as cursor:
+def read_matrix_shape(location: str, *, allow_pipes: bool = False) -> tuple[int, int]:
+    """Find the shape that `read_matrix` would give. Of a binary file, only the header is read."""
+    parsed = parse_location(str(location))
+    with open_value(parsed, allow_pipes) as cursor:
         if cursor.accept(BINARY_MARK):
-            header = _matrix_header(cursor)
+            header = _read_matrix_header(cursor)
             cursor.skip(header.body_bytes, str(header))
-            rows, columns = (s.stop - s.start for s in _selection(cursor, header.shape, place))
+            rows, columns = (s.stop - s.start for s in _find_slices(cursor, header.shape, parsed))
         else:
-            rows, columns = _text_matrix(cursor, place).shape
+            rows, columns = _read_text_matrix(cursor, parsed).shape
     return rows, columns
 
 
-def _matrix_header(cursor: Cursor) -> Header:
+def _read_matrix_header(cursor: Cursor) -> Header:
     start, header = cursor.position, read_header(cursor)
     if len(header.shape) != 2:
         advice = "Read it with SequentialReader or RandomAccessReader."
@@ -88,34 +94,34 @@ def _matrix_header(cursor: Cursor) -> Header:
     return header
 
 
-def _text_matrix(cursor: Cursor, place: Location) -> Array:
-    tokens.skip_space(cursor)
+def _read_text_matrix(cursor: Cursor, location: Location) -> Array:
+    primitives.skip_space(cursor)
     if cursor.peek(1) != b"[":
-        error = cursor.unexpected("a matrix")
-        if not place.offset and cursor.peek(1):
+        error = cursor.make_mismatch_error("a matrix")
+        if not location.offset and cursor.peek(1):
             hint = "If this is an archive, give FILE:OFFSET or use SequentialReader."
             raise AsrDataError(f"{error} {hint}")
         raise error
-    return select(cursor, as_matrix(read_text(cursor)), place)
+    return select_ranges(cursor, as_matrix(read_text(cursor)), location)
 
 
 def as_matrix(values: Array) -> Array:
-    """In text, a matrix on one line looks like a vector."""
+    """Make a vector a matrix of one row: in text, the two look alike."""
     return values if values.ndim == 2 else values.reshape(min(1, len(values)), len(values))
 
 
-def starts_header(cursor: Cursor) -> bool:
+def is_at_header(cursor: Cursor) -> bool:
     return _TOKEN.match(cursor.peek(4)) is not None
 
 
 def read_header(cursor: Cursor) -> Header:
     if not (found := _TOKEN.match(cursor.peek(4))):
-        raise cursor.unexpected("a matrix or a vector")
+        raise cursor.make_mismatch_error("a matrix or a vector")
     token = found[1]
     cursor.accept(found[0])
     if token in _PLAIN:
         names = ["the length"] if token.endswith(b"V") else ["the row count", "the column count"]
-        shape = tuple(tokens.read_count(cursor, True, name) for name in names)
+        shape = tuple(primitives.read_count(cursor, True, name) for name in names)
         return Header(token, shape, math.prod(shape) * np.dtype(_PLAIN[token]).itemsize)
     start = cursor.position
     minimum, span, rows, columns = HEADER.unpack(cursor.take(HEADER.size, "the header"))
@@ -125,14 +131,16 @@ def read_header(cursor: Cursor) -> Header:
     if min(rows, columns) <= 0 or not math.isfinite(minimum + span):
         claim = f"{rows:,} × {columns:,} values from {minimum:g} to {minimum + span:g}"
         raise cursor.error(f"the header claims {claim}", at=start)
-    return Header(token, (rows, columns), compressed_size(token, rows, columns), minimum, span)
+    return Header(
+        token, (rows, columns), count_compressed_bytes(token, rows, columns), minimum, span
+    )
 
 
-def read_body(cursor: Cursor, header: Header, place: Location | None = None) -> Array:
-    """The values after a header, or those in the ranges of `place`."""
+def read_body(cursor: Cursor, header: Header, location: Location | None = None) -> Array:
+    """Read the values that follow a header, or those in the ranges of `location`."""
     what = str(header)
     cursor.require(header.body_bytes, what)
-    rows, *columns = _selection(cursor, header.shape, place)
+    rows, *columns = _find_slices(cursor, header.shape, location)
     if header.token in _PLAIN:
         # A segment of a long recording costs only its own rows.
         dtype, width = np.dtype(_PLAIN[header.token]), math.prod(header.shape[1:])
@@ -145,15 +153,19 @@ def read_body(cursor: Cursor, header: Header, place: Location | None = None) -> 
         values = decompress(
             header.token, header.minimum, header.span, (shape[0], shape[1]), body, rows
         )
-    return values[:, columns[0]] if place and place.columns else values
+    return values[:, columns[0]] if location and location.columns else values
 
 
-def select(cursor: Cursor, values: Array, place: Location | None) -> Array:
-    return values[_selection(cursor, values.shape, place)]
+def select_ranges(cursor: Cursor, values: Array, location: Location | None) -> Array:
+    """Cut out the rows and columns that `location` names."""
+    return values[_find_slices(cursor, values.shape, location)]
 
 
-def _selection(cursor: Cursor, shape: tuple[int, ...], place: Location | None) -> tuple[slice, ...]:
-    rows, columns = (place.rows, place.columns) if place else (None, None)
+def _find_slices(
+    cursor: Cursor, shape: tuple[int, ...], location: Location | None
+) -> tuple[slice, ...]:
+    """Check the ranges of `location` against a shape, and give a slice for each axis."""
+    rows, columns = (location.rows, location.columns) if location else (None, None)
     advice = "Correct the range in the scp."
     if rows and (rows.start >= shape[0] or rows.stop > shape[0] + _SPARE_ROWS):
         cause = f"the range asks for rows {rows.start} to {rows.stop - 1} of {shape[0]:,}"
@@ -167,16 +179,16 @@ def _selection(cursor: Cursor, shape: tuple[int, ...], place: Location | None) -
 
 
 def read_text(cursor: Cursor, dtype: DTypeLike = np.float32) -> Array:
-    """Numbers in brackets: a matrix if they span lines, otherwise a vector."""
+    """Read numbers in brackets: a matrix if they span lines, and otherwise a vector."""
     start = cursor.position
-    lines = _END_OF_ROW.split(tokens.read_bracketed(cursor))
+    lines = _END_OF_ROW.split(primitives.read_between_brackets(cursor))
     rows = [row for line in lines if (row := line.split())]
     width = len(rows[0]) if rows else 0
     for number, row in enumerate(rows):
         if len(row) != width:
             cause = f"row {number} has {len(row)} values, but row 0 has {width}"
             raise cursor.error(cause, at=start)
-    values = tokens.parse_numbers(cursor, [word for row in rows for word in row], dtype)
+    values = primitives.parse_numbers(cursor, [word for row in rows for word in row], dtype)
     return values.reshape(len(rows), width) if len(lines) > 1 else values
 
 
@@ -186,8 +198,8 @@ def read_floats(cursor: Cursor, binary: bool) -> Array:
 
 def read_integers(cursor: Cursor, binary: bool) -> Array:
     if not binary:
-        return tokens.parse_numbers(cursor, tokens.read_line(cursor).split(), np.int32)
-    count, start = tokens.read_count(cursor, True, "the length"), cursor.position
+        return primitives.parse_numbers(cursor, primitives.read_line(cursor).split(), np.int32)
+    count, start = primitives.read_count(cursor, True, "the length"), cursor.position
     entries = cursor.array(_SIZED_INT32, count, f"a vector of {count:,} integers")
     if len(wrong := np.flatnonzero(entries["size"] != 4)):
         offset = start + int(wrong[0]) * _SIZED_INT32.itemsize
@@ -196,9 +208,9 @@ def read_integers(cursor: Cursor, binary: bool) -> Array:
 
 
 def encode_matrix(matrix: ArrayLike, *, compression: int | None = None) -> bytes:
-    """What follows a key and its space. `compression` is Kaldi's method, 1 to 7."""
+    """Encode a matrix as what follows its key and space. `compression` is Kaldi's method."""
     check_method(compression)
-    values = _storable(matrix)
+    values = _convert_for_storage(matrix)
     if values.ndim != 2:
         raise AsrDataError(f"A matrix has two dimensions, but this has the shape {values.shape}.")
     # Kaldi cannot read its own empty compressed matrices, so those stay plain.
@@ -208,7 +220,7 @@ def encode_matrix(matrix: ArrayLike, *, compression: int | None = None) -> bytes
 
 
 def encode_array(array: ArrayLike, *, binary: bool, compression: int | None = None) -> bytes:
-    values = _storable(array)
+    values = _convert_for_storage(array)
     if not binary:
         return _encode_text(values)
     if values.ndim == 2:
@@ -220,8 +232,8 @@ def encode_array(array: ArrayLike, *, binary: bool, compression: int | None = No
     return BINARY_MARK + INT32.pack(4, len(values)) + entries.tobytes()
 
 
-def _storable(array: ArrayLike) -> Array:
-    """As a vector of int32, or a vector or matrix of float32 or float64."""
+def _convert_for_storage(array: ArrayLike) -> Array:
+    """Convert to a vector of int32, or to a vector or matrix of float32 or float64."""
     try:
         values = np.asarray(array)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -232,7 +244,7 @@ def _storable(array: ArrayLike) -> Array:
             "Give a vector or a matrix of real numbers, or a Wave."
         )
     if values.ndim == 1 and values.dtype.kind != "f":
-        if not tokens.fits_int32(values):
+        if not primitives.fits_int32(values):
             raise AsrDataError("Kaldi's integers have 32 bits, and these need more. Give floats.")
         return values.astype(np.int32)
     if values.ndim == 2 and not values.size:
@@ -248,7 +260,7 @@ def _encode_plain(values: Array) -> bytes:
 
 
 def _encode_text(values: Array) -> bytes:
-    """Kaldi's layout, with as many digits as it takes to lose nothing."""
+    """Write Kaldi's text layout, with as many digits as it takes to lose nothing."""
     rows = ["".join(f"{word} " for word in row) for row in np.atleast_2d(values).astype(str)]
     if values.dtype.kind == "i":
         return f"{rows[0]}\n".encode()

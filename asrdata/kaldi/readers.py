@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from asrdata.errors import AsrDataError, AsrDataWarning, UsageError
-from asrdata.kaldi.entries import archive_keys, read_value, script_entries, skip_value
-from asrdata.kaldi.locations import Location, parse_location, recognized_audio
-from asrdata.kaldi.opening import Mappings, open_cursor, open_value
+from asrdata.errors import AsrDataError, AsrDataWarning, Notice, UsageError
+from asrdata.kaldi.entries import read_archive_keys, read_script, read_value, skip_value
+from asrdata.kaldi.opening import MemoryMaps, open_cursor, open_value
+from asrdata.kaldi.rxfilenames import Location, parse_decode_command, parse_location
 from asrdata.kaldi.specifiers import parse_specifier
 from asrdata.kaldi.waves import decode_wave
 from asrdata.runtime.storage import PathLike, locate_path
 
 
-class _Table:
-    """A table, and how its values are to be read."""
+class _TableSource:
+    """The archive or scp that a specifier names, and how its values are to be read."""
 
     def __init__(
         self, specifier: PathLike, mmap: bool, allow_pipes: bool, text_dtype: DTypeLike
@@ -29,26 +29,26 @@ class _Table:
         if parsed.ark and parsed.scp:
             raise UsageError(f"{specifier} is for writing. Read either ark:FILE or scp:FILE.")
         self.archive = parse_location(parsed.ark) if parsed.ark else None
-        self.script = script_entries(parsed.scp, allow_pipes) if parsed.scp else {}
+        self.script = read_script(parsed.scp, allow_pipes) if parsed.scp else {}
         self.allow_pipes, self.text_dtype = allow_pipes, text_dtype
-        self.access = allow_pipes, Mappings() if mmap else None
+        self.access = allow_pipes, MemoryMaps() if mmap else None
         self._working_folder = os.getcwd()
 
-    def locate(self, place: Location) -> Location:
+    def locate(self, location: Location) -> Location:
         """Return the place that was meant in the folder where the table was opened."""
-        if place.is_pipe or place.path == "-" or place.path.startswith("/"):
-            return place
-        return replace(place, path=locate_path(place.path, self._working_folder))
+        if location.is_pipe or location.path == "-" or location.path.startswith("/"):
+            return location
+        return replace(location, path=locate_path(location.path, self._working_folder))
 
-    def value_at(self, key: str, place: Location) -> Any:
-        if place.is_pipe and (audio := recognized_audio(place.path)):
+    def read_value_at(self, key: str, location: Location) -> Any:
+        if location.is_pipe and (audio := parse_decode_command(location.path)):
             try:
                 return decode_wave(locate_path(audio[0], self._working_folder), audio[1])
             except AsrDataError:  # The real program may manage, as with shorten-compressed SPHERE.
                 if not self.allow_pipes:
                     raise
-        with open_value(self.locate(place), *self.access, key=key) as cursor:
-            return read_value(cursor, place, self.text_dtype)
+        with open_value(self.locate(location), *self.access, key=key) as cursor:
+            return read_value(cursor, location, self.text_dtype)
 
 
 class SequentialReader:
@@ -83,41 +83,41 @@ class SequentialReader:
         allow_pipes: bool = False,
         text_dtype: DTypeLike = np.float32,
     ) -> None:
-        self._table = table = _Table(specifier, mmap, allow_pipes, text_dtype)
+        self._table = table = _TableSource(specifier, mmap, allow_pipes, text_dtype)
         self._opened = contextlib.ExitStack()
         self._closed = False
         self._entries: Iterator[tuple[str, Any]]
         if table.archive:
             self._cursor = self._opened.enter_context(open_cursor(table.archive, *table.access))
-            self._entries = self._from_archive()
+            self._entries = self._read_archive()
         else:
-            self._entries = self._from_script()
+            self._entries = self._read_script_values()
 
-    def _from_archive(self) -> Iterator[tuple[str, Any]]:
+    def _read_archive(self) -> Iterator[tuple[str, Any]]:
         cursor, offsets = self._cursor, dict[str, int]()
         with self._opened:
-            for key in archive_keys(cursor):
+            for key in read_archive_keys(cursor):
                 if (first := offsets.setdefault(key, cursor.position)) != cursor.position:
                     repeat = cursor.error(f"the key is also at byte {first}", "Both are given.")
-                    warnings.warn(str(repeat), AsrDataWarning, stacklevel=3)
+                    warnings.warn(Notice("repeated_key", str(repeat)), AsrDataWarning, stacklevel=3)
                 yield key, read_value(cursor, None, self._table.text_dtype)
 
-    def _from_script(self) -> Iterator[tuple[str, Any]]:
-        """An archive stays open for as long as the lines point into it."""
+    def _read_script_values(self) -> Iterator[tuple[str, Any]]:
+        """Yield the scp's values. An archive stays open for as long as lines point into it."""
         table, path = self._table, None
         with self._opened:
-            for key, place in table.script.items():
-                if not place.offset:
-                    yield key, table.value_at(key, place)
+            for key, location in table.script.items():
+                if not location.offset:
+                    yield key, table.read_value_at(key, location)
                     continue
-                if place.path != path:
+                if location.path != path:
                     self._opened.close()
-                    path = place.path
+                    path = location.path
                     whole = table.locate(Location(path))
                     cursor = self._opened.enter_context(open_cursor(whole, *table.access))
                 cursor.key = key
-                cursor.seek(place.offset)
-                yield key, read_value(cursor, place, table.text_dtype)
+                cursor.seek(location.offset)
+                yield key, read_value(cursor, location, table.text_dtype)
 
     def __iter__(self) -> "SequentialReader":
         return self
@@ -176,15 +176,15 @@ class RandomAccessReader(Mapping[str, Any]):
         allow_pipes: bool = False,
         text_dtype: DTypeLike = np.float32,
     ) -> None:
-        self._table = table = _Table(specifier, mmap, allow_pipes, text_dtype)
+        self._table = table = _TableSource(specifier, mmap, allow_pipes, text_dtype)
         self._closed = False
-        self._entries = self._indexed(table.archive) if table.archive else table.script
+        self._entries = self._index_archive(table.archive) if table.archive else table.script
 
-    def _indexed(self, archive: Location) -> dict[str, Any]:
+    def _index_archive(self, archive: Location) -> dict[str, Any]:
         entries: dict[str, Any] = {}
         offsets: dict[str, int] = {}
         with open_cursor(archive, *self._table.access) as cursor:
-            for key in archive_keys(cursor):
+            for key in read_archive_keys(cursor):
                 if (first := offsets.setdefault(key, cursor.position)) != cursor.position:
                     raise cursor.error(f"the key is also at byte {first}", "Remove one of them.")
                 if cursor.size is None:
@@ -197,7 +197,7 @@ class RandomAccessReader(Mapping[str, Any]):
     def __getitem__(self, key: str) -> Any:
         _require_open(self._closed)
         entry = self._entries[key]
-        return self._table.value_at(key, entry) if isinstance(entry, Location) else entry
+        return self._table.read_value_at(key, entry) if isinstance(entry, Location) else entry
 
     def __contains__(self, key: object) -> bool:
         return key in self._entries

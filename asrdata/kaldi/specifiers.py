@@ -19,7 +19,7 @@ class Specifier:
 
 
 def parse_specifier(specifier: PathLike) -> Specifier:
-    """`-`, and a file whose name ends in .ark or .scp, need no prefix."""
+    """Parse a specifier. `-`, and a file whose name ends in .ark or .scp, need no prefix."""
     text = os.fspath(specifier).strip()
     prefix, _, target = text.partition(":")
     options = [option.strip() for option in prefix.split(",")]
@@ -30,7 +30,8 @@ def parse_specifier(specifier: PathLike) -> Specifier:
         raise UsageError(f"The p in {text!r} would drop unreadable entries unseen. Leave it out.")
     targets = [part.strip() for part in target.split(",", len(kinds) - 1)]
     is_known = {*options} <= {"ark", "scp", "t", *_HINTS} and len({*kinds}) == len(kinds)
-    if not is_known or len(targets) != len(kinds) or not all(targets) or kinds == ["scp", "ark"]:
+    has_each_target = len(targets) == len(kinds) and all(targets)
+    if not is_known or not has_each_target or kinds == ["scp", "ark"]:
         raise UsageError(f"{text!r} is not a Kaldi specifier. {_FORMS}")
     named = dict(zip(kinds, targets, strict=True))
     return Specifier(named.get("ark"), named.get("scp"), "t" in options)

@@ -10,8 +10,8 @@ import soundfile
 
 from asrdata.errors import AsrDataError
 from asrdata.kaldi.cursor import Array, Cursor
-from asrdata.kaldi.locations import Location
 from asrdata.kaldi.opening import open_cursor
+from asrdata.kaldi.rxfilenames import Location
 from asrdata.reprs import ShortRepr
 from asrdata.runtime import storage
 
@@ -62,8 +62,8 @@ class _Header:
     end: int | None  # the position after the last chunk; None outside an archive
 
 
-def wave_size(path: str, offset: int) -> int:
-    """Bytes of the WAV file that starts at this offset of a wave archive."""
+def measure_wave_bytes(path: str, offset: int) -> int:
+    """Measure the WAV file that starts at this offset of a wave archive, in bytes."""
     with open_cursor(Location(path, offset)) as cursor:
         skip_wave(cursor)
         return cursor.position - offset
@@ -72,20 +72,20 @@ def wave_size(path: str, offset: int) -> int:
 def decode_wave(path: str, channel: int | None) -> Wave:
     """Decode a file as `flac` or `sph2pipe` would, and like them refuse one that is not whole."""
     if not storage.is_file(path):
-        raise _cannot_decode(path, "It is missing, or is not a regular file.")
+        raise _make_decoding_error(path, "It is missing, or is not a regular file.")
     try:
         with soundfile.SoundFile(path) as sound:
             if sound.frames >= _UNKNOWN_FLAC_LENGTH:
-                raise _cannot_decode(path, "Its header states no length.")
+                raise _make_decoding_error(path, "Its header states no length.")
             samples = sound.read(dtype="float32", always_2d=True)
             rate, has_16_bits = sound.samplerate, sound.subtype == "PCM_16"
     except soundfile.LibsndfileError as error:
-        raise _cannot_decode(path, error.error_string) from error
+        raise _make_decoding_error(path, error.error_string) from error
     _check_whole(path, samples, has_16_bits)
     if channel is None:
         return Wave(samples.T, rate)
     if channel >= samples.shape[1]:
-        raise _cannot_decode(path, "It lacks that channel.")
+        raise _make_decoding_error(path, "It lacks that channel.")
     return Wave(samples.T[[channel]], rate)
 
 
@@ -95,14 +95,14 @@ def _check_whole(path: str, samples: Array, has_16_bits: bool) -> None:
     if head.startswith(b"NIST"):
         stated = _SPHERE_SAMPLES.search(head)
         if stated and len(samples) < int(stated[1]):
-            raise _cannot_decode(path, "It ends before its header says it should.")
+            raise _make_decoding_error(path, "It ends before its header says it should.")
     elif head.startswith(b"fLaC") and has_16_bits and any(head[_FLAC_MD5]):
         pcm = (samples * _FULL_SCALE).astype("<i2")
         if hashlib.md5(pcm.tobytes(), usedforsecurity=False).digest() != head[_FLAC_MD5]:
-            raise _cannot_decode(path, "The samples that decode do not have its checksum.")
+            raise _make_decoding_error(path, "The samples that decode do not have its checksum.")
 
 
-def _cannot_decode(path: str, cause: str) -> AsrDataError:
+def _make_decoding_error(path: str, cause: str) -> AsrDataError:
     advice = "Check the file, or let the command run with allow_pipes=True."
     return AsrDataError(f"Cannot decode {path}: {cause} {advice}")
 
@@ -133,10 +133,10 @@ def skip_wave(cursor: Cursor) -> None:
 def _read_header(cursor: Cursor) -> _Header:
     start = cursor.position
     if not (order := BYTE_ORDERS.get(cursor.peek(4))):
-        raise cursor.unexpected("a WAV file")
+        raise cursor.make_mismatch_error("a WAV file")
     _, riff_bytes = _read_chunk_header(cursor, order)
     if not cursor.accept(b"WAVE"):
-        raise cursor.unexpected("WAVE")
+        raise cursor.make_mismatch_error("WAVE")
     channels = rate = 0
     while (chunk := _read_chunk_header(cursor, order))[0] != b"data":
         name, size = chunk
@@ -179,7 +179,7 @@ def _read_format(cursor: Cursor, order: str, size: int) -> tuple[int, int]:
 
 
 def _skip_trailer(cursor: Cursor, header: _Header) -> None:
-    """Chunk by chunk, so that a damaged total size cannot swallow the next entries."""
+    """Skip the chunks after the audio one by one, so that a bad size swallows no other entry."""
     while header.end is not None and cursor.position < header.end:
         start, (name, size) = cursor.position, _read_chunk_header(cursor, header.order)
         if size > (left := header.end - cursor.position):
@@ -188,7 +188,7 @@ def _skip_trailer(cursor: Cursor, header: _Header) -> None:
 
 
 def encode_wave(wave: Wave) -> bytes:
-    samples = _as_int16(np.atleast_2d(wave.samples))
+    samples = _convert_to_int16(np.atleast_2d(wave.samples))
     channels, size = len(samples), samples.nbytes
     if not 0 < wave.rate * 2 * channels < 2**32 or wave.rate != int(wave.rate):
         raise AsrDataError(f"The sample rate is {wave.rate!r}. Give a whole number of Hz.")
@@ -200,7 +200,7 @@ def encode_wave(wave: Wave) -> bytes:
     return _PLAIN_HEADER.pack(*header) + samples.T.tobytes()
 
 
-def _as_int16(samples: Array) -> Array:
+def _convert_to_int16(samples: Array) -> Array:
     # (samples, channels), as soundfile gives it, would pass for thousands of channels.
     if samples.ndim != 2 or not samples.size or len(samples) > 256:
         raise AsrDataError(

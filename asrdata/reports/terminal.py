@@ -16,7 +16,7 @@ from asrdata.errors import counted
 from asrdata.reports import tables
 
 if TYPE_CHECKING:
-    from asrdata.corpora.preparing import PreparedPart
+    from asrdata.corpora.part_writer import PreparedPart
     from asrdata.diagnostics.batches.padding import PaddingResult
     from asrdata.diagnostics.batches.pessimistic import PessimisticResult
     from asrdata.diagnostics.batches.tune import TuneResult

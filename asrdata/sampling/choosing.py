@@ -17,13 +17,13 @@ _OWN_LIMITS = ("budget", "memory_profile")
 
 def choose_sampler(
     from_config: dict[str, Any], changes: Mapping[str, Any]
-) -> tuple[SamplerConfig, list[str]]:
+) -> tuple[SamplerConfig, list[Notice]]:
     """Apply the changes to a config's sampler fields. Returns the settings and warnings."""
     fields = {**_drop_replaced_fields(from_config, changes), **changes}
     if "num_buckets" in changes and not fields.keys() & {"token_buckets", *_OWN_LIMITS}:
         fields.setdefault("kind", "bucketing")
     config = build(SamplerConfig, fields, "sampler setting")
-    warnings: list[str] = []
+    warnings: list[Notice] = []
     estimates_bins = SAMPLERS[str(config.kind)].has_buckets and not config.bins
     if "num_buckets" in changes and not estimates_bins:
         message = "--num-buckets does nothing beside bins, or for a sampler without buckets."

@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from asrdata.config.datasets import Data, Dataset, Mix, datasets_in
+from asrdata.config.datasets import Data, Dataset, Mix, list_datasets
 from asrdata.data.table import Table
 from asrdata.runtime.jit import compiled
 from asrdata.sampling.epoch import Integers, RowNumbers, make_bounds
@@ -222,7 +222,7 @@ def _group(mix: Mix, of_datasets: Sequence[Value]) -> Iterator[tuple[Data, list[
     """Give each part of a mix with the values that belong to its datasets."""
     remaining = iter(of_datasets)
     for part in mix.parts:
-        yield part, [next(remaining) for _ in datasets_in(part)]
+        yield part, [next(remaining) for _ in list_datasets(part)]
 
 
 @compiled

@@ -17,7 +17,7 @@ import pytest
 
 import asrdata
 from asrdata.corpora import aishell, librispeech
-from asrdata.corpora.download import unpack
+from asrdata.corpora.archives import unpack
 from asrdata.errors import AsrDataError
 from tests.helpers import wav_bytes, write_audio, write_tar
 
@@ -149,7 +149,7 @@ def test_a_stall_of_over_eight_seconds_is_waited_out(server):
 
 
 def test_a_stall_without_end_is_retried(server, monkeypatch):
-    monkeypatch.setattr("asrdata.corpora.transfer._STALL_SECONDS", 0.5)
+    monkeypatch.setattr("asrdata.corpora.download._STALL_SECONDS", 0.5)
     server.stalls = [600]
     assert prepare(server.url, parts="dev-clean") == {"dev-clean": 1}
 

@@ -10,7 +10,7 @@ import torch
 
 import asrdata
 from asrdata import AsrDataError, Featurizer, FeaturizerConfig
-from asrdata.config.presets import preset_config
+from asrdata.config.presets import make_preset_config
 from asrdata.frontend.backends.dali import DaliFeaturizer
 from asrdata.frontend.backends.fused import kernel_for
 from asrdata.frontend.trimming import speech_span
@@ -87,7 +87,7 @@ def test_the_kernel_and_dali_decline_what_they_do_not_know():
     with pytest.raises(AsrDataError, match="cannot express deltas=2"):
         DaliFeaturizer(WithDeltas())
     with pytest.raises(AsrDataError, match="cannot express mel_scale='speechbrain'"):
-        DaliFeaturizer(preset_config("speechbrain", {}))
+        DaliFeaturizer(make_preset_config("speechbrain", {}))
 
 
 def test_whisper_as_transformers_has_it():
@@ -155,14 +155,14 @@ def test_the_dali_back_end_equals_the_torch_one(preset, fields, device):
     pytest.importorskip("nvidia.dali")
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
-    config = preset_config(preset, fields)
+    config = make_preset_config(preset, fields)
     expected = Featurizer(config)(AUDIO[None])[0][0]
     assert frames_that_agree(DaliFeaturizer(config, device), AUDIO, expected) == len(expected) > 20
 
 
 def test_what_dali_cannot_express_is_refused_by_name():
     with pytest.raises(AsrDataError, match=r"preemph_mode='frame'.*remove_dc=True"):
-        DaliFeaturizer(preset_config("kaldi-fbank", {}))
+        DaliFeaturizer(make_preset_config("kaldi-fbank", {}))
 
 
 def test_compare(cli):

@@ -33,6 +33,7 @@ class Size(NamedTuple):
 
 
 def check_size(size: Size, place: str) -> None:
+    """Refuse a size that is beyond the limits of a config."""
     written_out = "with anchors and references written out,"
     check_limit(_VALUES, size.values, f"{place}: {written_out} the number of values")
     check_limit(_CHARACTERS, size.characters, f"{place}: {written_out} the length of all text")
@@ -96,7 +97,7 @@ class SizeChecker:
         self._known: dict[int, tuple[Any, Size | None]] = {}
 
     def check(self, value: Any, place: str, level: int = 1) -> Size:
-        """The size of `value`, which is refused if it is too large or contains itself."""
+        """Measure a value, and refuse it if it is too large or contains itself."""
         if not isinstance(value, self._containers):
             return Size(1, len(value) if isinstance(value, str) else 0)
         if id(value) not in self._known:

@@ -25,7 +25,7 @@ class _Totals(NamedTuple):
 
 
 def open_input_cfg(name: str, base: str) -> tuple[Any, str]:
-    """The entries in a file, and its path. A relative name is also tried in `base`."""
+    """Read the entries in a file, and give its path. A relative name is also tried in `base`."""
     path = _find_file(name, base)
     document = load_document(path)
     root = document if isinstance(document, dict) else {"input_cfg": document}

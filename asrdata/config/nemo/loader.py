@@ -90,17 +90,19 @@ class NemoLoader:
 
 
 def uses_lhotse(train_ds: Mapping[str, Any]) -> bool:
-    """NeMo needs `use_lhotse`; a section that only its Lhotse loader could run implies it."""
+    """Whether the section is for NeMo's Lhotse loader: it says so, or only that could run it."""
     implied = train_ds.get("batch_size") is None and any(map(train_ds.get, _LHOTSE_ONLY))
     return bool(train_ds.get("use_lhotse", implied))
 
 
-def sampler_fields(train_ds: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """Fields of `SamplerConfig`, and warnings about keys that do not do what they seem to."""
+def read_sampler_fields(train_ds: Mapping[str, Any]) -> tuple[dict[str, Any], list[Notice]]:
+    """Read fields of `SamplerConfig`, and warn of keys that do not do what they seem to."""
     unmodelled = tuple(
-        k for k, idle in _NOT_MODELLED.items() if train_ds.get(k) and train_ds[k] not in idle
+        key
+        for key, idle_values in _NOT_MODELLED.items()
+        if train_ds.get(key) and train_ds[key] not in idle_values
     )
-    warnings: list[str] = [
+    warnings: list[Notice] = [
         Notice(f"unmodelled_{key}", f"train_ds.{key} changes the batches, and is not modelled.")
         for key in unmodelled
     ]
@@ -113,9 +115,9 @@ def sampler_fields(train_ds: Mapping[str, Any]) -> tuple[dict[str, Any], list[st
                 )
             )
     if uses_lhotse(train_ds):
-        fields = _lhotse_fields(train_ds, warnings)
+        fields = _read_lhotse_fields(train_ds, warnings)
     elif train_ds.get("batch_size") is not None:
-        fields = _classic_fields(train_ds, warnings)
+        fields = _read_classic_fields(train_ds, warnings)
     else:  # The section describes no loader, so our own defaults apply.
         if any(map(train_ds.get, _LHOTSE_ONLY)):
             warnings.append(
@@ -124,12 +126,16 @@ def sampler_fields(train_ds: Mapping[str, Any]) -> tuple[dict[str, Any], list[st
                     "With use_lhotse: false, NeMo needs a batch_size. These are defaults.",
                 )
             )
-        return _present(train_ds, "shuffle", "drop_last"), warnings
+        return _pick_set_keys(train_ds, "shuffle", "drop_last"), warnings
     fields["nemo"] = replace(fields["nemo"], unmodelled=unmodelled)
-    return {"shuffle": False, **_present(train_ds, "shuffle", "drop_last"), **fields}, warnings
+    return {
+        "shuffle": False,
+        **_pick_set_keys(train_ds, "shuffle", "drop_last"),
+        **fields,
+    }, warnings
 
 
-def _classic_fields(train_ds: Mapping[str, Any], warnings: list[str]) -> dict[str, Any]:
+def _read_classic_fields(train_ds: Mapping[str, Any], warnings: list[Notice]) -> dict[str, Any]:
     if ignored := [key for key in _LHOTSE_ONLY if train_ds.get(key)]:
         warnings.append(
             Notice(
@@ -138,11 +144,11 @@ def _classic_fields(train_ds: Mapping[str, Any], warnings: list[str]) -> dict[st
             )
         )
     keys = ("bucketing_strategy", "bucketing_batch_size", "tarred_shard_strategy", "shuffle_n")
-    loader = NemoLoader(use_lhotse=False, **_present(train_ds, *keys))
+    loader = NemoLoader(use_lhotse=False, **_pick_set_keys(train_ds, *keys))
     return {"batch_size": train_ds["batch_size"], "nemo": loader}
 
 
-def _lhotse_fields(train_ds: Mapping[str, Any], warnings: list[str]) -> dict[str, Any]:
+def _read_lhotse_fields(train_ds: Mapping[str, Any], warnings: list[Notice]) -> dict[str, Any]:
     if "use_lhotse" not in train_ds:
         warnings.append(
             Notice(
@@ -160,10 +166,10 @@ def _lhotse_fields(train_ds: Mapping[str, Any], warnings: list[str]) -> dict[str
                 "half of them padding. Set use_bucketing: true.",
             )
         )
-    buffers = [_buffer_rows(train_ds, "shuffle_buffer_size")]
+    buffers = [_read_buffer_rows(train_ds, "shuffle_buffer_size")]
     if bucketing:
-        buffers.append(_buffer_rows(train_ds, "bucket_buffer_size"))
-    loader = _lhotse_loader(train_ds)
+        buffers.append(_read_buffer_rows(train_ds, "bucket_buffer_size"))
+    loader = _read_lhotse_loader(train_ds)
     fields: dict[str, Any] = {
         "kind": "bucketing" if bucketing else "dynamic",
         "bins": bins,
@@ -171,13 +177,14 @@ def _lhotse_fields(train_ds: Mapping[str, Any], warnings: list[str]) -> dict[str
         "buffer_size": min(sum(buffers), LIMITS["buffer_size"].largest),
         "seed": loader.shard_seed if isinstance(loader.shard_seed, int) else 0,
         "nemo": loader,
-        **_present(train_ds, "num_buckets", "perturb_speed"),
+        **_pick_set_keys(train_ds, "num_buckets", "perturb_speed"),
     }
     if sizes:  # They override the other limits, and NeMo ignores any beyond the last bin.
-        extra = isinstance(sizes, list) and isinstance(bins, list)
-        fields["bucket_batch_sizes"] = sizes[: len(bins or ())] if extra else sizes
+        if isinstance(sizes, list) and isinstance(bins, list):
+            sizes = sizes[: len(bins)]
+        fields["bucket_batch_sizes"] = sizes
     else:
-        fields |= _present(train_ds, "batch_duration", "batch_size", "quadratic_duration")
+        fields |= _pick_set_keys(train_ds, "batch_duration", "batch_size", "quadratic_duration")
     if (rows := train_ds.get("num_cuts_for_bins_estimate")) is not None:
         fields["bins_estimate_rows"] = rows
     if train_ds.get("concatenate_samples"):
@@ -186,11 +193,11 @@ def _lhotse_fields(train_ds: Mapping[str, Any], warnings: list[str]) -> dict[str
     return fields
 
 
-def _lhotse_loader(train_ds: Mapping[str, Any]) -> NemoLoader:
+def _read_lhotse_loader(train_ds: Mapping[str, Any]) -> NemoLoader:
     keys = ("shard_seed", "concurrent_bucketing", "bucketing_2d_strict_mode", "force_finite")
-    fields = _present(train_ds, *keys, "num_workers")
+    fields = _pick_set_keys(train_ds, *keys, "num_workers")
     if train_ds.get("pretokenize", True):  # Otherwise NeMo has no tokens to filter by.
-        limits = _present(train_ds, "min_tps", "max_tps")
+        limits = _pick_set_keys(train_ds, "min_tps", "max_tps")
         fields |= {key: value for key, value in limits.items() if not is_unlimited(value)}
     sizes = train_ds.get("bucket_batch_size")
     if isinstance(limit := fields.get("max_tps"), tuple) and len(limit) != len(sizes or ()):
@@ -199,17 +206,18 @@ def _lhotse_loader(train_ds: Mapping[str, Any]) -> NemoLoader:
 
 
 def is_unlimited(limit: Any) -> bool:
-    """NeMo switches a limit off with -1, 0 or infinity."""
+    """Whether a limit is switched off, which NeMo does with -1, 0 or infinity."""
     return is_number(limit) and (limit <= 0 or limit == math.inf)
 
 
-def _buffer_rows(train_ds: Mapping[str, Any], key: str) -> int:
+def _read_buffer_rows(train_ds: Mapping[str, Any], key: str) -> int:
     rows: int = train_ds.get(key, _NEMO_BUFFER_ROWS) or 0
     check_number(key, rows, whole=True, minimum=0)
     return rows
 
 
-def _present(section: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+def _pick_set_keys(section: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    """Pick those of the keys that have a value, with lists as tuples."""
     values = {key: section.get(key) for key in keys}
     return {
         key: tuple(value) if isinstance(value, list) else value

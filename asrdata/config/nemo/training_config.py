@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from asrdata.config.datasets import Data, data_from_section, path_list
+from asrdata.config.datasets import Data, list_paths, read_section_data
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import check_number
 from asrdata.config.nemo.documents import Section, load_document, plain
 from asrdata.config.nemo.expansion import SizeChecker
-from asrdata.config.nemo.loader import is_unlimited, sampler_fields, uses_lhotse
-from asrdata.errors import UsageError, unknown_name
+from asrdata.config.nemo.loader import is_unlimited, read_sampler_fields, uses_lhotse
+from asrdata.errors import Notice, UsageError, unknown_name
 from asrdata.runtime import storage
 from asrdata.runtime.storage import PathLike
 
@@ -42,64 +42,75 @@ class NemoConfig:
 
     @property
     def model(self) -> Mapping[str, Any]:
-        return _subsection(self.root, "model") or self.root
+        return _get_subsection(self.root, "model") or self.root
 
     @property
     def train_ds(self) -> Mapping[str, Any]:
-        return _subsection(self.model, "train_ds")
+        return _get_subsection(self.model, "train_ds")
 
     def data(self) -> Data | None:
+        """Read where the training data is, if the config says so."""
         base = os.path.dirname(self.path or "")
         is_classic = self.train_ds.get("batch_size") and not uses_lhotse(self.train_ds)
-        return data_from_section(self.train_ds, base, mix_lists=not is_classic)
+        return read_section_data(self.train_ds, base, mix_lists=not is_classic)
 
     def shards(self) -> tuple[str, ...]:
+        """Read the patterns of the shards, if the training data is tarred."""
         is_tarred = self.train_ds.get("is_tarred") or uses_lhotse(self.train_ds)
-        return path_list(self.train_ds.get("tarred_audio_filepaths")) if is_tarred else ()
+        return list_paths(self.train_ds.get("tarred_audio_filepaths")) if is_tarred else ()
 
-    def read_fields(self) -> dict[str, Any]:
-        """Fields of `ReadOptions`."""
+    def read_reading_fields(self) -> dict[str, Any]:
+        """Read fields of `ReadOptions`."""
         keys = ("min_duration", "max_duration", "text_field", "lang_field")
         fields = {key: self.train_ds.get(key) for key in keys}
         fields = {key: value for key, value in fields.items() if not is_unlimited(value)}
         # NeMo also takes a list or a field's name. Audio that needs those is then refused.
-        if (
-            isinstance(channel := self.train_ds.get("channel_selector"), int)
-            or channel == "average"
-        ):
+        channel = self.train_ds.get("channel_selector")
+        if isinstance(channel, int) or channel == "average":
             fields["channel"] = channel
         fields["sample_rate"] = self.train_ds.get("sample_rate") or self.model.get("sample_rate")
         return {key: value for key, value in fields.items() if value is not None}
 
-    def sampler_fields(self, knows_world_size: bool) -> tuple[dict[str, Any], list[str]]:
-        """Fields of `SamplerConfig`, and warnings."""
-        fields, warnings = sampler_fields(self.train_ds)
-        trainer = _subsection(self.root, "trainer")
-        if ranks := _world_size(trainer):
+    def read_sampler_fields(self, knows_world_size: bool) -> tuple[dict[str, Any], list[Notice]]:
+        """Read fields of `SamplerConfig`, and warn of what they cannot express."""
+        fields, warnings = read_sampler_fields(self.train_ds)
+        trainer = _get_subsection(self.root, "trainer")
+        if ranks := _read_world_size(trainer):
             fields["world_size"] = ranks
         elif "devices" in trainer and not knows_world_size:
             warnings.append(
-                "trainer.devices does not say how many ranks there are, so this is for one. "
-                "Give --world-size."
+                Notice(
+                    "unknown_world_size",
+                    "trainer.devices does not say how many ranks there are, so this is for one. "
+                    "Give --world-size.",
+                )
             )
         # Lightning reads an integer as a number of batches and a float as a share of them.
         if isinstance(limit := trainer.get("limit_train_batches"), int) and limit > 0:
             fields["steps"] = limit
         elif isinstance(limit, float) and limit < 1:
-            warnings.append("A fraction in limit_train_batches is not modelled. Give --steps.")
+            warnings.append(
+                Notice(
+                    "unmodelled_limit_train_batches",
+                    "A fraction in limit_train_batches is not modelled. Give --steps.",
+                )
+            )
         return fields, warnings
 
-    def featurizer_fields(self, preset: str | None = None) -> tuple[dict[str, Any], list[str]]:
-        """Fields of `FeaturizerConfig` (none if there is no preprocessor), and warnings."""
-        section = _subsection(self.model, "preprocessor")
+    def read_featurizer_fields(
+        self, preset: str | None = None
+    ) -> tuple[dict[str, Any], list[Notice]]:
+        """Read fields of `FeaturizerConfig`, with warnings. No preprocessor gives no fields."""
+        section = _get_subsection(self.model, "preprocessor")
         if not section:
             return {}, []
         target = str(section.get("_target_") or section.get("cls") or _NEMO_PREPROCESSOR)
         if not target.endswith(_NEMO_PREPROCESSOR):
             raise UsageError(f"{self.root.origin}: {target} is not a log-mel preprocessor.")
-        given = plain(_subsection(section, "params") or section)
+        given = plain(_get_subsection(section, "params") or section)
         fields: dict[str, Any] = dict(_NEMO_TRAINING_DEFAULTS)
-        warnings, is_periodic = [], False
+        warnings: list[Notice] = []
+        is_periodic = False
         known = [field.name for field in dataclasses.fields(FeaturizerConfig)]
         rate = given.get("sample_rate") or FeaturizerConfig.sample_rate
         for key in ("window_size", "window_stride"):
@@ -109,47 +120,63 @@ class NemoConfig:
                 given[key] = (samples + 1e-6) / rate  # seconds are truncated back to samples
         for key, value in given.items():
             if key == "normalize" and isinstance(value, dict):
-                fields |= {key: "fixed", **{name: _flat(value.get(name)) for name in _FIXED}}
+                fields |= {
+                    key: "fixed",
+                    **{name: _take_first_row(value.get(name)) for name in _FIXED},
+                }
             elif key == "stft_conv":  # It meant a periodic window, until NeMo 1.8 ignored it.
                 is_periodic = bool(value) and preset == "nemo-pre-1.0"
             elif key == "window" and value in (None, "none"):
                 fields[key] = "rectangular"
             elif key == "pad_to" and value == "max":
-                warnings.append("preprocessor.pad_to is max, and asrdata pads to the longest.")
+                warnings.append(
+                    Notice(
+                        "unmodelled_pad_to",
+                        "preprocessor.pad_to is max, and asrdata pads to the longest.",
+                    )
+                )
                 fields[key] = 0
             elif key in known:
                 fields[key] = value
             elif key in _NOT_MODELLED:
                 if value:
-                    warnings.append(f"preprocessor.{key} is set, and asrdata does not model it.")
+                    warnings.append(
+                        Notice(
+                            "unmodelled_preprocessor_key",
+                            f"preprocessor.{key} is set, and asrdata does not model it.",
+                        )
+                    )
             elif key not in _HARMLESS_KEYS:
                 raise unknown_name("preprocessor key", key, known)
         if is_periodic:
             fields["window"] = "hann_periodic"
-        if preset is None and (trained_with := self._older_preset("params" in section)):
+        if preset is None and (trained_with := self._guess_older_preset("params" in section)):
             warnings.append(
-                "These are the features of today's NeMo. The model seems to have been trained "
-                f"with those of the preset {trained_with}."
+                Notice(
+                    "older_nemo",
+                    "These are the features of today's NeMo. The model seems to have been trained "
+                    f"with those of the preset {trained_with}.",
+                )
             )
         return fields, warnings
 
-    def _older_preset(self, has_old_layout: bool) -> str | None:
-        """Only a hint: a fine-tuned model can keep its ancestor's version."""
+    def _guess_older_preset(self, has_old_layout: bool) -> str | None:
+        """Guess which earlier NeMo trained the model. Fine-tuning may keep an old version."""
         if has_old_layout:
             return "nemo-pre-1.0"
         version = re.match(r"(\d{1,9})\.(\d{1,9})", str(self.model.get("nemo_version")))
         return "nemo-2.4" if version and (int(version[1]), int(version[2])) < (2, 5) else None
 
     def labels(self) -> list[str] | None:
-        """The alphabet of a character model."""
+        """Read the alphabet of a character model."""
         if "tokenizer" in self.model:
             return None
         labels = self.train_ds.get("labels") or self.model.get("labels")
         return [str(label) for label in labels] if isinstance(labels, list) else None
 
     def tokenizer(self) -> str | None:
-        """The file that holds the model's tokenizer, if the config has one and it is here."""
-        section = _subsection(self.model, "tokenizer")
+        """Find the file of the model's tokenizer, if the config has one and it is here."""
+        section = _get_subsection(self.model, "tokenizer")
         if not section or section.get("type") == "agg":
             return None
         if self.path and tarfile.is_tarfile(self.path):
@@ -159,13 +186,13 @@ class NemoConfig:
 
 
 def load_config(config: ConfigLike | None) -> NemoConfig:
-    """A config from a file or a mapping; None gives one that says nothing."""
+    """Load a config from a file or a mapping. None gives one that says nothing."""
     if config is None:
         return NemoConfig(Section({}))
     path = None if isinstance(config, Mapping) else os.fspath(config)
     if path is None:
         SizeChecker(dict, list, tuple).check(config, "The config")
-    document = _as_builtin(config) if path is None else load_document(path)
+    document = _convert_to_builtins(config) if path is None else load_document(path)
     if isinstance(document, dict):
         loaded = NemoConfig(Section(document, origin=path or "config"), path)
         if "train_ds" in loaded.model or "preprocessor" in loaded.model:
@@ -176,15 +203,15 @@ def load_config(config: ConfigLike | None) -> NemoConfig:
     )
 
 
-def as_section_of(name: str, config: ConfigLike) -> ConfigLike:
-    """A mapping that is just the section `name` gets the key around it that a whole config has."""
+def wrap_section(name: str, config: ConfigLike) -> ConfigLike:
+    """Make a whole config of a mapping that is just the section `name`."""
     if isinstance(config, Mapping) and not {"model", "preprocessor", "train_ds"} & set(config):
         return {name: config}
     return config
 
 
-def _as_builtin(config: Any) -> Any:
-    """Plain containers from any mapping."""
+def _convert_to_builtins(config: Any) -> Any:
+    """Convert any mapping, OmegaConf's too, to plain dicts and lists."""
     if type(config).__module__.startswith("omegaconf"):
         from omegaconf import OmegaConf, errors
 
@@ -193,14 +220,14 @@ def _as_builtin(config: Any) -> Any:
         except errors.OmegaConfBaseException:
             return OmegaConf.to_container(config)
     if isinstance(config, Mapping):
-        return {key: _as_builtin(value) for key, value in config.items()}
+        return {key: _convert_to_builtins(value) for key, value in config.items()}
     if isinstance(config, list | tuple):
-        return [_as_builtin(value) for value in config]
+        return [_convert_to_builtins(value) for value in config]
     return os.fspath(config) if isinstance(config, os.PathLike) else config
 
 
-def _world_size(trainer: Mapping[str, Any]) -> int | None:
-    """None for `-1`, `auto`, or a value that only the launcher can fill in."""
+def _read_world_size(trainer: Mapping[str, Any]) -> int | None:
+    """Count the ranks. Return None for `-1`, `auto`, or what only the launcher can fill in."""
     try:
         devices, nodes = trainer.get("devices"), trainer.get("num_nodes") or 1
         if isinstance(devices, str) and "," in devices:
@@ -211,13 +238,12 @@ def _world_size(trainer: Mapping[str, Any]) -> int | None:
         return None
 
 
-def _flat(values: Any) -> Any:
-    """NeMo's statistics may come as a row for each utterance of a batch."""
-    return (
-        values[0] if isinstance(values, list) and values and isinstance(values[0], list) else values
-    )
+def _take_first_row(values: Any) -> Any:
+    """Flatten NeMo's statistics, which may come as a row for each utterance of a batch."""
+    is_nested = isinstance(values, list) and values and isinstance(values[0], list)
+    return values[0] if is_nested else values
 
 
-def _subsection(section: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+def _get_subsection(section: Mapping[str, Any], key: str) -> Mapping[str, Any]:
     value = section.get(key)
     return value if isinstance(value, Mapping) else {}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from asrdata.config.datasets import datasets_in
+from asrdata.config.datasets import list_datasets
 from asrdata.config.nemo.loader import NemoLoader
 from asrdata.errors import Notice
 from asrdata.limits import check_limit
@@ -26,7 +26,7 @@ class NemoLhotseSchedule(NemoSchedule):
         table = sampler.supply.table
         # NeMo samples some rows otherwise than they say, and we follow what they say.
         unmodelled = set(table.nemo_quirks)
-        if any(dataset.has_loader_settings for dataset in datasets_in(table.corpus.data)):
+        if any(dataset.has_loader_settings for dataset in list_datasets(table.corpus.data)):
             unmodelled.add("loader settings inside input_cfg")
         added = sorted(unmodelled.difference(loader.unmodelled))
         loader = replace(loader, unmodelled=(*loader.unmodelled, *added))

@@ -22,7 +22,7 @@ from asrdata.data.paths import resolve_path
 from asrdata.data.row_fields import check_row_limit
 from asrdata.data.utterance import ASSUMED_SAMPLE_RATE, Row, Source
 from asrdata.errors import AsrDataError, RowError, UsageError
-from asrdata.kaldi.locations import parse_location, recognized_audio
+from asrdata.kaldi.rxfilenames import parse_decode_command, parse_location
 from asrdata.limits import check_limit
 from asrdata.runtime import storage
 from asrdata.runtime.textfiles import read_head
@@ -157,7 +157,7 @@ class _Directory:
             raise RowError("missing_field", f"{table.place(entry)} names no audio")
         if not written.endswith("|"):
             return {"audio_filepath": written}
-        if found := recognized_audio(written):
+        if found := parse_decode_command(written):
             path, channel = found
             # Only sph2pipe itself can unpack shorten.
             may_run = self._source.options.allow_pipes and "sph2pipe" in written

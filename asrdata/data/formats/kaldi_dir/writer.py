@@ -22,7 +22,7 @@ from asrdata.data.ids import IdRegistry, file_stem
 from asrdata.data.row_fields import AUDIO_KEYS, RATE_KEYS, as_text, get_language
 from asrdata.errors import AsrDataError, Notice, counted
 from asrdata.kaldi.waves import Wave, encode_wave
-from asrdata.kaldi.writing import as_key, check_archive_path
+from asrdata.kaldi.writer import check_archive_path, make_key
 
 if TYPE_CHECKING:
     from asrdata.data.convert import Conversion
@@ -103,14 +103,14 @@ def write_directory(conversion: "Conversion") -> None:
 def _described(clip: Clip) -> tuple[_Line, set[str], bytes | None]:
     """Also the fields that are lost, and a WAV file if wav.scp cannot point to the audio."""
     utterance, fields = clip.utterance, to_nemo_fields(clip.utterance)
-    key, speaker = as_key(utterance.id), as_text(fields.get("speaker"))
+    key, speaker = make_key(utterance.id), as_text(fields.get("speaker"))
     features = find_archived_features(utterance, clip.cut)
     line = _Line(
         key=key,
-        speaker=as_key(speaker) if speaker else key,
+        speaker=make_key(speaker) if speaker else key,
         text=None if utterance.text is None else " ".join(utterance.text.split()),
         gender={"male": "m", "female": "f"}.get(g := str(fields.get("gender")).lower(), g),
-        language=(lang := get_language(fields, "lang")) and as_key(lang),
+        language=(lang := get_language(fields, "lang")) and make_key(lang),
         seconds=clip.duration,
         features=features,
         frame_shift=clip.cut["features"]["frame_shift"] if features and clip.cut else None,
@@ -118,7 +118,7 @@ def _described(clip: Clip) -> tuple[_Line, set[str], bytes | None]:
     lost = fields.keys() - _HAS_A_PLACE
     if clip.files and (wav := _wav_line(clip)):
         line.wav, line.recording_seconds = wav, clip.file_seconds
-        line.recording = as_key(file_stem(clip.files[0].path))
+        line.recording = make_key(file_stem(clip.files[0].path))
         line.start = None if clip.spans_its_files else clip.offset
         return line, lost, None
     if features and not clip.files and not lhotse_objects.has_audio(clip.cut):

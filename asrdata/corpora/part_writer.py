@@ -21,7 +21,7 @@ from asrdata.data.ids import IdRegistry
 from asrdata.data.ledger import LISTED, Ledger, Problem, one_line
 from asrdata.data.passes import map_clips
 from asrdata.data.utterance import Source, Utterance
-from asrdata.errors import RowError, counted
+from asrdata.errors import Notice, RowError, counted
 from asrdata.reprs import ShortRepr
 from asrdata.runtime import storage
 from asrdata.runtime.outputs import Outputs
@@ -37,6 +37,8 @@ _AUDIO_RULES = 2
 
 @dataclass(frozen=True, repr=False)
 class PreparedPart(ShortRepr):
+    """The files and the counts of one part."""
+
     name: str
     manifest: str | None  # None if the part has no usable pair
     cuts: str | None
@@ -49,7 +51,7 @@ class PreparedPart(ShortRepr):
     up_to_date: bool = False  # nothing had changed since the last run
 
 
-def is_own_prepared_file(path: Path) -> bool:
+def is_our_prepared_file(path: Path) -> bool:
     """Whether `prepare` wrote this file."""
     if path.name == _STATE_FILE:
         return True
@@ -62,23 +64,34 @@ def is_own_prepared_file(path: Path) -> bool:
 
 
 class PartWriter:
+    """Writes parts into a folder, and remembers there what each was made from."""
+
     def __init__(self, folder: Path, outputs: Outputs, skip_bad: bool, jobs: Jobs) -> None:
         self._folder, self._outputs, self._skip_bad, self._jobs = folder, outputs, skip_bad, jobs
         self._state = _read_state(folder / _STATE_FILE)
         self._changed = False
 
     def write(self, part: Part) -> PreparedPart:
+        """Write a part's manifest and cuts, unless neither they nor their inputs have changed."""
         paths = self._folder / f"{part.name}.json", self._folder / f"cuts_{part.name}.jsonl.gz"
-        inputs = _fingerprint(part, self._skip_bad)
+        inputs = _digest_inputs(part, self._skip_bad)
         with contextlib.suppress(KeyError, TypeError, msgspec.ValidationError):
             earlier = self._state[part.name]
-            if earlier["inputs"] == inputs and earlier["outputs"] == list(map(_stamp, paths)):
+            if earlier["inputs"] == inputs and earlier["outputs"] == list(
+                map(_read_size_and_time, paths)
+            ):
                 kept = msgspec.convert(earlier["part"], PreparedPart)
-                return replace(kept, manifest=str(paths[0]), cuts=str(paths[1]), up_to_date=True)
+                return replace(
+                    kept,
+                    manifest=str(paths[0]),
+                    cuts=str(paths[1]),
+                    warnings=_restore_codes(kept.warnings, part),
+                    up_to_date=True,
+                )
         prepared = self._write(part, *paths)
         if prepared.manifest:
             # A file keeps its size and time when it takes its real name.
-            stamps = [_stamp(self._outputs.staged(path)) for path in paths]
+            stamps = [_read_size_and_time(self._outputs.staged(path)) for path in paths]
             self._state[part.name] = {"inputs": inputs, "outputs": stamps, "part": asdict(prepared)}
             self._changed = True
         return prepared
@@ -88,27 +101,16 @@ class PartWriter:
             self._outputs.write(self._folder / _STATE_FILE, json.dumps(self._state).encode())
 
     def _write(self, part: Part, manifest: Path, cuts: Path) -> PreparedPart:
-        without_audio = tuple(f"{t.source}:{t.line}: {t.key}" for t in part.without_audio)
-        unmatched = {
-            f"{counted(len(part.without_text), 'recording')} without text": part.without_text,
-            f"{counted(len(without_audio), 'transcript')} without a recording": without_audio,
-        }
-        warnings = [
-            _listing(f"{part.name}: left out {what}", items)
-            for what, items in unmatched.items()
-            if items
-        ]
-        warnings += part.warnings
         empty = PreparedPart(
-            part.name,
-            None,
-            None,
-            0,
-            0.0,
-            0,
-            tuple(part.without_text),
-            without_audio,
-            tuple(warnings),
+            name=part.name,
+            manifest=None,
+            cuts=None,
+            utterances=0,
+            hours=0.0,
+            speakers=0,
+            without_text=tuple(part.without_text),
+            without_audio=_list_unmatched_transcripts(part),
+            warnings=_list_scan_warnings(part),
         )
         if not part.pairs:
             self._outputs.supersede([manifest, cuts])
@@ -117,7 +119,7 @@ class PartWriter:
         ledger.rows = len(part.pairs)
         clips = map_clips(
             cut_from_clip,
-            _utterances(part, ledger),
+            _make_utterances(part, ledger),
             ledger,
             jobs=self._jobs,
             decoding=False,
@@ -138,12 +140,12 @@ class PartWriter:
             utterances=count,
             hours=ledger.close(count, seconds).hours,
             speakers=len(speakers - {None}),
-            warnings=(*warnings, *ledger.warnings()),
+            warnings=(*empty.warnings, *ledger.warnings()),
         )
 
 
-def _utterances(part: Part, ledger: Ledger) -> Iterator[Utterance]:
-    """A whole file has a duration of 0, which inspecting the audio replaces."""
+def _make_utterances(part: Part, ledger: Ledger) -> Iterator[Utterance]:
+    """Make an utterance of each pair. A whole file has 0 seconds until its audio is inspected."""
     options = ReadOptions()
     source_at = functools.cache(lambda path: Source(path, options))
     utterances = []
@@ -164,21 +166,45 @@ def _utterances(part: Part, ledger: Ledger) -> Iterator[Utterance]:
     return (msgspec.structs.replace(u, id=name) for u, name in zip(utterances, ids, strict=True))
 
 
-def _listing(title: str, items: Sequence[str]) -> str:
-    more = [f"... and {len(items) - LISTED:,} more, which --json lists"] * (len(items) > LISTED)
-    return "\n  ".join([f"{title}:", *map(one_line, items[:LISTED]), *more])
+def _list_unmatched_transcripts(part: Part) -> tuple[str, ...]:
+    return tuple(f"{text.source}:{text.line}: {text.key}" for text in part.without_audio)
 
 
-def _fingerprint(part: Part, skip_bad: bool) -> str:
+def _list_scan_warnings(part: Part) -> tuple[Notice, ...]:
+    """Warn of the recordings and transcripts that have no partner, and of all that the scan met."""
+    warnings = []
+    if recordings := part.without_text:
+        title = f"{part.name}: left out {counted(len(recordings), 'recording')} without text"
+        warnings.append(Notice("without_text", _format_listing(title, recordings)))
+    if texts := _list_unmatched_transcripts(part):
+        title = f"{part.name}: left out {counted(len(texts), 'transcript')} without a recording"
+        warnings.append(Notice("without_audio", _format_listing(title, texts)))
+    return (*warnings, *part.warnings)
+
+
+def _restore_codes(stored: Sequence[str], part: Part) -> tuple[Notice, ...]:
+    """Make notices of stored warnings. Those about the audio, not read again, share a code."""
+    codes: dict[str, str] = {warning: warning.code for warning in _list_scan_warnings(part)}
+    return tuple(Notice(codes.get(text, "from_earlier_run"), text) for text in stored)
+
+
+def _format_listing(title: str, items: Sequence[str]) -> str:
+    lines = [f"{title}:", *map(one_line, items[:LISTED])]
+    if len(items) > LISTED:
+        lines.append(f"... and {len(items) - LISTED:,} more, which --json lists")
+    return "\n  ".join(lines)
+
+
+def _digest_inputs(part: Part, skip_bad: bool) -> str:
     digest = hashlib.sha256(
         ascii((__version__, _AUDIO_RULES, skip_bad, part.without_text, part.warnings)).encode()
     )
     for path, transcript in [*part.pairs, *(("", t) for t in part.without_audio)]:
-        digest.update(ascii((path, _stamp(path), transcript)).encode())
+        digest.update(ascii((path, _read_size_and_time(path), transcript)).encode())
     return digest.hexdigest()
 
 
-def _stamp(path: str | Path) -> list[int] | None:
+def _read_size_and_time(path: str | Path) -> list[int] | None:
     try:
         return list(storage.take_fingerprint(path).size_and_time)
     except OSError:
@@ -186,7 +212,7 @@ def _stamp(path: str | Path) -> list[int] | None:
 
 
 def _read_state(path: Path) -> dict[str, Any]:
-    """It only saves time, so one that is missing or damaged counts as empty."""
+    """Read what the last run saw. It only saves time, so a damaged file counts as empty."""
     try:
         return msgspec.json.decode(storage.read_bytes(path), type=dict)
     except (OSError, msgspec.DecodeError):

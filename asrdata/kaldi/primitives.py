@@ -28,7 +28,7 @@ def accept_token(cursor: Cursor, token: str, binary: bool) -> bool:
 
 def expect_token(cursor: Cursor, token: str, binary: bool) -> None:
     if not accept_token(cursor, token, binary):
-        raise cursor.unexpected(token)
+        raise cursor.make_mismatch_error(token)
 
 
 def read_word(cursor: Cursor, binary: bool, what: str) -> bytes:
@@ -36,7 +36,7 @@ def read_word(cursor: Cursor, binary: bool, what: str) -> bytes:
         skip_space(cursor)
     word = cursor.take_until(END_OF_WORD)
     if not word or (binary and not cursor.accept(b" ")):
-        raise cursor.unexpected(what)
+        raise cursor.make_mismatch_error(what)
     return word
 
 
@@ -44,7 +44,7 @@ def read_integer(cursor: Cursor, binary: bool, what: str) -> int:
     if not binary:
         return int(parse_numbers(cursor, [read_word(cursor, binary, what)], np.int32)[0])
     if not cursor.accept(b"\4"):
-        raise cursor.unexpected(what)
+        raise cursor.make_mismatch_error(what)
     return int.from_bytes(cursor.take(4, what), "little", signed=True)
 
 
@@ -61,7 +61,7 @@ def read_float(cursor: Cursor, binary: bool, what: str) -> float:
     for size, dtype in (b"\4", "<f4"), (b"\10", "<f8"):
         if cursor.accept(size):
             return float(cursor.array(dtype, 1, what)[0])
-    raise cursor.unexpected(what)
+    raise cursor.make_mismatch_error(what)
 
 
 def read_line(cursor: Cursor) -> bytes:
@@ -71,8 +71,8 @@ def read_line(cursor: Cursor) -> bytes:
     return line
 
 
-def read_bracketed(cursor: Cursor) -> bytes:
-    """The text between [ and ]."""
+def read_between_brackets(cursor: Cursor) -> bytes:
+    """Read the text between [ and ]."""
     expect_token(cursor, "[", binary=False)
     content = cursor.take_until(_END_OF_LIST)
     expect_token(cursor, "]", binary=False)
@@ -80,7 +80,7 @@ def read_bracketed(cursor: Cursor) -> bytes:
 
 
 def parse_numbers(cursor: Cursor, words: list[bytes], dtype: DTypeLike) -> Array:
-    """Words that the cursor has just passed."""
+    """Parse words that the cursor has just passed, so that an error can say where they were."""
     is_integer = np.dtype(dtype).kind == "i"
     try:
         numbers = np.array(list(map(int if is_integer else float, words)))

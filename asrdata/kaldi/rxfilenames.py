@@ -21,6 +21,8 @@ _FLAC_OPTIONS = ["stdout", "decode", "silent", "totally-silent", "force"]
 
 @dataclass(frozen=True)
 class Location:
+    """A file with perhaps an offset and ranges, or a command whose output is the value."""
+
     path: str  # the file, or for a pipe the command without its `|`
     offset: int | None = None  # in bytes
     rows: slice | None = None  # half-open, as in Python; Kaldi writes both ends inclusive
@@ -29,7 +31,7 @@ class Location:
 
 
 def parse_location(text: str) -> Location:
-    """`file`, `file:123`, `file:123[0:9,3:5]` or `command |`."""
+    """Parse `file`, `file:123`, `file:123[0:9,3:5]` or `command |`."""
     path, rows, columns = text.strip(), None, None
     if path.endswith("]"):
         if not (found := _RANGE.fullmatch(path)):
@@ -38,7 +40,7 @@ def parse_location(text: str) -> Location:
                 "[first:last,first:last] for rows and columns, or [:,first:last]."
             )
         path = found[1].rstrip()
-        rows, columns = _span(found[2], found[3], text), _span(found[4], found[5], text)
+        rows, columns = _parse_span(found[2], found[3], text), _parse_span(found[4], found[5], text)
     if not path or path.startswith("|"):
         raise AsrDataError(f"{text!r} names nothing to read. Write FILE, FILE:OFFSET or COMMAND |.")
     if path.endswith("|"):
@@ -48,7 +50,7 @@ def parse_location(text: str) -> Location:
     return Location(path, None, rows, columns)
 
 
-def _span(first: str | None, last: str | None, text: str) -> slice | None:
+def _parse_span(first: str | None, last: str | None, text: str) -> slice | None:
     if first is None or last is None:
         return None
     if int(first) > int(last):
@@ -56,8 +58,8 @@ def _span(first: str | None, last: str | None, text: str) -> slice | None:
     return slice(int(first), int(last) + 1)
 
 
-def recognized_audio(command: str) -> tuple[str, int | None] | None:
-    """The file and channel (from 0; None for all) of a command that only decodes audio.
+def parse_decode_command(command: str) -> tuple[str, int | None] | None:
+    """Find the file and the channel (None for all) of a command that only decodes audio.
 
     These are the usual `flac -c -d -s FILE |` and `sph2pipe -f wav -p -c 1 FILE |`.
     """
@@ -70,20 +72,22 @@ def recognized_audio(command: str) -> tuple[str, int | None] | None:
     program = os.path.basename(words[0]) if words else ""
     try:
         if program == "flac":
-            return _flac(words[1:])
-        return _sph2pipe(words[1:]) if program == "sph2pipe" else None
+            return _parse_flac_arguments(words[1:])
+        if program == "sph2pipe":
+            return _parse_sph2pipe_arguments(words[1:])
+        return None
     except getopt.GetoptError:  # Any other flag may change the samples.
         return None
 
 
-def _flac(arguments: list[str]) -> tuple[str, None] | None:
+def _parse_flac_arguments(arguments: list[str]) -> tuple[str, None] | None:
     options, files = getopt.gnu_getopt(arguments, "cdsf", _FLAC_OPTIONS)
     flags = {flag for flag, _ in options}
     decodes = flags & {"-d", "--decode"} and flags & {"-c", "--stdout"}
     return (files[0], None) if decodes and _is_one_file(files) else None
 
 
-def _sph2pipe(arguments: list[str]) -> tuple[str, int | None] | None:
+def _parse_sph2pipe_arguments(arguments: list[str]) -> tuple[str, int | None] | None:
     options, files = getopt.gnu_getopt(arguments, "pf:c:")
     flags = dict(options)
     if flags.get("-f") not in ("wav", "rif") or flags.get("-c") not in (None, "1", "2"):

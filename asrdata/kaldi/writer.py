@@ -6,8 +6,10 @@ import sys
 import zlib
 from typing import IO, Any
 
+from numpy.typing import ArrayLike
+
 from asrdata.errors import AsrDataError, UsageError
-from asrdata.kaldi.commands import writing_to
+from asrdata.kaldi.commands import open_command_input
 from asrdata.kaldi.compression import check_method
 from asrdata.kaldi.matrices import encode_array
 from asrdata.kaldi.specifiers import parse_specifier
@@ -19,8 +21,8 @@ _NOT_IN_KEYS = re.compile(r"[\0-\x20\x7f]")
 _NOT_IN_LINES = re.compile(r"[\n\r\ud800-\udfff]")
 
 
-def as_key(name: str) -> str:
-    """Keys hold no spaces or control codes. A name with some gets a checksum, to stay unique."""
+def make_key(name: str) -> str:
+    """Make a key of a name. One with spaces or control codes gets a checksum, to stay unique."""
     if name and not _NOT_IN_KEYS.search(name):
         return name
     return f"{_NOT_IN_KEYS.sub('_', name)}-{zlib.crc32(name.encode(errors='replace')):08x}"
@@ -59,14 +61,14 @@ class Writer:
         self, specifier: PathLike, *, compression: int | None = None, allow_pipes: bool = False
     ) -> None:
         check_method(compression)
-        self._to = to = parse_specifier(specifier)
-        if to.ark is None:
+        target = self._target = parse_specifier(specifier)
+        if target.ark is None:
             raise UsageError(f"{specifier} names no archive. Write ark:FILE or ark,scp:ARK,SCP.")
-        if to.scp and (to.ark == "-" or to.ark.startswith("|")):
+        if target.scp and (target.ark == "-" or target.ark.startswith("|")):
             raise UsageError("An scp can point only into a file. Give the archive a file's name.")
-        if to.scp:
-            check_archive_path(to.ark)
-        if to.is_text and compression:
+        if target.scp:
+            check_archive_path(target.ark)
+        if target.is_text and compression:
             raise UsageError("A text archive cannot be compressed. Leave out the t or compression.")
         self._compression, self._allow_pipes = compression, allow_pipes
         self._opened = contextlib.ExitStack()
@@ -77,8 +79,8 @@ class Writer:
     def __enter__(self) -> "Writer":
         with contextlib.ExitStack() as opened:
             outputs = opened.enter_context(atomic_outputs())
-            targets = filter(None, (self._to.ark, self._to.scp))
-            self._streams = [self._open(target, outputs, opened) for target in targets]
+            targets = filter(None, (self._target.ark, self._target.scp))
+            self._streams = [self._open_stream(target, outputs, opened) for target in targets]
             self._opened = opened.pop_all()
         self._keys, self._offset = set(), 0
         return self
@@ -87,7 +89,7 @@ class Writer:
         self._streams = []
         self._opened.__exit__(*failure)
 
-    def __setitem__(self, key: str, value: Any) -> None:
+    def __setitem__(self, key: str, value: ArrayLike | Wave) -> None:
         if not self._streams:
             raise UsageError("Write inside a `with Writer(...) as writer` block.")
         if not isinstance(key, str) or not key or _NOT_IN_KEYS.search(key):
@@ -96,26 +98,30 @@ class Writer:
             raise AsrDataError(
                 f"The key {key!r} has been written already. Give each value its own."
             )
-        head, content = f"{key} ".encode(errors="surrogateescape"), self._encoded(value)
+        head, content = f"{key} ".encode(errors="surrogateescape"), self._encode(value)
         archive, *scripts = self._streams
         archive.writelines((head, content))
         for script in scripts:
-            script.write(head + f"{self._to.ark}:{self._offset + len(head)}\n".encode())
+            script.write(head + f"{self._target.ark}:{self._offset + len(head)}\n".encode())
         self._keys.add(key)
         self._offset += len(head) + len(content)
 
-    def _encoded(self, value: Any) -> bytes:
+    def _encode(self, value: ArrayLike | Wave) -> bytes:
         if not isinstance(value, Wave):
-            return encode_array(value, binary=not self._to.is_text, compression=self._compression)
-        if self._to.is_text:
+            return encode_array(
+                value, binary=not self._target.is_text, compression=self._compression
+            )
+        if self._target.is_text:
             raise UsageError("Audio has no text form. Leave out the t.")
         return encode_wave(value)
 
-    def _open(self, target: str, outputs: Outputs, opened: contextlib.ExitStack) -> IO[bytes]:
+    def _open_stream(
+        self, target: str, outputs: Outputs, opened: contextlib.ExitStack
+    ) -> IO[bytes]:
         if target == "-":
             opened.callback(sys.stdout.buffer.flush)
             return sys.stdout.buffer
         if target.startswith("|"):
-            return opened.enter_context(writing_to(target[1:].strip(), self._allow_pipes))
+            return opened.enter_context(open_command_input(target[1:].strip(), self._allow_pipes))
         outputs.claim_file(target)
         return opened.enter_context(outputs.stage(target).open("wb"))
