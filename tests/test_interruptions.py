@@ -17,9 +17,18 @@ import pytest
 
 from asrdata.cli import displays
 from asrdata.runtime import progress
-from tests.helpers import python, row, snapshot, start, wait_until, write_audio, write_rows
+from tests.helpers import (
+    python,
+    read_rows,
+    row,
+    snapshot,
+    start,
+    wait_until,
+    write_audio,
+    write_rows,
+)
 
-ROWS = [row("a.wav", 25.0, offset=n / 100, speaker=n % 3) for n in range(48)]  # four shards
+ROWS = [row("a.wav", 25.0, offset=n / 100, speaker=n % 3) for n in range(48)]  # four tasks
 FAST = ["--set", "window_stride=0.1", "--set", "features=2", "--jobs", "1"]
 RESUMABLE = [
     "stats --by speaker",
@@ -42,14 +51,14 @@ def arguments_of(command):
 
 @pytest.fixture
 def interrupt(cli, monkeypatch):
-    """Runs a command until its progress display has counted two shards, and presses Ctrl-C."""
+    """Runs a command until its progress display has counted two tasks, and presses Ctrl-C."""
 
     @contextlib.contextmanager
     def task(title, total, unit):
-        shards = itertools.count(1)
+        tasks = itertools.count(1)
         yield (
             lambda _: (
-                title == "Featurizing" and next(shards) == 2 and signal.raise_signal(signal.SIGINT)
+                title == "Featurizing" and next(tasks) == 2 and signal.raise_signal(signal.SIGINT)
             )
         )
 
@@ -78,7 +87,7 @@ def test_a_resumed_run_gives_the_same_bytes(cli, interrupt, command):
     interrupt(command)
     assert visible("out") == {}
     for path in Path("out").glob(".*/growing/*"):  # as if it had been killed while writing
-        path.write_bytes(path.read_bytes() + b"half a shard")
+        path.write_bytes(path.read_bytes() + b"half a task")
     ran = cli(*arguments_of(command))
     assert "Resuming after" in ran.err
     assert (ran.json, snapshot("out")) == whole
@@ -105,6 +114,14 @@ def test_a_change_is_noticed(cli, interrupt, change):
     assert (ran.json, files) == whole_run(cli, "features --format ark")
 
 
+def test_changed_audio_is_noticed_in_cuts_whose_features_are_a_folder(cli, interrupt):
+    assert cli("features", "m.json", "-o", "f", "--format", "lhotse", "--skip-bad", *FAST).code == 0
+    write_rows("m.json", read_rows("f/cuts.jsonl.gz"))
+    interrupt("stats")
+    CHANGES["audio"]()
+    assert "their audio have changed" in cli(*arguments_of("stats")).err
+
+
 def test_a_checkpoint_of_format_1_opens_and_a_later_one_is_refused_and_kept(cli):
     checkpoint = Path("out/.asrdata-resume-stats/checkpoint.json")
     checkpoint.parent.mkdir(parents=True)
@@ -120,7 +137,7 @@ def test_a_checkpoint_of_format_1_opens_and_a_later_one_is_refused_and_kept(cli)
 
 
 def test_a_killed_run_resumes_and_holds_its_folder_until_then(cli):
-    # The pipe of this row has no writer, so the process waits in its third shard.
+    # The pipe of this row has no writer, so the process waits in its third task.
     os.mkfifo("late.wav")
     write_rows("m.json", [*ROWS[:30], row("late.wav"), *ROWS[30:]])
     arguments = arguments_of("features --format ark")

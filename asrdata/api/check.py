@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from typing_extensions import Unpack
 
-from asrdata.api.inputs import FeaturizerLike, Inputs, announce, open_inputs
+from asrdata.api.inputs import FeaturizerLike, announce, open_inputs
 from asrdata.api.outputs import open_outputs
 from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.nemo.training_config import ConfigLike
@@ -16,10 +16,15 @@ from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.formats.json_lines import encode_line
 from asrdata.data.ledger import KINDS
 from asrdata.data.sources import Corpus, Sources
-from asrdata.diagnostics.check.repair import is_own_rejections, rejected_path, rejections, repaired
+from asrdata.diagnostics.check.corpus_checks import check_corpus
+from asrdata.diagnostics.check.repair import (
+    list_rejections,
+    name_rejections_file,
+    repair_row,
+    was_written_by_fix,
+)
 from asrdata.diagnostics.check.result import CheckResult
-from asrdata.diagnostics.check.rows import CheckSettings, Examined
-from asrdata.diagnostics.check.survey import check_corpus
+from asrdata.diagnostics.check.row_checks import CheckedRow, CheckSettings, collect_characters
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.reports.csv_export import write_csv
 from asrdata.runtime.outputs import Outputs
@@ -101,8 +106,13 @@ def check(
     True
     """
     inputs = open_inputs(sources, config, reading)
-    settings = check_settings(
-        inputs, featurizer, labels, audio=audio, subsampling=subsampling, loss=loss
+    features, _ = inputs.featurizer(featurizer)
+    settings = CheckSettings(
+        audio=audio,
+        featurizer=features,
+        labels=collect_characters(inputs.config.labels() if labels is None else labels),
+        subsampling=subsampling,
+        loss=loss,
     )
     held_out = None
     if against:
@@ -125,17 +135,6 @@ def check(
     return result
 
 
-def check_settings(
-    inputs: Inputs, featurizer: FeaturizerLike, labels: Iterable[str] | None = None, **fields: Any
-) -> CheckSettings:
-    alphabet = inputs.config.labels() if labels is None else labels
-    return CheckSettings(
-        featurizer=inputs.featurizer(featurizer)[0],
-        labels=None if alphabet is None else frozenset("".join(alphabet)),
-        **fields,
-    )
-
-
 def _check_and_fix(
     corpus: Corpus,
     settings: CheckSettings,
@@ -144,20 +143,22 @@ def _check_and_fix(
     path: Path,
     outputs: Outputs,
 ) -> CheckResult:
+    """Check a corpus, write its usable rows to `path`, and list the others in a file beside it."""
+    folder = os.path.abspath(path.parent)
+    rejections_path = name_rejections_file(path)
     outputs.claim_file(path)
-    folder, rejected = os.path.abspath(path.parent), rejected_path(path)
-    outputs.claim_file(rejected, is_own_rejections)
-    with outputs.open(path) as fixed_file, outputs.open(rejected) as rejected_file:
+    outputs.claim_file(rejections_path, was_written_by_fix)
+    with outputs.open(path) as fixed_file, outputs.open(rejections_path) as rejections_file:
 
-        def write(examined: Examined) -> None:
-            utterance = examined.heard.utterance
-            fixed_file.write(encode_line(repaired(utterance, examined.clip, folder)))
+        def write_row(row: CheckedRow) -> None:
+            fixed_file.write(encode_line(repair_row(row.utterance, row.clip, folder)))
 
-        result = check_corpus(corpus, settings, held_out, jobs, write)
-        if broken := next((p for p in result.problems if KINDS[p.kind].effect == "stop"), None):
-            raise AsrDataError(
-                f"{broken}. A repaired manifest would lack those rows, so none is written."
-            )
+        result = check_corpus(corpus, settings, held_out, jobs, write_row)
+        for problem in result.problems:
+            if KINDS[problem.kind].effect == "stop":
+                raise AsrDataError(
+                    f"{problem}. A repaired manifest would lack those rows, so none is written."
+                )
         left_out = (problem for problem in result.problems if KINDS[problem.kind].effect != "note")
-        rejected_file.writelines(map(encode_line, rejections(left_out)))
-    return replace(result, files=(str(path), str(rejected)))
+        rejections_file.writelines(map(encode_line, list_rejections(left_out)))
+    return replace(result, files=(str(path), str(rejections_path)))

@@ -1,8 +1,9 @@
 """`compare`."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from typing_extensions import Unpack
 
@@ -15,7 +16,7 @@ from asrdata.config.presets import make_preset_config
 from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.sources import Sources
 from asrdata.errors import UsageError
-from asrdata.extraction.comparison import CompareResult, compare_featurizers
+from asrdata.extraction.comparison import CompareResult, NamedFeaturizer, compare_featurizers
 from asrdata.runtime import storage
 from asrdata.runtime.parallel import check_jobs
 from asrdata.runtime.storage import PathLike
@@ -77,37 +78,47 @@ def compare(
         check_number(f"{name}_tolerance", value, minimum=0)
     check_jobs(jobs)
     inputs = open_inputs(sources, config, reading)
-    notes: list[str] = []
     # Both are read first, so that a wrong one is refused before torch is imported.
-    specs = {side: _read_spec(side, spec, notes) for side, spec in (("a", a), ("b", b))}
-    named = {side: (name, _make_featurizer(name, own)) for side, (name, own) in specs.items()}
-    result = compare_featurizers(inputs.corpus, named, tolerance, jobs)
-    result = replace(result, warnings=(*notes, *result.warnings))
+    name_a, config_a, notes_a = _read_side("a", a)
+    name_b, config_b, notes_b = _read_side("b", b)
+    side_a, side_b = _make_featurizer(name_a, config_a), _make_featurizer(name_b, config_b)
+    result = compare_featurizers(inputs.corpus, side_a, side_b, tolerance, jobs)
+    result = replace(result, warnings=(*notes_a, *notes_b, *result.warnings))
     announce(result.warnings)
     return result
 
 
-def _make_featurizer(name: str, config: FeaturizerConfig) -> Any:
+def _make_featurizer(name: str, config: FeaturizerConfig) -> NamedFeaturizer:
     from asrdata.frontend.backends.dali import DaliFeaturizer
     from asrdata.frontend.featurizer import Featurizer
 
-    return DaliFeaturizer(config) if name.startswith(_DALI) else Featurizer(config)
+    if name.startswith(_DALI):
+        return NamedFeaturizer(name, DaliFeaturizer(config))
+    return NamedFeaturizer(name, Featurizer(config))
 
 
-def _read_spec(side: str, spec: Any, notes: list[str]) -> tuple[str, FeaturizerConfig]:
-    """The name of one side of the comparison, and its config without dither."""
-    if isinstance(config := getattr(spec, "config", spec), FeaturizerConfig):
-        return side, replace(config, dither=0.0)
-    text = os.fspath(spec)
-    name, *changes = [text] if storage.is_file(text) else text.removeprefix(_DALI).split(",")
+def _read_side(
+    side: str, given: "Featurizer | FeaturizerConfig | PathLike"
+) -> tuple[str, FeaturizerConfig, Sequence[str]]:
+    """Return the name of one side, its config without dither, and the warnings about that."""
+    if not isinstance(given, str | os.PathLike):
+        config = getattr(given, "config", given)
+        if not isinstance(config, FeaturizerConfig):
+            raise UsageError(f"{side} must be a featurizer, a preset or a path, not {given!r}.")
+        return side, replace(config, dither=0.0), ()
+    text = os.fspath(given)
+    base, *changes = [text] if storage.is_file(text) else text.removeprefix(_DALI).split(",")
     if not all("=" in change for change in changes):
         raise UsageError(f"Write --{side} as a preset or a config, and then ,field=value.")
-    fields = {key: parse_yaml(value, key) for key, value in (c.split("=", 1) for c in changes)}
-    if storage.is_file(name):
-        path, name = name, fields.pop("preset", None)
-        from_config, own_notes = load_config(path).read_featurizer_fields(name)
-        if not from_config:
-            raise UsageError(f"{path} has no preprocessor section.")
-        fields, name = {**from_config, **fields}, name or "nemo"
-        notes += own_notes
-    return text, make_preset_config(name, {**fields, "dither": 0.0})
+    fields = {}
+    for change in changes:
+        key, _, value = change.partition("=")
+        fields[key] = parse_yaml(value, key)
+    fields["dither"] = 0.0
+    if not storage.is_file(base):
+        return text, make_preset_config(base, fields), ()
+    preset = fields.pop("preset", None)
+    from_config, notes = load_config(base).read_featurizer_fields(preset)
+    if not from_config:
+        raise UsageError(f"{base} has no preprocessor section.")
+    return text, make_preset_config(preset or "nemo", {**from_config, **fields}), notes

@@ -13,7 +13,7 @@ from asrdata.config.fields import check_number
 from asrdata.config.nemo.training_config import ConfigLike, wrap_section
 from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.ledger import Ledger, excerpt
-from asrdata.data.reading import count_utterances, read_utterances
+from asrdata.data.selection import read_selection
 from asrdata.data.table import Table
 from asrdata.data.table.row_store import RowStore
 from asrdata.data.tokenizers import Alphabet, Tokenizer, load_tokenizer
@@ -188,8 +188,7 @@ def _preparation(inputs: Inputs, featurizer: Any, seed: int, notes: list[str]) -
     for transform in transforms:
         if isinstance(transform, Noise):
             corpus = open_inputs(transform.manifest_path, None, {"channel": "average"}).corpus
-            count_utterances(corpus)
-            noises += read_utterances(corpus, Ledger(skip_bad=False))
+            noises += read_selection(corpus, jobs=1).read_utterances()
     trim = "dali" if train_ds.get("use_dali") else "nemo"
     return Preparation(
         sample_rate=features.sample_rate

@@ -30,6 +30,7 @@ from asrdata.data.sources import Sources
 from asrdata.data.tokenizers import Alphabet, Tokenizer, load_tokenizer
 from asrdata.diagnostics.batches.run import Run, read_run
 from asrdata.diagnostics.batches.saved_batches import batch_paths, is_own_batch, save_batches
+from asrdata.diagnostics.earlier_outputs import was_written_by_search
 from asrdata.diagnostics.oom.candidates import Candidate, ItemMaker, find_candidates
 from asrdata.diagnostics.oom.isolation import isolated
 from asrdata.diagnostics.oom.probes import (
@@ -43,7 +44,6 @@ from asrdata.diagnostics.oom.probes import (
 from asrdata.diagnostics.oom.result import OomResult, memory_profile, probed
 from asrdata.diagnostics.oom.search import search_sizes
 from asrdata.diagnostics.oom.trial import Trial
-from asrdata.diagnostics.own_files import is_own_profile
 from asrdata.errors import UsageError
 from asrdata.runtime.outputs import Outputs
 from asrdata.runtime.parallel import check_jobs
@@ -299,7 +299,7 @@ def _claim_files(
     if search and _profile_path(output) == output:
         outputs.claim_file(output)
     elif search:
-        outputs.claim_folder(output, is_own_profile)
+        outputs.claim_folder(output, was_written_by_search)
         outputs.check(_profile_path(output))
     else:
         outputs.claim_folder(output, is_own_batch)

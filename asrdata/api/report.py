@@ -5,7 +5,6 @@ from typing import Literal
 
 from typing_extensions import Unpack
 
-from asrdata.api.check import check_settings
 from asrdata.api.inputs import FeaturizerLike, SamplerLike, announce, open_inputs
 from asrdata.api.outputs import open_outputs
 from asrdata.api.workers import ExecutorLike, open_workers
@@ -15,8 +14,8 @@ from asrdata.data.sources import Sources
 from asrdata.diagnostics.batches.padding import measure_padding
 from asrdata.diagnostics.batches.pessimistic import find_worst_batches
 from asrdata.diagnostics.batches.run import read_run
-from asrdata.diagnostics.check.survey import check_corpus
-from asrdata.diagnostics.stats.survey import compute_stats
+from asrdata.diagnostics.check.corpus_checks import check_corpus
+from asrdata.diagnostics.check.row_checks import CheckSettings, collect_characters
 from asrdata.reports.verdict import ReportResult
 from asrdata.runtime.storage import PathLike
 
@@ -83,7 +82,9 @@ def report(
     from asrdata.reports.page import render_page
 
     inputs = open_inputs(sources, config, reading)
-    settings = check_settings(inputs, featurizer, audio=audio)
+    features, featurizer_notes = inputs.featurizer(featurizer)
+    labels = collect_characters(inputs.config.labels())
+    settings = CheckSettings(audio=audio, featurizer=features, labels=labels)
     sampling, notes = inputs.sampler(sampler)
     with (
         open_workers(jobs, executor, scheduler) as workers,
@@ -91,14 +92,17 @@ def report(
     ):
         outputs.claim_file(output)
         run = read_run(inputs.corpus, sampling, notes)
-        statistics = None
         if stats:
-            statistics = compute_stats(inputs.corpus, settings.featurizer, workers)
-            _, preprocessor_notes = inputs.featurizer(featurizer)
-            statistics = replace(statistics, warnings=(*preprocessor_notes, *statistics.warnings))
+            # This imports torch, which a report without statistics does not need.
+            from asrdata.diagnostics.check_and_stats import check_and_compute_stats
+
+            checks, statistics = check_and_compute_stats(run.supply.table, settings, workers)
+            statistics = replace(statistics, warnings=(*featurizer_notes, *statistics.warnings))
+        else:
+            checks, statistics = check_corpus(inputs.corpus, settings, None, workers), None
         result = ReportResult(
             output=str(output),
-            check=check_corpus(inputs.corpus, settings, None, workers),
+            check=checks,
             padding=measure_padding(run, None, jobs),
             pessimistic=find_worst_batches(run, None, jobs),
             stats=statistics,

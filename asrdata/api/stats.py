@@ -5,7 +5,7 @@ import os
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from typing_extensions import Unpack
 
@@ -18,10 +18,11 @@ from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.config.statistics import ESTIMATORS, Estimator
 from asrdata.data.sources import Corpus, Sources
-from asrdata.diagnostics.own_files import is_own_statistics_file
+from asrdata.diagnostics.earlier_outputs import was_written_by_stats
+from asrdata.diagnostics.stats.corpus_stats import compute_stats
 from asrdata.diagnostics.stats.exports import FILES
 from asrdata.diagnostics.stats.result import StatsResult, load_stats
-from asrdata.diagnostics.stats.survey import GROUPINGS, compute_stats
+from asrdata.diagnostics.stats.totals import Grouping
 from asrdata.errors import UsageError
 from asrdata.limits import check_limit
 from asrdata.runtime.checkpoint import open_workspace
@@ -103,14 +104,14 @@ def stats(
     (40,)
     """
     check_choice("estimator", estimator, (None, *ESTIMATORS))
-    check_choice("grouping", by, (None, *GROUPINGS))
+    check_choice("grouping", by, (None, *get_args(Grouping)))
     if sample is not None:
         check_limit("seed", seed)
         check_number("sample", sample)
     if merge:
         return _merge_statistics(sources, estimator, output)
     inputs = open_inputs(sources, config, reading)
-    corpus, features, notes = _what_to_measure(inputs, featurizer)
+    corpus, features, notes = _choose_features(inputs, featurizer)
     with ExitStack() as opened:
         workers = opened.enter_context(open_workers(jobs, executor, scheduler))
         outputs = opened.enter_context(open_outputs(inputs))
@@ -129,15 +130,19 @@ def stats(
             device=str(device),
             workspace=workspace,
         )
-        result = _written(replace(result, warnings=(*notes, *result.warnings)), files, outputs)
+        result = replace(result, warnings=(*notes, *result.warnings))
+        result = _write_files(result, files, outputs)
     announce(result.warnings)
     return result
 
 
-def _what_to_measure(
+def _choose_features(
     inputs: Inputs, featurizer: FeaturizerLike
 ) -> tuple[Corpus, FeaturizerConfig | None, tuple[str, ...]]:
-    """Stored features, if every source has a feats.scp and nobody asks for other features."""
+    """Return the corpus to read, the featurizer's config, and the warnings about that config.
+
+    If every source has a feats.scp and no featurizer is asked for, the stored features are read.
+    """
     if not inputs.chooses_featurizer(featurizer) and (stored := inputs.corpus.stored_features()):
         return stored, None, ()
     return inputs.corpus, *inputs.featurizer(featurizer)
@@ -147,7 +152,7 @@ def _claim_files(output: PathLike | None, outputs: Outputs) -> dict[str, Path]:
     """Lock the folder and check its files first, so that a wrong name does not cost hours."""
     if output is None:
         return {}
-    outputs.claim_folder(output, is_own_statistics_file)
+    outputs.claim_folder(output, was_written_by_stats)
     files = {name: Path(output, name) for name in (*FILES, _PLOT)}
     for path in files.values():
         outputs.check(path)
@@ -155,7 +160,7 @@ def _claim_files(output: PathLike | None, outputs: Outputs) -> dict[str, Path]:
 
 
 def _merge_statistics(
-    sources: Sources | None, estimator: str | None, output: PathLike | None
+    sources: Sources | None, estimator: Estimator | None, output: PathLike | None
 ) -> StatsResult:
     given = [sources] if isinstance(sources, str | os.PathLike) else list(sources or ())
     if not given:
@@ -163,18 +168,20 @@ def _merge_statistics(
     result = functools.reduce(StatsResult.__add__, map(load_stats, given))
     with atomic_outputs([*given, *(Path(path, "stats.json") for path in given)]) as outputs:
         files = _claim_files(output, outputs)
-        result = _written(replace(result, estimator=estimator or result.estimator), files, outputs)
+        result = replace(result, estimator=estimator or result.estimator)
+        result = _write_files(result, files, outputs)
     announce(result.warnings)
     return result
 
 
-def _written(result: StatsResult, files: dict[str, Path], outputs: Outputs) -> StatsResult:
+def _write_files(result: StatsResult, files: dict[str, Path], outputs: Outputs) -> StatsResult:
     for name, path in files.items():
-        outputs.write(path, FILES.get(name, _plot)(result))
+        encode = _draw_plot if name == _PLOT else FILES[name]
+        outputs.write(path, encode(result))
     return replace(result, files=tuple(map(str, files.values())))
 
 
-def _plot(result: StatsResult) -> bytes:
+def _draw_plot(result: StatsResult) -> bytes:
     from asrdata.reports.plots import statistics
 
     return statistics(result)

@@ -14,7 +14,7 @@ from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.sources import Sources
 from asrdata.diagnostics.batches.run import read_run
 from asrdata.diagnostics.batches.tune import TuneResult, tune_run
-from asrdata.diagnostics.own_files import is_own_tuning_file
+from asrdata.diagnostics.earlier_outputs import was_written_by_tune
 from asrdata.errors import UsageError
 from asrdata.runtime.parallel import check_jobs
 from asrdata.runtime.storage import PathLike
@@ -98,7 +98,7 @@ def tune(
     with open_outputs(inputs, limits.get("memory_profile")) as outputs:
         paths = []
         if output is not None:
-            outputs.claim_folder(output, is_own_tuning_file)
+            outputs.claim_folder(output, was_written_by_tune)
             paths = [Path(output, name) for name in _FILES]
         for path in paths:
             outputs.check(path)

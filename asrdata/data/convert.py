@@ -13,7 +13,8 @@ from asrdata.data.clips import Clip
 from asrdata.data.formats import list_writable_formats, load_format
 from asrdata.data.ledger import Ledger, RowCounts
 from asrdata.data.passes import Task, map_clips, run_pass, split_into_tasks
-from asrdata.data.reading import count_utterances, read_utterances
+from asrdata.data.reading import read_utterances
+from asrdata.data.selection import Selection, read_selection
 from asrdata.data.sources import Corpus
 from asrdata.data.utterance import Utterance
 from asrdata.errors import Notice, UsageError
@@ -55,13 +56,16 @@ class Conversion:
     warnings: list[Notice] = field(default_factory=list)
     utterances_written: int = 0
     seconds_written: float = 0.0
-    _total: int | None = None
+    _selection: Selection | None = None  # the rows, if they had to be counted first
 
     def map_clips(
         self, work: Callable[[Clip], Value], *, decoding: bool, title: str = "Converting"
     ) -> Iterator[tuple[Clip, Value]]:
         """Yield each clip with what `work` makes of it. `decoding` says that it reads samples."""
-        utterances = read_utterances(self.corpus, self.ledger)
+        if self._selection is None:
+            utterances, total = read_utterances(self.corpus, self.ledger), None
+        else:
+            utterances, total = self._selection.read_utterances(), len(self._selection)
         for clip, value in map_clips(
             work,
             utterances,
@@ -69,7 +73,7 @@ class Conversion:
             jobs=self.jobs,
             decoding=decoding,
             title=title,
-            total=self._total,
+            total=total,
         ):
             self.utterances_written += 1
             self.seconds_written += clip.duration
@@ -85,15 +89,17 @@ class Conversion:
 
     def count_shards(self) -> int:
         """Count the rows, and return the number of shards that they will fill."""
-        self._total = count_utterances(self.corpus)
-        return min(self._total, self.shards or math.ceil(self._total / ROWS_PER_SHARD))
+        self._selection = read_selection(self.corpus, self.jobs)
+        self.ledger = self._selection.ledger
+        total = len(self._selection)
+        return min(total, self.shards or math.ceil(total / ROWS_PER_SHARD))
 
     def map_shards(
         self, work: Callable[[Clip], Value], shards: int
     ) -> Iterator[Iterator[tuple[Clip, Value]]]:
         """Split `map_clips` into as many equal shards as `count_shards` gave, in source order."""
-        total = self._total
-        assert total is not None
+        assert self._selection is not None
+        total = len(self._selection)
         clips = self.map_clips(work, decoding=True, title="Packing")
         positions = itertools.count()
         self.shards = 0

@@ -20,8 +20,6 @@ from asrdata.data.row_fields import get_stated_id, is_skipped
 from asrdata.data.sources import Corpus
 from asrdata.data.utterance import Source, Utterance
 from asrdata.errors import RowError
-from asrdata.runtime import progress
-from asrdata.runtime.parallel import split_into_blocks
 from asrdata.runtime.textfiles import BrokenFile
 
 Block = list[Utterance]
@@ -118,17 +116,6 @@ def filter_by_duration(
 
 def read_utterances(corpus: Corpus, ledger: Ledger) -> Iterator[Utterance]:
     return filter_by_duration(read_blocks(corpus, ledger), corpus, ledger)
-
-
-def count_utterances(corpus: Corpus) -> int:
-    """A quick first pass, so that slow work knows its length and never starts on a bad manifest."""
-    ledger = Ledger(skip_bad=corpus.options.skip_bad)
-    count = 0
-    with progress.task("Counting") as advance:
-        for rows in split_into_blocks(read_utterances(corpus, ledger), 4096):
-            count += len(rows)
-            advance(len(rows))
-    return ledger.close(count, 0.0).utterances
 
 
 def read_records(source: Source, ledger: Ledger, lengths_only: bool = False) -> Iterator[Records]:

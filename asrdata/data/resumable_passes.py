@@ -196,8 +196,10 @@ def _fingerprint_task(task: Task) -> str:
 def _stamp_files(utterance: Utterance) -> list[tuple[str, int, int]] | None:
     """List the path, size and time of each file of a row, or return None if one is missing."""
     try:
-        paths = list_stored_paths(utterance)
-        return [(path, *storage.take_fingerprint(path).size_and_time) for path in paths]
+        paths = list_stored_paths(utterance)  # A cut's features may be a whole folder.
+        return [
+            (path, *storage.take_fingerprint(path, any_kind=True).size_and_time) for path in paths
+        ]
     except (OSError, RowError):
         return None
 

@@ -43,10 +43,10 @@ class Selection:
 
 def read_selection(corpus: Corpus, jobs: Jobs) -> Selection:
     """Read a corpus into a table and filter it, for a pass that has no use for token counts."""
-    return filter_by_duration(read_table(corpus, load_tokenizer("chars"), jobs))
+    return select_by_duration(read_table(corpus, load_tokenizer("chars"), jobs))
 
 
-def filter_by_duration(table: Table) -> Selection:
+def select_by_duration(table: Table) -> Selection:
     """Select the rows that pass the duration filters.
 
     It raises if reading found bad rows or no row is left, so slow work never starts in vain.

@@ -3,13 +3,13 @@
 import functools
 
 from asrdata.data.passes import run_pass
-from asrdata.data.selection import filter_by_duration
+from asrdata.data.selection import select_by_duration
 from asrdata.data.table import Table
+from asrdata.diagnostics.check.corpus_checks import CorpusChecker, check_corpus
 from asrdata.diagnostics.check.result import CheckResult
-from asrdata.diagnostics.check.rows import CheckSettings, CheckTask, Examined, check_task
-from asrdata.diagnostics.check.survey import CorpusChecker, check_corpus
+from asrdata.diagnostics.check.row_checks import CheckedRow, CheckSettings, CheckTask, check_task
+from asrdata.diagnostics.stats.corpus_stats import gather_totals, make_stats_result
 from asrdata.diagnostics.stats.result import StatsResult
-from asrdata.diagnostics.stats.survey import gather_totals, make_stats_result
 from asrdata.diagnostics.stats.totals import StatsSettings, Totals, summarize_task
 from asrdata.extraction.featurizing import prepare_featurizing
 from asrdata.runtime.parallel import Jobs
@@ -19,7 +19,7 @@ def check_and_compute_stats(
     table: Table, settings: CheckSettings, jobs: Jobs
 ) -> tuple[CheckResult, StatsResult]:
     """Give the very results that `check` and `stats` would give, each by itself."""
-    selection = filter_by_duration(table)
+    selection = select_by_duration(table)
     stats_settings = StatsSettings(config=settings.featurizer.for_statistics())
     if settings.audio == "none":
         # These checks see rows without the durations that only their audio has. Statistics need
@@ -46,7 +46,7 @@ def check_and_compute_stats(
 
 def _check_and_summarize(
     check_settings: CheckSettings, stats_settings: StatsSettings, task: CheckTask
-) -> tuple[list[Examined], Totals]:
+) -> tuple[list[CheckedRow], Totals]:
     task.keeps_audio = True
     rows = check_task(task, check_settings)
     return rows, summarize_task(stats_settings, task)

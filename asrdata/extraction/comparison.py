@@ -128,12 +128,12 @@ class _ClipErrors(NamedTuple):
 
 def compare_featurizers(
     corpus: Corpus,
-    named: Mapping[str, tuple[str, Any]],
+    a: NamedFeaturizer,
+    b: NamedFeaturizer,
     tolerance: Mapping[str, float],
     jobs: int | None,
 ) -> CompareResult:
     """Run both featurizers on every clip, and add up how far their results lie apart."""
-    a, b = NamedFeaturizer(*named["a"]), NamedFeaturizer(*named["b"])
     config_a, config_b = a.featurizer.config, b.featurizer.config
     is_comparable = config_a.bins == config_b.bins
     sample_rates = {config_a.sample_rate, config_b.sample_rate}

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from types import ModuleType
+from typing import Literal
 
 import numpy as np
 from isal import igzip
@@ -21,7 +22,7 @@ from asrdata.data.passes import Task
 from asrdata.data.utterance import Row
 from asrdata.errors import RowError, UsageError
 from asrdata.extraction.featurizing import Frames, featurize_task
-from asrdata.frontend.featurizer import Featurizer, lhotse_frames
+from asrdata.frontend.featurizer import Featurizer, select_lhotse_frames
 from asrdata.kaldi.matrices import encode_matrix
 from asrdata.kaldi.writer import make_key
 from asrdata.runtime.checkpoint import Workspace
@@ -48,7 +49,7 @@ class EncodedFeatures:
 class Extraction:
     """How features are made and stored. A checkpoint's digest covers these fields, in order."""
 
-    format: str
+    format: Literal["npy", "ark", "lhotse"]
     compress: bool
     config: FeaturizerConfig
     device: str
@@ -79,7 +80,9 @@ class Extraction:
             raise describe_overflow()
         if self.format == "lhotse":
             row = _make_single_cut(clip)
-            features = features[lhotse_frames(len(features), row["duration"], self.config).numpy()]
+            features = features[
+                select_lhotse_frames(len(features), row["duration"], self.config).numpy()
+            ]
         else:
             row = _make_manifest_row(clip, self.folder)
         if self.format == "ark":

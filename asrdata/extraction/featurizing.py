@@ -19,8 +19,8 @@ from asrdata.errors import AsrDataError, RowError
 from asrdata.frontend import stages
 from asrdata.frontend.featurizer import Featurizer
 from asrdata.frontend.padding import pad_waveforms
-from asrdata.frontend.streaming import FeatureStream, needs_whole_utterance
-from asrdata.frontend.trimming import trimmed
+from asrdata.frontend.streaming import FeatureStream, list_unstreamable_fields
+from asrdata.frontend.trimming import trim_silence
 from asrdata.runtime.devices import torch_device
 from asrdata.runtime.parallel import Cluster, Jobs, worker_count
 
@@ -103,7 +103,7 @@ def _make_featurizer(config: FeaturizerConfig, device: torch.device) -> Featuriz
 def _featurize_clip(task: Task, clip: Clip, featurizer: Featurizer) -> Iterator[Frames]:
     """Yield a clip's features. A long one is streamed, as far as the config allows."""
     config = featurizer.config
-    obstacles = set(needs_whole_utterance(config))
+    obstacles = set(list_unstreamable_fields(config))
     try:
         if clip.duration <= _CHUNK_SECONDS or obstacles - {"normalize"}:
             yield from _featurize_batch([_read_samples(task, clip, config)], featurizer)
@@ -138,14 +138,14 @@ def _stream_and_normalize(clip: Clip, featurizer: Featurizer) -> Frames:
     unnormalized = replace(config, normalize=None, dtype="float32")
     features = torch.cat(list(_stream_features(clip, unnormalized, constants)))[None]
     valid = features.new_ones(1, features.shape[1], 1, dtype=torch.bool)
-    features = stages.normalized(features, valid, config, constants)
-    return stages.as_output(features[0], config).cpu().numpy()
+    features = stages.normalize_features(features, valid, config, constants)
+    return stages.apply_layout_and_dtype(features[0], config).cpu().numpy()
 
 
 def _read_samples(task: Task, clip: Clip, config: FeaturizerConfig) -> Samples:
     """Decode a clip, and refuse it if trimming would leave less than a frame."""
     samples = task.read_mono(clip, config.sample_rate)
-    kept = len(trimmed(samples, config.trim, config.trim_db))
+    kept = len(trim_silence(samples, config.trim, config.trim_db))
     if not config.pad_audio and config.frames(kept) < 1:
         raise RowError("too_short", f"{kept / config.sample_rate:g} s is too short for a frame")
     return samples

@@ -13,9 +13,9 @@ from asrdata.data.selection import read_selection
 from asrdata.data.sources import Corpus
 from asrdata.data.utterance import Utterance
 from asrdata.errors import counted
+from asrdata.extraction.earlier_outputs import RECORD, EarlierOutputs
 from asrdata.extraction.feature_files import EncodedFeatures, Extraction, name_feature_file
 from asrdata.extraction.featurizing import prepare_featurizing
-from asrdata.extraction.own_features import RECORD, OwnFeatures
 from asrdata.results import Result, result_dict
 from asrdata.runtime import storage
 from asrdata.runtime.checkpoint import open_workspace
@@ -97,7 +97,7 @@ def store_features(
     metadata_files = {}
     if extraction.format == "ark":
         metadata_files["frame_shift"] = f"{extraction.config.frame_seconds}\n".encode()
-    outputs.claim_folder(output, OwnFeatures(outputs.absolute(output)).includes)
+    outputs.claim_folder(output, EarlierOutputs(outputs.absolute(output)).includes)
     for name in filter(None, (extraction.archive, *metadata_files, RECORD, *extraction.indexes)):
         outputs.check(output / name)
 

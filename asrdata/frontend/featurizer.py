@@ -18,7 +18,7 @@ from asrdata.config.statistics import Estimator, with_statistics
 from asrdata.errors import AsrDataError, AsrDataWarning, UsageError
 from asrdata.frontend import stages
 from asrdata.frontend.streaming import FeatureStream
-from asrdata.frontend.trimming import speech_span
+from asrdata.frontend.trimming import find_speech_span
 
 
 class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
@@ -165,27 +165,28 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
         (torch.Size([2, 100, 64]), [100, 50])
         """
         config, constants = self.config, self.constants
-        audio, lengths = _prepared(*checked_audio(audio, lengths), config)
+        audio, lengths = check_audio(audio, lengths)
+        audio, lengths = _trim_and_fill(audio, lengths, config)
         windows, frames = config.windows(lengths), config.frames(lengths)
         if short := ((windows < 1) | (lengths < 1)).nonzero().flatten().tolist():
             raise AsrDataError(f"Batch rows {short} are too short for one frame. Set min_duration.")
         with torch.autocast(audio.device.type, enabled=False):
-            audio = audio if config.scale == 1 else audio * config.scale
+            if config.scale != 1:
+                audio = audio * config.scale
             if config.dither and self.training:
                 audio = audio + config.dither * torch.randn_like(audio)
-            signal = stages.with_edges(stages.emphasized(audio, config), lengths, config)
-            values, energy = stages.spectra(signal, int(windows.max()), config, constants)
-            values = stages.compressed(values, config)
-            valid = stages.frame_mask(windows, values.shape[1])
+            signal = stages.extend_edges(stages.preemphasize(audio, config), lengths, config)
+            values, energy = stages.compute_spectra(signal, int(windows.max()), config, constants)
+            values = stages.apply_log(values, config)
+            is_padding = ~stages.make_frame_mask(windows, values.shape[1])
             if config.dynamic_range:
-                peaks = values.masked_fill(~valid, -torch.inf).amax((1, 2), keepdim=True)
+                peaks = values.masked_fill(is_padding, -torch.inf).amax((1, 2), keepdim=True)
                 values = values.maximum(peaks - config.dynamic_range)
-            features = stages.finished(values, energy, config, constants).masked_fill(~valid, 0.0)
-            features = stages.spliced(features, config)
-            features = stages.normalized(
-                features, stages.frame_mask(frames, features.shape[1]), config, constants
-            )
-        return padded_output(features, frames, config), frames
+            features = stages.compute_window_features(values, energy, config, constants)
+            features = stages.splice_frames(features.masked_fill(is_padding, 0.0), config)
+            valid = stages.make_frame_mask(frames, features.shape[1])
+            features = stages.normalize_features(features, valid, config, constants)
+        return pad_features(features, frames, config), frames
 
     def extra_repr(self) -> str:
         """Return the fields that differ from the defaults, which torch prints with the module."""
@@ -248,7 +249,9 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
         audio = torch.atleast_2d(torch.as_tensor(samples, device=self.device))
         features, frames = self(audio)
         features = features.mT if self.config.layout == "bins_first" else features
-        chosen = lhotse_frames(int(frames.min()), audio.shape[1] / sampling_rate, self.config)
+        chosen = select_lhotse_frames(
+            int(frames.min()), audio.shape[1] / sampling_rate, self.config
+        )
         features = features[:, chosen].squeeze(0)
         return features if isinstance(samples, Tensor) else features.cpu().numpy()
 
@@ -277,21 +280,23 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
 register_extractor(Featurizer)
 
 
-def lhotse_frames(frames: int, seconds: float, config: FeaturizerConfig) -> Tensor:
-    """Which of our frames make up the number that Lhotse expects for this duration."""
+def select_lhotse_frames(frames: int, seconds: float, config: FeaturizerConfig) -> Tensor:
+    """Give the indices of our frames that make up the number that Lhotse expects for a duration."""
     wanted = compute_num_frames(seconds, config.frame_seconds, config.sample_rate)
     return torch.arange(wanted).clamp(max=frames - 1)
 
 
-def checked_audio(audio: Any, lengths: Any) -> tuple[Tensor, Tensor]:
-    is_foreign = hasattr(audio, "__dlpack__") and not hasattr(audio, "__array__")
-    audio = from_dlpack(audio) if is_foreign else torch.as_tensor(audio)
+def check_audio(audio: Any, lengths: Any) -> tuple[Tensor, Tensor]:
+    """Turn a user's batch into float32 audio and integer lengths, or say what is wrong with it."""
+    has_only_dlpack = hasattr(audio, "__dlpack__") and not hasattr(audio, "__array__")
+    audio = from_dlpack(audio) if has_only_dlpack else torch.as_tensor(audio)
     if audio.ndim != 2 or not audio.is_floating_point() or not len(audio):
         raise UsageError(
             "audio must hold floats within ±1, shaped (batch, samples), "
             f"not {audio.dtype} shaped {tuple(audio.shape)}."
         )
-    lengths = [audio.shape[1]] * len(audio) if lengths is None else lengths
+    if lengths is None:
+        lengths = [audio.shape[1]] * len(audio)
     lengths = torch.as_tensor(lengths, device=audio.device).long()
     if lengths.shape != audio.shape[:1] or lengths.max() > audio.shape[1]:
         raise UsageError(
@@ -300,30 +305,35 @@ def checked_audio(audio: Any, lengths: Any) -> tuple[Tensor, Tensor]:
     return audio.float(), lengths
 
 
-def padded_output(features: Tensor, frames: Tensor, config: FeaturizerConfig) -> Tensor:
-    """From (B, frames, bins) with anything beyond `frames`, to the configured padding and form."""
-    features = features.masked_fill(~stages.frame_mask(frames, features.shape[1]), config.pad_value)
+def pad_features(features: Tensor, frames: Tensor, config: FeaturizerConfig) -> Tensor:
+    """Give (B, frames, bins) the config's padding and form. Values beyond `frames` are ignored."""
+    is_padding = ~stages.make_frame_mask(frames, features.shape[1])
+    features = features.masked_fill(is_padding, config.pad_value)
     extra = config.padded_frames(features.shape[1]) - features.shape[1]
     if extra < 0:
         raise AsrDataError(f"{features.shape[1]} frames exceed pad_frames. Set max_duration.")
-    features = stages.as_output(pad(features, (0, 0, 0, extra), value=config.pad_value), config)
-    if bad := (~features.isfinite()).flatten(1).any(dim=1).nonzero().flatten().tolist():
+    features = pad(features, (0, 0, 0, extra), value=config.pad_value)
+    features = stages.apply_layout_and_dtype(features, config)
+    is_finite = features.isfinite().flatten(1).all(dim=1)
+    if bad := (~is_finite).nonzero().flatten().tolist():
         raise AsrDataError(
             f"Batch rows {bad} have NaN or infinite samples, or features beyond {config.dtype}."
         )
     return features
 
 
-def _prepared(audio: Tensor, lengths: Tensor, config: FeaturizerConfig) -> tuple[Tensor, Tensor]:
-    """Trimmed, and filled up to `pad_audio`."""
+def _trim_and_fill(
+    audio: Tensor, lengths: Tensor, config: FeaturizerConfig
+) -> tuple[Tensor, Tensor]:
+    """Trim each row's silence, and fill it up with zeros to `pad_audio`, as the config says."""
     if not (config.trim or config.pad_audio):
         return audio, lengths
-    rows = [row[:length] for row, length in zip(audio, lengths.tolist(), strict=True)]
-    if config.trim:
-        spans = (
-            speech_span(row.detach().cpu().numpy(), config.trim, config.trim_db) for row in rows
-        )
-        rows = [row[start:end] for row, (start, end) in zip(rows, spans, strict=True)]
     least = round((config.pad_audio or 0) * config.sample_rate)
-    rows = [pad(row, (0, max(0, least - len(row)))) for row in rows]
+    rows = []
+    for padded_row, length in zip(audio, lengths.tolist(), strict=True):
+        row = padded_row[:length]
+        if config.trim:
+            start, end = find_speech_span(row.detach().cpu().numpy(), config.trim, config.trim_db)
+            row = row[start:end]
+        rows.append(pad(row, (0, max(0, least - len(row)))))
     return pad_sequence(rows, batch_first=True), lengths.new_tensor([len(row) for row in rows])

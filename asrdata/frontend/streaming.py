@@ -10,10 +10,12 @@ from asrdata.errors import AsrDataError, UsageError
 from asrdata.frontend import stages
 
 
-def needs_whole_utterance(config: FeaturizerConfig) -> list[str]:
-    """The fields that stand in the way of streaming."""
+def list_unstreamable_fields(config: FeaturizerConfig) -> list[str]:
+    """List the fields whose values need the whole utterance, and so rule out streaming."""
     names = [name for name in ("trim", "pad_audio", "dynamic_range") if getattr(config, name)]
-    return names + ["normalize"] * (config.normalize in ("per_feature", "all_features"))
+    if config.normalize in ("per_feature", "all_features"):
+        names.append("normalize")
+    return names
 
 
 class FeatureStream:
@@ -37,17 +39,20 @@ class FeatureStream:
     """
 
     def __init__(self, config: FeaturizerConfig, constants: stages.Constants) -> None:
-        if obstacles := needs_whole_utterance(config):
+        if obstacles := list_unstreamable_fields(config):
             raise UsageError(
                 f"A stream cannot look ahead, as {' and '.join(obstacles)} would have to. To "
                 "normalize, use featurizer.with_statistics(...); set any other to None."
             )
         self._config, self._constants = config, constants
-        self._signal = constants.window.new_zeros(1, 0)  # what is still needed of it
-        self._first = self._samples = self._windows = 0
-        self._previous: Tensor | None = None
+        self._signal = constants.window.new_zeros(1, 0)  # the part that is still needed
+        self._signal_start = 0  # the number of its first sample
+        self._sample_count = 0  # fed so far
+        self._window_count = 0  # computed so far
+        self._last_sample: Tensor | None = None  # before pre-emphasis
+        # The features of windows that wait for their neighbours, to be stacked into one frame.
         self._unstacked = constants.window.new_zeros(0, config.bins // config.frame_splicing)
-        self._finished = False
+        self._is_finished = False
 
     def feed(self, chunk: Any) -> Tensor:
         """Take the next samples.
@@ -62,7 +67,7 @@ class FeatureStream:
         torch.Tensor, shaped (frames, bins)
             The frames that are now complete, which may be none.
         """
-        return self._advance(chunk, last=False)
+        return self._advance(chunk, is_last=False)
 
     def finish(self, chunk: Any = ()) -> Tensor:
         """End the utterance.
@@ -77,33 +82,27 @@ class FeatureStream:
         torch.Tensor, shaped (frames, bins)
             The remaining frames, which may reach past the end of the audio.
         """
-        return self._advance(chunk, last=True)
+        return self._advance(chunk, is_last=True)
 
-    def _advance(self, chunk: Any, last: bool) -> Tensor:
+    def _advance(self, chunk: Any, is_last: bool) -> Tensor:
         config = self._config
-        if self._finished:
+        if self._is_finished:
             raise UsageError("This stream has finished. Start another with featurizer.stream().")
-        self._finished = last
+        self._is_finished = is_last
         with torch.autocast(self._signal.device.type, enabled=False):
-            self._append(chunk)
-            count = config.windows(self._samples)
-            if not last:
-                inside = (
-                    self._samples + config.lead_samples - config.window_samples
-                ) // config.hop_samples + 1
-                count = min(count, inside) if self._samples > config.lead_samples else 0
+            self._append_samples(chunk)
             features = self._unstacked
-            if count > self._windows and self._samples:
-                fresh = self._features(count - self._windows)
-                features = torch.cat([features, fresh]) if len(features) else fresh
-            ready = len(features) if last else len(features) - len(features) % config.stacked
+            new_windows = self._count_ready_windows(is_last) - self._window_count
+            if new_windows > 0 and self._sample_count:
+                new_features = self._compute_next_windows(new_windows)
+                features = torch.cat([features, new_features]) if len(features) else new_features
+            ready = len(features) if is_last else len(features) - len(features) % config.stacked
             self._unstacked = features[ready:]
-            features = stages.spliced(features[:ready], config)
-            return stages.as_output(
-                stages.normalized(features, None, config, self._constants), config
-            )
+            frames = stages.splice_frames(features[:ready], config)
+            frames = stages.normalize_features(frames, None, config, self._constants)
+            return stages.apply_layout_and_dtype(frames, config)
 
-    def _append(self, chunk: Any) -> None:
+    def _append_samples(self, chunk: Any) -> None:
         samples = torch.as_tensor(chunk, device=self._signal.device)
         if samples.squeeze().ndim > 1 or not samples.is_floating_point():
             raise UsageError("A chunk holds floats within ±1, of one channel.")
@@ -112,38 +111,49 @@ class FeatureStream:
         samples = samples.reshape(1, -1).float()
         if not samples.sum().isfinite():
             raise AsrDataError("The chunk holds NaN or infinite samples.")
-        samples = samples if self._config.scale == 1 else samples * self._config.scale
-        fresh = stages.emphasized(samples, self._config, self._previous)
-        self._signal = torch.cat([self._signal, fresh], 1) if self._samples else fresh
-        self._previous = samples[:, -1:].clone()
-        self._samples += samples.shape[1]
+        if self._config.scale != 1:
+            samples = samples * self._config.scale
+        signal = stages.preemphasize(samples, self._config, self._last_sample)
+        self._signal = torch.cat([self._signal, signal], 1) if self._sample_count else signal
+        self._last_sample = samples[:, -1:].clone()
+        self._sample_count += samples.shape[1]
 
-    def _features(self, count: int) -> Tensor:
-        config = self._config
-        start = self._windows * config.hop_samples - config.lead_samples
-        signal = self._span(start, start + (count - 1) * config.hop_samples + config.window_samples)
-        values, energy = stages.spectra(signal, count, config, self._constants)
-        self._windows += count
+    def _count_ready_windows(self, is_last: bool) -> int:
+        """Count the windows, from the first, that no later sample can change."""
+        config, samples = self._config, self._sample_count
+        count: int = config.windows(samples)
+        if is_last:
+            return count
+        if samples <= config.lead_samples:  # The first window reflects this many about the start.
+            return 0
+        complete = (samples + config.lead_samples - config.window_samples) // config.hop_samples + 1
+        return min(count, complete)
+
+    def _compute_next_windows(self, count: int) -> Tensor:
+        """Compute the features of the next windows, and drop the samples that are done with."""
+        config, hop = self._config, self._config.hop_samples
+        start = self._window_count * hop - config.lead_samples
+        signal = self._read_signal(start, start + (count - 1) * hop + config.window_samples)
+        spectra, energy = stages.compute_spectra(signal, count, config, self._constants)
+        self._window_count += count
         # The last windows reflect about the end, so a little more than the next one is kept.
-        needed = min(
-            start + count * config.hop_samples,
-            self._samples - 2 * config.fft_size - config.hop_samples,
-        )
-        self._signal = self._signal[:, max(0, needed - self._first) :].clone()
-        self._first = max(self._first, needed)
-        return stages.finished(stages.compressed(values, config), energy, config, self._constants)
+        keep_from = min(start + count * hop, self._sample_count - 2 * config.fft_size - hop)
+        self._signal = self._signal[:, max(0, keep_from - self._signal_start) :].clone()
+        self._signal_start = max(self._signal_start, keep_from)
+        log_spectra = stages.apply_log(spectra, config)
+        return stages.compute_window_features(log_spectra, energy, config, self._constants)
 
-    def _span(self, start: int, end: int) -> Tensor:
-        device = self._signal.device
-        lengths = torch.tensor([self._samples], device=device)
+    def _read_signal(self, start: int, end: int) -> Tensor:
+        """Give the samples from `start` to `end`, either of which may lie outside the audio."""
+        device, offset = self._signal.device, self._signal_start
+        lengths = torch.tensor([self._sample_count], device=device)
 
-        def outside(first: int, last: int) -> Tensor:
+        def read_outside(first: int, last: int) -> Tensor:
             positions = torch.arange(first, max(first, last), device=device)[None]
-            return stages.beyond_edges(
-                self._signal, positions, lengths, self._config.edge, self._first
-            )
+            edge = self._config.edge
+            return stages.read_past_edges(self._signal, positions, lengths, edge, offset)
 
-        inside = self._signal[:, max(start, 0) - self._first : max(end, 0) - self._first]
-        return torch.cat(
-            [outside(start, min(end, 0)), inside, outside(max(start, self._samples), end)], 1
-        )[0]
+        before = read_outside(start, min(end, 0))
+        inside = self._signal[:, max(start, 0) - offset : max(end, 0) - offset]
+        after = read_outside(max(start, self._sample_count), end)
+        return torch.cat([before, inside, after], 1)[0]

@@ -51,10 +51,13 @@ class Fingerprint(NamedTuple):
         return self.size, self.modified_ns
 
 
-def take_fingerprint(file: PathLike | int) -> Fingerprint:
-    """Take the fingerprint of a regular file, given by its path or by an open descriptor."""
+def take_fingerprint(file: PathLike | int, *, any_kind: bool = False) -> Fingerprint:
+    """Take the fingerprint of a regular file, given by its path or by an open descriptor.
+
+    With `any_kind`, it may also be a folder or a special file.
+    """
     status = os.stat(file)
-    if not stat.S_ISREG(status.st_mode):
+    if not (any_kind or stat.S_ISREG(status.st_mode)):
         raise _refuse_special_file(str(file), status)
     return Fingerprint(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 

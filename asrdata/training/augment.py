@@ -13,8 +13,8 @@ from asrdata.data.clips import Clip, inspect_audio, load_mono_samples
 from asrdata.data.utterance import Utterance
 from asrdata.errors import RowError
 from asrdata.frontend.padding import pad_waveforms
-from asrdata.frontend.transforms import augmented, mask_in_place, with_white_noise
-from asrdata.frontend.trimming import trimmed
+from asrdata.frontend.transforms import add_white_noise, augment_audio, mask_in_place
+from asrdata.frontend.trimming import trim_silence
 from asrdata.training.batch import Batch
 
 _TRIM_DB = 60.0
@@ -33,9 +33,9 @@ class Preparation:
     masks: SpecAugment | None = None
 
     def audio(self, clip: Clip, epoch: int, row: int) -> Samples:
-        samples = trimmed(load_mono_samples(clip, self.sample_rate), self.trim, _TRIM_DB)
+        samples = trim_silence(load_mono_samples(clip, self.sample_rate), self.trim, _TRIM_DB)
         generator = make_row_generator(self.seed, epoch, row)
-        return augmented(samples, self.sample_rate, self.transforms, self._noise, generator)
+        return augment_audio(samples, self.sample_rate, self.transforms, self._noise, generator)
 
     def with_features(
         self, batch: Batch, epoch: int, rows: Sequence[int], featurize: Callable[..., Any]
@@ -48,7 +48,7 @@ class Preparation:
         if config.dither:
             own = zip(audio.numpy(), batch.audio_lengths.tolist(), generators, strict=True)
             audio = pad_waveforms(
-                [with_white_noise(x[:n], config.dither / config.scale, g) for x, n, g in own]
+                [add_white_noise(x[:n], config.dither / config.scale, g) for x, n, g in own]
             )
         features, lengths = featurize(audio, batch.audio_lengths)
         by_frame = features.mT if config.layout == "bins_first" else features

@@ -9,8 +9,8 @@ from lhotse.dataset import OnTheFlyFeatures
 
 from asrdata import AsrDataError, AsrDataWarning, Featurizer
 from asrdata.config.presets import PRESETS
-from asrdata.frontend.backends.fused import kernel_for, log_mel_moments
-from asrdata.frontend.featurizer import checked_audio
+from asrdata.frontend.backends.fused import compute_log_mel_moments, kernel_for
+from asrdata.frontend.featurizer import check_audio
 from tests.helpers import noise, write_audio
 
 
@@ -100,7 +100,7 @@ def test_the_fused_kernel_equals_torch(preset, n_fft, window, hop, samples):
     audio, frames = noise(1.0)[:samples, 0], featurizer.config.frames(samples)
     assume(frames > 0)
     expected = featurizer(audio[None])[0][0].double().numpy()
-    mean, squares = log_mel_moments(audio, frames, kernel_for(featurizer.config))
+    mean, squares = compute_log_mel_moments(audio, frames, kernel_for(featurizer.config))
     fused, expected = [mean, np.sqrt(squares / frames)], [expected.mean(0), expected.std(0)]
     np.testing.assert_allclose(fused, expected, atol=1e-3)
 
@@ -122,7 +122,7 @@ def test_arrays_and_dlpack_are_not_copied():
             self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
     audio = noise(0.5).reshape(1, -1)
-    assert {checked_audio(x, None)[0].data_ptr() for x in (audio, Foreign(audio))} == {
+    assert {check_audio(x, None)[0].data_ptr() for x in (audio, Foreign(audio))} == {
         audio.ctypes.data
     }
 

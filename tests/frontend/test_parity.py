@@ -10,10 +10,11 @@ import torch
 
 import asrdata
 from asrdata import AsrDataError, Featurizer, FeaturizerConfig
+from asrdata.config.features import CHOICES
 from asrdata.config.presets import make_preset_config
 from asrdata.frontend.backends.dali import DaliFeaturizer
 from asrdata.frontend.backends.fused import kernel_for
-from asrdata.frontend.trimming import speech_span
+from asrdata.frontend.trimming import find_speech_span
 from tests.frontend.golden import SPECIAL, golden_cases
 from tests.helpers import row, whisper_tiny, write_audio, write_rows
 
@@ -52,7 +53,7 @@ def test_stored_outputs_of_nemo_and_dali(name, frames):
 
 def test_nemos_trimming_is_librosas():
     assert 0 < REFERENCES["librosa_span"][0] < REFERENCES["librosa_span"][1] < len(AUDIO)
-    assert speech_span(AUDIO, "nemo", 30) == tuple(REFERENCES["librosa_span"])
+    assert find_speech_span(AUDIO, "nemo", 30) == tuple(REFERENCES["librosa_span"])
 
 
 def test_kaldi_as_torchaudio_has_it_and_lhotse():
@@ -75,6 +76,17 @@ def test_speechbrains_stored_output():
     """The file holds what `speechbrain.lobes.features.Fbank()` of 1.1.2 makes of `AUDIO`."""
     expected = np.load(Path(__file__).with_name("speechbrain_fbank.npy"))
     assert frames_that_agree(Featurizer.from_preset("speechbrain"), AUDIO, expected) == 78
+
+
+@pytest.mark.parametrize(
+    "field", ["preemph_mode", "edge", "mel_scale", "log_zero_guard_type", "trim"]
+)
+def test_the_kernel_and_dali_decline_a_choice_that_is_added_later(field, monkeypatch):
+    monkeypatch.setitem(CHOICES, field, (*CHOICES[field], "new"))
+    config = FeaturizerConfig(**{field: "new"})
+    assert kernel_for(config) is None
+    with pytest.raises(AsrDataError, match=f"cannot express {field}='new'"):
+        DaliFeaturizer(config)
 
 
 def test_the_kernel_and_dali_decline_what_they_do_not_know():

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
+from typing import Literal
 
 from asrdata.audio.samples import to_samples
 from asrdata.config.features import FeaturizerConfig
 from asrdata.errors import unknown_name
 from asrdata.limits import check_limit
 
-LOSSES = ("ctc", "pruned-rnnt")
+Loss = Literal["ctc", "pruned-rnnt"]
 
 # Gives the number of frames that an encoder makes of so many seconds.
 FrameCounter = Callable[[float, FeaturizerConfig], int]
@@ -53,7 +54,7 @@ def find_frame_counter(subsampling: str | int) -> FrameCounter:
     return ENCODERS[str(subsampling)]
 
 
-def count_frames_needed(tokens: Sequence[object], loss: str) -> int:
+def count_frames_needed(tokens: Sequence[object], loss: Loss) -> int:
     """Count the frames that a loss needs. CTC has to put a blank between two equal tokens."""
     repeats = sum(first == second for first, second in pairwise(tokens)) if loss == "ctc" else 0
     return len(tokens) + repeats

@@ -14,23 +14,23 @@ from asrdata.data.ledger import Problem
 from asrdata.data.row_fields import RATE_KEYS
 from asrdata.data.utterance import Row, Utterance
 from asrdata.diagnostics.check.nemo_rules import is_misread_for_its_rate
-from asrdata.diagnostics.check.rows import stops_early
+from asrdata.diagnostics.check.row_checks import stops_early
 from asrdata.runtime.storage import read_start
 
 _REJECTION_START = re.compile(rb'\{"source":".*","line":\w+,"reasons":\[')
 
 
-def rejected_path(fixed: Path) -> Path:
+def name_rejections_file(fixed: Path) -> Path:
     return fixed.with_name(f"{Path(fixed.name.removesuffix('.gz')).stem}.rejected.jsonl")
 
 
-def is_own_rejections(path: Path) -> bool:
+def was_written_by_fix(path: Path) -> bool:
     """Say whether a file is the list of rejected rows of an earlier `--fix`, which may be empty."""
     start = read_start(path, 8192)
     return not start or _REJECTION_START.match(start) is not None
 
 
-def repaired(utterance: Utterance, clip: Clip | None, folder: str) -> Row:
+def repair_row(utterance: Utterance, clip: Clip | None, folder: str) -> Row:
     """Rewrite a row so that both of NeMo's loaders read it as we do. A cut remains a cut."""
     if utterance.is_cut:
         return make_original_cut(clip) if clip else relocate_cut(utterance)
@@ -51,7 +51,7 @@ def repaired(utterance: Utterance, clip: Clip | None, folder: str) -> Row:
     return row
 
 
-def rejections(problems: Iterable[Problem]) -> Iterator[Row]:
+def list_rejections(problems: Iterable[Problem]) -> Iterator[Row]:
     """Make a record of each row that is left out, from problems in source order."""
     for (source, line), group in groupby(problems, lambda problem: (problem.source, problem.line)):
         of_row = list(group)

@@ -81,14 +81,14 @@ class CheckResult(Result):
         return tuple(
             ProblemGroup(
                 kind=name,
-                severity=own[0].severity,
-                rows=sum(problem.line is not None for problem in own),
-                hours=sum(problem.seconds for problem in own) / 3600,
+                severity=problems[0].severity,
+                rows=sum(problem.line is not None for problem in problems),
+                hours=sum(problem.seconds for problem in problems) / 3600,
                 advice=kind.advice,
-                problems=tuple(own),
+                problems=tuple(problems),
             )
             for name, kind in KINDS.items()
-            if (own := by_kind.get(name))
+            if (problems := by_kind.get(name))
         )
 
     @property

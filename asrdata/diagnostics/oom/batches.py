@@ -43,7 +43,7 @@ def shapes_only_batch(
     return replace(
         replace(batch, audio_lengths=lengths, feature_lengths=frames).to(device),
         audio=tracer.empty((len(items), int(lengths.max())), device),
-        features=stages.as_output(tracer.empty(shape, device), config),
+        features=stages.apply_layout_and_dtype(tracer.empty(shape, device), config),
     )
 
 

@@ -10,8 +10,9 @@ from asrdata.config.features import FeaturizerConfig
 from asrdata.config.statistics import ESTIMATORS, read_statistics, require_same_features
 from asrdata.data.ledger import RowCounts, Tally
 from asrdata.diagnostics.stats.moments import Estimate, Summary, Vector
-from asrdata.errors import UsageError, counted
+from asrdata.errors import Notice, UsageError, counted
 from asrdata.results import Result, frame, result_dict
+from asrdata.runtime.storage import PathLike
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -83,15 +84,15 @@ class StatsResult(Result):
     @property
     def mean(self) -> Vector:
         """The mean of each bin by `estimator`. Under `all_features`, all bins have one value."""
-        return np.resize(self._chosen.mean, len(self.pooled.mean))
+        return np.resize(self._estimate.mean, len(self.pooled.mean))
 
     @property
     def std(self) -> Vector:
         """The standard deviation of each bin by `estimator`."""
-        return np.resize(self._chosen.std, len(self.pooled.mean))
+        return np.resize(self._estimate.std, len(self.pooled.mean))
 
     @property
-    def _chosen(self) -> Estimate:
+    def _estimate(self) -> Estimate:
         all_features = self.featurizer is not None and self.featurizer.normalize == "all_features"
         return self.summary.estimate(self.estimator, all_features)
 
@@ -104,7 +105,10 @@ class StatsResult(Result):
         groups = dict(self.groups)
         for name, summary in other.groups.items():
             groups[name] = groups[name] + summary if name in groups else summary
-        twice = sorted(set(self.sources) & set(other.sources))
+        overlaps = [
+            Notice("merged_twice", f"Both parts read {source}.")
+            for source in sorted(set(self.sources) & set(other.sources))
+        ]
         return replace(
             self,
             summary=self.summary + other.summary,
@@ -112,7 +116,7 @@ class StatsResult(Result):
             rows=self.rows + other.rows,
             groups=groups,
             standard_errors=None,
-            warnings=(*self.warnings, *other.warnings, *(f"Both parts read {s}." for s in twice)),
+            warnings=(*self.warnings, *other.warnings, *overlaps),
             files=(),
         )
 
@@ -150,18 +154,19 @@ class StatsResult(Result):
         )
 
 
-def load_stats(path: Any) -> StatsResult:
+def load_stats(path: PathLike) -> StatsResult:
+    """Read the result of an earlier `stats` from its folder or its stats.json."""
     stored = read_statistics(path)
     try:
         left_out = {kind: Tally(**tally) for kind, tally in stored["left_out"].items()}
         return StatsResult(
-            Summary.from_dict(stored),
-            stored["estimator"],
-            stored["featurizer"] and FeaturizerConfig.from_dict(stored["featurizer"]),
-            tuple(stored["sources"]),
-            RowCounts(stored["rows"], stored["utterances"], stored["hours"], left_out),
-            stored["by"],
-            {name: Summary.from_dict(group) for name, group in stored["groups"].items()},
+            summary=Summary.from_dict(stored),
+            estimator=stored["estimator"],
+            featurizer=stored["featurizer"] and FeaturizerConfig.from_dict(stored["featurizer"]),
+            sources=tuple(stored["sources"]),
+            rows=RowCounts(stored["rows"], stored["utterances"], stored["hours"], left_out),
+            by=stored["by"],
+            groups={name: Summary.from_dict(group) for name, group in stored["groups"].items()},
         )
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise UsageError(f"{path} is damaged: {error!r}. Compute the statistics again.") from error

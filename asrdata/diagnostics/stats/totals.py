@@ -4,7 +4,7 @@ import functools
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,8 @@ from asrdata.data.row_fields import as_text, get_language
 from asrdata.data.utterance import Utterance
 from asrdata.diagnostics.stats.moments import Moments, Summary
 from asrdata.errors import RowError
+
+Grouping = Literal["speaker", "language", "source"]
 
 _KERNEL_SECONDS = 600.0  # The CPU kernel takes a clip whole, so a longer one is streamed by torch.
 
@@ -47,7 +49,7 @@ class StatsSettings:
 
     config: FeaturizerConfig | None  # None if the rows point at stored features
     stored_bins: int | None = None
-    by: str | None = None
+    by: Grouping | None = None
     folds: int = 1  # several for a sample, whose standard error comes from their differences
     device: str = "cpu"
 
@@ -80,7 +82,7 @@ def _measure_task(task: Task, settings: StatsSettings) -> Iterator[tuple[Clip, M
 
     # Stored features need neither torch nor Numba, which are slow to import.
     from asrdata.extraction.featurizing import featurize_task
-    from asrdata.frontend.backends.fused import kernel_for, log_mel_moments
+    from asrdata.frontend.backends.fused import compute_log_mel_moments, kernel_for
 
     is_short = all(utterance.duration <= _KERNEL_SECONDS for utterance in task.utterances)
     kernel = kernel_for(config) if is_short and settings.device == "cpu" else None
@@ -91,7 +93,7 @@ def _measure_task(task: Task, settings: StatsSettings) -> Iterator[tuple[Clip, M
         samples = task.read_mono(clip, config.sample_rate)
         frames = config.frames(len(samples))
         _require_two_frames(frames, clip)
-        return _require_finite(Moments(frames, *log_mel_moments(samples, frames, kernel)))
+        return _require_finite(Moments(frames, *compute_log_mel_moments(samples, frames, kernel)))
 
     return task.map_clips(measure_with_kernel)
 
@@ -123,7 +125,7 @@ def _choose_fold(utterance: Utterance, folds: int) -> str:
     return str(int.from_bytes(digest, "big") % folds)
 
 
-def _name_group(utterance: Utterance, by: str) -> str:
+def _name_group(utterance: Utterance, by: Grouping) -> str:
     if by == "source":
         return utterance.source.path
     fields = to_nemo_fields(utterance)

@@ -11,10 +11,11 @@ from torch.nn.utils.rnn import pad_sequence
 from asrdata.config.features import FeaturizerConfig
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.frontend import filters
-from asrdata.frontend.featurizer import checked_audio, padded_output
-from asrdata.frontend.trimming import trimmed
+from asrdata.frontend.backends.support import list_unsupported_fields
+from asrdata.frontend.featurizer import check_audio, pad_features
+from asrdata.frontend.trimming import trim_silence
 
-_EXPRESSIBLE: dict[str, tuple[Any, ...]] = {
+_SUPPORTED_VALUES: dict[str, tuple[object, ...]] = {
     "trim": (None, "dali"),
     "pad_audio": (None,),
     "preemph_mode": ("signal", "signal_clamped"),
@@ -24,18 +25,20 @@ _EXPRESSIBLE: dict[str, tuple[Any, ...]] = {
     "remove_dc": (False,),
     "mag_power": (1, 2),
     "mel_scale": ("slaney", "htk", None),
+    "mel_norm": ("slaney", None),
+    "log_zero_guard_type": ("add", "clamp"),
     "dynamic_range": (None,),
     "n_mfcc": (None,),
+    "splicing": ("repeat", "stack"),
+    "normalize": (None, "per_feature", "all_features", "fixed"),
 }
-# A config with any field beyond these is refused.
-_KNOWN_FIELDS = {
-    *_EXPRESSIBLE,
-    # The pipeline applies these at any value.
+_FIELDS_WITH_ANY_VALUE = {
+    # The pipeline applies these, or the code that it shares with the torch featurizer does.
     *("sample_rate", "trim_db", "scale", "preemph", "window_size", "window_stride", "window"),
-    *("n_fft", "power_offset", "features", "lowfreq", "highfreq", "mel_norm", "log", "log_base"),
-    *("log_zero_guard_type", "log_zero_guard_value", "output_shift", "output_scale"),
-    *("frame_splicing", "splicing", "normalize", "normalize_ddof", "normalize_guard"),
-    *("fixed_mean", "fixed_std", "pad_to", "pad_frames", "pad_value", "layout", "dtype"),
+    *("n_fft", "power_offset", "features", "lowfreq", "highfreq", "log", "log_base"),
+    *("log_zero_guard_value", "output_shift", "output_scale", "frame_splicing"),
+    *("normalize_ddof", "normalize_guard", "fixed_mean", "fixed_std"),
+    *("pad_to", "pad_frames", "pad_value", "layout", "dtype"),
     # These act only in training mode, or on cepstra.
     *("dither", "lifter", "use_energy"),
 }
@@ -43,13 +46,10 @@ _BATCH_ROWS = 64  # A pipeline has a largest batch, so ours go through it in par
 
 
 class DaliFeaturizer:
-    """Called like a `Featurizer`, in evaluation mode. It is fed decoded audio."""
+    """Computes features in DALI from decoded audio. Call it like a `Featurizer` in eval mode."""
 
-    def __init__(self, config: FeaturizerConfig, device: Any = "cpu") -> None:
-        refused = [
-            name for name, values in _EXPRESSIBLE.items() if getattr(config, name) not in values
-        ]
-        refused += [name for name in vars(config) if name not in _KNOWN_FIELDS]
+    def __init__(self, config: FeaturizerConfig, device: str | torch.device = "cpu") -> None:
+        refused = list_unsupported_fields(config, _SUPPORTED_VALUES, _FIELDS_WITH_ANY_VALUE)
         if config.fft_size % 2:
             refused.append("n_fft")
         if refused:
@@ -63,11 +63,9 @@ class DaliFeaturizer:
             raise UsageError("DALI is not installed: pip install nvidia-dali-cuda120") from error
         self.config, self._device = config, torch.device(device)
         on_gpu = self._device.type == "cuda"
-        gpu = (
-            (torch.cuda.current_device() if self._device.index is None else self._device.index)
-            if on_gpu
-            else None
-        )
+        gpu = self._device.index if on_gpu else None
+        if on_gpu and gpu is None:
+            gpu = torch.cuda.current_device()
         self._pipeline = dali.Pipeline(
             _BATCH_ROWS,
             torch.get_num_threads(),
@@ -80,40 +78,42 @@ class DaliFeaturizer:
             audio = dali.fn.external_source(name="audio", dtype=dali.types.FLOAT, ndim=1)
             windows = dali.fn.external_source(name="windows", dtype=dali.types.INT32, ndim=1)
             self._pipeline.set_outputs(
-                _graph(dali, audio.gpu() if on_gpu else audio, windows, config)
+                _build_graph(dali, audio.gpu() if on_gpu else audio, windows, config)
             )
         self._pipeline.build()
 
     def __call__(self, audio: Any, lengths: Any = None) -> tuple[Tensor, Tensor]:
         config = self.config
-        audio, lengths = checked_audio(audio, lengths)
+        audio, lengths = check_audio(audio, lengths)
         rows = [row[:n] for row, n in zip(audio.cpu().numpy(), lengths.tolist(), strict=True)]
-        rows = [np.ascontiguousarray(trimmed(row, config.trim, config.trim_db)) for row in rows]
-        if short := [
-            n for n, row in enumerate(rows) if not len(row) or config.windows(len(row)) < 1
-        ]:
+        rows = [
+            np.ascontiguousarray(trim_silence(row, config.trim, config.trim_db)) for row in rows
+        ]
+        windows = [config.windows(len(row)) if len(row) else 0 for row in rows]
+        short = [number for number, count in enumerate(windows) if count < 1]
+        if short:
             raise AsrDataError(f"Batch rows {short} are too short for one frame. Set min_duration.")
         results = []
         for start in range(0, len(rows), _BATCH_ROWS):
             part = rows[start : start + _BATCH_ROWS]
             self._pipeline.feed_input("audio", part)
-            self._pipeline.feed_input(
-                "windows", [np.array([config.windows(len(r))], np.int32) for r in part]
-            )
+            counts = windows[start : start + _BATCH_ROWS]
+            self._pipeline.feed_input("windows", [np.array([count], np.int32) for count in counts])
             (output,) = self._pipeline.run()
             # DALI uses its buffers again in the next run.
-            results += [_copied(output[row], self._device) for row in range(len(part))]
+            results += [_copy_to_torch(output[row], self._device) for row in range(len(part))]
         frames = torch.tensor([len(result) for result in results], device=self._device)
-        return padded_output(pad_sequence(results, batch_first=True), frames, config), frames
+        return pad_features(pad_sequence(results, batch_first=True), frames, config), frames
 
 
-def _copied(tensor: Any, device: torch.device) -> Tensor:
+def _copy_to_torch(tensor: Any, device: torch.device) -> Tensor:
     if device.type == "cpu":
         return torch.from_numpy(np.array(tensor))
     return torch.as_tensor(tensor, device=device).clone()
 
 
-def _graph(dali: Any, audio: Any, windows: Any, config: FeaturizerConfig) -> Any:
+def _build_graph(dali: Any, audio: Any, windows: Any, config: FeaturizerConfig) -> Any:
+    """Build the steps from audio to features, of which the first `windows` are kept."""
     fn = dali.fn
     audio = audio * float(config.scale)
     if config.preemph:
@@ -122,7 +122,7 @@ def _graph(dali: Any, audio: Any, windows: Any, config: FeaturizerConfig) -> Any
     # The window is given at the FFT's size, which puts it exactly where we want it.
     before = config.fft_size // 2 - config.lead_samples
     window = np.pad(
-        filters.window(config), (before, config.fft_size - config.window_samples - before)
+        filters.make_window(config), (before, config.fft_size - config.window_samples - before)
     )
     values = fn.spectrogram(
         audio,
@@ -147,21 +147,23 @@ def _graph(dali: Any, audio: Any, windows: Any, config: FeaturizerConfig) -> Any
         )
     if config.log:
         guard = float(config.log_zero_guard_value)
-        guarded = (
-            values + guard if config.log_zero_guard_type == "add" else dali.math.max(values, guard)
-        )
+        if config.log_zero_guard_type == "add":
+            guarded = values + guard
+        else:
+            guarded = dali.math.max(values, guard)
         values = dali.math.log(guarded) / math.log(config.log_base)
     values = (values + float(config.output_shift)) * float(config.output_scale)
     if config.stacked > 1:
         values = fn.reshape(fn.pad(values, axes=[0], align=config.stacked), shape=[-1, config.bins])
     elif config.frame_splicing > 1:
         values = fn.cat(*[values] * config.frame_splicing, axis=1)
-    return _normalized(fn, values, config)
+    return _build_normalization(fn, values, config)
 
 
-def _normalized(fn: Any, values: Any, config: FeaturizerConfig) -> Any:
+def _build_normalization(fn: Any, values: Any, config: FeaturizerConfig) -> Any:
     if config.normalize == "fixed":
-        mean, std = (np.array([own], np.float32) for own in (config.fixed_mean, config.fixed_std))
+        mean = np.array([config.fixed_mean], np.float32)
+        std = np.array([config.fixed_std], np.float32)
         return (values - mean) / std
     if config.normalize is None:
         return values

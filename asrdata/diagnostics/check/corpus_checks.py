@@ -20,7 +20,7 @@ from asrdata.data.utterance import Utterance
 from asrdata.diagnostics.check.nemo_rules import Finding, describe_file_trait
 from asrdata.diagnostics.check.repeats import Duplicates, HeldOut
 from asrdata.diagnostics.check.result import CheckResult, ShardUse
-from asrdata.diagnostics.check.rows import CheckSettings, CheckTask, Examined, check_task
+from asrdata.diagnostics.check.row_checks import CheckedRow, CheckSettings, CheckTask, check_task
 from asrdata.diagnostics.check.token_rates import TokenRates
 from asrdata.errors import Notice, RowError, counted
 from asrdata.runtime.parallel import Jobs
@@ -31,7 +31,7 @@ def check_corpus(
     settings: CheckSettings,
     held_out: Corpus | None,
     jobs: Jobs,
-    on_usable: Callable[[Examined], None] | None = None,
+    on_usable: Callable[[CheckedRow], None] | None = None,
 ) -> CheckResult:
     """Run every check on every row. `on_usable` gets each row that has no error, in order."""
     checker = CorpusChecker(corpus, settings)
@@ -79,7 +79,7 @@ class CorpusChecker:
         tasks = _make_tasks(utterances, load_tokenizer("chars"), decoding=decoding)
         rows = list(_check_tasks(tasks, self._settings, ledger, jobs))
         ledger.close(len(rows), 0.0)
-        self._held_out = HeldOut(row.heard for row in rows)
+        self._held_out = HeldOut(row.signature for row in rows)
         self._held_out_names = corpus.names
         without_audio = sum(row.clip is None for row in rows)
         if self._opens_audio and without_audio:
@@ -103,12 +103,12 @@ class CorpusChecker:
         utterances = filter_by_duration(blocks, self._corpus, self.ledger)
         return _make_tasks(utterances, self._tokenizer, decoding=decoding)
 
-    def add(self, row: Examined) -> bool:
+    def add(self, row: CheckedRow) -> bool:
         """Compare the next checked row with the others, count it, and say if it is usable."""
         utterance, clip = row.utterance, row.clip
-        findings = [*row.findings, *self._duplicates.check(row.heard)]
+        findings = [*row.findings, *self._duplicates.check(row.signature)]
         if self._held_out:
-            findings += self._held_out.check(row.heard)
+            findings += self._held_out.check(row.signature)
         problems = list(_merge_findings(utterance, findings))
         for problem in problems:
             self.ledger.add(problem)
@@ -197,7 +197,7 @@ def _make_tasks(
 
 def _check_tasks(
     tasks: Iterable[CheckTask], settings: CheckSettings, ledger: Ledger, jobs: Jobs
-) -> Iterator[Examined]:
+) -> Iterator[CheckedRow]:
     if settings.audio == "none":
         jobs = 1  # Without audio there is nothing to wait for.
     work = functools.partial(check_task, settings=settings)

@@ -1,8 +1,9 @@
 """The checks that need only one row and its audio."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -23,12 +24,13 @@ from asrdata.data.passes import Task
 from asrdata.data.paths import resolve_path
 from asrdata.data.row_fields import get_stated_rate
 from asrdata.data.utterance import Utterance
-from asrdata.diagnostics.check.alignment import LOSSES, count_frames_needed, find_frame_counter
+from asrdata.diagnostics.check.alignment import Loss, count_frames_needed, find_frame_counter
 from asrdata.diagnostics.check.nemo_rules import NOTICEABLE_SECONDS, Finding, check_nemo_rules
 from asrdata.diagnostics.check.repeats import Signature
 from asrdata.errors import RowError
 
-AUDIO_MODES = ("none", "headers", "decode")
+AudioMode = Literal["none", "headers", "decode"]
+
 _SILENT_PEAK = 1e-3  # -60 dBFS
 
 
@@ -36,17 +38,22 @@ _SILENT_PEAK = 1e-3  # -60 dBFS
 class CheckSettings:
     """How much of the audio to open, and the model that the rows must suit."""
 
-    audio: str = "headers"
+    audio: AudioMode = "headers"
     featurizer: FeaturizerConfig = field(default_factory=FeaturizerConfig)
     labels: frozenset[str] | None = None
     subsampling: str | int | None = None
-    loss: str = "ctc"
+    loss: Loss = "ctc"
 
     def __post_init__(self) -> None:
-        check_choice("audio", self.audio, AUDIO_MODES)
-        check_choice("loss", self.loss, LOSSES)
+        check_choice("audio", self.audio, get_args(AudioMode))
+        check_choice("loss", self.loss, get_args(Loss))
         if self.subsampling is not None:
             find_frame_counter(self.subsampling)
+
+
+def collect_characters(labels: Iterable[str] | None) -> frozenset[str] | None:
+    """Collect the characters of a model's labels, which may be one string or several."""
+    return None if labels is None else frozenset("".join(labels))
 
 
 @dataclass
@@ -57,10 +64,10 @@ class CheckTask(Task):
 
 
 @dataclass(frozen=True, slots=True)
-class Examined:
+class CheckedRow:
     """A row after the checks that need no other row."""
 
-    heard: Signature
+    signature: Signature
     clip: Clip | None  # None if the audio was not opened, or could not be
     seconds: float
     tokens: int
@@ -68,10 +75,10 @@ class Examined:
 
     @property
     def utterance(self) -> Utterance:
-        return self.heard.utterance
+        return self.signature.utterance
 
 
-def check_task(task: CheckTask, settings: CheckSettings) -> list[Examined]:
+def check_task(task: CheckTask, settings: CheckSettings) -> list[CheckedRow]:
     """Check each row of a task by itself. This runs on a worker."""
     rows = zip(task.utterances, task.tokens, strict=True)
     return [_check_row(task, utterance, tokens, settings) for utterance, tokens in rows]
@@ -79,7 +86,7 @@ def check_task(task: CheckTask, settings: CheckSettings) -> list[Examined]:
 
 def _check_row(
     task: Task, utterance: Utterance, tokens: Sequence[object], settings: CheckSettings
-) -> Examined:
+) -> CheckedRow:
     findings: list[Finding] = []
     clip = digest = None
     # Bad audio is one finding among others: the row stays, for the checks of its text and fields.
@@ -100,7 +107,9 @@ def _check_row(
     if seconds:
         findings += _check_length(seconds, tokens, settings)
     findings += check_nemo_rules(utterance, clip)
-    return Examined(_make_signature(utterance, clip, digest), clip, seconds, len(tokens), findings)
+    return CheckedRow(
+        _make_signature(utterance, clip, digest), clip, seconds, len(tokens), findings
+    )
 
 
 def _check_paths(utterance: Utterance) -> None:
@@ -111,7 +120,7 @@ def _check_paths(utterance: Utterance) -> None:
         resolve_path(utterance.audio[0], utterance.source)
 
 
-def _check_stored_features(clip: Clip, audio: str) -> None:
+def _check_stored_features(clip: Clip, audio: AudioMode) -> None:
     """Raise if the features that a data directory's feats.scp names cannot be read."""
     archived = find_archived_features(clip.utterance, clip.cut)
     if archived and audio == "decode":

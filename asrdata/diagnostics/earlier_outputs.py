@@ -35,38 +35,35 @@ _LHOTSE_SNIPPET = re.compile(
 _MAX_SNIPPET_BYTES = 1 << 24
 
 
-def is_own_statistics_file(path: Path) -> bool:
-    """Whether a file goes with a `stats.json` of ours beside it. It raises if there is none."""
+def was_written_by_stats(path: Path) -> bool:
+    """Say whether a file goes with a `stats.json` of ours beside it. Raise if there is none."""
     stats = load_stats(path.with_name("stats.json"))
     if path.suffix == ".svg":
-        return _is_own_plot(path)
+        return _is_our_plot(path)
     if path.suffix == ".npy":
-        values, expected = (
-            np.load(io.BytesIO(storage.read_bytes(path))),
-            stats.mean if path.stem == "mean" else stats.std,
-        )
+        values = np.load(io.BytesIO(storage.read_bytes(path)))
+        expected = stats.mean if path.stem == "mean" else stats.std
         return values.shape == expected.shape and np.allclose(values, expected, 1e-5, 1e-6)
     return read_start(path).startswith(_STATISTICS_STARTS[path.name])
 
 
-def is_own_tuning_file(path: Path) -> bool:
-    """Whether a file is a plot or an unchanged snippet of `tune`."""
+def was_written_by_tune(path: Path) -> bool:
+    """Say whether a file is a plot or an unchanged snippet of `tune`."""
     if path.suffix == ".svg":
-        return _is_own_plot(path)
+        return _is_our_plot(path)
     if was_edited(path, path.with_name("trade_offs.svg")):
         return False
     form = _LHOTSE_SNIPPET if path.suffix == ".py" else _NEMO_SNIPPET
     return form.fullmatch(read_start(path, _MAX_SNIPPET_BYTES)) is not None
 
 
-def is_own_profile(path: Path) -> bool:
-    """Whether a profile comes from a search. One that a user wrote says nothing of probing."""
-    return bool(
-        json.loads(storage.read_bytes(path)).keys() >= {"format_version", "buckets", "probing"}
-    )
+def was_written_by_search(path: Path) -> bool:
+    """Say whether a profile comes from a search. One that a user wrote says nothing of probing."""
+    profile = json.loads(storage.read_bytes(path))
+    return bool(profile.keys() >= {"format_version", "buckets", "probing"})
 
 
-def _is_own_plot(path: Path) -> bool:
-    """Matplotlib dates a plot, unless it is told not to, as it is by us."""
+def _is_our_plot(path: Path) -> bool:
+    """Say whether a plot is ours. Matplotlib dates its plots, but we tell it not to."""
     start = read_start(path, 2048)
     return b"Matplotlib" in start and b"<dc:date>" not in start

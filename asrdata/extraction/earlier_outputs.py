@@ -24,7 +24,7 @@ _MATRIX_HEADER = re.compile(
 _MAX_LINE_BYTES = 8192
 
 
-class OwnFeatures:
+class EarlierOutputs:
     """The files of earlier runs in a folder, which may have had other formats and other rows."""
 
     def __init__(self, folder: Path) -> None:
@@ -35,6 +35,7 @@ class OwnFeatures:
         )
 
     def includes(self, path: Path) -> bool:
+        """Say whether an earlier run wrote this file, so that it may be replaced."""
         if path.name in FEATURE_TABLES and path.name in self._converted_tables:
             return True
         if path.name == RECORD:
@@ -81,5 +82,5 @@ class OwnFeatures:
 
     @functools.cached_property
     def _converted_tables(self) -> set[str]:
-        """Those that `convert --to kaldi` wrote."""
+        """The names of the tables that `convert --to kaldi` wrote."""
         return list_own_tables(self._folder)

@@ -8,18 +8,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from asrdata.config.features import FeaturizerConfig
-from asrdata.config.statistics import ESTIMATORS
+from asrdata.config.statistics import ESTIMATORS, Estimator
 from asrdata.data.resumable_passes import ResumablePass
 from asrdata.data.selection import Selection, read_selection
 from asrdata.data.sources import Corpus
 from asrdata.diagnostics.stats.moments import Summary, estimate_standard_error
 from asrdata.diagnostics.stats.result import StatsResult
-from asrdata.diagnostics.stats.totals import StatsSettings, Totals, summarize_task
+from asrdata.diagnostics.stats.totals import Grouping, StatsSettings, Totals, summarize_task
 from asrdata.errors import Notice, counted
 from asrdata.runtime.checkpoint import Workspace
 from asrdata.runtime.parallel import Jobs
 
-GROUPINGS = ("speaker", "language", "source")
 _FOLDS = 20
 # In real speech, every log-mel bin has over half the liveliest one's standard deviation. Above the
 # band of upsampled audio, bins either sit on a floor, or follow the signal from far below it.
@@ -32,8 +31,8 @@ def compute_stats(
     config: FeaturizerConfig | None,
     jobs: Jobs,
     *,
-    estimator: str | None = None,
-    by: str | None = None,
+    estimator: Estimator | None = None,
+    by: Grouping | None = None,
     sample: float | None = None,
     seed: int = 0,
     device: str = "cpu",
@@ -88,8 +87,8 @@ def make_stats_result(
     selection: Selection,
     config: FeaturizerConfig | None,
     *,
-    estimator: str | None = None,
-    by: str | None = None,
+    estimator: Estimator | None = None,
+    by: Grouping | None = None,
     share: float = 1.0,
 ) -> StatsResult:
     """Turn the totals of a pass over `share` of a corpus into a result, or raise for bad rows."""
