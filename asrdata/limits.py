@@ -46,6 +46,7 @@ LIMITS: Mapping[str, Limit] = {
     **_each("min_duration max_duration", _FLOAT64),
     "sample_rate": Limit(1_000_000),
     "channel": Limit(65_535),
+    "ASRDATA_CACHE_GB": Limit(1_000_000_000),
     "weight": Limit(1e30, smallest=1e-30, advice="Only the ratios between weights matter."),
     # Samplers and loaders
     **_each("batch_size bucket_batch_sizes bucketing_batch_size steps step", _INT64),

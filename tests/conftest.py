@@ -32,6 +32,13 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("demo"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """No test, and no process that it starts, touches the user's cache."""
+    os.environ["ASRDATA_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ.pop("ASRDATA_CACHE_GB", None)
+
+
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -11,8 +11,10 @@ from asrdata.config.fields import build
 from asrdata.config.nemo.training_config import ConfigLike, NemoConfig, load_config
 from asrdata.config.presets import make_preset_config
 from asrdata.config.reading import ReadOptions
+from asrdata.data.cache import choose_cache
 from asrdata.data.sources import Corpus, Sources, data_from_arguments, open_corpus
 from asrdata.errors import AsrDataWarning, Notice, UsageError
+from asrdata.runtime.storage import PathLike
 from asrdata.sampling.choosing import choose_sampler
 from asrdata.sampling.settings import SamplerConfig
 
@@ -90,10 +92,14 @@ class Inputs:
 
 
 def open_inputs(
-    sources: Sources | None, config: ConfigLike | None, reading: Mapping[str, Any]
+    sources: Sources | None,
+    config: ConfigLike | None,
+    reading: Mapping[str, Any],
+    cache_dir: PathLike | None = None,
 ) -> Inputs:
     loaded = load_config(config)
     given = _chosen(reading)
+    cache = choose_cache(given.pop("cache", None), cache_dir)
     fields = {**loaded.read_reading_fields(), **_chosen({"tokenizer": loaded.tokenizer()}), **given}
     options = build(ReadOptions, fields, "option")
     data = data_from_arguments(sources) if sources else loaded.data()
@@ -103,7 +109,7 @@ def open_inputs(
         raise UsageError(
             "There is no data: name a SOURCE, or set train_ds.manifest_filepath in --config."
         )
-    return Inputs(open_corpus(data, options), loaded, given, bool(sources))
+    return Inputs(open_corpus(data, options, cache), loaded, given, bool(sources))
 
 
 def announce(notes: Iterable[str]) -> None:

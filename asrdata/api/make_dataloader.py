@@ -14,8 +14,7 @@ from asrdata.config.nemo.training_config import ConfigLike, wrap_section
 from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.ledger import Ledger, excerpt
 from asrdata.data.selection import read_selection
-from asrdata.data.table import Table
-from asrdata.data.table.row_store import RowStore
+from asrdata.data.table import read_table
 from asrdata.data.tokenizers import Alphabet, Tokenizer, load_tokenizer
 from asrdata.data.utterance import ASSUMED_SAMPLE_RATE, Utterance
 from asrdata.errors import Notice, UsageError, counted
@@ -102,7 +101,7 @@ def make_dataloader(
 
     rank_finder = RankFinder(rank, world_size)
     world_size = rank_finder.find_ranks().world_size
-    inputs = open_inputs(None, wrap_section("train_ds", config), reading)
+    inputs = open_inputs(None, wrap_section("train_ds", config), reading, cache_dir)
     corpus, train_ds = inputs.corpus, inputs.config.train_ds
     settings, notes = _sampling(inputs, {**(sampler or {}), "world_size": world_size})
     preparation = _preparation(inputs, featurizer, settings.seed, notes)
@@ -110,9 +109,9 @@ def make_dataloader(
     workers = train_ds.get("num_workers") or 0
     check_number("num_workers", workers, whole=True, minimum=0)
 
-    ledger = Ledger(skip_bad=corpus.options.skip_bad)
-    alphabet, tokenizer = _tokens(inputs)
-    rows = RowStore(corpus, tokenizer, ledger, cache_dir)
+    tokenizer = _load_id_tokenizer(inputs)
+    counts_characters = corpus.options.tokenizer == "chars"
+    table = read_table(corpus, tokenizer, lists_characters=counts_characters, random_access=True)
     shard_reading = None
     if corpus.is_tarred and not isinstance(corpus.data, Mix):
         shard_reading = ShardReading(_window_rows(train_ds, settings), max(workers, 1))
@@ -123,10 +122,11 @@ def make_dataloader(
         shard_reading=shard_reading,
     )
     settings = replace(settings, min_speed=loading.min_speed or settings.min_speed)
-    table = Table.of(corpus, rows.lengths, ledger, rows.utterances)
     position = Position(table, settings, rank_finder, loading)
-    if alphabet:
-        tokenizer = alphabet.tokenizer()
+    alphabet = None
+    if counts_characters:
+        alphabet = Alphabet(table.characters, inputs.config.labels(), train_ds.get("unk_index", -1))
+        tokenizer = alphabet.make_tokenizer()
         notes += _list_alphabet_warnings(alphabet, inputs)
 
     reader = BatchReader(
@@ -225,17 +225,14 @@ def _sampling(inputs: Inputs, changes: dict[str, Any]) -> tuple[SamplerConfig, l
     return settings, [*relevant, *ignored]
 
 
-def _tokens(inputs: Inputs) -> tuple[Alphabet | None, Tokenizer]:
+def _load_id_tokenizer(inputs: Inputs) -> Tokenizer:
     name = inputs.corpus.options.tokenizer
     tokenizer = load_tokenizer(name)
     if (name != "chars" and not tokenizer.vocabulary) or (
         "tokenizer" in inputs.config.model and not inputs.knows_tokenizer
     ):
         raise UsageError("Token ids need labels, or the model's tokenizer: give tokenizer=FILE.")
-    if name != "chars":
-        return None, tokenizer
-    alphabet = Alphabet(inputs.config.labels(), inputs.config.train_ds.get("unk_index", -1))
-    return alphabet, alphabet.observer()
+    return tokenizer
 
 
 def _window_rows(train_ds: Mapping[str, Any], config: SamplerConfig) -> int:

@@ -168,7 +168,7 @@ def oom(
     check_jobs(jobs)
     inputs = open_inputs(sources, config, reading)
     features, notes = inputs.featurizer(featurizer)
-    run, tokenizer = _run_and_tokenizer(inputs, sampler)
+    run, tokenizer = _run_and_tokenizer(inputs, sampler, jobs)
     settings = ProbeSettings(
         step=step,
         model=model,
@@ -215,14 +215,16 @@ def oom(
     return result
 
 
-def _run_and_tokenizer(inputs: Inputs, sampler: SamplerLike) -> tuple[Run, Tokenizer]:
+def _run_and_tokenizer(
+    inputs: Inputs, sampler: SamplerLike, jobs: int | None
+) -> tuple[Run, Tokenizer]:
     name = inputs.corpus.options.tokenizer
+    run = read_run(inputs.corpus, *inputs.sampler(sampler), jobs, lists_characters=name == "chars")
     if name != "chars":
-        return read_run(inputs.corpus, *inputs.sampler(sampler)), load_tokenizer(name).with_ids()
+        return run, load_tokenizer(name).with_ids()
     # A character outside the labels still takes its place, so that shapes are as diagnosed.
-    alphabet = Alphabet(inputs.config.labels(), unknown_id=0)
-    run = read_run(inputs.corpus, *inputs.sampler(sampler), alphabet.observer())
-    return run, alphabet.tokenizer()
+    alphabet = Alphabet(run.supply.table.characters, inputs.config.labels(), unknown_id=0)
+    return run, alphabet.make_tokenizer()
 
 
 def _warm_up(run: Run, maker: ItemMaker) -> list[Item]:

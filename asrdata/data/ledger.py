@@ -88,6 +88,14 @@ class Problem:
         return "error" if KINDS[self.kind].effect in ("stop", "bad") else "warning"
 
     @property
+    def ends_file(self) -> bool:
+        return KINDS[self.kind].effect == "stop"
+
+    def move_down(self, lines: int) -> "Problem":
+        """Give the same problem so many lines later."""
+        return self if self.line is None else replace(self, line=self.line + lines)
+
+    @property
     def place(self) -> str:
         return self.source if self.line is None else f"{self.source}:{self.line}"
 

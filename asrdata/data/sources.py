@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from asrdata.config.datasets import Data, Dataset, Mix, list_datasets, read_input_cfg
 from asrdata.config.reading import ReadOptions
+from asrdata.data.cache import Cache
 from asrdata.data.formats import load_default_format, load_formats
 from asrdata.data.formats.interface import Format
 from asrdata.data.formats.json_lines import starts_like_json
@@ -38,6 +39,7 @@ class Corpus:
     data: Data
     files: tuple[tuple[Source, ...], ...]
     options: ReadOptions
+    cache: Cache | None = None  # where its table may be kept
 
     def __iter__(self) -> Iterator[Source]:
         return (source for dataset in self.files for source in dataset)
@@ -91,7 +93,7 @@ def data_from_arguments(sources: Sources) -> Data:
     return parts[0] if len(parts) == 1 else Mix(tuple(parts), (None,) * len(parts))
 
 
-def open_corpus(data: Data, options: ReadOptions) -> Corpus:
+def open_corpus(data: Data, options: ReadOptions, cache: Cache | None = None) -> Corpus:
     check_patterns(
         (pattern, dataset.base)
         for dataset in list_datasets(data)
@@ -101,9 +103,8 @@ def open_corpus(data: Data, options: ReadOptions) -> Corpus:
             *([options.tar_index] if options.tar_index else dataset.tar_index),
         )
     )
-    return Corpus(
-        data, tuple(_list_sources(part, options) for part in list_datasets(data)), options
-    )
+    files = tuple(_list_sources(part, options) for part in list_datasets(data))
+    return Corpus(data, files, options, cache)
 
 
 def _list_sources(dataset: Dataset, options: ReadOptions) -> tuple[Source, ...]:

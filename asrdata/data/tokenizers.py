@@ -1,115 +1,144 @@
 """Counting the tokens of transcripts."""
 
 import functools
+import hashlib
 import importlib
 import json
 import os
 import tarfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from asrdata.config.nemo.documents import archive_member, load_document
 from asrdata.errors import UsageError
+from asrdata.runtime import storage
 
-Pieces = Sequence[Any]
+Library = Literal["sentencepiece", "tokenizers"]
+Tokens = Sequence[Any]  # ids, or pieces of text
+Split = Callable[[list[str]], Sequence[Tokens]]
 
 
 @dataclass(frozen=True)
 class Tokenizer:
+    """Splits texts into tokens. It can be pickled, for workers."""
+
     name: str
-    split: Callable[[list[str]], Sequence[Pieces]]  # each text as a sequence of its tokens
+    split: Split  # gives each text as a sequence of its tokens
+    identity: str  # differs whenever the number of tokens in a text could
     vocabulary: int = 0  # how many ids there are; 0 if the tokens are not ids
 
     def with_ids(self) -> "Tokenizer":
-        """For measuring memory, where any ids will do in place of words."""
+        """Make the tokens ids, for measuring memory, where any ids will do in place of words."""
         if self.vocabulary:
             return self
-        return Tokenizer(
-            self.name,
-            lambda texts: [[1 + n % 2 for n in range(len(tokens))] for tokens in self.split(texts)],
-            3,
-        )
+        return replace(self, split=functools.partial(_invent_ids, self.split), vocabulary=3)
 
 
+@dataclass(frozen=True)
 class Alphabet:
-    """Token ids for a character model: places in `labels`, or from 1 among those observed."""
+    """Token ids for a character model: places in the given labels, or from 1 if there are none."""
 
-    def __init__(self, labels: Sequence[str] | None = None, unknown_id: int = -1) -> None:
-        self._given, self._unknown_id = labels, unknown_id
-        self._observed: set[str] = set()
+    characters: str  # those that occur in the data
+    given_labels: Sequence[str] | None = None
+    unknown_id: int = -1  # A negative one leaves such characters out.
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return ("<blank>", *sorted(self._observed)) if self._given is None else tuple(self._given)
+        if self.given_labels is None:
+            return ("<blank>", *sorted(self.characters))
+        return tuple(self.given_labels)
 
     @property
     def unknown(self) -> list[str]:
-        return sorted(self._observed - set(self.labels))
+        return sorted(set(self.characters) - set(self.labels))
 
-    def observer(self) -> Tokenizer:
-        """Counts characters, and notes which there are."""
-
-        def split(texts: list[str]) -> list[str]:
-            self._observed.update("".join(texts))
-            return texts
-
-        return Tokenizer("chars", split)
-
-    def tokenizer(self) -> Tokenizer:
+    def make_tokenizer(self) -> Tokenizer:
         ids = {label: number for number, label in enumerate(self.labels)}
-        return Tokenizer(
-            "chars", functools.partial(_character_ids, ids, self._unknown_id), len(ids)
-        )
+        split = functools.partial(_look_up_characters, ids, self.unknown_id)
+        return Tokenizer("chars", split, repr((ids, self.unknown_id)), len(ids))
 
 
-def _character_ids(ids: dict[str, int], unknown_id: int, texts: list[str]) -> list[list[int]]:
+def _invent_ids(split: Split, texts: list[str]) -> list[list[int]]:
+    return [[1 + place % 2 for place in range(len(tokens))] for tokens in split(texts)]
+
+
+def _split_into_characters(texts: list[str]) -> list[str]:
+    return texts
+
+
+def _split_into_words(texts: list[str]) -> list[list[str]]:
+    return [text.split() for text in texts]
+
+
+def _look_up_characters(ids: dict[str, int], unknown_id: int, texts: list[str]) -> list[list[int]]:
     return [[n for c in text if (n := ids.get(c, unknown_id)) >= 0] for text in texts]
 
 
 def load_tokenizer(name: str) -> Tokenizer:
-    """`chars`, `words`, a SentencePiece model, a `tokenizer.json`, or a `.nemo` archive."""
+    """Load `chars`, `words`, a SentencePiece model, a `tokenizer.json`, or a `.nemo` archive."""
     if name == "chars":
-        return Tokenizer(name, lambda texts: texts)
+        return Tokenizer(name, _split_into_characters, name)
     if name == "words":
-        return Tokenizer(name, lambda texts: [text.split() for text in texts])
-    if not os.path.isfile(name):
+        return Tokenizer(name, _split_into_words, name)
+    if not storage.is_file(name):
         raise UsageError(f"The tokenizer must be chars, words or a file, and {name} is no file.")
     if tarfile.is_tarfile(name):
-        return _from_archive(name)
-    with open(name, "rb") as file:
-        content = file.read()
+        return _load_from_archive(name)
+    content = storage.read_bytes(name)
     is_json = content.removeprefix(b"\xef\xbb\xbf").lstrip(b" \t\r\n").startswith(b"{")
-    return _hugging_face(name, content) if is_json else _sentencepiece(name, content)
+    return _load_model("tokenizers" if is_json else "sentencepiece", name, content)
 
 
-def _from_archive(path: str) -> Tokenizer:
+def _load_from_archive(path: str) -> Tokenizer:
     config = load_document(path)
     section = config.get("tokenizer") if isinstance(config, dict) else None
     if not isinstance(section, dict):  # a character model
-        return Tokenizer(path, load_tokenizer("chars").split)
+        return replace(load_tokenizer("chars"), name=path)
     if section.get("type", "bpe") != "bpe":
         raise UsageError(
             f"{path} has a tokenizer of type {section['type']}. Unpack the archive and give one "
             "SentencePiece model or tokenizer.json."
         )
     member = os.path.basename(str(section.get("model_path") or "tokenizer.model"))
-    return _sentencepiece(path, archive_member(path, member.removeprefix("nemo:")))
+    return _load_model("sentencepiece", path, archive_member(path, member.removeprefix("nemo:")))
 
 
-def _sentencepiece(name: str, content: bytes) -> Tokenizer:
-    processor = _extra("sentencepiece").SentencePieceProcessor()
+def _load_model(library: Library, name: str, content: bytes) -> Tokenizer:
+    _, vocabulary = _build_model(library, name, content)
+    version = getattr(_import_extra(library), "__version__", "")
+    identity = f"{library} {version} {hashlib.sha256(content).hexdigest()}"
+    split = functools.partial(_split_with_model, library, name, content)
+    return Tokenizer(name, split, identity, vocabulary)
+
+
+def _split_with_model(
+    library: Library, name: str, content: bytes, texts: list[str]
+) -> Sequence[Tokens]:
+    split, _ = _build_model(library, name, content)
+    return split(texts)
+
+
+@functools.lru_cache(maxsize=4)
+def _build_model(library: Library, name: str, content: bytes) -> tuple[Split, int]:
+    """Build a model once in each process. Returns its function and the size of its vocabulary."""
+    build = _build_hugging_face if library == "tokenizers" else _build_sentencepiece
+    return build(name, content)
+
+
+def _build_sentencepiece(name: str, content: bytes) -> tuple[Split, int]:
+    processor = _import_extra("sentencepiece").SentencePieceProcessor()
     try:
         processor.LoadFromSerializedProto(content)
     except (RuntimeError, ValueError) as error:
         raise UsageError(
             f"{name} is neither a SentencePiece model nor a tokenizer.json."
         ) from error
-    return Tokenizer(name, processor.encode, processor.vocab_size())
+    return processor.encode, processor.vocab_size()
 
 
-def _hugging_face(name: str, content: bytes) -> Tokenizer:
-    library = _extra("tokenizers")
+def _build_hugging_face(name: str, content: bytes) -> tuple[Split, int]:
+    library = _import_extra("tokenizers")
     try:
         settings: Any = {**json.loads(content), "padding": None, "truncation": None}
         tokenizer = library.Tokenizer.from_str(json.dumps(settings))
@@ -118,16 +147,16 @@ def _hugging_face(name: str, content: bytes) -> Tokenizer:
             tokenizer = tokenizer.compile()
     except Exception as error:  # The library raises nothing more specific.
         raise UsageError(f"{name} is not a tokenizer.json: {error}") from error
-    return Tokenizer(name, functools.partial(_encoded_ids, tokenizer), vocabulary)
+    return functools.partial(_encode_texts, tokenizer), vocabulary
 
 
-def _encoded_ids(tokenizer: Any, texts: list[str]) -> list[list[int]]:
+def _encode_texts(tokenizer: Any, texts: list[str]) -> list[list[int]]:
     return [
         list(encoding.ids) for encoding in tokenizer.encode_batch(texts, add_special_tokens=False)
     ]
 
 
-def _extra(module: str) -> Any:
+def _import_extra(module: Library) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -15,7 +15,7 @@ from asrdata.data.ledger import RowCounts
 from asrdata.data.passes import map_clips
 from asrdata.data.selection import read_selection
 from asrdata.data.sources import Corpus
-from asrdata.data.table.columns import Origin
+from asrdata.data.table import Origin
 from asrdata.errors import AsrDataError, RowError, UsageError, counted
 from asrdata.results import Result, frame, result_dict
 

@@ -3,12 +3,16 @@
 import contextlib
 import functools
 import os
+import pickle
+import queue
+import subprocess
+import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
-from typing import TypeAlias, TypeVar
+from typing import Any, BinaryIO, TypeAlias, TypeVar
 
 from asrdata import __version__
 from asrdata.errors import AsrDataError, UsageError
@@ -65,24 +69,115 @@ def map_tasks(
     threads need no `__main__` guard, import torch only once, and cannot be left behind.
     """
     if isinstance(jobs, Cluster):
-        calls = (functools.partial(_on_worker, __version__, work, task) for task in tasks)
-        yield from _in_order(calls, jobs, _worker_failures)
+        calls = (functools.partial(_run_on_worker, __version__, work, task) for task in tasks)
+        yield from _run_in_order(calls, jobs, _explain_worker_failures)
     elif (workers := worker_count(jobs)) == 1:
         yield from map(work, tasks)
     else:
         with ThreadPoolExecutor(workers) as pool:
             calls = (functools.partial(work, task) for task in tasks)
-            yield from _in_order(calls, Cluster(pool, lambda: workers), contextlib.nullcontext)
+            yield from _run_in_order(calls, Cluster(pool, lambda: workers), contextlib.nullcontext)
 
 
-def _in_order(
+def read_ahead(items: Iterator[Item], count: int = 4) -> Generator[Item, None, None]:
+    """Yield the items while a thread makes the next few. None may not be among them."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = deque(thread.submit(lambda: next(items, None)) for _ in range(count))
+        while (item := coming.popleft().result()) is not None:
+            coming.append(thread.submit(lambda: next(items, None)))
+            yield item
+
+
+@contextlib.contextmanager
+def start_processes(count: int) -> Iterator[Cluster]:
+    """Start local processes, for work on which threads would wait for the GIL.
+
+    Unlike those of `multiprocessing`, they neither fork this process nor import its `__main__`, so
+    they are safe in any training script. Each ends when its pipe closes, even if we are killed.
+    """
+    with contextlib.closing(_ProcessPool(count)) as pool:
+        yield Cluster(pool, lambda: count)
+
+
+class _ProcessPool(Executor):
+    """Fresh interpreters, each started and served by one of our threads."""
+
+    def __init__(self, count: int) -> None:
+        self._threads = ThreadPoolExecutor(count)
+        self._started: list[subprocess.Popen[bytes]] = []
+        self._idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
+
+    def submit(self, work: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
+        return self._threads.submit(self._run, functools.partial(work, *arguments, **keywords))
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for process in self._started:
+            process.kill()
+        self._threads.shutdown()
+        for process in self._started:
+            with contextlib.suppress(BrokenPipeError), process:  # This closes its pipes and waits.
+                process.kill()
+
+    def _run(self, call: Callable[[], Any]) -> Any:
+        try:
+            process = self._idle.get_nowait()
+        except queue.Empty:
+            process = self._start_process()
+        assert process.stdin and process.stdout
+        pickle.dump(call, process.stdin)
+        process.stdin.flush()
+        has_failed, result = pickle.load(process.stdout)
+        self._idle.put(process)
+        if has_failed:
+            raise result
+        return result
+
+    def _start_process(self) -> "subprocess.Popen[bytes]":
+        process = subprocess.Popen(
+            [sys.executable, "-c", _WORKER_PROGRAM, *map(str, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+            start_new_session=True,  # Ctrl-C is for us to handle.
+        )
+        self._started.append(process)
+        return process
+
+
+# The pipes move to descriptors of their own, so that nothing else can print into them.
+_WORKER_PROGRAM = """
+import os, sys
+requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+for descriptor in 0, 1:
+    os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+sys.path[:] = sys.argv[1:]
+from asrdata.runtime.parallel import serve_calls
+serve_calls(requests, replies)
+"""
+
+
+def serve_calls(requests: BinaryIO, replies: BinaryIO) -> None:
+    """Run pickled calls in a worker process, until the process that started it is gone."""
+    with contextlib.suppress(EOFError, BrokenPipeError), replies:
+        while True:
+            call = pickle.load(requests)
+            try:
+                reply = False, call()
+            except Exception as error:
+                reply = True, error
+            pickle.dump(reply, replies)
+            replies.flush()
+
+
+def _run_in_order(
     calls: Iterable[Callable[[], Result]],
     cluster: Cluster,
     guard: Callable[[], contextlib.AbstractContextManager[None]],
 ) -> Iterator[Result]:
     in_flight: deque[Future[Result]] = deque()
 
-    def oldest() -> Result:
+    def wait_for_oldest() -> Result:
         with guard():
             result = in_flight[0].result()
         in_flight.popleft()
@@ -94,22 +189,22 @@ def _in_order(
                 in_flight.append(cluster.executor.submit(call))
                 most = 2 * cluster.slots()
             while len(in_flight) > most:
-                yield oldest()
+                yield wait_for_oldest()
         while in_flight:
-            yield oldest()
+            yield wait_for_oldest()
     finally:
         for future in in_flight:
             future.cancel()
 
 
-def _on_worker(version: str, work: Callable[[Task], Result], task: Task) -> Result:
+def _run_on_worker(version: str, work: Callable[[Task], Result], task: Task) -> Result:
     if version != __version__:
         raise UsageError(f"A worker has asrdata {__version__}, not {version}. Install the same.")
     return work(task)
 
 
 @contextlib.contextmanager
-def _worker_failures() -> Iterator[None]:
+def _explain_worker_failures() -> Iterator[None]:
     try:
         yield
     except AsrDataError:

@@ -1,53 +1,87 @@
 """Cuts by row number, from files or from CutSets, built only when they are asked for."""
 
+import contextlib
 import functools
 import json
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from lhotse import CutSet
+from lhotse.cut import Cut
 from lhotse.cut.set import deserialize_cut
 
 from asrdata.audio.headers import read_info
 from asrdata.config.datasets import Data, Dataset, Mix
 from asrdata.config.fields import check_number
 from asrdata.config.reading import ReadOptions
+from asrdata.data.cache import Cache
+from asrdata.data.clips import ReadInfo
 from asrdata.data.formats.cuts import make_stated_cut, make_trusted_cut
-from asrdata.data.ledger import Ledger
+from asrdata.data.ids import join_ids
 from asrdata.data.lhotse_objects import to_object
-from asrdata.data.reading import Block
 from asrdata.data.sources import Corpus, data_from_arguments, open_corpus
-from asrdata.data.table import Table
-from asrdata.data.table.columns import lengths_of
-from asrdata.data.table.row_store import IndexedLines, RowStore
-from asrdata.data.table.spools import Spool
+from asrdata.data.table import Table, read_table
+from asrdata.data.table.columns import ColumnBuilder, Integers, ScannedBlock
+from asrdata.data.table.decoders import DecodedRows
+from asrdata.data.table.fetching import ReadRows, read_marked_lines
+from asrdata.data.table.row_text import TextCopy, find_line_ends, measure_text
+from asrdata.data.table.scanning import Scanner
 from asrdata.data.tokenizers import load_tokenizer
 from asrdata.data.utterance import Source, Utterance
-from asrdata.errors import AsrDataWarning, RowError, UsageError
+from asrdata.errors import AsrDataError, AsrDataWarning, RowError, UsageError
 from asrdata.runtime.parallel import split_into_blocks
-from asrdata.runtime.storage import PathLike
 from asrdata.sampling.epoch import RowNumbers
-from asrdata.training.cutsets import reading_tars_by_offset, unloadable_warning
+from asrdata.training.cutsets import describe_unloadable, read_tars_by_offset
+
+_BLOCK_CUTS = 1024
+_CUT_KEY = "cut"  # The row of an utterance from a CutSet holds the cut itself.
 
 
-@dataclass(frozen=True)
 class CutStore:
-    table: Table
-    cuts: Callable[[RowNumbers], list[Any]]
+    """Makes Lhotse's cuts of the rows of a table."""
+
+    def __init__(
+        self, table: Table, *, trust_manifest: bool = False, holds_cuts: bool = False
+    ) -> None:
+        self.table = table
+        self._trust_manifest, self._holds_cuts = trust_manifest, holds_cuts
+        self._has_warned = False
+
+    def fetch_cuts(self, rows: RowNumbers) -> list[Cut]:
+        utterances = self.table.fetch_utterances(rows)
+        if self._holds_cuts:
+            return [utterance.row[_CUT_KEY] for utterance in utterances]
+        info_of = functools.cache(read_info)
+        cuts = []
+        for utterance in utterances:
+            try:
+                cuts.append(self._make_cut(utterance, info_of))
+            except RowError as error:
+                raise utterance.error(error) from error
+        return cuts
+
+    def _make_cut(self, utterance: Utterance, info_of: ReadInfo) -> Cut:
+        if self._trust_manifest or utterance.is_cut:  # A cut describes its own audio.
+            fields, doubt = make_trusted_cut(utterance), None
+        else:
+            fields, doubt = make_stated_cut(utterance, info_of)
+        cut = read_tars_by_offset(to_object(fields))
+        if doubt and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(describe_unloadable(utterance, doubt), AsrDataWarning, stacklevel=4)
+        return cut
 
 
 def open_store(
     given: Any,
     weights: Sequence[float] | None,
     options: ReadOptions,
-    ledger: Ledger,
-    cache_dir: PathLike | None,
+    cache: Cache | None,
     trust_manifest: bool,
 ) -> CutStore:
-    """`given` is a source or a CutSet, or a list of either kind."""
+    """Read a source or a CutSet, or a list of either kind, into a table."""
     parts = list(given) if isinstance(given, list | tuple) else [given]
     are_cut_sets = {isinstance(part, CutSet) for part in parts}
     if len(are_cut_sets) != 1:
@@ -56,97 +90,110 @@ def open_store(
         raise UsageError(f"There are {len(weights)} weights for {len(parts)} sources.")
     for weight in weights or ():
         check_number("Each weight", weight)
-    tokenizer = load_tokenizer(options.tokenizer)
+    data: Data
     if True in are_cut_sets:
-        sources = [Source(f"CutSet {number}", options) for number in range(len(parts))]
+        files = tuple((Source(f"CutSet {number}", options),) for number in range(len(parts)))
         data = Mix((Dataset(patterns=()),) * len(parts), tuple(weights or [None] * len(parts)))
-        corpus = Corpus(data, tuple((source,) for source in sources), options)
-        from_sets = _FromCutSets(cache_dir)
-        blocks = (
-            b for pair in zip(parts, sources, strict=True) for b in from_sets.add(*pair, ledger)
-        )
-        lengths = lengths_of(blocks, corpus, tokenizer, ledger)
-        return CutStore(Table.of(corpus, lengths, ledger, from_sets), from_sets)
-    mixed: Data = (
-        Mix(tuple(map(data_from_arguments, parts)), tuple(weights))
-        if weights
-        else data_from_arguments(parts)
-    )
-    corpus = open_corpus(mixed, options)
-    rows = RowStore(corpus, tokenizer, ledger, cache_dir)
-    return CutStore(
-        Table.of(corpus, rows.lengths, ledger, rows.utterances), _FromFiles(rows, trust_manifest)
-    )
+        corpus = Corpus(data, files, options, cache)
+        reader = _CutSetRows(parts, corpus)
+        table = Table(corpus, reader.columns, reader)
+        if not len(table):
+            table.copy_ledger().close(0, 0.0)
+        return CutStore(table, holds_cuts=True)
+    if weights:
+        data = Mix(tuple(map(data_from_arguments, parts)), tuple(weights))
+    else:
+        data = data_from_arguments(parts)
+    table = read_table(open_corpus(data, options, cache), random_access=True)
+    return CutStore(table, trust_manifest=trust_manifest)
 
 
-class _FromFiles:
-    def __init__(self, rows: RowStore, trust_manifest: bool) -> None:
-        self._rows, self._trust_manifest, self._warned = rows, trust_manifest, False
+class _CutSetRows:
+    """Reads the rows of CutSets. An eager one is indexed, and a lazy one is copied in one pass."""
 
-    def __call__(self, rows: RowNumbers) -> list[Any]:
-        info_of = functools.cache(read_info)
-        cuts = []
-        for utterance in self._rows.utterances(rows):
-            try:
-                if self._trust_manifest or utterance.is_cut:  # A cut describes its own audio.
-                    cut, doubt = make_trusted_cut(utterance), None
-                else:
-                    cut, doubt = make_stated_cut(utterance, info_of)
-                cuts.append(reading_tars_by_offset(to_object(cut)))
-            except RowError as error:
-                raise utterance.error(error) from error
-            if doubt and not self._warned:
-                self._warned = True
-                warnings.warn(unloadable_warning(utterance, doubt), AsrDataWarning, stacklevel=3)
-        return cuts
+    def __init__(self, cut_sets: Sequence[CutSet], corpus: Corpus) -> None:
+        self._sources = list(corpus)
+        self._eager_sets = [None if cuts.is_lazy else cuts for cuts in cut_sets]
+        builder = ColumnBuilder(corpus.names)
+        text = _scan_cut_sets(cut_sets, Scanner(load_tokenizer(corpus.options.tokenizer)), builder)
+        folder = corpus.cache.folder if corpus.cache and corpus.cache.is_chosen else None
+        self._copy: TextCopy | None = None
+        if any(cuts.is_lazy for cuts in cut_sets):
+            self._copy = TextCopy.write_temporary(text, folder)
+        else:
+            for _ in text:
+                pass
+        self.columns = builder.finish(renames_repeats=False)
 
-
-class _FromCutSets:
-    """An eager CutSet is indexed as it is. A lazy one is iterated once, into a spool."""
-
-    def __init__(self, cache_dir: PathLike | None) -> None:
-        self._cache_dir = cache_dir
-        self._parts: list[CutSet | IndexedLines] = []
-        self._first_rows = [0]
-
-    def add(self, cuts: CutSet, source: Source, ledger: Ledger) -> Iterator[Block]:
-        ledger.sources.setdefault(source.path)
-        spool = Spool(self._cache_dir) if cuts.is_lazy else None
-        if spool:
-            spool.extend([])  # An empty CutSet has a file too.
-        for shard in split_into_blocks(enumerate(cuts, 1), 1024):
-            if spool:
-                spool.extend(_encode_cut(cut) for _, cut in shard)
-            ledger.rows += len(shard)
-            yield [_utterance(cut, source, number) for number, cut in shard]
-        self._parts.append(IndexedLines.of(spool) if spool else cuts)
-        self._first_rows.append(ledger.rows)
-
-    def __call__(self, rows: RowNumbers) -> list[Any]:
-        found: dict[int, Any] = {}
-        numbers = np.searchsorted(self._first_rows, rows, "right") - 1
-        for number in np.unique(numbers).tolist():
-            part, own = self._parts[number], rows[numbers == number]
-            positions = own - self._first_rows[number]
-            if isinstance(part, IndexedLines):
-                loaded = (deserialize_cut(json.loads(line)) for line in part.read(positions))
-                cuts = list(map(reading_tars_by_offset, loaded))
+    @contextlib.contextmanager
+    def open_source(self, number: int) -> Iterator[ReadRows]:
+        def read_rows(positions: Integers, lines: Integers) -> list[Utterance]:
+            eager = self._eager_sets[number]
+            if eager is None:
+                cuts = self._read_copy(positions)
             else:
-                cuts = [part[position] for position in positions.tolist()]
-            found.update(zip(own.tolist(), cuts, strict=True))
-        return [found[row] for row in rows.tolist()]
+                cuts = [eager[line - 1] for line in lines.tolist()]
+            source = self._sources[number]
+            return [
+                Utterance(
+                    cut.id,
+                    (),
+                    None,
+                    cut.duration,
+                    _join_text(cut),
+                    {_CUT_KEY: cut},
+                    source,
+                    line,
+                    True,
+                )
+                for cut, line in zip(cuts, lines.tolist(), strict=True)
+            ]
+
+        yield read_rows
+
+    def _read_copy(self, positions: Integers) -> list[Cut]:
+        if not (self._copy and self._copy.is_unchanged()):
+            raise AsrDataError(
+                "The temporary copy of a lazy CutSet is gone or has changed. Make the sampler "
+                "again, or give it the path of the cuts."
+            )
+        lines = read_marked_lines(self.columns, self._copy.fileno(), 0, positions)
+        return [read_tars_by_offset(deserialize_cut(json.loads(line))) for line in lines]
 
 
-def _encode_cut(cut: Any) -> bytes:
+def _scan_cut_sets(
+    cut_sets: Sequence[CutSet], scanner: Scanner, builder: ColumnBuilder
+) -> Iterator[bytes]:
+    """Add all cuts to the builder, and yield the text of those that are lazy."""
+    for number, cut_set in enumerate(cut_sets):
+        builder.add(ScannedBlock(number))
+        first_line = 1
+        for cuts in split_into_blocks(cut_set, _BLOCK_CUTS):
+            decoded = DecodedRows(
+                ids=join_ids([cut.id for cut in cuts]),
+                seconds=np.array([cut.duration for cut in cuts], np.float64),
+                texts=list(map(_join_text, cuts)),
+            )
+            rows = scanner.make_columns(decoded)
+            rows.lines = np.arange(first_line, first_line + len(cuts))
+            first_line += len(cuts)
+            block = ScannedBlock(number, rows=rows, rows_read=len(cuts))
+            if cut_set.is_lazy:
+                text = b"\n".join(map(_encode_cut, cuts))
+                block.text = measure_text(text, find_line_ends(text), is_in_file=False)
+                yield text + b"\n"
+            builder.add(block)
+
+
+def _encode_cut(cut: Cut) -> bytes:
     try:
-        return json.dumps(cut.to_dict()).encode() + b"\n"
+        return json.dumps(cut.to_dict()).encode()
     except TypeError as error:
         raise UsageError(
-            f"The cut {cut.id} holds data in memory, which cannot be spooled ({error}). "
+            f"The cut {cut.id} holds data in memory, which cannot be copied to a file ({error}). "
             "Give the path of its Shar folder or manifest instead."
         ) from error
 
 
-def _utterance(cut: Any, source: Source, number: int) -> Utterance:
-    text = " ".join(s.text for s in cut.supervisions if s.text is not None)
-    return Utterance(cut.id, (), None, float(cut.duration), text, {}, source, number)
+def _join_text(cut: Cut) -> str:
+    return " ".join(span.text for span in cut.supervisions if span.text is not None)

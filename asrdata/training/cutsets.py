@@ -19,7 +19,7 @@ from asrdata.data.paths import locate_audio
 from asrdata.data.reading import filter_by_duration, read_blocks
 from asrdata.data.sources import Corpus
 from asrdata.data.utterance import Utterance
-from asrdata.errors import AsrDataWarning, RowError
+from asrdata.errors import AsrDataWarning, Notice, RowError
 
 
 def lazy_cuts(corpus: Corpus, trust_manifest: bool) -> CutSet:
@@ -53,9 +53,9 @@ class _Cuts:
                     continue
                 if doubt and not warned:
                     warned = True
-                    _warn(unloadable_warning(utterance, doubt))
+                    _warn(describe_unloadable(utterance, doubt))
                 count += 1
-                yield reading_tars_by_offset(loaded)
+                yield read_tars_by_offset(loaded)
         ledger.close(count, 0.0)
         for warning in ledger.warnings():
             _warn(warning)
@@ -88,7 +88,8 @@ class _TarMember(AudioSource):  # type: ignore[misc]
         return read_samples(file, start, min(count, length - start))
 
 
-def reading_tars_by_offset(cut: Any) -> Any:
+def read_tars_by_offset(cut: Any) -> Any:
+    """Make a cut load the members of a tar by their offsets, and return it."""
     sources = getattr(getattr(cut, "recording", None), "sources", [])
     for position, source in enumerate(sources):
         if source.type == "file" and ".tar/" in source.source:
@@ -96,8 +97,9 @@ def reading_tars_by_offset(cut: Any) -> Any:
     return cut
 
 
-def unloadable_warning(utterance: Utterance, cause: RowError) -> str:
-    return f"{utterance.error(cause)} Such cuts can be sampled but not loaded."
+def describe_unloadable(utterance: Utterance, cause: RowError) -> Notice:
+    message = f"{utterance.error(cause)} Such cuts can be sampled but not loaded."
+    return Notice("unloadable_cuts", message)
 
 
 def _warn(message: str) -> None:

@@ -21,7 +21,7 @@ from asrdata.frontend.featurizer import Featurizer
 from asrdata.sampling.epoch import RowNumbers
 from asrdata.training.augment import Preparation
 from asrdata.training.batch import Batch, collate
-from asrdata.training.cutsets import reading_tars_by_offset
+from asrdata.training.cutsets import read_tars_by_offset
 from asrdata.training.lightning import Place, find_training_pass
 from asrdata.training.positions import Position
 from asrdata.training.ranks import SplitByRank
@@ -73,7 +73,7 @@ class BatchReader(Dataset[Batch]):
         for row, clip in zip(rows, clips, strict=True):
             try:
                 audio.append(self.preparation.audio(clip, epoch, row))
-                cuts.append(reading_tars_by_offset(to_object(make_original_cut(clip))))
+                cuts.append(read_tars_by_offset(to_object(make_original_cut(clip))))
             except RowError as error:
                 raise clip.utterance.error(error) from error
         tokens = self.tokenizer.split([clip.utterance.text or "" for clip in clips])

@@ -12,7 +12,7 @@ from typing_extensions import Unpack
 
 from asrdata.config.fields import build
 from asrdata.config.reading import ReadKwargs, ReadOptions, document_reading_options
-from asrdata.data.ledger import Ledger
+from asrdata.data.cache import choose_cache
 from asrdata.errors import AsrDataWarning, Notice, UsageError
 from asrdata.runtime.storage import PathLike
 from asrdata.sampling.epoch import RowNumbers
@@ -119,9 +119,9 @@ class PlannedSampler(CutSampler, SplitByRank):  # type: ignore[misc]
             seed=seed,
         )
         given = {name: value for name, value in reading.items() if value is not None}
+        cache = choose_cache(given.pop("cache", None), cache_dir)
         options = build(ReadOptions, given, "option")
-        ledger = Ledger(skip_bad=options.skip_bad)
-        self._store = open_store(cuts, weights, options, ledger, cache_dir, trust_manifest)
+        self._store = open_store(cuts, weights, options, cache, trust_manifest)
         self._position = Position(self._store.table, config, rank_finder)
         notes = list(self._position.list_warnings())
         if options.max_duration and not (batch_duration or batch_size or budget or memory_profile):
@@ -162,7 +162,7 @@ class PlannedSampler(CutSampler, SplitByRank):  # type: ignore[misc]
         if self._position.step >= self._position.stop:
             raise StopIteration
         rows = self._position.share.batches.batch(self._position.step)
-        batch = CutSet.from_cuts(_with_unique_ids(self._store.cuts(rows)))
+        batch = CutSet.from_cuts(_with_unique_ids(self._store.fetch_cuts(rows)))
         self._position.step += 1
         self._log_diagnostics(batch)
         for transform in self._transforms:

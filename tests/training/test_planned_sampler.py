@@ -59,14 +59,14 @@ def test_every_kind_of_source_gives_the_batches_of_the_diagnostics(form):
         assert len(sampler) == len(expected) > 5
 
 
-def test_spools_are_reused_in_a_cache_dir_and_otherwise_removed(monkeypatch, tmp_path):
+def test_copies_of_rows_are_reused_in_a_cache_dir_and_otherwise_removed(monkeypatch, tmp_path):
     Path("m.gz").write_bytes(gzip.compress(Path("m.json").read_bytes()))
     planned(cache_dir="cache")
     assert not Path("cache").exists()
     first = ids(planned("m.gz", cache_dir="cache"))
-    (spool,) = Path("cache").iterdir()
-    written = spool.stat().st_mtime_ns
-    assert (ids(planned("m.gz", cache_dir="cache")), spool.stat().st_mtime_ns) == (first, written)
+    (entry,) = Path("cache").iterdir()
+    written = entry.stat().st_mtime_ns
+    assert (ids(planned("m.gz", cache_dir="cache")), entry.stat().st_mtime_ns) == (first, written)
     os.mkdir("temp")
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temp"))
     sampler = planned("m.gz")
@@ -179,15 +179,16 @@ def test_a_failed_call_leaves_nothing_in_the_cache_for_the_next():
     Path("m.gz").write_bytes(gzip.compress(Path(write_rows("m.json", rows)).read_bytes()))
     with pytest.raises(AsrDataError, match="norm"):
         planned("m.gz", cache_dir="cache", text_field="norm")
-    assert not list(Path("cache").glob("spool-*"))
+    assert not list(Path("cache").glob("*"))
     assert ids(planned("m.gz", cache_dir="cache")) == ids(planned())
 
 
 def test_a_damaged_cache_entry_is_not_used():
     Path("m.gz").write_bytes(gzip.compress(Path("m.json").read_bytes()))
     expected = ids(planned("m.gz", cache_dir="cache"))
-    (spool,) = Path("cache").iterdir()
-    spool.write_text("".join(reversed(spool.read_text().splitlines(keepends=True))))
+    (entry,) = Path("cache").iterdir()
+    *rows, seal = entry.read_text().splitlines(keepends=True)
+    entry.write_text("".join([*reversed(rows), seal]))
     assert ids(planned("m.gz", cache_dir="cache")) == expected
 
 

@@ -49,6 +49,9 @@ class Format:
     is_recognized_by_guess: ClassVar[bool] = False
     # Whether a source is one file of JSON rows, as NeMo's and Lhotse's own loaders take it.
     is_json_manifest: ClassVar[bool] = False
+    # Whether reading opens only `list_files`, unless a row lacks its duration or its text. Only
+    # then can the table be cached.
+    has_self_contained_rows: ClassVar[bool] = False
     # Whether the audio always lies in tars beside the rows.
     keeps_audio_in_shards: ClassVar[bool] = False
     # Whether a row's `feature_file` always points into a Kaldi archive, and so can be checked.

@@ -63,6 +63,7 @@ class JsonManifest(Format):
     """What the formats share whose source is one file of JSON. It may mix NeMo's rows and cuts."""
 
     is_json_manifest = True
+    has_self_contained_rows = True
 
     def read_blocks(self, source: Source, ledger: Ledger, lengths_only: bool) -> Iterator[Records]:
         on_trait = record_traits(source, ledger)

@@ -44,6 +44,7 @@ _SHAR_SHARD = re.compile(r"recording\.(\d{6,})\.tar")
 class Shar(Format):
     """A folder in which each `cuts.N.jsonl.gz` is a source."""
 
+    has_self_contained_rows = True
     keeps_audio_in_shards = True
     writes_folder = True
     writes_shards = True

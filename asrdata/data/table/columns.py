@@ -1,133 +1,307 @@
-"""A corpus as a few columns: all that batch diagnostics need, in about 30 bytes a row."""
+"""The arrays of a table: how they are put together from blocks, and how they lie in a file."""
 
-import bisect
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from operator import attrgetter
-from typing import Any
+import itertools
+import mmap
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
-from isal import isal_zlib
 from numpy.typing import NDArray
 
-from asrdata.data.cut_fields import list_supervisions
-from asrdata.data.ledger import Ledger
-from asrdata.data.reading import Block
-from asrdata.data.row_fields import get_shard_number
-from asrdata.data.sources import Corpus
-from asrdata.data.tokenizers import Tokenizer
-from asrdata.runtime import progress
+from asrdata.data.cache import Buffer
+from asrdata.data.ids import PackedIds, find_suffixes
+from asrdata.data.ledger import Entries, Ledger, Problem
+
+LAYOUT_VERSION = 1  # Raise it whenever the same sources would give other columns.
+NO_SHARD = -1
+
+Integers = NDArray[np.int64]
+
+# Every array of a table. One that would say nothing new is left empty.
+_ARRAY_TYPES: dict[str, type[np.generic]] = {
+    # One value for each row:
+    "seconds": np.float64,
+    "tokens": np.int32,
+    "supervised_seconds": np.float64,  # empty if one supervision spans every row
+    "supervisions": np.int32,  # likewise
+    "shards": np.int32,  # empty if all are 0
+    "suffixes": np.int32,  # the N of a repeated id's -dupN; empty if no id repeats
+    # The first row of each block, and its packed ids. Both bounds end with the total.
+    "block_rows": np.int64,
+    "id_bounds": np.int64,
+    "ids": np.uint8,
+    # From each of these rows on, a row's position or line is its number plus the offset.
+    "position_rows": np.int64,
+    "position_offsets": np.int64,
+    "line_rows": np.int64,
+    "line_offsets": np.int64,
+    # Some positions, a few kilobytes apart, and the byte at which each starts. Both count through
+    # the text of all sources, and end with the total.
+    "mark_positions": np.int64,
+    "mark_bytes": np.int64,
+}
+_ALIGNMENT = 64
 
 
-@dataclass(frozen=True)
-class Origin:
-    """Where a row came from."""
+@dataclass
+class TextBlock:
+    """The shape of some consecutive lines of a source's text (see row_text.py)."""
 
-    id: str
-    source: str
-    line: int
-
-
-@dataclass(frozen=True)
-class Origins:
-    """The origin of every row, packed by block. Only the few that get reported are unpacked."""
-
-    first_rows: Sequence[int]
-    blocks: Sequence[bytes]
-
-    def ids(self) -> Iterator[bytes]:
-        """All of them, as bytes to take a digest of."""
-        for block in self.blocks:
-            yield "".join(f"{name}\0" for name in _unpacked(block)[1]).encode()
-
-    def of(self, rows: Iterable[int]) -> list[Origin]:
-        unpacked: dict[int, Any] = {}
-        origins = []
-        for row in rows:
-            block = bisect.bisect_right(self.first_rows, row) - 1
-            if block not in unpacked:
-                unpacked[block] = _unpacked(self.blocks[block])
-            source, ids, lines = unpacked[block]
-            position = row - self.first_rows[block]
-            origins.append(Origin(ids[position], source, lines[position]))
-        return origins
+    line_count: int
+    size_bytes: int
+    mark_positions: Integers  # counted from the block's start, like mark_bytes
+    mark_bytes: Integers
+    checksum: int | None = None  # None if these very bytes lie in the source's file
 
 
-@dataclass(frozen=True)
-class Lengths:
-    """One entry for each readable row, in source order and before the duration filters."""
+@dataclass
+class RowBlock:
+    """The columns of a block's usable rows."""
 
     seconds: NDArray[np.float64]
     tokens: NDArray[np.int32]
-    supervised_seconds: NDArray[np.float64]  # the very array `seconds`, unless there are cuts
-    supervisions: NDArray[np.int32]
-    shards: NDArray[np.int32]  # rows of one file, or of one tar, share a number
-    dataset_rows: tuple[int, ...]  # how many rows each dataset has
-    origins: Origins
-
-    def __len__(self) -> int:
-        return len(self.seconds)
-
-
-def lengths_of(
-    blocks: Iterable[Block], corpus: Corpus, tokenizer: Tokenizer, ledger: Ledger
-) -> Lengths:
-    seconds, tokens, supervised, counts, shards = [], [], [], [], []
-    first_rows, packed, rows = [], [], 0
-    dataset_of = {source: number for number, files in enumerate(corpus.files) for source in files}
-    dataset_rows = [0] * len(corpus.files)
-    shard_numbers: dict[Any, int] = {}
-    with progress.task("Reading lengths") as advance:
-        for block in blocks:
-            source = block[0].source
-            seconds.append(np.array([utterance.duration for utterance in block], np.float64))
-            pieces = tokenizer.split([utterance.text or "" for utterance in block])
-            tokens.append(np.fromiter(map(len, pieces), np.int32, len(block)))
-            supervised_seconds, supervision_counts = _supervised(block, seconds[-1])
-            supervised.append(supervised_seconds)
-            counts.append(supervision_counts)
-            shards.append(_shard_column(block, shard_numbers))
-            origins = source.path, [u.id for u in block], [u.line for u in block]
-            packed.append(isal_zlib.compress(msgspec.msgpack.encode(origins), 1))
-            first_rows.append(rows)
-            rows += len(block)
-            dataset_rows[dataset_of[source]] += len(block)
-            advance(len(block))
-    if not rows:
-        ledger.close(0, 0.0)
-    all_seconds = np.concatenate(seconds)
-    no_cuts = all(ours is theirs for ours, theirs in zip(supervised, seconds, strict=True))
-    return Lengths(
-        seconds=all_seconds,
-        tokens=np.concatenate(tokens),
-        supervised_seconds=all_seconds if no_cuts else np.concatenate(supervised),
-        supervisions=np.concatenate(counts),
-        shards=np.concatenate(shards),
-        dataset_rows=tuple(dataset_rows),
-        origins=Origins(first_rows, packed),
-    )
+    ids: PackedIds
+    id_hashes: NDArray[np.uint64]  # of `claimed_ids` if there are any, and otherwise of `ids`
+    supervised_seconds: NDArray[np.float64] | None = None  # None: one supervision spans each row
+    supervisions: NDArray[np.int32] | None = None
+    shards: NDArray[np.int32] | None = None  # as stated; None if all rows lie together
+    positions: Integers | None = None  # within the block's text; None if each line is a row
+    lines: Integers | None = None  # in the source; None if they are the lines of the text
+    # Rows marked with _skipme are left out, but hold on to their ids.
+    claimed_ids: PackedIds | None = None
+    is_used: NDArray[np.bool_] | None = None  # for each of claimed_ids
+    nemo_quirks: frozenset[str] = frozenset()
+    characters: str = ""
+    reads_other_files: bool = False  # A duration or a text came from outside the source.
 
 
-def _unpacked(block: bytes) -> Any:
-    return msgspec.msgpack.decode(isal_zlib.decompress(block))
+@dataclass
+class ScannedBlock:
+    """All that reading a block gives. It may have been read by another process."""
+
+    source_number: int
+    text: TextBlock | None = None
+    rows: RowBlock | None = None
+    rows_read: int = 0
+    problems: Sequence[Problem] = ()
+    has_own_line_numbers: bool = False  # The problems count lines from the block's start.
+    habits: Sequence[str] = ()
+    paths: Sequence[str] = ()  # the files that were read, in order
 
 
-def _supervised(
-    block: Block, seconds: NDArray[np.float64]
-) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
-    if not any(map(attrgetter("is_cut"), block)):
-        return seconds, np.broadcast_to(np.int32(1), len(block))
-    spans = [
-        [s["duration"] for s in list_supervisions(u.row)] if u.is_cut else [u.duration]
-        for u in block
-    ]
-    return np.fromiter(map(sum, spans), np.float64), np.fromiter(map(len, spans), np.int32)
+class SourceSummary(msgspec.Struct):
+    rows: int = 0
+    line_count: int = 0
+    text_bytes: int = 0
+    checksum: int | None = None  # of the text, unless that is the file itself
 
 
-def _shard_column(block: Block, numbers: dict[Any, int]) -> NDArray[np.int32]:
-    source = block[0].source
-    if source.shards is None:
-        return np.broadcast_to(np.int32(numbers.setdefault(source, len(numbers))), len(block))
-    keys = ((source, get_shard_number(utterance)) for utterance in block)
-    return np.fromiter((numbers.setdefault(key, len(numbers)) for key in keys), np.int32)
+class Summary(msgspec.Struct):
+    """What a table knows besides its arrays."""
+
+    sources: list[SourceSummary]
+    rows_read: int
+    entries: Entries
+    paths: list[str]
+    habits: list[tuple[str, str]]
+    nemo_quirks: list[str]
+    characters: str
+    reads_other_files: bool
+
+
+@dataclass(frozen=True)
+class Columns:
+    summary: Summary
+    arrays: dict[str, NDArray[Any]] = field(repr=False)
+
+    def encode(self) -> list[Buffer]:
+        """Give the parts of a file: the size of a header, the header, and the aligned arrays."""
+        lengths = {name: len(array) for name, array in self.arrays.items()}
+        header = msgspec.msgpack.encode((self.summary, lengths))
+        start = len(header).to_bytes(8, "little") + header
+        parts: list[Buffer] = []
+        for part in memoryview(start), *(array.data.cast("B") for array in self.arrays.values()):
+            parts += [part, bytes(-len(part) % _ALIGNMENT)]
+        return parts
+
+    @classmethod
+    def map_file(cls, file: BinaryIO) -> "Columns":
+        """Map the arrays of a file, so that all processes share one copy of them."""
+        # A private mapping is writable, and so needs no compiled loops of its own in Numba.
+        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        start = 8 + int.from_bytes(content[:8], "little")
+        summary, lengths = msgspec.msgpack.decode(
+            content[8:start], type=tuple[Summary, dict[str, int]]
+        )
+        arrays: dict[str, NDArray[Any]] = {}
+        for name, length in lengths.items():
+            start += -start % _ALIGNMENT
+            arrays[name] = np.frombuffer(content, _ARRAY_TYPES[name], length, start)
+            start += arrays[name].nbytes
+        return cls(summary, arrays)
+
+
+def fold_checksum(so_far: int | None, block_checksum: int) -> int:
+    """Add a block's CRC-32 to the checksum of a source's text."""
+    return ((so_far or 0) * 0x9E3779B97F4A7C15 + block_checksum) % 2**63
+
+
+class ColumnBuilder:
+    """Joins blocks, in the order of the corpus, into columns."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._paths = paths
+        self._sources = [SourceSummary() for _ in paths]
+        self._ledger = Ledger(skip_bad=True)
+        # A large bytearray grows in place, so no column is ever held twice.
+        self._buffers: defaultdict[str, bytearray] = defaultdict(bytearray)
+        self._id_hashes = bytearray()
+        self._claims: dict[int, tuple[PackedIds, NDArray[np.bool_]]] = {}  # by block
+        self._shard_numbers: dict[tuple[int, int], int] = {}
+        self._stopped_sources: set[int] = set()
+        self._nemo_quirks: set[str] = set()
+        self._characters: set[str] = set()
+        self._reads_other_files = False
+        self._row_count = self._line_count = self._text_bytes = 0
+
+    def add(self, block: ScannedBlock) -> None:
+        if block.source_number in self._stopped_sources:
+            return  # Another process has read on, beyond the place where the file is broken.
+        source = self._sources[block.source_number]
+        self._record_problems(block, source.line_count)
+        if block.rows:
+            self._add_rows(block.rows, block.source_number)
+        if block.text:
+            self._add_text(block.text, source)
+
+    def finish(self, *, renames_repeats: bool = True) -> Columns:
+        self._append("block_rows", [self._row_count])
+        self._append("id_bounds", [len(self._buffers["ids"])])
+        self._append("mark_positions", [self._line_count])
+        self._append("mark_bytes", [self._text_bytes])
+        arrays = {name: self._view(name) for name in _ARRAY_TYPES}
+        if renames_repeats:
+            arrays["suffixes"] = self._number_repeats()
+        summary = Summary(
+            sources=self._sources,
+            rows_read=self._ledger.rows,
+            entries=self._ledger.entries(),
+            paths=list(self._ledger.sources),
+            habits=list(self._ledger.habits),
+            nemo_quirks=sorted(self._nemo_quirks),
+            characters="".join(sorted(self._characters)),
+            reads_other_files=self._reads_other_files,
+        )
+        return Columns(summary, arrays)
+
+    def _record_problems(self, block: ScannedBlock, lines_before: int) -> None:
+        ledger, path = self._ledger, self._paths[block.source_number]
+        ledger.rows += block.rows_read
+        ledger.sources.update(dict.fromkeys((path, *block.paths)))
+        ledger.habits.update({(path, habit): None for habit in block.habits})
+        for problem in block.problems:
+            ledger.add(problem.move_down(lines_before) if block.has_own_line_numbers else problem)
+            if problem.ends_file:
+                self._stopped_sources.add(block.source_number)
+
+    def _add_text(self, text: TextBlock, source: SourceSummary) -> None:
+        self._append("mark_positions", text.mark_positions + self._line_count)
+        self._append("mark_bytes", text.mark_bytes + self._text_bytes)
+        self._line_count += text.line_count
+        self._text_bytes += text.size_bytes
+        source.line_count += text.line_count
+        source.text_bytes += text.size_bytes
+        if text.checksum is not None:
+            source.checksum = fold_checksum(source.checksum, text.checksum)
+
+    def _add_rows(self, rows: RowBlock, source_number: int) -> None:
+        source, count = self._sources[source_number], len(rows.seconds)
+        if rows.claimed_ids is not None and rows.is_used is not None:
+            self._claims[len(self._view("block_rows"))] = rows.claimed_ids, rows.is_used
+        self._append("block_rows", [self._row_count])
+        self._append("id_bounds", [len(self._buffers["ids"])])
+        self._buffers["ids"] += rows.ids
+        self._id_hashes += rows.id_hashes.data
+        self._reads_other_files |= rows.reads_other_files
+        if not count:
+            return
+        positions = np.arange(count) if rows.positions is None else rows.positions
+        lines = positions + source.line_count + 1 if rows.lines is None else rows.lines
+        self._add_offsets("position", positions + self._line_count)
+        self._add_offsets("line", lines)
+        self._add_supervisions(rows)
+        self._add_shards(rows, source_number)
+        self._append("seconds", rows.seconds)
+        self._append("tokens", rows.tokens)
+        self._nemo_quirks |= rows.nemo_quirks
+        self._characters.update(rows.characters)
+        self._row_count += count
+        source.rows += count
+
+    def _add_offsets(self, name: str, values: Integers) -> None:
+        """Store values that mostly rise by 1 from row to row, by the rows at which they do not."""
+        offsets = values - np.arange(self._row_count, self._row_count + len(values))
+        changes = np.append(0, np.flatnonzero(offsets[1:] != offsets[:-1]) + 1)
+        self._append(f"{name}_rows", changes + self._row_count)
+        self._append(f"{name}_offsets", offsets[changes])
+
+    def _add_supervisions(self, rows: RowBlock) -> None:
+        if not self._buffers["supervisions"]:
+            if rows.supervisions is None:
+                return
+            self._buffers["supervised_seconds"] += self._buffers["seconds"]
+            self._append("supervisions", np.ones(self._row_count, np.int32))
+        if rows.supervisions is None:
+            self._append("supervised_seconds", rows.seconds)
+            self._append("supervisions", np.ones(len(rows.seconds), np.int32))
+        else:
+            self._append("supervised_seconds", rows.supervised_seconds)
+            self._append("supervisions", rows.supervisions)
+
+    def _add_shards(self, rows: RowBlock, source_number: int) -> None:
+        """Number the files, and the tars of a tarred source, in the order of their first rows."""
+
+        def number_shard(stated: int) -> int:
+            known = self._shard_numbers
+            return known.setdefault((source_number, stated), len(known))
+
+        if rows.shards is None:
+            numbers = np.full(len(rows.seconds), number_shard(NO_SHARD), np.int32)
+        else:
+            stated, firsts, which = np.unique(rows.shards, return_index=True, return_inverse=True)
+            for shard in stated[np.argsort(firsts)].tolist():
+                number_shard(shard)
+            numbers = np.array([number_shard(shard) for shard in stated.tolist()])[which]
+        if len(self._shard_numbers) > 1:
+            if not self._buffers["shards"]:
+                self._append("shards", np.zeros(self._row_count, np.int32))
+            self._append("shards", numbers)
+
+    def _number_repeats(self) -> NDArray[np.int32]:
+        hashes = np.frombuffer(self._id_hashes, np.uint64)
+        self._id_hashes = bytearray()
+        hashes.sort()
+        repeated = np.unique(hashes[1:][hashes[1:] == hashes[:-1]])
+        del hashes
+        if not len(repeated):
+            return np.zeros(0, np.int32)
+        ids, bounds, first_rows = map(self._view, ("ids", "id_bounds", "block_rows"))
+        claims = [
+            self._claims.get(block, (ids[start:stop].data, None))
+            for block, (start, stop) in enumerate(itertools.pairwise(bounds))
+        ]
+        suffixes = np.zeros(self._row_count, np.int32)
+        for block, found in enumerate(find_suffixes((ids for ids, _ in claims), repeated)):
+            is_used = claims[block][1]
+            used = found if is_used is None else found[is_used]
+            suffixes[first_rows[block] : first_rows[block + 1]] = used
+        return suffixes
+
+    def _append(self, name: str, values: Any) -> None:
+        self._buffers[name] += np.ascontiguousarray(values, _ARRAY_TYPES[name]).data
+
+    def _view(self, name: str) -> NDArray[Any]:
+        return np.frombuffer(self._buffers[name], _ARRAY_TYPES[name])

@@ -1,125 +1,165 @@
 """A corpus as columns, with one entry for each readable row, before the duration filters."""
 
-import copy
-import functools
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from asrdata.data.ids import add_suffix, derived_id, unpack_ids
 from asrdata.data.ledger import Ledger
-from asrdata.data.reading import Block, read_blocks
-from asrdata.data.row_fields import get_stated_rate
+from asrdata.data.reading import Block
+from asrdata.data.row_fields import get_stated_id
 from asrdata.data.sources import Corpus
-from asrdata.data.table.columns import Lengths, Origin, Origins, lengths_of
-from asrdata.data.tokenizers import Tokenizer, load_tokenizer
+from asrdata.data.table.columns import Columns, Integers
+from asrdata.data.table.fetching import RowReader
 from asrdata.data.utterance import Utterance
-from asrdata.runtime.parallel import Jobs
 
-Fetch = Callable[[NDArray[np.int32]], list[Utterance]]
+AnyRows = NDArray[np.integer[Any]]
+
+_BLOCK_ROWS = 2048  # how many utterances `read_blocks` makes at a time
 
 
 @dataclass(frozen=True)
-class Table:
-    corpus: Corpus
-    seconds: NDArray[np.float64]
-    tokens: NDArray[np.int32]
-    supervised_seconds: NDArray[np.float64]  # the very array `seconds`, unless there are cuts
-    supervisions: NDArray[np.int32]
-    shards: NDArray[np.int32]  # Rows of one file, or of one tar, share a number.
-    dataset_rows: tuple[int, ...]  # how many rows each dataset has
-    nemo_quirks: frozenset[str]  # kinds of row that NeMo's Lhotse loader drops or shortens
-    _ledger: Ledger
-    _origins: Origins
-    _fetch: Fetch
+class Origin:
+    """Where a row came from."""
 
-    @classmethod
-    def of(
-        cls,
-        corpus: Corpus,
-        lengths: Lengths,
-        ledger: Ledger,
-        fetch: Fetch,
-        quirks: frozenset[str] = frozenset(),
-    ) -> "Table":
-        return cls(
-            corpus,
-            lengths.seconds,
-            lengths.tokens,
-            lengths.supervised_seconds,
-            lengths.supervisions,
-            lengths.shards,
-            lengths.dataset_rows,
-            quirks,
-            ledger,
-            lengths.origins,
-            fetch,
+    id: str
+    source: str
+    line: int
+
+
+class Table:
+    """The lengths of all rows, and the way back from a row's number to all that it states."""
+
+    def __init__(self, corpus: Corpus, columns: Columns, reader: RowReader) -> None:
+        self.corpus = corpus
+        self._summary, self._arrays, self._reader = columns.summary, columns.arrays, reader
+        self._paths = corpus.names
+        source_rows = [source.rows for source in columns.summary.sources]
+        self._first_rows = np.cumsum([0, *source_rows])  # of each source, and the total
+        dataset_bounds = np.cumsum([0, *map(len, corpus.files)])
+        # How many rows each dataset has.
+        self.dataset_rows: tuple[int, ...] = tuple(
+            np.diff(self._first_rows[dataset_bounds]).tolist()
         )
+        # The kinds of row that NeMo's Lhotse loader drops or shortens.
+        self.nemo_quirks = frozenset(columns.summary.nemo_quirks)
+        self.characters = columns.summary.characters  # of all texts, if they were asked for
 
     def __len__(self) -> int:
         return len(self.seconds)
 
-    def find_origins(self, rows: NDArray[np.int32]) -> list[Origin]:
-        return self._origins.of(rows.tolist())
+    @property
+    def seconds(self) -> NDArray[np.float64]:
+        return self._arrays["seconds"]
 
-    def fetch_utterances(self, rows: NDArray[np.int32]) -> list[Utterance]:
-        return self._fetch(rows)
+    @property
+    def tokens(self) -> NDArray[np.int32]:
+        return self._arrays["tokens"]
 
-    def read_blocks(self, rows: NDArray[np.integer] | None = None) -> Iterator[Block]:
+    @property
+    def supervised_seconds(self) -> NDArray[np.float64]:
+        """This is the very array `seconds` if one supervision spans every row."""
+        stored = self._arrays["supervised_seconds"]
+        return stored if len(stored) else self.seconds
+
+    @property
+    def supervisions(self) -> NDArray[np.int32]:
+        return self._find_column("supervisions", default=1)
+
+    @property
+    def shards(self) -> NDArray[np.int32]:
+        """Rows of one file, or of one tar, share a number."""
+        return self._find_column("shards", default=0)
+
+    def find_origins(self, rows: AnyRows) -> list[Origin]:
+        """Give the id, source and line of each row, without opening any source."""
+        first_rows = self._arrays["block_rows"]
+        blocks = first_rows.searchsorted(rows, "right") - 1
+        ids = [""] * len(rows)
+        for block in np.unique(blocks).tolist():
+            stated = self._unpack_block(block)
+            for index in np.flatnonzero(blocks == block).tolist():
+                ids[index] = stated[rows[index] - first_rows[block]]
+        suffixes = self._find_column("suffixes", default=0)[rows].tolist()
+        paths = [
+            self._paths[n] for n in (self._first_rows.searchsorted(rows, "right") - 1).tolist()
+        ]
+        lines = self._look_up("line", rows).tolist()
+        return list(map(Origin, map(add_suffix, ids, suffixes), paths, lines))
+
+    def fetch_utterances(self, rows: AnyRows) -> list[Utterance]:
+        """Read these rows again. They may come in any order, and repeat."""
+        wanted, order = np.unique(rows, return_inverse=True)
+        found = [utterance for block in self.read_blocks(wanted) for utterance in block]
+        return [found[index] for index in order.tolist()]
+
+    def read_blocks(self, rows: AnyRows | None = None) -> Iterator[Block]:
         """Stream the utterances of these ascending rows, or of all rows, in order and by blocks.
 
         No block is empty or spans sources.
         """
-        start = 0
-        for block in read_blocks(self.corpus, Ledger(skip_bad=True)):
-            stop = start + len(block)
-            if rows is None:
-                yield block
-            else:
-                first, last = np.searchsorted(rows, [start, stop])
-                if first < last:
-                    yield [block[row - start] for row in rows[first:last].tolist()]
-                if last == len(rows):
-                    return
-            start = stop
+        bounds = self._first_rows
+        if rows is not None and len(rows):
+            # In the type of the rows, or NumPy would convert all of them for the search.
+            bounds = rows.searchsorted(bounds.astype(rows.dtype))
+        elif rows is not None:
+            return
+        for number in np.flatnonzero(np.diff(bounds)).tolist():
+            first, last = bounds[number : number + 2].tolist()
+            with self._reader.open_source(number) as read_rows:
+                for start in range(first, last, _BLOCK_ROWS):
+                    stop = min(start + _BLOCK_ROWS, last)
+                    part = np.arange(start, stop) if rows is None else rows[start:stop]
+                    block = read_rows(self._look_up("position", part), self._look_up("line", part))
+                    yield self._complete_block(block, part)
 
     def encode_ids(self) -> Iterator[bytes]:
         """Give all ids in order, each in UTF-8 and followed by a zero byte, to take a digest of."""
-        return self._origins.ids()
+        suffixes = self._find_column("suffixes", default=0)
+        for block, (start, stop) in enumerate(itertools.pairwise(self._arrays["block_rows"])):
+            ids = self._unpack_block(block)
+            if suffixes[start:stop].any():
+                ids = list(map(add_suffix, ids, suffixes[start:stop].tolist()))
+            yield "\0".join([*ids, ""]).encode()
 
     def copy_ledger(self) -> Ledger:
         """Copy the account of what reading left out, so that filters can add to it."""
-        return copy.deepcopy(self._ledger)
+        ledger = Ledger(skip_bad=self.corpus.options.skip_bad)
+        ledger.rows = self._summary.rows_read
+        ledger.sources = dict.fromkeys(self._summary.paths)
+        ledger.habits = dict.fromkeys(self._summary.habits)
+        ledger.absorb(self._summary.entries)
+        return ledger
 
+    def _complete_block(self, block: Block, rows: AnyRows) -> Block:
+        """Add what a row does not state by itself: a duration from its audio, and a unique id."""
+        suffixes = self._find_column("suffixes", default=0)[rows].tolist()
+        for index, utterance in enumerate(block):
+            if not utterance.duration:
+                seconds = float(self.seconds[rows[index]])
+                name = get_stated_id(utterance.row) or derived_id(
+                    utterance.audio[0], utterance.offset, seconds
+                )
+                block[index] = utterance = replace(utterance, id=name, duration=seconds)
+            if suffixes[index]:
+                block[index] = replace(utterance, id=add_suffix(utterance.id, suffixes[index]))
+        return block
 
-def read_table(corpus: Corpus, tokenizer: Tokenizer | None = None, jobs: Jobs = None) -> Table:
-    """Read every source once. Bad rows go to the table's ledger, and raise nothing yet."""
-    ledger = Ledger(skip_bad=corpus.options.skip_bad)
-    tokenizer = tokenizer or load_tokenizer(corpus.options.tokenizer)
-    quirks: set[str] = set()
-    blocks = read_blocks(corpus, ledger, lengths_only=corpus.options.channel is None)
-    lengths = lengths_of(_note_quirks(blocks, quirks), corpus, tokenizer, ledger)
-    fetch = functools.partial(_read_again, corpus)
-    return Table.of(corpus, lengths, ledger, fetch, frozenset(quirks))
+    def _find_column(self, name: str, default: int) -> NDArray[np.int32]:
+        stored = self._arrays[name]
+        return stored if len(stored) else np.broadcast_to(np.int32(default), len(self))
 
+    def _look_up(self, name: str, rows: AnyRows) -> Integers:
+        """Give the position or the line of each row."""
+        runs = self._arrays[f"{name}_rows"].searchsorted(rows, "right") - 1
+        values: Integers = rows + self._arrays[f"{name}_offsets"][runs]
+        return values
 
-def _note_quirks(blocks: Iterator[Block], quirks: set[str]) -> Iterator[Block]:
-    for block in blocks:
-        for utterance in block:
-            if utterance.offset and not utterance.source.shards and get_stated_rate(utterance.row):
-                quirks.add("rows with an offset and a sample rate")
-            if utterance.row.get("validation_status", "pass") != "pass":
-                quirks.add("rows with a validation_status")
-        yield block
-
-
-def _read_again(corpus: Corpus, rows: NDArray[np.int32]) -> list[Utterance]:
-    wanted, found, start = np.unique(rows), {}, 0
-    for block in read_blocks(corpus, Ledger(skip_bad=True)):
-        first, last = np.searchsorted(wanted, [start, start + len(block)])
-        found.update({row: block[row - start] for row in wanted[first:last].tolist()})
-        start += len(block)
-        if len(found) == len(wanted):
-            break
-    return [found[row] for row in rows.tolist()]
+    def _unpack_block(self, block: int) -> list[str]:
+        start, stop = self._arrays["id_bounds"][block : block + 2]
+        return unpack_ids(self._arrays["ids"][start:stop].data)

@@ -10,11 +10,10 @@ from asrdata.config.reading import ReadOptions
 from asrdata.data.ledger import RowCounts
 from asrdata.data.sources import Corpus
 from asrdata.data.table import read_table
-from asrdata.data.tokenizers import Tokenizer
 from asrdata.errors import AsrDataError
 from asrdata.reprs import ShortRepr
 from asrdata.runtime import progress
-from asrdata.runtime.parallel import map_tasks, worker_count
+from asrdata.runtime.parallel import Jobs, map_tasks, worker_count
 from asrdata.sampling.building import find_schedule_class, make_schedule
 from asrdata.sampling.epoch import Epoch, RowNumbers
 from asrdata.sampling.pool import Pool
@@ -150,9 +149,12 @@ def read_run(
     corpus: Corpus,
     config: SamplerConfig,
     notes: tuple[str, ...] = (),
-    tokenizer: Tokenizer | None = None,
+    jobs: Jobs = None,
+    *,
+    lists_characters: bool = False,
 ) -> Run:
     """Read the corpus into a table, and make the sampler's schedule over it."""
     find_schedule_class(config).check_settings(corpus, config)  # before a long read
-    supply = select_rows(read_table(corpus, tokenizer), config)
+    table = read_table(corpus, jobs=jobs, lists_characters=lists_characters)
+    supply = select_rows(table, config)
     return Run(make_schedule(supply, config), notes)

@@ -19,7 +19,7 @@ from asrdata.errors import AsrDataError, RowError
 from asrdata.frontend import stages
 from asrdata.frontend.featurizer import Featurizer
 from asrdata.training.batch import Batch, collate
-from asrdata.training.cutsets import reading_tars_by_offset
+from asrdata.training.cutsets import read_tars_by_offset
 
 
 def make_batch(items: Sequence[Item], featurizer: Featurizer, dataset: Any, device: Any) -> Any:
@@ -58,7 +58,7 @@ def _loaded(item: Item, rate: int) -> tuple[Samples, Any]:
         clip = inspect_audio(item.utterance)
         samples, cut = (
             load_mono_samples(clip, rate),
-            reading_tars_by_offset(to_object(cut_from_clip(clip))),
+            read_tars_by_offset(to_object(cut_from_clip(clip))),
         )
     except RowError as error:
         raise AsrDataError(f"{item.utterance.error(error)} --synthetic needs no audio.") from error

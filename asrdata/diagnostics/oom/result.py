@@ -9,7 +9,7 @@ import numpy as np
 
 from asrdata.config.budget import PROFILE_FORMAT_VERSION
 from asrdata.data.ledger import RowCounts
-from asrdata.data.table.columns import Origin
+from asrdata.data.table import Origin
 from asrdata.diagnostics.batches.run import Run, RunSettings
 from asrdata.diagnostics.oom.candidates import Candidate
 from asrdata.diagnostics.oom.probes import Device, Outcome, show_bytes

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from asrdata.data.table.columns import Origin
+from asrdata.data.table import Origin
 from asrdata.diagnostics.batches.run import Run
 from asrdata.diagnostics.oom.candidates import Candidate, ItemMaker, find_candidates
 from asrdata.diagnostics.oom.probes import Outcome, Prober

@@ -1,0 +1,240 @@
+"""The quick path: a block of ordinary JSON lines, decoded straight into the fields we need.
+
+Each struct admits only rows that the careful path would take as they are. If one line of a block
+does not fit, the whole block is left to that path. tests/data/test_table.py holds the two together.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+from numpy.typing import NDArray
+
+from asrdata.data.formats.json_lines import decode_lines
+from asrdata.data.ids import JoinedIds, derived_id, join_file_stems, join_ids
+from asrdata.data.row_fields import get_stated_rate
+from asrdata.data.table.columns import NO_SHARD
+from asrdata.data.utterance import Source
+from asrdata.limits import LIMITS
+
+OFFSET_QUIRK = "rows with an offset and a sample rate"
+STATUS_QUIRK = "rows with a validation_status"
+
+_MAX_SECONDS = LIMITS["a time in a row"].largest
+_MAX_DEPTH = int(LIMITS["the depth of a row"].largest)
+_LONG_LINE = 4300  # bytes: enough for an integer that Python refuses to read
+
+_Time = Annotated[float, Meta(ge=0, le=_MAX_SECONDS)]
+_SignedTime = Annotated[float, Meta(ge=-_MAX_SECONDS, le=_MAX_SECONDS)]
+_Duration = Annotated[float, Meta(ge=LIMITS["a duration in a row"].smallest, le=_MAX_SECONDS)]
+_Rate = Annotated[float, Meta(le=LIMITS["a sample rate in a row"].largest)]
+_Shard = Annotated[int, Meta(ge=0, le=int(LIMITS["shard_id"].largest))]
+_SPEED = LIMITS["a speed in a cut"]
+_Absent = Annotated[int, Meta(gt=0, lt=0)]  # No value fits, so the key must not be there.
+
+
+@dataclass
+class DecodedRows:
+    """What some usable rows state, as columns."""
+
+    ids: JoinedIds
+    seconds: NDArray[np.float64]
+    texts: list[str]
+    spans: list[list[float]] | None = None  # the supervisions' durations, if they tell anything
+    shards: list[int] | None = None
+    nemo_quirks: frozenset[str] = frozenset()
+
+
+class _WholeFile(Struct, gc=False):
+    """The usual NeMo row. Its other fields are known to be harmless, so they cost no look."""
+
+    audio_filepath: str
+    duration: _Duration
+    text: str
+    shard_id: _Shard = NO_SHARD
+    id: None = None
+    offset: None = None
+    skipme: Literal["", 0] | None = msgspec.field(default=None, name="_skipme")
+    validation_status: Literal["pass"] = "pass"
+
+
+class _NemoRow(Struct, gc=False):
+    audio_filepath: str
+    duration: _Duration
+    text: str
+    shard_id: _Shard = NO_SHARD
+    id: str | int | None = None
+    offset: _Time | None = None
+    skipme: str | int | bool | None = msgspec.field(default=None, name="_skipme")
+    validation_status: str | None = "pass"
+    sampling_rate: float | None = None
+    sample_rate: float | None = None
+
+
+class _Supervision(Struct, gc=False):
+    duration: _Time
+    start: _SignedTime = 0.0
+    text: str | None = None
+
+
+class _Factor(Struct, gc=False):
+    factor: Annotated[float, Meta(ge=_SPEED.smallest, le=_SPEED.largest)]
+
+
+class _Rates(Struct, gc=False):
+    source_sampling_rate: _Rate
+    target_sampling_rate: _Rate
+
+
+class _Speed(Struct, tag_field="name", tag="Speed", gc=False):
+    kwargs: _Factor
+
+
+class _Tempo(_Speed, tag="Tempo"):
+    pass
+
+
+class _Resample(Struct, tag_field="name", tag="Resample", gc=False):
+    kwargs: _Rates
+
+
+class _Volume(Struct, tag_field="name", tag="Volume", gc=False):
+    pass
+
+
+class _Recording(Struct, gc=False):
+    duration: _Time
+    sampling_rate: _Rate
+    transforms: list[_Speed | _Tempo | _Resample | _Volume] | None = None
+    start: _Absent = 0
+
+
+class _Custom(Struct, gc=False):
+    skipme: Literal["", 0] | None = msgspec.field(default=None, name="_skipme")
+
+
+class _Cut(Struct, gc=False):
+    type: Literal["MonoCut", "MultiCut", "Cut"]
+    id: str
+    duration: _Duration
+    supervisions: list[_Supervision]
+    start: _Time = 0.0
+    recording: _Recording | None = None
+    custom: _Custom | None = None
+    tracks: _Absent = 0
+    audio_filepath: _Absent = 0
+    sampling_rate: _Absent = 0
+    sample_rate: _Absent = 0
+    validation_status: _Absent = 0
+    shard_id: _Absent = 0
+
+
+_NEMO_KEYS = frozenset(_NemoRow.__struct_encode_fields__)
+_Decode = Callable[[bytes], list[Any]]
+_decode_cuts = msgspec.json.Decoder(_Cut).decode_lines
+
+
+def decode_block(text: bytes, line_ends: NDArray[np.int64], source: Source) -> DecodedRows | None:
+    """Decode lines that are all ordinary rows of one kind. Returns None for any other block."""
+    text_field = source.options.text_field
+    if text_field in _NEMO_KEYS - {"text"} or not source.tags.keys().isdisjoint(
+        _NEMO_KEYS | {text_field}
+    ):
+        return None
+    attempts: list[tuple[_Decode, Callable[[list[Any], Source], DecodedRows | None]]] = [
+        (_make_decoder(_WholeFile, text_field), _collect_whole_files),
+        (_make_decoder(_NemoRow, text_field), _collect_nemo_rows),
+    ]
+    if not isinstance(source.options.channel, int):  # A channel picks among the supervisions.
+        attempts.append((_decode_cuts, _collect_cuts))
+    for decode, collect in attempts:
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            rows = decode(text)
+            is_sound = len(rows) == len(line_ends) and _is_ordinary_text(text, line_ends)
+            return collect(rows, source) if is_sound else None
+    return None
+
+
+@functools.cache
+def _make_decoder(row_type: type[Struct], text_field: str) -> _Decode:
+    text = ("text", str, msgspec.field(name=text_field))
+    renamed = msgspec.defstruct(row_type.__name__, [text], bases=(row_type,))
+    decode: _Decode = msgspec.json.Decoder(renamed).decode_lines
+    return decode
+
+
+def _is_ordinary_text(text: bytes, line_ends: NDArray[np.int64]) -> bool:
+    """Look for what `decode_lines` overlooks: how rows lie on lines, and the fields it skips."""
+    codes = np.frombuffer(text, np.uint8)
+    starts = np.append(0, line_ends[:-1] + 1)
+    lengths = line_ends - starts
+    if lengths.min() < 2:
+        return False
+    # No value holds "}", a line break and "{" in a row, so then no row spans lines.
+    last = line_ends - 1 - (codes[line_ends - 1] == ord("\r"))
+    if (codes[starts] != ord("{")).any() or (codes[last] != ord("}")).any():
+        return False
+    if not text.isascii():
+        text.decode()
+    is_suspect = lengths > _LONG_LINE
+    if b"[" in text or np.count_nonzero(codes == ord("{")) >= len(starts) + _MAX_DEPTH:
+        openers = np.flatnonzero(codes | 0x20 == ord("{"))  # "[" differs in that bit alone.
+        is_suspect |= np.diff(np.searchsorted(openers, line_ends), prepend=0) > _MAX_DEPTH
+    bounds = zip(starts[is_suspect].tolist(), line_ends[is_suspect].tolist(), strict=True)
+    suspects = b"\n".join([text[start:end] for start, end in bounds])
+    return all(type(row) is dict for _, row in decode_lines(1, suspects, lambda _: None))
+
+
+def _collect_whole_files(rows: list[_WholeFile], source: Source) -> DecodedRows | None:
+    ids = join_file_stems([row.audio_filepath for row in rows])
+    return None if ids is None else _collect_lengths(rows, ids, source)
+
+
+def _collect_nemo_rows(rows: list[_NemoRow], source: Source) -> DecodedRows | None:
+    paths = [row.audio_filepath for row in rows]
+    if not all(paths) or "\0" in "".join(paths) or any(map(attrgetter("skipme"), rows)):
+        return None
+    ids = [
+        derived_id(row.audio_filepath, row.offset, row.duration)
+        if row.id is None or row.id == ""
+        else str(row.id)
+        for row in rows
+    ]
+    decoded = _collect_lengths(rows, join_ids(ids), source)
+    if any(row.validation_status != "pass" for row in rows):
+        decoded.nemo_quirks |= {STATUS_QUIRK}
+    rates = {row.sampling_rate or row.sample_rate for row in rows if row.offset}
+    if not source.shards and any(get_stated_rate({"sample_rate": rate}) for rate in rates):
+        decoded.nemo_quirks |= {OFFSET_QUIRK}
+    return decoded
+
+
+def _collect_lengths(
+    rows: Sequence[_WholeFile | _NemoRow], ids: JoinedIds, source: Source
+) -> DecodedRows:
+    seconds = np.fromiter([row.duration for row in rows], np.float64, len(rows))
+    decoded = DecodedRows(ids, seconds, [row.text for row in rows])
+    if source.shards is not None and source.shard is None:
+        decoded.shards = [row.shard_id for row in rows]
+    return decoded
+
+
+def _collect_cuts(cuts: list[_Cut], _source: Source) -> DecodedRows:
+    ids = join_ids([cut.id for cut in cuts])
+    durations = [cut.duration for cut in cuts]
+    seconds = np.fromiter(durations, np.float64, len(cuts))
+    spoken = [cut.supervisions for cut in cuts]
+    if set(map(len, spoken)) == {1}:
+        texts = [only.text or "" for (only,) in spoken]
+        if [only.duration for (only,) in spoken] == durations:
+            return DecodedRows(ids, seconds, texts)
+    else:
+        spoken = [sorted(several, key=attrgetter("start")) for several in spoken]
+        texts = [" ".join([s.text for s in several if s.text is not None]) for several in spoken]
+    return DecodedRows(ids, seconds, texts, [[s.duration for s in several] for several in spoken])

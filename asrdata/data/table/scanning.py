@@ -1,0 +1,272 @@
+"""Reading a corpus by blocks into columns, on several cores or on a cluster."""
+
+import contextlib
+import dataclasses
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from asrdata.data.cut_fields import CUT_TYPES, list_supervisions
+from asrdata.data.formats.interface import Records, record_traits
+from asrdata.data.formats.json_lines import decode_lines
+from asrdata.data.ids import hash_ids, join_ids, pack_ids
+from asrdata.data.ledger import Ledger, Problem
+from asrdata.data.reading import (
+    Block,
+    describe_broken_file,
+    drop_skipped_rows,
+    parse_records,
+    read_records,
+)
+from asrdata.data.row_fields import get_shard_number, get_stated_rate, is_skipped
+from asrdata.data.table.columns import NO_SHARD, ColumnBuilder, Columns, RowBlock, ScannedBlock
+from asrdata.data.table.decoders import OFFSET_QUIRK, STATUS_QUIRK, DecodedRows, decode_block
+from asrdata.data.table.row_text import (
+    encode_records,
+    find_line_ends,
+    measure_text,
+    open_json_lines,
+    read_byte_range,
+    split_into_lines,
+)
+from asrdata.data.tokenizers import Tokenizer
+from asrdata.data.utterance import Source
+from asrdata.runtime import progress
+from asrdata.runtime.parallel import (
+    Cluster,
+    Jobs,
+    map_tasks,
+    read_ahead,
+    start_processes,
+    worker_count,
+)
+from asrdata.runtime.textfiles import CHUNK_BYTES, BrokenFile
+
+TASK_BYTES = 16 * CHUNK_BYTES
+# Starting a process takes as long as reading a third of this, so with less it would not pay.
+BYTES_PER_PROCESS = 96 << 20
+_MAX_PROCESSES = 16  # about as many as the one that joins their blocks can keep up with
+_PACKING_RATIO = 8  # Roughly how much longer a byte of a .gz file takes.
+
+
+@dataclass(frozen=True)
+class _Part:
+    """A source, or a range of the bytes of a plain one."""
+
+    source_number: int
+    source: Source
+    start: int = 0
+    stop: int | None = None
+
+
+class _ProblemList(Ledger):
+    """Collects every problem of one block, for the ledger of the whole table."""
+
+    def __init__(self) -> None:
+        super().__init__(skip_bad=True)
+        self._problems: list[Problem] = []
+
+    def add(self, problem: Problem) -> None:
+        self._problems.append(dataclasses.replace(problem, row=None))
+
+    def move_into(self, block: ScannedBlock) -> ScannedBlock:
+        block.rows_read, self.rows = self.rows, 0
+        block.problems, self._problems = self._problems, []
+        block.habits = [habit for _, habit in self.habits]
+        block.paths = list(self.sources)
+        return block
+
+
+@dataclass(frozen=True)
+class Scanner:
+    """Turns sources into blocks of columns."""
+
+    tokenizer: Tokenizer
+    lists_characters: bool = False
+
+    def scan_corpus(self, sources: Sequence[Source], sizes: Sequence[int], jobs: Jobs) -> Columns:
+        """Read these sources, whose files have these sizes in bytes."""
+        builder = ColumnBuilder([source.path for source in sources])
+        blocks = self._scan_sources(sources, sizes, jobs)
+        with progress.task("Reading lengths") as advance, contextlib.closing(blocks):
+            for block in blocks:
+                builder.add(block)
+                advance(block.rows_read)
+        return builder.finish()
+
+    def make_columns(self, decoded: DecodedRows) -> RowBlock:
+        """Count the tokens of some rows, and pack the rest of what they state."""
+        count = len(decoded.texts)
+        pieces = self.tokenizer.split(decoded.texts) if count else ()
+        rows = RowBlock(
+            seconds=decoded.seconds,
+            tokens=np.fromiter(map(len, pieces), np.int32, count),
+            ids=pack_ids(decoded.ids),
+            id_hashes=hash_ids(decoded.ids),
+            nemo_quirks=decoded.nemo_quirks,
+        )
+        if decoded.spans is not None:
+            supervised = np.fromiter(map(sum, decoded.spans), np.float64, count)
+            counts = np.fromiter(map(len, decoded.spans), np.int32, count)
+            if (counts != 1).any() or (supervised != decoded.seconds).any():
+                rows.supervised_seconds, rows.supervisions = supervised, counts
+        if decoded.shards is not None:
+            rows.shards = np.array(decoded.shards, np.int32)
+        if self.lists_characters:
+            rows.characters = _list_characters("".join(decoded.texts))
+        return rows
+
+    def _scan_sources(
+        self, sources: Sequence[Source], sizes: Sequence[int], jobs: Jobs
+    ) -> Generator[ScannedBlock, None, None]:
+        costs = [
+            size * (_PACKING_RATIO if source.path.endswith(".gz") else 1)
+            for source, size in zip(sources, sizes, strict=True)
+        ]
+        tasks = list(_divide_into_tasks(sources, sizes, costs))
+        with contextlib.ExitStack() as stack:
+            workers = jobs if isinstance(jobs, Cluster) and len(tasks) > 1 else None
+            cores = worker_count(None if isinstance(jobs, Cluster) else jobs)
+            count = min(cores, len(tasks), sum(costs) // BYTES_PER_PROCESS, _MAX_PROCESSES)
+            if not workers and count > 1:
+                workers = stack.enter_context(start_processes(count))
+            if workers:
+                for blocks in map_tasks(self._scan_task, tasks, workers):
+                    yield from blocks
+            else:
+                for number, source in enumerate(sources):
+                    yield from self._scan_part(_Part(number, source), has_spare_core=cores > 1)
+
+    def _scan_task(self, parts: list[_Part]) -> list[ScannedBlock]:
+        return [block for part in parts for block in self._scan_part(part)]
+
+    def _scan_part(self, part: _Part, has_spare_core: bool = False) -> Iterator[ScannedBlock]:
+        source, number = part.source, part.source_number
+        with contextlib.ExitStack() as stack:
+            is_in_file = True  # Only such a source is ever divided.
+            texts = read_byte_range(source, part.start, part.stop)
+            if not part.start:
+                whole = stack.enter_context(open_json_lines(source))
+                if whole is None:
+                    yield from self._scan_records(source, number)
+                    return
+                yield ScannedBlock(number, habits=whole.traits)
+                if whole.file_offset is None:
+                    is_in_file, texts = False, split_into_lines(whole.chunks)
+                    if has_spare_core:  # Unpacking releases the GIL.
+                        texts = stack.enter_context(contextlib.closing(read_ahead(texts)))
+            try:
+                for text in texts:
+                    yield self._scan_lines(text, source, number, is_in_file)
+            except BrokenFile as error:
+                error.line = 1
+                problem = describe_broken_file(error, source)
+                yield ScannedBlock(number, problems=[problem], has_own_line_numbers=True)
+
+    def _scan_lines(
+        self, text: bytes, source: Source, number: int, is_in_file: bool
+    ) -> ScannedBlock:
+        line_ends = find_line_ends(text)
+        block = ScannedBlock(number, measure_text(text, line_ends, is_in_file=is_in_file))
+        if decoded := decode_block(text, line_ends, source):
+            block.rows, block.rows_read = self.make_columns(decoded), len(line_ends)
+            return block
+        ledger = _ProblemList()
+        records = decode_lines(1, text, record_traits(source, ledger))
+        block.rows, utterances = self._read_carefully(records, source, ledger)
+        block.rows.positions = np.array([u.line - 1 for u in utterances], np.int64)
+        block.has_own_line_numbers = True
+        return ledger.move_into(block)
+
+    def _scan_records(self, source: Source, number: int) -> Iterator[ScannedBlock]:
+        ledger = _ProblemList()
+        for records in filter(None, read_records(source, ledger)):
+            text = encode_records(records)
+            shape = measure_text(text, find_line_ends(text), is_in_file=False)
+            rows, utterances = self._read_carefully(records, source, ledger)
+            position_of = {id(row): position for position, (_, row) in enumerate(records)}
+            rows.positions = np.array([position_of[id(u.row)] for u in utterances], np.int64)
+            rows.lines = np.array([u.line for u in utterances], np.int64)
+            yield ledger.move_into(ScannedBlock(number, shape, rows))
+        yield ledger.move_into(ScannedBlock(number))
+
+    def _read_carefully(
+        self, records: Records, source: Source, ledger: Ledger
+    ) -> tuple[RowBlock, Block]:
+        """Take the careful path, row by row. Returns the usable rows both ways."""
+        claiming = parse_records(records, source, ledger)
+        used = drop_skipped_rows(claiming, ledger)
+        rows = self.make_columns(_describe_utterances(used, source))
+        rows.reads_other_files = any(_may_read_other_file(row) for _, row in records)
+        if len(used) < len(claiming):
+            claimed = join_ids([utterance.id for utterance in claiming])
+            rows.claimed_ids, rows.id_hashes = pack_ids(claimed), hash_ids(claimed)
+            rows.is_used = np.array([not utterance.skipped for utterance in claiming])
+        return rows, used
+
+
+def _divide_into_tasks(
+    sources: Sequence[Source], sizes: Sequence[int], costs: Sequence[int]
+) -> Iterator[list[_Part]]:
+    """Split large plain files, and gather small files, into tasks of about TASK_BYTES."""
+    gathered: list[_Part] = []
+    gathered_cost = 0
+    for number, (source, size) in enumerate(zip(sources, sizes, strict=True)):
+        start = 0
+        if size > TASK_BYTES and _can_seek_in(source):
+            for start in range(TASK_BYTES, size, TASK_BYTES):
+                yield [*gathered, _Part(number, source, start - TASK_BYTES, start)]
+                gathered, gathered_cost = [], 0
+        gathered.append(_Part(number, source, start))
+        gathered_cost += costs[number] - start
+        if gathered_cost >= TASK_BYTES:
+            yield gathered
+            gathered, gathered_cost = [], 0
+    if gathered:
+        yield gathered
+
+
+def _can_seek_in(source: Source) -> bool:
+    with open_json_lines(source) as text:
+        return text is not None and text.file_offset is not None
+
+
+def _may_read_other_file(row: object) -> bool:
+    """Whether the row's text may come from a file of its own, or its duration from its audio."""
+    if type(row) is not dict:
+        return False
+    if "text_filepath" in row:
+        return True
+    is_cut = row.get("type") in CUT_TYPES and "audio_filepath" not in row
+    try:
+        return not (is_cut or is_skipped(row)) and not float(row.get("duration") or 0)
+    except (TypeError, ValueError, OverflowError):
+        return False  # It is a bad row whatever other files hold.
+
+
+def _describe_utterances(block: Block, source: Source) -> DecodedRows:
+    decoded = DecodedRows(
+        ids=join_ids([utterance.id for utterance in block]),
+        seconds=np.array([utterance.duration for utterance in block], np.float64),
+        texts=[utterance.text or "" for utterance in block],
+    )
+    if any(utterance.is_cut for utterance in block):
+        decoded.spans = [
+            [span["duration"] for span in list_supervisions(u.row)] if u.is_cut else [u.duration]
+            for u in block
+        ]
+    if source.shards is not None:
+        decoded.shards = [
+            NO_SHARD if shard is None else shard for shard in map(get_shard_number, block)
+        ]
+    elif any(utterance.offset and get_stated_rate(utterance.row) for utterance in block):
+        decoded.nemo_quirks |= {OFFSET_QUIRK}
+    if any(utterance.row.get("validation_status", "pass") != "pass" for utterance in block):
+        decoded.nemo_quirks |= {STATUS_QUIRK}
+    return decoded
+
+
+def _list_characters(text: str) -> str:
+    codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+    return "".join(map(chr, np.flatnonzero(np.bincount(codes)).tolist()))
