@@ -1,5 +1,7 @@
 # The public names. Editors read this file, and lazy_loader imports each name on its first use.
 
+from .api.cache import CacheResult as CacheResult
+from .api.cache import cache as cache
 from .api.check import check as check
 from .api.compare import compare as compare
 from .api.convert import ConvertResult as ConvertResult

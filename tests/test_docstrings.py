@@ -168,6 +168,7 @@ def test_results_and_the_values_in_them_print_briefly(demo, demo_folder, example
     roots = [
         demo,
         demo.stats.pooled,
+        asrdata.cache(),
         asrdata.Featurizer().with_statistics(demo.stats).config,
         asrdata.check(manifest, labels="abc", audio="none").groups,
         asrdata.features(example_folder / "dev.json", output="stored"),

@@ -92,7 +92,7 @@ def check(
     **reading
         Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
         `tokenizer`, `text_field`, `lang_field`, `remap`, `tarred`, `tar_index`, `file_root`,
-        `sample_rate` (Hz), `channel` and `allow_pipes`. See `ReadKwargs`.
+        `sample_rate` (Hz), `channel`, `allow_pipes` and `cache`. See `ReadKwargs`.
 
     Returns
     -------
@@ -117,7 +117,7 @@ def check(
     held_out = None
     if against:
         shared = {name: getattr(inputs.corpus.options, name) for name in _SHARED_WITH_HELD_OUT}
-        held_out = open_inputs(against, None, shared).corpus
+        held_out = replace(open_inputs(against, None, shared).corpus, cache=inputs.corpus.cache)
     for source in inputs.corpus:
         if fix is not None and source.format.fix_refusal:
             raise UsageError(source.format.fix_refusal)

@@ -12,7 +12,7 @@ from asrdata.config.datasets import Mix
 from asrdata.config.fields import check_number
 from asrdata.config.nemo.training_config import ConfigLike, wrap_section
 from asrdata.config.reading import ReadKwargs, document_reading_options
-from asrdata.data.ledger import Ledger, excerpt
+from asrdata.data.ledger import excerpt
 from asrdata.data.selection import read_selection
 from asrdata.data.table import read_table
 from asrdata.data.tokenizers import Alphabet, Tokenizer, load_tokenizer
@@ -71,12 +71,12 @@ def make_dataloader(
     device : str, optional
         Where DALI runs under `use_dali`: by default on the GPU, if there is one.
     cache_dir : path, optional
-        A folder for indexed copies of the sources that cannot be read by position, such as
-        compressed ones. Ranks and later runs share them.
+        A folder to use as the cache. It takes the lengths of a large corpus, and a copy of the rows
+        in which one cannot seek, such as compressed ones. Ranks and later runs share them.
     **reading
         Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
         `tokenizer`, `text_field`, `lang_field`, `remap`, `tarred`, `tar_index`, `file_root`,
-        `sample_rate` (Hz), `channel` and `allow_pipes`. See `ReadKwargs`.
+        `sample_rate` (Hz), `channel`, `allow_pipes` and `cache`. See `ReadKwargs`.
 
     Returns
     -------
@@ -188,6 +188,7 @@ def _preparation(inputs: Inputs, featurizer: Any, seed: int, notes: list[str]) -
     for transform in transforms:
         if isinstance(transform, Noise):
             corpus = open_inputs(transform.manifest_path, None, {"channel": "average"}).corpus
+            corpus = replace(corpus, cache=inputs.corpus.cache)
             noises += read_selection(corpus, jobs=1).read_utterances()
     trim = "dali" if train_ds.get("use_dali") else "nemo"
     return Preparation(

@@ -4,6 +4,7 @@ from typing_extensions import Unpack
 
 from asrdata.api.inputs import SamplerLike, announce
 from asrdata.api.runs import RunOpener, RunSources
+from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.fields import check_number
 from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.config.reading import ReadKwargs, document_reading_options
@@ -22,6 +23,8 @@ def padding(
     max_padding: float | None = None,
     csv: PathLike | None = None,
     jobs: int | None = None,
+    executor: ExecutorLike = None,
+    scheduler: str | None = None,
     **reading: Unpack[ReadKwargs],
 ) -> PaddingResult:
     """Measure padding, steps and the balance between ranks, over every batch of a run.
@@ -48,10 +51,14 @@ def padding(
         A file for the result's table, as CSV.
     jobs : int, optional
         The number of parallel workers, by default one for each core. It never changes the result.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Workers on which to read a large corpus, in place of our own. They are left running.
+    scheduler : str, optional
+        The address of a Dask scheduler to read on, in place of `executor`.
     **reading
         Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
         `tokenizer`, `text_field`, `lang_field`, `remap`, `tarred`, `tar_index`, `file_root`,
-        `sample_rate` (Hz), `channel` and `allow_pipes`. See `ReadKwargs`.
+        `sample_rate` (Hz), `channel`, `allow_pipes` and `cache`. See `ReadKwargs`.
 
     Returns
     -------
@@ -76,7 +83,9 @@ def padding(
     opener = RunOpener(sources, config, sampler, reading)
     with opener.open_outputs() as outputs:
         outputs.claim_file(csv)
-        result = measure_padding(opener.open_run(), max_padding, jobs)
+        with open_workers(jobs, executor, scheduler) as workers:
+            run = opener.open_run(workers)
+        result = measure_padding(run, max_padding, jobs)
         write_csv(result, csv, outputs)
     announce(result.warnings)
     return result

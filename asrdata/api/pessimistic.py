@@ -8,6 +8,7 @@ from typing_extensions import Unpack
 
 from asrdata.api.inputs import SamplerLike, announce
 from asrdata.api.runs import RunOpener, RunSources
+from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.diagnostics.batches.pessimistic import PessimisticResult, find_worst_batches
@@ -28,6 +29,8 @@ def pessimistic(
     criteria: Mapping[str, Criterion] | None = None,
     csv: PathLike | None = None,
     jobs: int | None = None,
+    executor: ExecutorLike = None,
+    scheduler: str | None = None,
     **reading: Unpack[ReadKwargs],
 ) -> PessimisticResult:
     """Find the worst batch that a run will ever see, under each criterion.
@@ -58,10 +61,14 @@ def pessimistic(
         A file for the result's table, as CSV.
     jobs : int, optional
         The number of parallel workers, by default one for each core. It never changes the result.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Workers on which to read a large corpus, in place of our own. They are left running.
+    scheduler : str, optional
+        The address of a Dask scheduler to read on, in place of `executor`.
     **reading
         Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
         `tokenizer`, `text_field`, `lang_field`, `remap`, `tarred`, `tar_index`, `file_root`,
-        `sample_rate` (Hz), `channel` and `allow_pipes`. See `ReadKwargs`.
+        `sample_rate` (Hz), `channel`, `allow_pipes` and `cache`. See `ReadKwargs`.
 
     Returns
     -------
@@ -85,7 +92,8 @@ def pessimistic(
         outputs.claim_file(csv)
         if output is not None:
             outputs.claim_folder(output, is_own_batch)
-        run = opener.open_run()
+        with open_workers(jobs, executor, scheduler) as workers:
+            run = opener.open_run(workers)
         result = find_worst_batches(run, criteria, jobs)
         write_csv(result, csv, outputs)
         if output is not None:

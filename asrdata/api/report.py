@@ -66,7 +66,7 @@ def report(
     **reading
         Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
         `tokenizer`, `text_field`, `lang_field`, `remap`, `tarred`, `tar_index`, `file_root`,
-        `sample_rate` (Hz), `channel` and `allow_pipes`. See `ReadKwargs`.
+        `sample_rate` (Hz), `channel`, `allow_pipes` and `cache`. See `ReadKwargs`.
 
     Returns
     -------
@@ -91,7 +91,7 @@ def report(
         open_outputs(inputs, sampling.memory_profile) as outputs,
     ):
         outputs.claim_file(output)
-        run = read_run(inputs.corpus, sampling, notes)
+        run = read_run(inputs.corpus, sampling, notes, workers)
         if stats:
             # This imports torch, which a report without statistics does not need.
             from asrdata.diagnostics.check_and_stats import check_and_compute_stats

@@ -13,6 +13,7 @@ from asrdata.data.sources import Sources
 from asrdata.diagnostics.batches.run import Run, read_run
 from asrdata.errors import UsageError
 from asrdata.runtime.outputs import Outputs
+from asrdata.runtime.parallel import Jobs
 from asrdata.sampling.schedule import Method
 from asrdata.sampling.settings import SamplerConfig
 
@@ -51,10 +52,10 @@ class RunOpener:
         with open_outputs(self._inputs, self._settings.memory_profile) as outputs:
             yield outputs
 
-    def open_run(self) -> Run:
+    def open_run(self, jobs: Jobs) -> Run:
         if self._live_run:
             return self._live_run
-        return read_run(self._inputs.corpus, self._settings, self._notes)
+        return read_run(self._inputs.corpus, self._settings, self._notes, jobs)
 
 
 def _is_live(sources: RunSources) -> bool:

@@ -8,6 +8,7 @@ from typing_extensions import Unpack
 
 from asrdata.api.inputs import SamplerLike, announce, open_inputs
 from asrdata.api.outputs import open_outputs
+from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.fields import check_number
 from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.config.reading import ReadKwargs, document_reading_options
@@ -36,6 +37,8 @@ def tune(
     memory_profile: PathLike | None = None,
     token_buckets: int | None = None,
     jobs: int | None = None,
+    executor: ExecutorLike = None,
+    scheduler: str | None = None,
     **reading: Unpack[ReadKwargs],
 ) -> TuneResult:
     """Choose the bins with the least padding, and for each a batch size that is always safe.
@@ -66,10 +69,14 @@ def tune(
         model's `tokenizer`.
     jobs : int, optional
         The number of parallel workers, by default one for each core. It never changes the result.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Workers on which to read a large corpus, in place of our own. They are left running.
+    scheduler : str, optional
+        The address of a Dask scheduler to read on, in place of `executor`.
     **reading
         Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
         `tokenizer`, `text_field`, `lang_field`, `remap`, `tarred`, `tar_index`, `file_root`,
-        `sample_rate` (Hz), `channel` and `allow_pipes`. See `ReadKwargs`.
+        `sample_rate` (Hz), `channel`, `allow_pipes` and `cache`. See `ReadKwargs`.
 
     Returns
     -------
@@ -102,7 +109,9 @@ def tune(
             paths = [Path(output, name) for name in _FILES]
         for path in paths:
             outputs.check(path)
-        result = tune_run(read_run(inputs.corpus, settings, notes), limits, token_buckets, jobs)
+        with open_workers(jobs, executor, scheduler) as workers:
+            run = read_run(inputs.corpus, settings, notes, workers)
+        result = tune_run(run, limits, token_buckets, jobs)
         if paths:
             from asrdata.reports.plots import trade_offs
 

@@ -119,7 +119,7 @@ def check(
 @options.csv
 @options.sampler
 @options.reading
-@options.running
+@options.running_anywhere
 def padding(reading: Group, running: Group, **arguments: Any) -> None:
     """Measure padding, steps and the balance between ranks."""
     run(
@@ -135,7 +135,7 @@ def padding(reading: Group, running: Group, **arguments: Any) -> None:
 @options.csv
 @options.sampler
 @options.reading
-@options.running
+@options.running_anywhere
 def pessimistic(reading: Group, running: Group, **arguments: Any) -> None:
     """Find the worst batches of a run: at which epoch, step and rank."""
     run(
@@ -150,7 +150,7 @@ def pessimistic(reading: Group, running: Group, **arguments: Any) -> None:
 @click.option("-o", "--output", metavar="DIR", help="Save the snippets, and a plot.")
 @options.sampler
 @options.reading
-@options.running
+@options.running_anywhere
 def tune(reading: Group, running: Group, **arguments: Any) -> None:
     """Choose bucket bins and batch sizes, ready to paste."""
     run(
@@ -298,6 +298,17 @@ def report(audio: Group, reading: Group, features: Group, running: Group, **argu
         _views().report_view,
         running,
     )
+
+
+@commands.command()
+@click.option("--clear", is_flag=True, help="Remove the files that asrdata wrote there.")
+@options.printing
+def cache(clear: bool, running: Group) -> None:
+    """Show or empty the cache, which lets a second command start at once.
+
+    It is in ASRDATA_CACHE_DIR, or else in your cache folder. ASRDATA_CACHE_GB bounds its size.
+    """
+    run(lambda: asrdata.cache(clear=clear), lambda result: [_views().text(str(result))], running)
 
 
 @commands.command()

@@ -90,6 +90,7 @@ reading = _group(
     _option("--sample-rate", type=int, metavar="HZ", help="Resample audio to this rate."),
     _option("--channel", callback=_channel, metavar="N|average", help="Make audio mono."),
     _option("--allow-pipes", is_flag=True, help="Let commands in the sources run."),
+    _option("--cache/--no-cache", help="Keep a large corpus's lengths on disk.  [default: on]"),
 )
 
 sampler = _group(
@@ -140,16 +141,20 @@ features = _group(
             help="Change a featurizer field, such as features=80. Repeatable."),
 )
 
-_RUNNING = (
-    _option("--jobs", "-j", type=click.IntRange(min=1), metavar="N", help="[default: all cores]"),
+_PRINTING = (
     _option("--json", is_flag=True, help="Print the result as one JSON object."),
     _option("--quiet", "-q", is_flag=True, help="Show no progress and no warnings."),
     _option("--debug", is_flag=True, help="Show the traceback of an error."),
 )
+_RUNNING = (
+    _option("--jobs", "-j", type=click.IntRange(min=1), metavar="N", help="[default: all cores]"),
+    *_PRINTING,
+)
+printing = _group("Running", "running", *_PRINTING)
 running = _group("Running", "running", *_RUNNING)
 running_anywhere = _group(
     "Running", "running",
-    _option("--scheduler", metavar="ADDRESS", help="Open the audio on this Dask cluster."),
+    _option("--scheduler", metavar="ADDRESS", help="Read rows and audio on this Dask cluster."),
     *_RUNNING,
 )
 

@@ -49,6 +49,9 @@ class ReadKwargs(TypedDict, total=False):
         Make the audio mono: take this channel, counted from 0, or the average of all.
     allow_pipes : bool, default False
         Whether shell commands in the sources may run, as in Kaldi's wav.scp.
+    cache : bool, default True
+        Whether the lengths of a large corpus are kept on disk, so that the next call starts at
+        once. It never changes the result.
 
     Examples
     --------
@@ -69,6 +72,7 @@ class ReadKwargs(TypedDict, total=False):
     sample_rate: int | None
     channel: int | Literal["average"] | None
     allow_pipes: bool | None
+    cache: bool | None
 
 
 def document_reading_options(function: Documented) -> Documented:

@@ -54,7 +54,7 @@ def join_file_stems(paths: list[str]) -> JoinedIds | None:
     is_kept = np.repeat(np.tile([False, True], len(paths)), runs)
     stems = codes[: len(is_kept)][is_kept]
     stems[np.cumsum(runs[1::2]) - 1] = _END
-    return stems.tobytes()
+    return bytes(stems.data)
 
 
 def pack_ids(ids: JoinedIds) -> PackedIds:

@@ -61,14 +61,14 @@ class PlannedSampler(CutSampler, SplitByRank):  # type: ignore[misc]
     weights : list of float, optional
         The share of an epoch's rows that each of `cuts` gets, in any scale.
     cache_dir : path, optional
-        A folder for indexed copies of the sources that cannot be read by position, such as
-        compressed ones. Ranks and later runs share them.
+        A folder to use as the cache. It takes the lengths of a large corpus, and a copy of the rows
+        in which one cannot seek, such as compressed ones. Ranks and later runs share them.
     trust_manifest : bool, default False
         Build the cuts without opening the headers of their audio.
     **reading
         Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
         `tokenizer`, `text_field`, `lang_field`, `remap`, `tarred`, `tar_index`, `file_root`,
-        `sample_rate` (Hz), `channel` and `allow_pipes`. See `ReadKwargs`.
+        `sample_rate` (Hz), `channel`, `allow_pipes` and `cache`. See `ReadKwargs`.
 
     Examples
     --------

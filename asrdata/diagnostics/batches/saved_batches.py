@@ -1,9 +1,12 @@
 """Writing the worst batches out, so that a training step can be tried on them."""
 
 import functools
+import itertools
 import os
 from collections.abc import Mapping
 from pathlib import Path
+
+import numpy as np
 
 from asrdata.audio.headers import read_info
 from asrdata.data import lhotse_objects
@@ -33,9 +36,10 @@ def save_batches(
         return {**make_trusted_row(utterance, absolute_folder), "id": utterance.id}
 
     files, warnings = [], []
+    utterances = iter(run.supply.fetch_utterances(np.concatenate(list(batches.values()))))
     for name, rows in batches.items():
         speeds = run.pool.speeds_of(rows).tolist()
-        members = list(zip(run.supply.fetch_utterances(rows), speeds, strict=True))
+        members = list(zip(itertools.islice(utterances, len(rows)), speeds, strict=True))
         for path, form in zip(batch_paths(name, folder), (as_cut, as_row), strict=True):
             try:
                 content = b"".join(encode_line(form(*member)) for member in members)

@@ -10,7 +10,7 @@ class NemoSchedule(LoaderSchedule):
     def __init__(self, sampler: Schedule, loader: NemoLoader) -> None:
         super().__init__(sampler)
         self.loader = loader
-        self.is_tarred = self.supply.table.corpus.is_tarred
+        self.is_tarred: bool = self.supply.table.corpus.is_tarred
 
     @property
     def method(self) -> Method:
