@@ -314,4 +314,4 @@ def test_a_log_gets_plain_lines_with_a_rate_and_the_time_left(cli, monkeypatch):
 def test_a_terminal_gets_a_bar():
     code = "import pty, sys; pty.spawn([sys.executable, '-m', 'asrdata', *sys.argv[1:]])"
     shown = python("-c", code, "check", "m.json", env={"TERM": "xterm"}).stdout
-    assert re.search(r"Checking.*━.*49 rows, [\d,.]+ rows/s", shown)
+    assert re.search(r"Checking.*━.*49/.* [\d,.]+ rows/s", shown)

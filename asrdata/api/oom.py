@@ -32,7 +32,6 @@ from asrdata.diagnostics.batches.run import Run, read_run
 from asrdata.diagnostics.batches.saved_batches import batch_paths, is_own_batch, save_batches
 from asrdata.diagnostics.earlier_outputs import was_written_by_search
 from asrdata.diagnostics.oom.candidates import Candidate, ItemMaker, find_candidates
-from asrdata.diagnostics.oom.isolation import isolated
 from asrdata.diagnostics.oom.probes import (
     AUTOCAST_TYPES,
     MODELS,
@@ -41,9 +40,10 @@ from asrdata.diagnostics.oom.probes import (
     ProbeSettings,
     parse_bytes,
 )
-from asrdata.diagnostics.oom.result import OomResult, memory_profile, probed
+from asrdata.diagnostics.oom.recommendation import BatchTester
+from asrdata.diagnostics.oom.result import OomResult, describe_probe, make_memory_profile
 from asrdata.diagnostics.oom.search import search_sizes
-from asrdata.diagnostics.oom.trial import Trial
+from asrdata.diagnostics.oom.step_process import open_subprocess_prober
 from asrdata.errors import UsageError
 from asrdata.runtime.outputs import Outputs
 from asrdata.runtime.parallel import check_jobs
@@ -195,20 +195,22 @@ def oom(
         outputs = opened.enter_context(open_outputs(inputs, *read_too))
         if output is not None:
             _claim_files(Path(output), search, candidates, outputs)
-        prober = opened.enter_context(_prober(settings, _warm_up(run, maker)))
+        prober = opened.enter_context(_open_prober(settings, _warm_up(run, maker)))
         result = OomResult(
             {}, None, None, prober.device, probing, run.rows, run.settings, (*notes, *run.warnings)
         )
         if search:
             found = search_sizes(
                 run,
-                lambda *shape: prober.probe(maker.of_shape(*shape)),
+                lambda *shape: prober.probe(maker.make_synthetic_batch(*shape)),
                 prober.device.available_bytes,
                 margin,
             )
             result = replace(result, search=found)
         else:
-            result = _checked(result, Trial(run, prober, maker, frontier, jobs), candidates)
+            result = _try_candidates(
+                result, BatchTester(run, prober, maker, frontier, jobs), candidates
+            )
         if output is not None:
             result = _save_result(result, run, candidates, Path(output), outputs)
     announce(result.warnings)
@@ -232,30 +234,36 @@ def _warm_up(run: Run, maker: ItemMaker) -> list[Item]:
     pool, kept = run.pool, run.schedule.kept
     seconds = min(float(np.quantile(pool.seconds[kept], 0.1)), _WARM_UP_SECONDS)
     tokens = seconds * np.quantile(pool.tokens[kept] / pool.seconds[kept], 0.1)
-    return maker.of_shape(_WARM_UP_ROWS, seconds, max(1, int(tokens)))
+    return maker.make_synthetic_batch(_WARM_UP_ROWS, seconds, max(1, int(tokens)))
 
 
-def _prober(settings: ProbeSettings, warm_up: list[Item]) -> AbstractContextManager[Prober]:
+def _open_prober(settings: ProbeSettings, warm_up: list[Item]) -> AbstractContextManager[Prober]:
     if callable(settings.step) or settings.dataset is not None:
-        from asrdata.diagnostics.oom.stepping import in_process
+        from asrdata.diagnostics.oom.step_runner import open_in_process_prober
 
-        return in_process(settings, warm_up)
-    return isolated(settings, warm_up)
+        return open_in_process_prober(settings, warm_up)
+    return open_subprocess_prober(settings, warm_up)
 
 
-def _checked(result: OomResult, trial: Trial, candidates: Mapping[str, Candidate]) -> OomResult:
-    outcomes = trial.outcomes(candidates)
+def _try_candidates(
+    result: OomResult, tester: BatchTester, candidates: Mapping[str, Candidate]
+) -> OomResult:
+    outcomes = tester.try_candidates(candidates)
     batches = {
-        name: probed(candidates[name], outcomes[name], result.device, trial.run)
+        name: describe_probe(candidates[name], outcomes[name], result.device, tester.run)
         for name in outcomes
     }
     result = replace(result, batches=batches)
     if not result.fits:
-        result = replace(result, recommendation=trial.recommend(candidates, outcomes))
-    return replace(result, warnings=(*result.warnings, *_findings(result, trial.run, candidates)))
+        result = replace(result, recommendation=tester.recommend(candidates, outcomes))
+    return replace(
+        result, warnings=(*result.warnings, *_list_findings(result, tester.run, candidates))
+    )
 
 
-def _findings(result: OomResult, run: Run, candidates: Mapping[str, Candidate]) -> Iterator[str]:
+def _list_findings(
+    result: OomResult, run: Run, candidates: Mapping[str, Candidate]
+) -> Iterator[str]:
     diverged = {
         c.place: c for name, c in candidates.items() if result.batches[name].loss_is_finite is False
     }
@@ -318,7 +326,7 @@ def _save_result(
     """Write the profile of a search, or else the batches that failed."""
     if result.search:
         path = _profile_path(output)
-        outputs.write(path, json.dumps(memory_profile(result), indent=1).encode() + b"\n")
+        outputs.write(path, json.dumps(make_memory_profile(result), indent=1).encode() + b"\n")
         return replace(result, files=(str(path),))
     failed = {
         name: candidate.rows

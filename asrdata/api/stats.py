@@ -182,6 +182,6 @@ def _write_files(result: StatsResult, files: dict[str, Path], outputs: Outputs) 
 
 
 def _draw_plot(result: StatsResult) -> bytes:
-    from asrdata.reports.plots import statistics
+    from asrdata.reports.plots import plot_statistics
 
-    return statistics(result)
+    return plot_statistics(result)

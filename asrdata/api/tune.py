@@ -113,10 +113,10 @@ def tune(
             run = read_run(inputs.corpus, settings, notes, workers)
         result = tune_run(run, limits, token_buckets, jobs)
         if paths:
-            from asrdata.reports.plots import trade_offs
+            from asrdata.reports.plots import plot_trade_offs
 
             snippets = result.nemo_snippet.encode(), result.lhotse_snippet.encode()
-            for path, content in zip(paths, (*snippets, trade_offs(result)), strict=True):
+            for path, content in zip(paths, (*snippets, plot_trade_offs(result)), strict=True):
                 outputs.write(path, content)
             result = replace(result, files=tuple(map(str, paths)))
     announce(result.warnings)

@@ -52,7 +52,7 @@ def prepare(running: Group, **arguments: Any) -> None:
     """
     run(
         lambda: asrdata.prepare(**arguments, **options.workers_of(running)),
-        lambda result: _views().prepare_view(result.parts),
+        lambda result: _views().render_prepare(result.parts),
         running,
     )
 
@@ -76,7 +76,7 @@ def convert(reading: Group, running: Group, **arguments: Any) -> None:
     """Write sources as Lhotse cuts, a NeMo manifest, a tarred set, Shar or a Kaldi directory."""
     run(
         lambda: asrdata.convert(**arguments, **reading, **options.workers_of(running)),
-        lambda result: [_views().text(str(result))],
+        lambda result: [_views().make_text(str(result))],
         running,
     )
 
@@ -108,7 +108,7 @@ def check(
     arguments.update(audio=options.audio_mode_of(audio), featurizer=options.featurizer_of(features))
     run(
         lambda: asrdata.check(**arguments, **reading, **options.workers_of(running)),
-        lambda result: _views().check_view(result, list_all),
+        lambda result: _views().render_check(result, list_all),
         running,
     )
 
@@ -124,7 +124,7 @@ def padding(reading: Group, running: Group, **arguments: Any) -> None:
     """Measure padding, steps and the balance between ranks."""
     run(
         lambda: asrdata.padding(**arguments, **reading, **options.workers_of(running)),
-        _views().padding_view,
+        _views().render_padding,
         running,
     )
 
@@ -140,7 +140,7 @@ def pessimistic(reading: Group, running: Group, **arguments: Any) -> None:
     """Find the worst batches of a run: at which epoch, step and rank."""
     run(
         lambda: asrdata.pessimistic(**arguments, **reading, **options.workers_of(running)),
-        _views().pessimistic_view,
+        _views().render_pessimistic,
         running,
     )
 
@@ -155,7 +155,7 @@ def tune(reading: Group, running: Group, **arguments: Any) -> None:
     """Choose bucket bins and batch sizes, ready to paste."""
     run(
         lambda: asrdata.tune(**arguments, **reading, **options.workers_of(running)),
-        _views().tune_view,
+        _views().render_tune,
         running,
     )
 
@@ -201,7 +201,7 @@ def oom(float16: bool, features: Group, reading: Group, running: Group, **argume
         arguments.update(autocast="float16")
     run(
         lambda: asrdata.oom(**arguments, **reading, **options.workers_of(running)),
-        _views().oom_view,
+        _views().render_oom,
         running,
     )
 
@@ -231,7 +231,7 @@ def stats(features: Group, reading: Group, running: Group, **arguments: Any) -> 
     arguments.update(featurizer=options.featurizer_of(features))
     run(
         lambda: asrdata.stats(**arguments, **reading, **options.workers_of(running)),
-        _views().stats_view,
+        _views().render_stats,
         running,
     )
 
@@ -252,7 +252,7 @@ def features(features: Group, reading: Group, running: Group, **arguments: Any) 
     arguments.update(featurizer=options.featurizer_of(features))
     run(
         lambda: asrdata.features(**arguments, **reading, **options.workers_of(running)),
-        lambda result: [_views().text(str(result))],
+        lambda result: [_views().make_text(str(result))],
         running,
     )
 
@@ -276,7 +276,7 @@ def compare(reading: Group, running: Group, **arguments: Any) -> None:
     """Measure the error between two featurizers. Exits with 1 beyond the tolerance."""
     run(
         lambda: asrdata.compare(**arguments, **reading, **options.workers_of(running)),
-        _views().compare_view,
+        _views().render_compare,
         running,
     )
 
@@ -295,7 +295,7 @@ def report(audio: Group, reading: Group, features: Group, running: Group, **argu
     arguments.update(audio=options.audio_mode_of(audio), featurizer=options.featurizer_of(features))
     run(
         lambda: asrdata.report(**arguments, **reading, **options.workers_of(running)),
-        _views().report_view,
+        _views().render_report,
         running,
     )
 
@@ -323,17 +323,21 @@ def _demo_view(result: Any) -> Iterator[Any]:
     views = _views()
     batch = f"A Lhotse sampler's first batch gives features shaped {result.batch_shape}."
     steps = {
-        "asrdata prepare": views.prepare_view(result.prepare.parts),
-        "asrdata convert": [views.text(str(result.convert))],
-        "asrdata check": views.check_view(result.report.check),
-        "asrdata padding": views.padding_view(result.report.padding),
-        "asrdata pessimistic": views.pessimistic_view(result.pessimistic),
-        "asrdata tune": [views.text(str(result.tune))],
-        "asrdata oom": views.oom_view(result.oom) if result.oom else ["Skipped: see the warning."],
-        "asrdata stats": views.stats_view(result.stats),
-        "read_cuts and Featurizer": [views.text(batch)],
-        "asrdata report": views.verdict_view(result.report),
+        "asrdata prepare": views.render_prepare(result.prepare.parts),
+        "asrdata convert": [views.make_text(str(result.convert))],
+        "asrdata check": views.render_check(result.report.check),
+        "asrdata padding": views.render_padding(result.report.padding),
+        "asrdata pessimistic": views.render_pessimistic(result.pessimistic),
+        "asrdata tune": [views.make_text(str(result.tune))],
+        "asrdata oom": views.render_oom(result.oom)
+        if result.oom
+        else ["Skipped: see the warning."],
+        "asrdata stats": views.render_stats(result.stats),
+        "read_cuts and Featurizer": [views.make_text(batch)],
+        "asrdata report": views.render_verdict(result.report),
     }
-    yield views.text("The audio of this demo is synthetic: speech-like noise with random words.")
+    yield views.make_text(
+        "The audio of this demo is synthetic: speech-like noise with random words."
+    )
     for title, view in steps.items():
-        yield from ("", views.text(f"== {title}", "bold cyan"), *view)
+        yield from ("", views.make_text(f"== {title}", "bold cyan"), *view)

@@ -14,14 +14,17 @@ from typing import NoReturn, TextIO
 import click
 
 from asrdata.cli.commands import commands
-from asrdata.cli.output import print_json, say
+from asrdata.cli.output import print_json, print_message
 from asrdata.errors import AsrDataError, UsageError
 
 _INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    """Exit 0: fine. 1: bad rows or a failed check. 2: a wrong call or a source that won't open."""
+    """Run a command line, and exit with its code.
+
+    0 is fine, 1 is bad rows or a failed check, and 2 a wrong call or a source that will not open.
+    """
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     if threading.current_thread() is threading.main_thread():
         # A scheduler's SIGTERM then unwinds like Ctrl-C, which removes half-written files.
@@ -39,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         was_written = _write_stdout(output.getvalue())
     except (click.Abort, KeyboardInterrupt) as interrupt:
         advice = str(interrupt.__cause__ or interrupt) or "No file is left half written."
-        say("error", f"Interrupted. {advice}")
+        print_message("error", f"Interrupted. {advice}")
         sys.exit(_INTERRUPTED)
     sys.exit(code if was_written else code or 1)
 
@@ -84,7 +87,7 @@ def _print_error(error: Exception, as_json: bool) -> None:
         message = str(error)
     else:
         message = f"{type(error).__name__}: {error}. This is a bug in asrdata; --debug shows where."
-    say("error", message)
+    print_message("error", message)
     if as_json:
         problems = [problem.to_dict() for problem in getattr(error, "problems", ())]
         print_json({"schema_version": SCHEMA_VERSION, "error": message, "problems": problems})
@@ -95,7 +98,7 @@ def _write_stdout(text: str) -> bool:
     if not text:
         return True
     if sys.stdout is None:
-        say("error", "Cannot write the result to stdout: it is closed.")
+        print_message("error", "Cannot write the result to stdout: it is closed.")
         return False
     try:
         # Unbuffered, Python ignores a write that is cut short. Only a further one shows the error.
@@ -106,6 +109,8 @@ def _write_stdout(text: str) -> bool:
         with open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):  # A reader such as `head` has seen enough.
-            say("error", f"Cannot write the result to stdout: {error.strerror}. Send it elsewhere.")
+            print_message(
+                "error", f"Cannot write the result to stdout: {error.strerror}. Send it elsewhere."
+            )
         return False
     return True

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import click
 
@@ -24,13 +24,18 @@ def run(
     work: Callable[[], Any], view: Callable[[Any], Iterable[Any]], running: dict[str, Any]
 ) -> None:
     """Do a command's work and show its result. Exits with 1 if that is a failed check."""
-    display = None if running["quiet"] else BARS if sys.stderr.isatty() else LOG_LINES
-    decoder_messages = _drop_decoder_messages() if running["quiet"] else contextlib.nullcontext()
-    with warnings.catch_warnings(), progress.shown_by(display), decoder_messages:
+    is_quiet = running["quiet"]
+    display = BARS if sys.stderr.isatty() else LOG_LINES
+    with (
+        warnings.catch_warnings(),
+        progress.shown_by(None if is_quiet else display),
+        _drop_decoder_messages() if is_quiet else contextlib.nullcontext(),
+    ):
         warnings.simplefilter("ignore", AsrDataWarning)  # The result carries them.
         result = work()
-    for warning in () if running["quiet"] else result.warnings:
-        say("warning", warning)
+    if not is_quiet:
+        for warning in result.warnings:
+            print_message("warning", warning)
     if running["json"]:
         print_json(result.to_dict())
     else:
@@ -55,7 +60,8 @@ def _drop_decoder_messages() -> Iterator[None]:
             original.writelines(line for line in held if not _DECODER_MESSAGE.match(line))
 
 
-def say(level: str, message: str) -> None:
+def print_message(level: Literal["error", "warning"], message: str) -> None:
+    """Print a warning or an error to stderr, without any control codes that its text holds."""
     from asrdata.data.ledger import one_line
 
     label = click.style(f"{level}:", fg="red" if level == "error" else "yellow", bold=True)

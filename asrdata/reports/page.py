@@ -12,7 +12,7 @@ from asrdata.data.ledger import one_line
 from asrdata.diagnostics.batches.pessimistic import PessimisticResult
 from asrdata.diagnostics.batches.run import Run
 from asrdata.errors import counted
-from asrdata.reports import plots, tables
+from asrdata.reports import plots, text_tables
 from asrdata.reports.verdict import ReportResult
 
 _PROBLEMS_LISTED = 50
@@ -31,26 +31,27 @@ def render_page(result: ReportResult, run: Run) -> str:
     return environment.from_string(template).render(
         result=result,
         version=__version__,
-        tables=tables,
+        text_tables=text_tables,
         counted=counted,
         listed=_PROBLEMS_LISTED,
-        culprits=tables.Table(
-            ("<line", "seconds", "tokens", "<transcript"), list(_culprits(result.pessimistic, run))
+        longest_rows=text_tables.TextTable(
+            ("<line", "seconds", "tokens", "<transcript"),
+            list(_list_longest_rows(result.pessimistic, run)),
         ),
-        durations=plots.durations(pool.seconds[kept], run.schedule.bins),
-        tokens=plots.duration_against_tokens(pool.seconds[kept], pool.tokens[kept]),
-        buckets=plots.padding_by_bucket(result.padding),
-        costs={name: plots.cost_per_step(run, name, worst[name]) for name in _PLOTTED},
-        statistics=result.stats and plots.statistics(result.stats),
+        durations=plots.plot_durations(pool.seconds[kept], run.schedule.bins),
+        tokens=plots.plot_duration_against_tokens(pool.seconds[kept], pool.tokens[kept]),
+        buckets=plots.plot_padding_by_bucket(result.padding),
+        costs={name: plots.plot_cost_per_step(run, name, worst[name]) for name in _PLOTTED},
+        statistics=result.stats and plots.plot_statistics(result.stats),
     )
 
 
-def _culprits(result: PessimisticResult, run: Run) -> Iterator[tuple[str, ...]]:
-    """The rows that set T or U in the worst padded shapes, with their text."""
+def _list_longest_rows(result: PessimisticResult, run: Run) -> Iterator[tuple[str, ...]]:
+    """List the rows that set T or U in the worst padded shapes, with their text."""
     pool = run.pool
     rows = [
         batch_rows[column[batch_rows].argmax()]
-        for name, formula in tables.FORMULAS.items()
+        for name, formula in text_tables.FORMULAS.items()
         for axis, column in (("T", pool.seconds), ("U", pool.tokens))
         if axis in formula and len(batch_rows := result.batches[name]._rows)
     ]

@@ -1,8 +1,6 @@
 """The report's pictures, as SVG."""
 
 import io
-from collections.abc import Sequence
-from typing import Any
 
 import matplotlib
 import numpy as np
@@ -17,7 +15,8 @@ from asrdata.diagnostics.batches.pessimistic import WorstBatch
 from asrdata.diagnostics.batches.run import Run
 from asrdata.diagnostics.batches.tune import TuneResult
 from asrdata.diagnostics.stats.result import StatsResult
-from asrdata.reports.tables import FORMULAS, number
+from asrdata.reports.text_tables import FORMULAS, format_number
+from asrdata.sampling.bins import Bins
 from asrdata.sampling.criteria import CRITERIA
 from asrdata.sampling.pool import Counts, Seconds
 
@@ -26,18 +25,18 @@ _HALF, _WIDE = (5.4, 3.2), (11.0, 2.5)  # inches
 _MAX_POINTS = 200_000
 
 
-def durations(seconds: Seconds, bins: Sequence[Any]) -> bytes:
-    axes = _axes(_HALF, "duration (s)", "utterances")
+def plot_durations(seconds: Seconds, bins: Bins) -> bytes:
+    axes = _make_axes(_HALF, "duration (s)", "utterances")
     axes.hist(seconds, bins=70, range=(0, seconds.max()), color=_BLUE)
-    for position, edge in enumerate(sorted({np.ravel(edge)[0] for edge in bins})):
+    for position, edge in enumerate(np.unique(bins.seconds)):
         axes.axvline(edge, color=_ORANGE, linewidth=0.7, label=None if position else "bin edges")
     if bins:
         axes.legend(loc="best", framealpha=0.9)
-    return _svg(axes)
+    return _render_svg(axes)
 
 
-def duration_against_tokens(seconds: Seconds, tokens: Counts) -> bytes:
-    axes = _axes(_HALF, "duration (s)", "tokens")
+def plot_duration_against_tokens(seconds: Seconds, tokens: Counts) -> bytes:
+    axes = _make_axes(_HALF, "duration (s)", "tokens")
     # Every row is drawn: a sample would hide the very outliers that this is for.
     shades = LinearSegmentedColormap.from_list("density", ["#7fa8d6", "#0c2c52"])
     counts, *edges = np.histogram2d(
@@ -47,32 +46,40 @@ def duration_against_tokens(seconds: Seconds, tokens: Counts) -> bytes:
     axes.pcolormesh(*edges, np.ma.log(density), cmap=shades, rasterized=True)
     axes.margins(0.03)
     axes.use_sticky_edges = False
-    return _svg(axes)
+    return _render_svg(axes)
 
 
-def padding_by_bucket(result: PaddingResult) -> bytes:
-    axes = _axes(_WIDE, "bucket", "padding")
+def plot_padding_by_bucket(result: PaddingResult) -> bytes:
+    axes = _make_axes(_WIDE, "bucket", "padding")
     buckets = np.array([bucket.bucket for bucket in result.buckets])
-    axes.bar(buckets - 0.2, [b.audio for b in result.buckets], 0.4, color=_BLUE, label="audio")
-    axes.bar(buckets + 0.2, [b.tokens for b in result.buckets], 0.4, color=_ORANGE, label="tokens")
+    axes.bar(
+        buckets - 0.2, [bucket.audio for bucket in result.buckets], 0.4, color=_BLUE, label="audio"
+    )
+    axes.bar(
+        buckets + 0.2,
+        [bucket.tokens for bucket in result.buckets],
+        0.4,
+        color=_ORANGE,
+        label="tokens",
+    )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.yaxis.set_major_formatter(PercentFormatter(1.0))
     axes.legend(frameon=False, ncols=2)
-    return _svg(axes)
+    return _render_svg(axes)
 
 
-def cost_per_step(run: Run, criterion: str, worst: WorstBatch) -> bytes:
-    """Every batch of the epoch in which the worst one occurs."""
+def plot_cost_per_step(run: Run, criterion: str, worst: WorstBatch) -> bytes:
+    """Plot a criterion for every batch of the epoch in which its worst one occurs."""
     config = run.config
     steps, values = np.zeros(0, np.int64), np.zeros(0)
     for piece in run.schedule.pieces(worst.epoch):
         costs = CRITERIA[criterion](run.schedule.measure(piece, worst.epoch))
         steps, values = np.append(steps, piece.steps), np.append(values, costs)
-    axes = _axes(_WIDE, f"step of epoch {worst.epoch}", FORMULAS[criterion])
+    axes = _make_axes(_WIDE, f"step of epoch {worst.epoch}", FORMULAS[criterion])
     every = -(-len(values) // _MAX_POINTS)
     size = 5 if len(values) < 1000 else 2
     axes.plot(steps[::every], values[::every], ".", color=_BLUE, markersize=size, rasterized=True)
-    label = f"worst: {number(worst.value)} at step {worst.step}, rank {worst.rank}"
+    label = f"worst: {format_number(worst.value)} at step {worst.step}, rank {worst.rank}"
     axes.plot(
         worst.step, worst.value, "o", color=_RED, markerfacecolor="none", markersize=10, label=label
     )
@@ -82,20 +89,22 @@ def cost_per_step(run: Run, criterion: str, worst: WorstBatch) -> bytes:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.legend(frameon=False, ncols=2, loc="lower right", bbox_to_anchor=(1, 0.97))
-    return _svg(axes)
+    return _render_svg(axes)
 
 
-def trade_offs(result: TuneResult) -> bytes:
+def plot_trade_offs(result: TuneResult) -> bytes:
     points = result.trade_offs
     counts = [point.num_buckets for point in points]
-    axes = _axes((7.0, 3.8), "buckets", "share")
+    axes = _make_axes((7.0, 3.8), "buckets", "share")
     series = (
         ("audio", "audio padding", _BLUE),
         ("tokens", "token padding", _ORANGE),
         ("mates", "mates", _RED),
     )
     for name, label, color in series:
-        axes.plot(counts, [getattr(p, name) or 0 for p in points], "o-", color=color, label=label)
+        axes.plot(
+            counts, [getattr(point, name) or 0 for point in points], "o-", color=color, label=label
+        )
     fewest = min(point.steps for point in points)
     extra = [point.steps / fewest - 1 for point in points]
     axes.plot(counts, extra, "o-", color=_GREY, label=f"steps beyond {fewest:,}")
@@ -105,22 +114,26 @@ def trade_offs(result: TuneResult) -> bytes:
     axes.minorticks_off()
     axes.yaxis.set_major_formatter(PercentFormatter(1.0))
     axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
-    return _svg(axes)
+    return _render_svg(axes)
 
 
-def statistics(result: StatsResult) -> bytes:
-    axes = _axes((11.0, 3.6), "bin", "mean, with a band of one standard deviation")
+def plot_statistics(result: StatsResult) -> bytes:
+    axes = _make_axes((11.0, 3.6), "bin", "mean, with a band of one standard deviation")
     for name, color in ("pooled", _BLUE), ("utterance", _ORANGE):
-        own = result.summary.estimate(name)
-        axes.plot(own.mean, color=color, label=name)
+        estimate = result.summary.estimate(name)
+        axes.plot(estimate.mean, color=color, label=name)
         axes.fill_between(
-            range(len(own.mean)), own.mean - own.std, own.mean + own.std, color=color, alpha=0.18
+            range(len(estimate.mean)),
+            estimate.mean - estimate.std,
+            estimate.mean + estimate.std,
+            color=color,
+            alpha=0.18,
         )
     axes.legend(frameon=False)
-    return _svg(axes)
+    return _render_svg(axes)
 
 
-def _axes(inches: tuple[float, float], across: str, up: str) -> Axes:
+def _make_axes(inches: tuple[float, float], across: str, up: str) -> Axes:
     # Without pyplot, so that the caller's back end and open figures stay as they are.
     axes = Figure(figsize=inches, layout="constrained", dpi=150).subplots()
     axes.set(xlabel=across, ylabel=up)
@@ -130,7 +143,7 @@ def _axes(inches: tuple[float, float], across: str, up: str) -> Axes:
     return axes
 
 
-def _svg(axes: Axes) -> bytes:
+def _render_svg(axes: Axes) -> bytes:
     content = io.BytesIO()
     figure = axes.figure
     assert isinstance(figure, Figure)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from asrdata.data.ledger import KINDS
 from asrdata.diagnostics.batches.padding import PaddingResult
@@ -10,7 +10,7 @@ from asrdata.diagnostics.batches.pessimistic import PessimisticResult
 from asrdata.diagnostics.check.result import CheckResult
 from asrdata.diagnostics.stats.result import StatsResult
 from asrdata.errors import counted
-from asrdata.results import Result, result_dict
+from asrdata.results import Result, join_warnings, result_dict
 
 _HIGH_PADDING = 0.15
 _OVER_BUDGET = 1.05
@@ -46,23 +46,24 @@ class ReportResult(Result):
     def warnings(self) -> tuple[str, ...]:
         """The warnings of all parts. One that several parts give appears once."""
         parts = self.check, self.padding, self.pessimistic, self.stats
-        warnings = [warning for part in parts if part is not None for warning in part.warnings]
-        return tuple(dict.fromkeys(warnings))
+        return join_warnings(*(part.warnings for part in parts if part is not None))
 
     @property
     def changes(self) -> tuple[str, ...]:
         """What to change, the most pressing first."""
-        problems = [
-            f"{g.kind}: {counted(g.rows, 'row') if g.rows else g.problems[0].message}. {g.advice}"
-            for g in self.check.groups
-            if KINDS[g.kind].effect != "filter"
-        ]
-        return (*problems, *self.warnings, *self._batch_changes())
+        problems = []
+        for group in self.check.groups:
+            if KINDS[group.kind].effect != "filter":
+                extent = counted(group.rows, "row") if group.rows else group.problems[0].message
+                problems.append(f"{group.kind}: {extent}. {group.advice}")
+        return (*problems, *self.warnings, *self._list_batch_changes())
 
     @property
-    def level(self) -> str:
+    def level(self) -> Literal["error", "warning", "ok"]:
         """How serious the verdict is: `error`, `warning` or `ok`."""
-        return "error" if self.check.errors else "warning" if self.changes else "ok"
+        if self.check.errors:
+            return "error"
+        return "warning" if self.changes else "ok"
 
     @property
     def verdict(self) -> str:
@@ -85,7 +86,7 @@ class ReportResult(Result):
             **{name: part and part.to_dict() for name, part in parts.items()},
         }
 
-    def _batch_changes(self) -> Iterator[str]:
+    def _list_batch_changes(self) -> Iterator[str]:
         sampler, batches = self.padding.settings.sampler, self.pessimistic.batches
         is_augmented = sampler.min_speed or sampler.concatenate
         if self.padding.audio > _HIGH_PADDING:

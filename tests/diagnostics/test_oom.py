@@ -14,9 +14,9 @@ from lhotse import CutSet
 from lhotse.dataset import AudioSamples, DynamicBucketingSampler, K2SpeechRecognitionDataset
 
 import asrdata
-from asrdata.diagnostics.oom.candidates import undominated
+from asrdata.diagnostics.oom.candidates import find_undominated
 from asrdata.diagnostics.oom.probes import parse_bytes
-from asrdata.diagnostics.oom.tracking import TensorTracker
+from asrdata.diagnostics.oom.tensor_memory import TensorTracker
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.training.batch import collate
 from tests.diagnostics import steps
@@ -321,7 +321,7 @@ def test_the_frontier_is_what_nothing_exceeds(points):
     expected = {
         p for p in points if not any(q != p and all(np.greater_equal(q, p)) for q in points)
     }
-    assert sorted(undominated(np.array(points))) == sorted(map(points.index, expected))
+    assert sorted(find_undominated(np.array(points))) == sorted(map(points.index, expected))
 
 
 def test_sizes():

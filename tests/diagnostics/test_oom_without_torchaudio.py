@@ -7,7 +7,7 @@ import pytest
 
 import asrdata
 import asrdata.api.oom
-from asrdata.diagnostics.oom.stepping import in_process
+from asrdata.diagnostics.oom.step_runner import open_in_process_prober
 from tests.helpers import write_lengths
 
 SETTINGS = {"sampler": {"batch_size": 3}, "device": "cpu", "synthetic": True, "frontier": 0}
@@ -21,7 +21,7 @@ def manifest(in_empty_folder):
 @pytest.fixture
 def step_in_this_process(monkeypatch):
     """Spare the seconds that a new process takes to import torch."""
-    monkeypatch.setattr(asrdata.api.oom, "isolated", in_process)
+    monkeypatch.setattr(asrdata.api.oom, "open_subprocess_prober", open_in_process_prober)
 
 
 @pytest.mark.parametrize("model", ["conformer-ctc", "conformer-rnnt"])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,37 +14,58 @@ from asrdata.diagnostics.oom.probes import Item
 from asrdata.sampling.epoch import Epoch, Integers, RowNumbers
 
 
+class Place(NamedTuple):
+    """Where in a run a batch occurs."""
+
+    epoch: int
+    step: int
+    rank: int
+
+
+class Shape(NamedTuple):
+    """The size of a padded batch: B, T and U."""
+
+    size: int
+    seconds: float
+    tokens: int
+
+
 @dataclass(frozen=True)
 class Candidate:
-    place: tuple[int, int, int]  # epoch, step, rank
-    shape: tuple[int, float, int]  # B, T, U
+    """A batch of the run that is worth trying."""
+
+    place: Place
+    shape: Shape
     rows: RowNumbers
 
 
 def find_candidates(run: Run, frontier: int, jobs: int | None) -> dict[str, Candidate]:
-    """The worst batch under each criterion, and up to `frontier` more from the frontier.
+    """Find the worst batch under each criterion, and up to `frontier` more from the frontier.
 
     Those are the batches that no other exceeds in all of B, T and U. Memory grows with each of the
     three, so its peak lies among them.
     """
     found = {
         name: Candidate(
-            (b.epoch, b.step, b.rank), (b.size, b.longest_seconds, b.longest_tokens), b._rows
+            Place(batch.epoch, batch.step, batch.rank),
+            Shape(batch.size, batch.longest_seconds, batch.longest_tokens),
+            batch._rows,
         )
-        for name, b in find_worst_batches(run, None, jobs).batches.items()
+        for name, batch in find_worst_batches(run, None, jobs).batches.items()
     }
 
     def find_epoch_frontier(number: int, pieces: Iterator[Epoch]) -> list[Candidate]:
-        own: list[Candidate] = []
+        kept: list[Candidate] = []
         for piece in pieces:
-            own = _keep_undominated(own + _find_piece_frontier(run, number, piece))
-        return own
+            kept = _keep_undominated(kept + _find_piece_frontier(run, number, piece))
+        return kept
 
     front: list[Candidate] = []
-    for later in run.map_epochs(find_epoch_frontier, jobs) if frontier else ():
-        front = _keep_undominated(front + later)
+    if frontier:
+        for later in run.map_epochs(find_epoch_frontier, jobs):
+            front = _keep_undominated(front + later)
     known = {candidate.shape for candidate in found.values()}
-    others = _thinned([candidate for candidate in front if candidate.shape not in known], frontier)
+    others = _thin_out([candidate for candidate in front if candidate.shape not in known], frontier)
     return found | {f"frontier_{number}": other for number, other in enumerate(others, 1)}
 
 
@@ -53,21 +74,21 @@ def _find_piece_frontier(run: Run, number: int, piece: Epoch) -> list[Candidate]
     points = np.column_stack([shapes.size, shapes.longest_seconds, shapes.longest_tokens])
     return [
         Candidate(
-            (number, int(piece.steps[at]), int(piece.ranks[at])),
-            (int(points[at, 0]), float(points[at, 1]), int(points[at, 2])),
-            piece.batch(at).copy(),
+            Place(number, int(piece.steps[index]), int(piece.ranks[index])),
+            Shape(int(points[index, 0]), float(points[index, 1]), int(points[index, 2])),
+            piece.batch(index).copy(),
         )
-        for at in undominated(points).tolist()
+        for index in find_undominated(points).tolist()
     ]
 
 
 def _keep_undominated(candidates: list[Candidate]) -> list[Candidate]:
     shapes = np.array([candidate.shape for candidate in candidates])
-    return [candidates[at] for at in undominated(shapes)]
+    return [candidates[index] for index in find_undominated(shapes)]
 
 
-def undominated(points: NDArray[np.float64]) -> Integers:
-    """The points that no other equals or exceeds on every axis; of equal points, the first."""
+def find_undominated(points: NDArray[np.float64]) -> Integers:
+    """Find the points that no other equals or exceeds on every axis; of equal ones, the first."""
     remaining = np.lexsort(-points.T)
     kept = []
     while len(remaining):
@@ -76,13 +97,16 @@ def undominated(points: NDArray[np.float64]) -> Integers:
     return np.sort(np.array(kept, np.int64))
 
 
-def _thinned(front: list[Candidate], count: int) -> list[Candidate]:
-    """From each stretch of T, the batch that comes nearest to the worst on all padded shapes."""
+def _thin_out(front: list[Candidate], count: int) -> list[Candidate]:
+    """Keep from each stretch of T the batch that is nearest to the worst on all padded shapes."""
     if len(front) <= count:
-        return sorted(front, key=lambda candidate: candidate.shape[1])
-    b, t, u = np.array([candidate.shape for candidate in front]).T
-    score: Any = sum(cost / max(cost.max(), 1) for cost in (b * t, b * t * t, b * u, b * t * u))
-    return [front[part[score[part].argmax()]] for part in np.array_split(np.argsort(t), count)]
+        return sorted(front, key=lambda candidate: candidate.shape.seconds)
+    size, seconds, tokens = np.array([candidate.shape for candidate in front]).T
+    padded_seconds = size * seconds
+    costs = padded_seconds, padded_seconds * seconds, size * tokens, padded_seconds * tokens
+    scores = np.sum([cost / max(cost.max(), 1) for cost in costs], axis=0)
+    stretches = np.array_split(np.argsort(seconds), count)
+    return [front[stretch[scores[stretch].argmax()]] for stretch in stretches]
 
 
 class ItemMaker:
@@ -91,38 +115,33 @@ class ItemMaker:
     def __init__(self, run: Run, tokenizer: Tokenizer, synthetic: bool) -> None:
         self._run, self._tokenizer, self.synthetic = run, tokenizer, synthetic
 
-    def of_batches(self, candidates: Sequence[Candidate]) -> list[list[Item]]:
-        run, config = self._run, self._run.config
-        if config.concatenate:  # The joined cuts exist only as a shape.
-            return [self.of_shape(*candidate.shape) for candidate in candidates]
+    def make_batches(self, candidates: Sequence[Candidate]) -> list[list[Item]]:
+        if self._run.config.concatenate:  # The joined cuts exist only as a shape.
+            return [self.make_synthetic_batch(*candidate.shape) for candidate in candidates]
+        return [self._make_items(candidate.rows) for candidate in candidates]
 
-        def items(rows: RowNumbers) -> list[Item]:
-            own = run.supply.fetch_utterances(rows)
-            tokens = self._tokenizer.split([utterance.text or "" for utterance in own])
-            slowest = config.min_speed or 1.0
-            return [
-                Item(
-                    origin.id,
-                    float(run.pool.seconds[row]) / slowest,
-                    ids,
-                    utterance.text or "",
-                    None if self.synthetic else utterance,
-                    speed * slowest,
-                )
-                for row, speed, origin, utterance, ids in zip(
-                    rows.tolist(),
-                    run.pool.speeds_of(rows).tolist(),
-                    run.supply.find_origins(rows),
-                    own,
-                    tokens,
-                    strict=True,
-                )
-            ]
+    def _make_items(self, rows: RowNumbers) -> list[Item]:
+        run = self._run
+        utterances = run.supply.fetch_utterances(rows)
+        origins = run.supply.find_origins(rows)
+        texts = [utterance.text or "" for utterance in utterances]
+        tokens = self._tokenizer.split(texts)
+        speeds = run.pool.speeds_of(rows).tolist()
+        slowest = run.config.min_speed or 1.0
+        return [
+            Item(
+                id=origins[index].id,
+                seconds=float(run.pool.seconds[row]) / slowest,
+                tokens=tokens[index],
+                text=texts[index],
+                utterance=None if self.synthetic else utterances[index],
+                speed=speeds[index] * slowest,
+            )
+            for index, row in enumerate(rows.tolist())
+        ]
 
-        return [items(candidate.rows) for candidate in candidates]
-
-    def of_shape(self, size: int, seconds: float, tokens: int) -> list[Item]:
-        """Noise, and tokens that are never the same twice running, as CTC likes them."""
+    def make_synthetic_batch(self, size: int, seconds: float, tokens: int) -> list[Item]:
+        """Make rows of noise, with tokens that are never the same twice running, as CTC needs."""
         ids = [
             1 + position % min(2, max(self._tokenizer.vocabulary - 1, 1))
             for position in range(tokens)

@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 
 from asrdata.config.features import FeaturizerConfig
 from asrdata.data.utterance import Utterance
-from asrdata.errors import UsageError
+from asrdata.errors import Notice, UsageError
 from asrdata.limits import check_setting
 from asrdata.reprs import ShortRepr
 
@@ -32,6 +32,8 @@ class StepError(UsageError):
 
 @dataclass(frozen=True, kw_only=True)
 class ProbeSettings:
+    """Which step to run, and where and how."""
+
     step: Callable[..., Any] | str | None  # a factory, or where to find one
     model: str | None  # or else one of ours
     featurizer: FeaturizerConfig
@@ -58,7 +60,7 @@ class Item:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`peak_bytes` is None if the step did not get to its end."""
+    """How one probe ended. `peak_bytes` is None if the step did not get to its end."""
 
     ending: Literal["finished", "out_of_memory", "killed"]
     peak_bytes: int | None = None
@@ -68,10 +70,12 @@ class Outcome:
 
 @dataclass(frozen=True, repr=False)
 class Device(ShortRepr):
+    """Where the step runs, and how much memory it may take there."""
+
     name: str
     limit_bytes: int
     reserve_bytes: int
-    warnings: tuple[str, ...] = ()  # about how the step runs there
+    warnings: tuple[Notice, ...] = ()  # about how the step runs there
 
     @property
     def available_bytes(self) -> int:
@@ -82,13 +86,15 @@ class Device(ShortRepr):
 
 
 class Prober(Protocol):
+    """Runs the step on a batch, which is called a probe, and measures its memory."""
+
     device: Device
 
     def probe(self, items: Sequence[Item]) -> Outcome: ...
 
 
 def parse_bytes(name: str, size: int | str) -> int:
-    """From a number of bytes, `40GiB` or `40GB`. A bare `40G` is binary, as in Slurm."""
+    """Parse a number of bytes, `40GiB` or `40GB`. A bare `40G` is binary, as in Slurm."""
     if isinstance(size, int | float):
         check_setting(name, size)
     if not (match := _SIZE.fullmatch(str(size).strip())):
@@ -100,5 +106,5 @@ def parse_bytes(name: str, size: int | str) -> int:
     return int(count)
 
 
-def show_bytes(size: float) -> str:
+def format_bytes(size: float) -> str:
     return f"{size / 2**30:,.2f} GiB" if abs(size) >= 2**30 else f"{size / 2**20:,.1f} MiB"

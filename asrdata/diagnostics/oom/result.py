@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -12,20 +12,24 @@ from asrdata.data.ledger import RowCounts
 from asrdata.data.table import Origin
 from asrdata.diagnostics.batches.run import Run, RunSettings
 from asrdata.diagnostics.oom.candidates import Candidate
-from asrdata.diagnostics.oom.probes import Device, Outcome, show_bytes
+from asrdata.diagnostics.oom.probes import Device, Outcome, format_bytes
+from asrdata.diagnostics.oom.recommendation import Recommendation
 from asrdata.diagnostics.oom.search import SearchResult
-from asrdata.diagnostics.oom.trial import Recommendation
 from asrdata.reprs import ShortRepr
-from asrdata.results import Result, frame, result_dict
+from asrdata.results import Result, frame, join_warnings, result_dict
 
 if TYPE_CHECKING:
     import pandas as pd
 
+Verdict = Literal["fits", "over_limit", "out_of_memory", "killed"]
+
 
 @dataclass(frozen=True, repr=False)
 class ProbedBatch(ShortRepr):
+    """One batch that was tried: how it ended, where it occurs, and what it holds."""
+
     fits: bool
-    verdict: str  # fits, over_limit, out_of_memory or killed
+    verdict: Verdict
     peak_bytes: int | None  # None if the step did not get to its end
     reserved_bytes: int | None
     headroom_bytes: int | None
@@ -88,9 +92,7 @@ class OomResult(Result):
     files: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        # `replace` runs this again, so a warning that is already there must not be added twice.
-        missing = [warning for warning in self.device.warnings if warning not in self.warnings]
-        object.__setattr__(self, "warnings", (*missing, *self.warnings))
+        object.__setattr__(self, "warnings", join_warnings(self.device.warnings, self.warnings))
 
     @property
     def fits(self) -> bool:
@@ -105,14 +107,15 @@ class OomResult(Result):
         return self.fits
 
     def __str__(self) -> str:
-        where = f"{show_bytes(self.device.available_bytes)} on {self.device.name}"
-        where += " (a dry run's estimate)" if self.probing["dry_run"] else ""
+        where = f"{format_bytes(self.device.available_bytes)} on {self.device.name}"
+        if self.probing["dry_run"]:
+            where += " (a dry run's estimate)"
         if self.search:
             sizes = [bucket.batch_size for bucket in self.search.buckets]
             return f"Batch sizes from {max(sizes)} to {min(sizes)} fit in {where}"
         tried = {(b.epoch, b.step, b.rank): b for b in self.batches.values()}.values()
         if self.fits:
-            peak = show_bytes(max(batch.peak_bytes or 0 for batch in tried))
+            peak = format_bytes(max(batch.peak_bytes or 0 for batch in tried))
             return f"All {len(tried)} tried fit in {where}; the peak is {peak}"
         failed = (
             f"{sum(not batch.fits for batch in tried)} of {len(tried)} tried do not fit in {where}"
@@ -142,13 +145,17 @@ class OomResult(Result):
         if self.search:
             return frame(map(asdict, self.search.buckets))
         return frame(
-            {"criterion": name, **{k: v for k, v in vars(b).items() if v is None or np.isscalar(v)}}
-            for name, b in self.batches.items()
+            {"criterion": name, **_pick_scalars(batch)} for name, batch in self.batches.items()
         )
 
 
-def memory_profile(result: OomResult) -> dict[str, Any]:
-    """What `tune` and `PlannedSampler` accept as a budget."""
+def _pick_scalars(batch: ProbedBatch) -> dict[str, Any]:
+    fields = vars(batch).items()
+    return {name: value for name, value in fields if value is None or np.isscalar(value)}
+
+
+def make_memory_profile(result: OomResult) -> dict[str, Any]:
+    """Make the content of a search's profile, which `tune` and `PlannedSampler` accept."""
     content = result.to_dict()
     header = {
         "format_version": PROFILE_FORMAT_VERSION,
@@ -157,19 +164,27 @@ def memory_profile(result: OomResult) -> dict[str, Any]:
     return {**header, **content["search"], "device": content["device"], "probing": result.probing}
 
 
-def probed(candidate: Candidate, outcome: Outcome, device: Device, run: Run) -> ProbedBatch:
-    origins, pool, fits = run.supply.find_origins(candidate.rows), run.pool, device.fits(outcome)
-    finished = "fits" if fits else "over_limit"
+def describe_probe(candidate: Candidate, outcome: Outcome, device: Device, run: Run) -> ProbedBatch:
+    """Join a batch's place, shape and rows with how its probe ended."""
+    origins = run.supply.find_origins(candidate.rows)
+    fits, peak_bytes = device.fits(outcome), outcome.peak_bytes
+    verdict: Verdict = "fits" if fits else "over_limit"
+    if outcome.ending != "finished":
+        verdict = outcome.ending
     return ProbedBatch(
-        fits,
-        finished if outcome.ending == "finished" else outcome.ending,
-        outcome.peak_bytes,
-        outcome.reserved_bytes,
-        None if outcome.peak_bytes is None else device.available_bytes - outcome.peak_bytes,
-        None if outcome.loss is None else math.isfinite(outcome.loss),
-        *candidate.place,
-        *candidate.shape,
-        longest_row=origins[pool.seconds[candidate.rows].argmax()],
-        longest_transcript_row=origins[pool.tokens[candidate.rows].argmax()],
+        fits=fits,
+        verdict=verdict,
+        peak_bytes=peak_bytes,
+        reserved_bytes=outcome.reserved_bytes,
+        headroom_bytes=None if peak_bytes is None else device.available_bytes - peak_bytes,
+        loss_is_finite=None if outcome.loss is None else math.isfinite(outcome.loss),
+        epoch=candidate.place.epoch,
+        step=candidate.place.step,
+        rank=candidate.place.rank,
+        size=candidate.shape.size,
+        longest_seconds=candidate.shape.seconds,
+        longest_tokens=candidate.shape.tokens,
+        longest_row=origins[run.pool.seconds[candidate.rows].argmax()],
+        longest_transcript_row=origins[run.pool.tokens[candidate.rows].argmax()],
         ids=tuple(origin.id for origin in origins),
     )

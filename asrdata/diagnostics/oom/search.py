@@ -26,6 +26,8 @@ _TRUSTED_GROWTH = 8  # a probe is at most this many times as large as anything m
 
 @dataclass(frozen=True)
 class BucketFit:
+    """The largest batch that fitted in one bucket."""
+
     seconds: float
     tokens: int
     batch_size: int  # 0 if not even one row fits
@@ -34,6 +36,8 @@ class BucketFit:
 
 @dataclass(frozen=True, repr=False)
 class SearchResult(ShortRepr):
+    """The largest batch of each bucket, and the model of memory that guided the search."""
+
     bucket_duration_bins: tuple[Any, ...]
     buckets: tuple[BucketFit, ...]
     model: dict[str, float]  # bytes: a constant, and for each unit of each padded shape
@@ -42,7 +46,10 @@ class SearchResult(ShortRepr):
 
 
 class MemoryModel:
-    """peak = constant + a·B + b·B·T + c·B·T² + d·B·U + e·B·T·U, with no negative weight."""
+    """Predicts a batch's peak from the probes so far.
+
+    peak = constant + a·B + b·B·T + c·B·T² + d·B·U + e·B·T·U, with no negative weight.
+    """
 
     def __init__(self) -> None:
         self._terms: list[NDArray[np.float64]] = []
@@ -50,12 +57,12 @@ class MemoryModel:
         self.weights = np.zeros(1 + len(TERMS))
 
     def add(self, size: int, seconds: float, tokens: int, peak_bytes: int) -> None:
-        self._terms.append(_terms(size, seconds, tokens))
+        self._terms.append(_compute_terms(size, seconds, tokens))
         self._peaks.append(peak_bytes)
-        self.weights = _non_negative_fit(np.array(self._terms), np.array(self._peaks, float))
+        self.weights = _fit_non_negative(np.array(self._terms), np.array(self._peaks, float))
 
-    def largest_size(self, seconds: float, tokens: int, target_bytes: float) -> int:
-        row = _terms(1, seconds, tokens)[1:]
+    def predict_largest_size(self, seconds: float, tokens: int, target_bytes: float) -> int:
+        row = _compute_terms(1, seconds, tokens)[1:]
         fitting = (target_bytes - self.weights[0]) / max(self.weights[1:] @ row, 1.0)
         measured = max((terms[2] for terms in self._terms), default=0.0) / seconds
         return int(max(1, min(fitting, _TRUSTED_GROWTH * measured)))
@@ -67,6 +74,7 @@ def search_sizes(
     available_bytes: int,
     margin: float,
 ) -> SearchResult:
+    """Find each bucket's largest batch size. `probe` tries a size, seconds and tokens."""
     config, kept = run.config, run.supply.kept
     seconds, tokens = run.pool.seconds[kept], run.pool.tokens[kept]
     edges = choose_duration_edges(seconds, config)
@@ -76,36 +84,38 @@ def search_sizes(
     np.maximum.at(most_tokens, buckets, tokens)
     model, probes, fits = MemoryModel(), 0, {}
 
-    def measured(size: int, longest: float, most: int) -> int | None:
+    def measure_peak(size: int, seconds: float, tokens: int) -> int | None:
         nonlocal probes
         probes += 1
-        if (peak := probe(size, longest, most).peak_bytes) is not None:
-            model.add(size, longest, most, peak)
+        if (peak := probe(size, seconds, tokens).peak_bytes) is not None:
+            model.add(size, seconds, tokens, peak)
         return peak
 
     # The extremes and the middle come first, after which the model only has to interpolate.
     last = len(bins) - 1
     with progress.task("Searching", len(bins), "buckets") as advance:
         for bucket in dict.fromkeys([last, 0, last // 2, *range(last)]):
-            longest = float(np.ravel(bins[bucket])[0]) / (config.min_speed or 1.0)
+            longest = float(bins.seconds[bucket]) / (config.min_speed or 1.0)
             target = available_bytes * (1 - margin)
-            fits[bucket] = _largest_fit(longest, int(most_tokens[bucket]), target, model, measured)
+            fits[bucket] = _find_largest_fit(
+                longest, int(most_tokens[bucket]), target, model, measure_peak
+            )
             advance(1)
     weights = dict(zip(("constant", *TERMS), model.weights.tolist(), strict=True))
     return SearchResult(bins, tuple(fits[b] for b in range(len(bins))), weights, margin, probes)
 
 
-def _largest_fit(
+def _find_largest_fit(
     seconds: float,
     tokens: int,
     target_bytes: float,
     model: MemoryModel,
-    measured: Callable[[int, float, int], int | None],
+    measure_peak: Callable[[int, float, int], int | None],
 ) -> BucketFit:
     best, too_large = BucketFit(seconds, tokens, 0, None), MAX_BATCH_SIZE + 1
-    size = min(model.largest_size(seconds, tokens, target_bytes), MAX_BATCH_SIZE)
+    size = min(model.predict_largest_size(seconds, tokens, target_bytes), MAX_BATCH_SIZE)
     while True:
-        peak = measured(size, seconds, tokens)
+        peak = measure_peak(size, seconds, tokens)
         if peak is not None and peak <= target_bytes:
             best = BucketFit(seconds, tokens, size, peak)
         else:
@@ -120,14 +130,14 @@ def _largest_fit(
             return best
 
 
-def _terms(size: int, seconds: float, tokens: int) -> NDArray[np.float64]:
+def _compute_terms(size: int, seconds: float, tokens: int) -> NDArray[np.float64]:
     return np.array([1, *(size * np.array([1, seconds, seconds**2, tokens, seconds * tokens]))])
 
 
-def _non_negative_fit(
+def _fit_non_negative(
     terms: NDArray[np.float64], peaks: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """With six terms, trying every subset is simple and quick. Of equal fits, the smallest wins."""
+    """Fit weights of at least 0 by trying every subset of terms. Of equal fits, the least wins."""
     scale = np.maximum(terms.max(axis=0), 1.0)
     best, least = np.zeros(terms.shape[1]), np.inf
     # B·T comes first: a single measurement is best explained by it.

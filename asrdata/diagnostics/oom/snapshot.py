@@ -16,25 +16,25 @@ from torch.utils._pytree import tree_map_only
 
 Restore = Callable[[], None]
 
-_KINDS = (torch.nn.Module, Optimizer, LRScheduler, torch.amp.GradScaler)
+_STATEFUL_TYPES = (torch.nn.Module, Optimizer, LRScheduler, torch.amp.GradScaler)
 _SCALARS = (bool, int, float, type(None))
 
 
 def take_snapshot() -> Restore:
-    """Copies are kept on the CPU, where they take no memory from a GPU."""
+    """Copy all models and optimizers to the CPU, and return a function that puts them back."""
     gc.collect()
-    owners = [item for item in gc.get_objects() if issubclass(type(item), _KINDS)]
-    tensors = {id(tensor): tensor for owner in owners for tensor in _tensors_of(owner)}
-    restores = [*map(_saved_tensor, tensors.values()), *map(_saved_owner, owners)]
+    owners = [item for item in gc.get_objects() if issubclass(type(item), _STATEFUL_TYPES)]
+    tensors = {id(tensor): tensor for owner in owners for tensor in _list_tensors(owner)}
+    restores = [*map(_save_tensor, tensors.values()), *map(_save_owner, owners)]
 
     def restore() -> None:
-        for one in restores:
-            one()
+        for restore_one in restores:
+            restore_one()
 
     return restore
 
 
-def _tensors_of(owner: Any) -> list[torch.Tensor]:
+def _list_tensors(owner: Any) -> list[torch.Tensor]:
     if isinstance(owner, Optimizer):
         found = [parameter for group in owner.param_groups for parameter in group["params"]]
     else:
@@ -51,9 +51,9 @@ def _tensors_of(owner: Any) -> list[torch.Tensor]:
     ]
 
 
-def _saved_tensor(tensor: torch.Tensor) -> Restore:
-    value, requires_grad = _Stored(tensor), tensor.requires_grad
-    gradient = _Stored(tensor.grad) if tensor.is_leaf and tensor.grad is not None else None
+def _save_tensor(tensor: torch.Tensor) -> Restore:
+    value, requires_grad = _StoredTensor(tensor), tensor.requires_grad
+    gradient = _StoredTensor(tensor.grad) if tensor.is_leaf and tensor.grad is not None else None
 
     def restore() -> None:
         if tensor.is_leaf and not tensor.is_inference():
@@ -66,10 +66,13 @@ def _saved_tensor(tensor: torch.Tensor) -> Restore:
     return restore
 
 
-def _saved_owner(owner: Any) -> Restore:
+def _save_owner(owner: Any) -> Restore:
     if isinstance(owner, Optimizer):
-        state = {key: tree_map_only(torch.Tensor, _Stored, own) for key, own in owner.state.items()}
-        groups = [copy.deepcopy(_settings(group)) for group in owner.param_groups]
+        state = {
+            key: tree_map_only(torch.Tensor, _StoredTensor, values)
+            for key, values in owner.state.items()
+        }
+        groups = [copy.deepcopy(_get_group_settings(group)) for group in owner.param_groups]
         return functools.partial(_restore_optimizer, owner, state, groups)
     if isinstance(owner, torch.nn.Module):
         # Its mode and counters, and its buffers in case the step binds a new tensor to a name.
@@ -78,11 +81,11 @@ def _saved_owner(owner: Any) -> Restore:
         }
         buffers = dict(vars(owner).get("_buffers", {}))
         return lambda: _restore_module(owner, scalars, buffers)
-    saved = {name: _copied(value) for name, value in vars(owner).items()}
-    return lambda: vars(owner).update({name: _copied(value) for name, value in saved.items()})
+    saved = {name: _copy_value(value) for name, value in vars(owner).items()}
+    return lambda: vars(owner).update({name: _copy_value(value) for name, value in saved.items()})
 
 
-class _Stored:
+class _StoredTensor:
     def __init__(self, tensor: torch.Tensor) -> None:
         self.values, self.device = tensor.detach().to("cpu", copy=True), tensor.device
 
@@ -92,7 +95,9 @@ class _Stored:
 
 def _restore_optimizer(optimizer: Optimizer, state: dict[Any, Any], groups: list[Any]) -> None:
     optimizer.state.clear()
-    optimizer.state.update({k: tree_map_only(_Stored, _Stored.load, v) for k, v in state.items()})
+    optimizer.state.update(
+        {k: tree_map_only(_StoredTensor, _StoredTensor.load, v) for k, v in state.items()}
+    )
     for group, settings in zip(optimizer.param_groups, groups, strict=False):
         group.update(copy.deepcopy(settings))
 
@@ -105,11 +110,11 @@ def _restore_module(module: Any, scalars: dict[str, Any], buffers: dict[str, Any
         module._buffers[name] = buffer.to(now.device) if moved else buffer
 
 
-def _settings(group: dict[str, Any]) -> dict[str, Any]:
+def _get_group_settings(group: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in group.items() if name != "params"}
 
 
-def _copied(value: Any) -> Any:
+def _copy_value(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return value.clone()
     return copy.copy(value) if isinstance(value, list | dict) else value

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from asrdata.diagnostics.oom.models.conformer import Conformer
 from asrdata.diagnostics.oom.models.transducer_loss import rnnt_loss
+from asrdata.errors import Notice
 from asrdata.training.batch import Batch
 
 _WIDTH = 96
@@ -18,10 +19,10 @@ _KERNEL = 15
 _DROPOUT = 0.1
 
 
-def reference_step(
-    name: str, device: Any, bins: int, vocabulary: int, *, use_torchaudio: bool
+def make_reference_step(
+    name: str, device: torch.device, bins: int, vocabulary: int, *, use_torchaudio: bool
 ) -> Callable[[Batch], Tensor]:
-    """One full training step of `conformer-ctc` or `conformer-rnnt`."""
+    """Make one full training step of `conformer-ctc` or `conformer-rnnt`."""
     model_class = _Ctc if name == "conformer-ctc" else _Transducer
     model = model_class(bins, vocabulary, use_torchaudio).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
@@ -36,15 +37,16 @@ def reference_step(
     return step
 
 
-def explain_fallback() -> str | None:
+def explain_fallback() -> Notice | None:
     """Say why the models will be built from plain torch. With a working torchaudio, return None."""
     try:
         import torchaudio  # noqa: F401
     except (ImportError, OSError, RuntimeError) as error:  # RuntimeError: built for another CUDA
-        return (
+        return Notice(
+            "no_torchaudio",
             "The model uses a Conformer and a loss in plain torch, because torchaudio cannot be "
             f"imported ({error}). To use torchaudio's, install it from the same index as torch "
-            f"{torch.__version__}."
+            f"{torch.__version__}.",
         )
     return None
 
@@ -77,9 +79,8 @@ class _Ctc(nn.Module):
     def forward(self, batch: Batch) -> Any:
         encoded, lengths = self.encoder(batch)
         log_probabilities = self.output(encoded).float().log_softmax(-1).transpose(0, 1)
-        return self.loss(log_probabilities, batch.tokens, lengths, batch.token_lengths) / len(
-            lengths
-        )
+        total = self.loss(log_probabilities, batch.tokens, lengths, batch.token_lengths)
+        return total / len(lengths)
 
 
 class _Transducer(nn.Module):

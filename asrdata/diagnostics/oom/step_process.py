@@ -22,7 +22,9 @@ _STDERR = 2
 _START = "import sys; sys.path[:] = sys.argv[2:]; from {} import serve; serve(int(sys.argv[1]))"
 
 
-class Isolated:
+class SubprocessProber:
+    """Sends batches to a child process that runs the step, and restarts it when need be."""
+
     def __init__(self, settings: ProbeSettings, warm_up: Sequence[Item]) -> None:
         self._setup = settings, warm_up
         self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
@@ -44,7 +46,7 @@ class Isolated:
             process.kill()
             process.wait()
 
-    def _start(self) -> Any:
+    def _start(self) -> Device:
         ours, theirs = multiprocessing.Pipe()
         with theirs:
             paths = [*sys.path, str(Path(__file__).parents[3])]
@@ -57,16 +59,15 @@ class Isolated:
                 *paths,
             ]
             # Whatever the step prints must not get into our result on stdout.
-            self._child = (
-                subprocess.Popen(command, pass_fds=[theirs.fileno()], stdout=_STDERR),
-                ours,
-            )
+            process = subprocess.Popen(command, pass_fds=[theirs.fileno()], stdout=_STDERR)
+            self._child = process, ours
         device = self._ask(self._setup)
         if not isinstance(device, Device):
             raise AsrDataError("The system killed the step's process while it was importing torch.")
         return device
 
-    def _ask(self, request: Any) -> Any:
+    def _ask(self, request: object) -> Any:
+        """Send a request to the child, and wait for its answer or its death."""
         assert self._child is not None
         process, connection = self._child
         try:
@@ -87,8 +88,10 @@ class Isolated:
 
 
 @contextlib.contextmanager
-def isolated(settings: ProbeSettings, warm_up: Sequence[Item]) -> Iterator[Isolated]:
-    prober = Isolated(settings, warm_up)
+def open_subprocess_prober(
+    settings: ProbeSettings, warm_up: Sequence[Item]
+) -> Iterator[SubprocessProber]:
+    prober = SubprocessProber(settings, warm_up)
     try:
         yield prober
     finally:
@@ -96,28 +99,28 @@ def isolated(settings: ProbeSettings, warm_up: Sequence[Item]) -> Iterator[Isola
 
 
 def serve(descriptor: int) -> None:
-    """The child's side."""
+    """Run in the child: take the settings, and then answer each batch with its outcome."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides when we stop.
     os.set_inheritable(descriptor, False)
     sys.argv[1:] = []
     with contextlib.suppress(OSError):  # If Linux has to kill a process, let it be this one.
         Path("/proc/self/oom_score_adj").write_text("1000")
-    threading.Thread(target=_exit_with, args=(os.getppid(),), daemon=True).start()
-    from asrdata.diagnostics.oom.stepping import Stepper
+    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    from asrdata.diagnostics.oom.step_runner import StepRunner
 
     with Connection(descriptor) as connection, contextlib.suppress(EOFError, BrokenPipeError):
         try:
-            stepper = Stepper(*connection.recv())
-            connection.send(stepper.device)
-            with stepper.limited():
+            runner = StepRunner(*connection.recv())
+            connection.send(runner.device)
+            with runner.limit_memory():
                 while True:
-                    connection.send(stepper.probe(connection.recv()))
+                    connection.send(runner.probe(connection.recv()))
         except AsrDataError as error:
             connection.send(error)
 
 
-def _exit_with(parent: int) -> None:
-    """A parent that was killed cannot stop us, and a step may hold a GPU for a long time."""
+def _exit_with_parent(parent: int) -> None:
+    """End this process if its parent dies. A step may otherwise hold a GPU for a long time."""
     while os.getppid() == parent:
         time.sleep(0.5)
     os._exit(1)

@@ -18,7 +18,7 @@ from torch._subclasses.fake_tensor import (
     UnsupportedOperatorException,
 )
 
-from asrdata.diagnostics.oom.tracking import TensorTracker, tensors_in
+from asrdata.diagnostics.oom.tensor_memory import TensorTracker, list_tensors
 from asrdata.errors import UsageError
 
 _LARGE_BYTES = 4 << 20
@@ -29,11 +29,13 @@ _NEEDS_VALUES = (
 )
 
 
-class Untraceable(UsageError):
-    pass
+class DryRunError(UsageError):
+    """The step needs the values of a tensor that is fake."""
 
 
-class Tracer(TensorTracker):
+class DryRunTracker(TensorTracker):
+    """Counts tensors as its base does, and can give the large ones a shape but no memory."""
+
     def __init__(self) -> None:
         super().__init__()
         self._is_faking = False
@@ -42,20 +44,20 @@ class Tracer(TensorTracker):
         logging.getLogger("torch._subclasses.fake_tensor").setLevel(logging.CRITICAL)
 
     @contextlib.contextmanager
-    def faking(self) -> Iterator[None]:
-        """Outside this, while the model is built and warmed up, large tensors are real too."""
+    def fake_large_tensors(self) -> Iterator[None]:
+        """Fake the large tensors that are made inside the block. Building the model is outside."""
         self._is_faking = True
         try:
             yield
         finally:
             self._is_faking = False
 
-    def empty(self, shape: tuple[int, ...], device: Any) -> torch.Tensor:
+    def empty(self, shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
         with self._fake_mode:
             return torch.empty(shape, device=device)
 
     def _run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        inputs = tensors_in((args, kwargs))
+        inputs = list_tensors((args, kwargs))
         has_fake_input = any(isinstance(tensor, FakeTensor) for tensor in inputs)
         makes_nothing_new = func.is_view or func._schema.is_mutable
         if not has_fake_input and (
@@ -69,12 +71,12 @@ class Tracer(TensorTracker):
             if not has_fake_input:
                 return func(*args, **kwargs)
             if isinstance(error, _NEEDS_VALUES) or "meta" in str(error).lower():
-                raise Untraceable(
+                raise DryRunError(
                     f"A dry run cannot follow {func}, which needs the values of a large tensor. "
                     "Run the real step: leave out --dry-run."
                 ) from error
             raise
-        outputs = tensors_in(result)
+        outputs = list_tensors(result)
         if not has_fake_input and sum(t.numel() * t.element_size() for t in outputs) < _LARGE_BYTES:
             return func(*args, **kwargs)
         if func._schema.name.endswith("_") and outputs:
@@ -85,19 +87,20 @@ class Tracer(TensorTracker):
         return result
 
 
-def _ctc_loss(log_probabilities: torch.Tensor, targets: torch.Tensor, *rest: Any) -> Any:
+def _ctc_loss(
+    log_probabilities: torch.Tensor, targets: torch.Tensor, *rest: Any
+) -> tuple[torch.Tensor, torch.Tensor]:
     frames, size, _ = log_probabilities.shape
     longest = targets.shape[-1] if targets.ndim == 2 else -(-len(targets) // size)
-    return log_probabilities.new_empty(size), log_probabilities.new_empty(
-        size, frames, 2 * longest + 1
-    )
+    losses = log_probabilities.new_empty(size)
+    return losses, log_probabilities.new_empty(size, frames, 2 * longest + 1)
 
 
-def _ctc_gradient(_grad: torch.Tensor, log_probabilities: torch.Tensor, *rest: Any) -> Any:
+def _ctc_gradient(_grad: torch.Tensor, log_probabilities: torch.Tensor, *rest: Any) -> torch.Tensor:
     return torch.empty_like(log_probabilities)
 
 
-def _rnnt_loss(logits: torch.Tensor, *rest: Any) -> Any:
+def _rnnt_loss(logits: torch.Tensor, *rest: Any) -> tuple[torch.Tensor, torch.Tensor]:
     return logits.new_empty(len(logits)), torch.empty_like(logits)
 
 

@@ -28,7 +28,7 @@ class TensorTracker(TorchDispatchMode):
         return result
 
     def count(self, tensors: Any) -> None:
-        for tensor in tensors_in(tensors):
+        for tensor in list_tensors(tensors):
             if tensor.is_meta:
                 continue
             for part in (tensor._indices(), tensor._values()) if tensor.is_sparse else (tensor,):
@@ -52,5 +52,5 @@ class TensorTracker(TorchDispatchMode):
         self.live_bytes -= self._sizes.pop(key)
 
 
-def tensors_in(tree: Any) -> list[torch.Tensor]:
+def list_tensors(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]

@@ -15,19 +15,19 @@ from typing import Any
 
 import torch
 
-from asrdata.diagnostics.oom.batches import make_batch, shapes_only_batch
-from asrdata.diagnostics.oom.models.reference import explain_fallback, reference_step
+from asrdata.diagnostics.oom.dry_run import DryRunTracker
+from asrdata.diagnostics.oom.models.reference import explain_fallback, make_reference_step
 from asrdata.diagnostics.oom.probes import (
     Device,
     Item,
     Outcome,
     ProbeSettings,
     StepError,
-    show_bytes,
+    format_bytes,
 )
 from asrdata.diagnostics.oom.snapshot import take_snapshot
-from asrdata.diagnostics.oom.tracing import Tracer
-from asrdata.diagnostics.oom.tracking import TensorTracker
+from asrdata.diagnostics.oom.step_inputs import make_batch, make_fake_batch
+from asrdata.diagnostics.oom.tensor_memory import TensorTracker
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.frontend.featurizer import Featurizer
 from asrdata.runtime import storage
@@ -40,110 +40,114 @@ _OUT_OF_MEMORY = (
 )
 
 
-class Stepper:
-    """The first probe builds the step and warms it up, so that optimizer state counts."""
+class StepRunner:
+    """Runs the step on batches. The first probe warms it up, so that optimizer state counts."""
 
     def __init__(self, settings: ProbeSettings, warm_up: Sequence[Item]) -> None:
         self._settings, self._warm_up = settings, warm_up
-        self._place = torch_device(settings.device)
-        self.device = _described(self._place, settings)
+        self._torch_device = torch_device(settings.device)
+        self.device = _describe_device(self._torch_device, settings)
         self._fallback_warning = explain_fallback() if settings.model else None
         if self._fallback_warning:
             self.device = replace(self.device, warnings=(self._fallback_warning,))
         self._featurizer = Featurizer(settings.featurizer).eval()
-        self._uses_allocator = self._place.type == "cuda" and not settings.dry_run
-        self._tracker = Tracer() if settings.dry_run else TensorTracker()
+        self._uses_allocator = self._torch_device.type == "cuda" and not settings.dry_run
+        self._tracker = DryRunTracker() if settings.dry_run else TensorTracker()
         self._step: Callable[[Any], Any] | None = None
         self._is_warm = False
 
     def probe(self, items: Sequence[Item]) -> Outcome:
         try:
             if not self._is_warm:
-                self._step = self._step or self._built()
-                self._run(self._batch(self._warm_up, real=True))
+                self._step = self._step or self._build_step()
+                self._run(self._make_batch(self._warm_up, real=True))
                 self._is_warm = True
-            return self._measured(items)
+            return self._measure_step(items)
         except Exception as error:
             if _is_out_of_memory(error):
                 return Outcome("out_of_memory")
             if isinstance(error, AsrDataError):
                 raise
             raise StepError(
-                f"The step raised an error, which is not about memory:\n{_their_traceback(error)}"
+                "The step raised an error, which is not about memory:\n"
+                + _format_user_traceback(error)
             ) from error
 
     def start_afresh(self) -> None:
         self._step, self._is_warm = None, False
 
     @contextlib.contextmanager
-    def limited(self) -> Iterator[None]:
-        """On CUDA, the allocator itself refuses to go beyond the limit."""
+    def limit_memory(self) -> Iterator[None]:
+        """Make the CUDA allocator refuse to go beyond the limit, inside the block."""
         if not self._uses_allocator:
             yield
             return
-        total = torch.cuda.get_device_properties(self._place).total_memory
+        total = torch.cuda.get_device_properties(self._torch_device).total_memory
         read_fraction = getattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1.0)
-        before = read_fraction(self._place)
-        torch.cuda.set_per_process_memory_fraction(self.device.available_bytes / total, self._place)
+        before = read_fraction(self._torch_device)
+        torch.cuda.set_per_process_memory_fraction(
+            self.device.available_bytes / total, self._torch_device
+        )
         try:
             yield
         finally:
-            torch.cuda.set_per_process_memory_fraction(before, self._place)
+            torch.cuda.set_per_process_memory_fraction(before, self._torch_device)
             gc.collect()
             torch.cuda.empty_cache()
 
-    def _built(self) -> Callable[[Any], Any]:
+    def _build_step(self) -> Callable[[Any], Any]:
         settings = self._settings
-        with self._tracked():
+        with self._track_tensors():
             if settings.model:
-                return reference_step(
+                return make_reference_step(
                     settings.model,
-                    self._place,
+                    self._torch_device,
                     settings.featurizer.bins,
                     settings.vocabulary,
                     use_torchaudio=self._fallback_warning is None,
                 )
             factory: Any = (
-                _imported(settings.step) if isinstance(settings.step, str) else settings.step
+                _import_factory(settings.step) if isinstance(settings.step, str) else settings.step
             )
-            step: Callable[[Any], Any] = factory(self._place)
+            step: Callable[[Any], Any] = factory(self._torch_device)
         if not callable(step):
             raise UsageError(f"The factory must return a function of a batch, not {type(step)}.")
         return step
 
-    def _measured(self, items: Sequence[Item]) -> Outcome:
+    def _measure_step(self, items: Sequence[Item]) -> Outcome:
         gc.collect()  # A step that failed has left its activations behind.
         if self._uses_allocator:
             torch.cuda.empty_cache()
-            torch.cuda.reset_peak_memory_stats(self._place)
-            loss = self._run(self._batch(items, real=True))
-            torch.cuda.synchronize(self._place)
-            peaks = torch.cuda.max_memory_allocated, torch.cuda.max_memory_reserved
-            return Outcome("finished", peaks[0](self._place), peaks[1](self._place), loss)
-        batch = self._batch(items, real=not self._settings.dry_run)
+            torch.cuda.reset_peak_memory_stats(self._torch_device)
+            loss = self._run(self._make_batch(items, real=True))
+            torch.cuda.synchronize(self._torch_device)
+            allocated = torch.cuda.max_memory_allocated(self._torch_device)
+            reserved = torch.cuda.max_memory_reserved(self._torch_device)
+            return Outcome("finished", allocated, reserved, loss)
+        batch = self._make_batch(items, real=not self._settings.dry_run)
         self._tracker.reset_peak()
         self._tracker.count(getattr(batch, "__dict__", batch))
-        if isinstance(self._tracker, Tracer):
-            with self._tracker.faking():
+        if isinstance(self._tracker, DryRunTracker):
+            with self._tracker.fake_large_tensors():
                 self._run(batch)
             return Outcome("finished", self._tracker.peak_bytes)
         loss = self._run(batch)
         return Outcome("finished", self._tracker.peak_bytes, loss=loss)
 
-    def _batch(self, items: Sequence[Item], real: bool) -> Any:
+    def _make_batch(self, items: Sequence[Item], real: bool) -> Any:
         dataset = self._settings.dataset
-        if isinstance(self._tracker, Tracer) and not real and dataset is None:
-            return shapes_only_batch(items, self._featurizer, self._tracker, self._place)
-        return make_batch(items, self._featurizer, dataset, self._place)
+        if isinstance(self._tracker, DryRunTracker) and not real and dataset is None:
+            return make_fake_batch(items, self._featurizer, self._tracker, self._torch_device)
+        return make_batch(items, self._featurizer, dataset, self._torch_device)
 
     def _run(self, batch: Any) -> float | None:
-        """The loss, if the step returns it."""
+        """Run the step once, and return the loss if the step returns it."""
         assert self._step is not None
         precision = getattr(torch, self._settings.autocast or "bfloat16")
         autocast = torch.autocast(
-            self._place.type, precision, enabled=bool(self._settings.autocast)
+            self._torch_device.type, precision, enabled=bool(self._settings.autocast)
         )
-        with self._tracked(), torch.enable_grad(), autocast:
+        with self._track_tensors(), torch.enable_grad(), autocast:
             result = self._step(batch)
         if isinstance(result, dict | tuple) and result:
             result = result.get("loss") if isinstance(result, dict) else result[0]
@@ -151,61 +155,64 @@ class Stepper:
             return float(result.detach().float().sum())
         return float(result) if isinstance(result, float) else None
 
-    def _tracked(self) -> contextlib.AbstractContextManager[Any]:
+    def _track_tensors(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext() if self._uses_allocator else self._tracker
 
 
-class InProcess:
+class InProcessProber:
     """Probes the caller's own model, whose state is put back after a bad loss and at the end."""
 
-    def __init__(self, stepper: Stepper, restore: Callable[[], None]) -> None:
-        self._stepper, self._restore, self.device = stepper, restore, stepper.device
+    def __init__(self, runner: StepRunner, restore: Callable[[], None]) -> None:
+        self._runner, self._restore, self.device = runner, restore, runner.device
 
     def probe(self, items: Sequence[Item]) -> Outcome:
-        outcome = self._stepper.probe(items)
+        outcome = self._runner.probe(items)
         if not math.isfinite(outcome.loss or 0):  # It has spoilt the weights for later batches.
             self._restore()
-            self._stepper.start_afresh()
+            self._runner.start_afresh()
         return outcome
 
 
 @contextlib.contextmanager
-def in_process(settings: ProbeSettings, warm_up: Sequence[Item]) -> Iterator[InProcess]:
+def open_in_process_prober(
+    settings: ProbeSettings, warm_up: Sequence[Item]
+) -> Iterator[InProcessProber]:
     with global_generators_restored():
-        stepper = Stepper(settings, warm_up)
-        gpus = [stepper.device.name] if stepper.device.name.startswith("cuda") else []
+        runner = StepRunner(settings, warm_up)
+        gpus = [runner.device.name] if runner.device.name.startswith("cuda") else []
         restore = take_snapshot()
         try:
-            with torch.random.fork_rng(gpus), stepper.limited():
-                yield InProcess(stepper, restore)
+            with torch.random.fork_rng(gpus), runner.limit_memory():
+                yield InProcessProber(runner, restore)
         finally:
-            stepper.start_afresh()
+            runner.start_afresh()
             restore()
 
 
-def _described(place: torch.device, settings: ProbeSettings) -> Device:
-    if place.type == "cuda":
-        total = torch.cuda.get_device_properties(place).total_memory
+def _describe_device(target: torch.device, settings: ProbeSettings) -> Device:
+    if target.type == "cuda":
+        total = torch.cuda.get_device_properties(target).total_memory
         if (settings.limit_bytes or 0) > total and not settings.dry_run:
             raise UsageError(
-                f"The limit is above the {show_bytes(total)} of {place}. Try --dry-run."
+                f"The limit is above the {format_bytes(total)} of {target}. Try --dry-run."
             )
     else:
         total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    device = Device(str(place), settings.limit_bytes or total, settings.reserve_bytes)
+    device = Device(str(target), settings.limit_bytes or total, settings.reserve_bytes)
     if device.available_bytes <= 0:
         raise UsageError("The reserve takes all of the memory limit.")
     return device
 
 
-def _imported(location: str) -> Any:
-    """`file.py:name` or `module:name`, found as if it were run from here."""
+def _import_factory(location: str) -> Any:
+    """Import `file.py:name` or `module:name`, as if it were run from the working directory."""
     where, _, name = location.rpartition(":")
     if not where or not name.isidentifier():
         raise UsageError(f"Write the step as FILE.py:FACTORY or module:factory, not {location!r}.")
     is_file = where.endswith(".py")
-    sys.path[:0] = [str(Path(where).resolve().parent), os.getcwd()] if is_file else [os.getcwd()]
+    sys.path.insert(0, os.getcwd())
     if is_file:
+        sys.path.insert(0, str(Path(where).resolve().parent))
         spec = importlib.util.spec_from_file_location("_asrdata_step", where)
         if not (storage.is_file(where) and spec and spec.loader):
             raise UsageError(f"Cannot open {where}: no such file.")
@@ -224,7 +231,7 @@ def _is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and any(sign in str(error) for sign in _OUT_OF_MEMORY)
 
 
-def _their_traceback(error: Exception) -> str:
+def _format_user_traceback(error: Exception) -> str:
     summary = traceback.TracebackException.from_exception(error)
     ours = os.path.dirname(__file__)
     summary.stack[:] = [frame for frame in summary.stack if not frame.filename.startswith(ours)]

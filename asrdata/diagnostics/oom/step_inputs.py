@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 from lhotse import AudioSource, CutSet, MonoCut, Recording, SupervisionSegment
+from lhotse.cut import Cut
 from torch.utils._pytree import tree_map_only
 
 from asrdata.audio.samples import Samples, encode, to_samples
 from asrdata.data.clips import inspect_audio, load_mono_samples
 from asrdata.data.formats.cuts import cut_from_clip
 from asrdata.data.lhotse_objects import to_object
+from asrdata.diagnostics.oom.dry_run import DryRunTracker
 from asrdata.diagnostics.oom.probes import Item
-from asrdata.diagnostics.oom.tracing import Tracer
 from asrdata.errors import AsrDataError, RowError
 from asrdata.frontend import stages
 from asrdata.frontend.featurizer import Featurizer
@@ -22,44 +23,47 @@ from asrdata.training.batch import Batch, collate
 from asrdata.training.cutsets import read_tars_by_offset
 
 
-def make_batch(items: Sequence[Item], featurizer: Featurizer, dataset: Any, device: Any) -> Any:
+def make_batch(
+    items: Sequence[Item], featurizer: Featurizer, dataset: Any, device: torch.device
+) -> Any:
+    """Load the items, and make the batch that the step gets: ours, or the user's dataset's."""
     rate = featurizer.config.sample_rate
-    audio, cuts = zip(*(_loaded(item, rate) for item in items), strict=True)
+    audio, cuts = zip(*(_load_item(item, rate) for item in items), strict=True)
     if dataset is not None:
         return tree_map_only(torch.Tensor, lambda t: t.to(device), dataset[CutSet(list(cuts))])
     return collate(audio, [item.tokens for item in items], cuts, featurizer).to(device)
 
 
-def shapes_only_batch(
-    items: Sequence[Item], featurizer: Featurizer, tracer: Tracer, device: Any
+def make_fake_batch(
+    items: Sequence[Item], featurizer: Featurizer, tracker: DryRunTracker, device: torch.device
 ) -> Batch:
+    """Make a batch whose audio and features have shapes but take no memory."""
     config = featurizer.config
     lengths = torch.tensor([to_samples(item.seconds, config.sample_rate) for item in items])
     frames = config.frames(lengths.clamp(min=round((config.pad_audio or 0) * config.sample_rate)))
     shape = len(items), config.padded_frames(int(frames.max())), config.bins
-    cuts = [_with_text(item, _no_audio(item, config.sample_rate)) for item in items]
+    cuts = [_make_cut(item, _make_empty_recording(item, config.sample_rate)) for item in items]
     silent = [np.zeros(1, np.float32)] * len(items)
     batch = collate(silent, [item.tokens for item in items], cuts, None)
     return replace(
         replace(batch, audio_lengths=lengths, feature_lengths=frames).to(device),
-        audio=tracer.empty((len(items), int(lengths.max())), device),
-        features=stages.apply_layout_and_dtype(tracer.empty(shape, device), config),
+        audio=tracker.empty((len(items), int(lengths.max())), device),
+        features=stages.apply_layout_and_dtype(tracker.empty(shape, device), config),
     )
 
 
-def _loaded(item: Item, rate: int) -> tuple[Samples, Any]:
+def _load_item(item: Item, rate: int) -> tuple[Samples, Cut]:
+    """Load an item's samples and its cut, or make both from noise."""
     count = to_samples(item.seconds, rate)
     if item.utterance is None:
         noise = np.random.default_rng(count).integers(-2000, 2000, (1, count)) / 32768
         source = AudioSource("memory", [0], encode(noise.astype(np.float32), rate)[0])
         recording = Recording(item.id, [source], rate, count, count / rate)
-        return noise[0].astype(np.float32), _with_text(item, recording)
+        return noise[0].astype(np.float32), _make_cut(item, recording)
     try:
         clip = inspect_audio(item.utterance)
-        samples, cut = (
-            load_mono_samples(clip, rate),
-            read_tars_by_offset(to_object(cut_from_clip(clip))),
-        )
+        samples = load_mono_samples(clip, rate)
+        cut = read_tars_by_offset(to_object(cut_from_clip(clip)))
     except RowError as error:
         raise AsrDataError(f"{item.utterance.error(error)} --synthetic needs no audio.") from error
     if item.speed == 1:
@@ -68,11 +72,11 @@ def _loaded(item: Item, rate: int) -> tuple[Samples, Any]:
     return np.resize(samples, count), cut.perturb_speed(item.speed).with_id(item.id)
 
 
-def _no_audio(item: Item, rate: int) -> Recording:
+def _make_empty_recording(item: Item, rate: int) -> Recording:
     source = AudioSource("memory", [0], b"")
     return Recording(item.id, [source], rate, to_samples(item.seconds, rate), item.seconds)
 
 
-def _with_text(item: Item, recording: Recording) -> MonoCut:
+def _make_cut(item: Item, recording: Recording) -> MonoCut:
     spoken = SupervisionSegment(item.id, item.id, 0.0, recording.duration, text=item.text)
     return MonoCut(item.id, 0.0, recording.duration, 0, [spoken], recording=recording)
