@@ -308,7 +308,11 @@ def cache(clear: bool, running: Group) -> None:
 
     It is in ASRDATA_CACHE_DIR, or else in your cache folder. ASRDATA_CACHE_GB bounds its size.
     """
-    run(lambda: asrdata.cache(clear=clear), lambda result: [_views().text(str(result))], running)
+    run(
+        lambda: asrdata.cache(clear=clear),
+        lambda result: [_views().make_text(str(result))],
+        running,
+    )
 
 
 @commands.command()
