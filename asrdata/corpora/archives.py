@@ -1,5 +1,6 @@
 """Fetching an archive, and unpacking it where it cannot do harm."""
 
+import filecmp
 import gzip
 import hashlib
 import os
@@ -59,6 +60,8 @@ def fetch_and_unpack(archive: Archive, folder: Path, mirror: str | None) -> None
             )
         try:
             unpack(partial, folder, archive.name)
+        except UsageError:
+            raise  # The archive is sound, so the next run can use it.
         except AsrDataError:
             partial.unlink()
             raise
@@ -83,6 +86,7 @@ def unpack(archive: Path, folder: Path, name: str) -> None:
                 advance(1)
             _read_to_end(tar)
         files = [path for path in staging.rglob("*") if path.is_file()]
+        _refuse_changed_files(files, staging, folder)
         for file in files:
             target = folder / file.relative_to(staging)
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -95,6 +99,22 @@ def unpack(archive: Path, folder: Path, name: str) -> None:
         shutil.rmtree(staging, ignore_errors=True)
     deepest = max(files, key=lambda file: len(file.parts), default=staging)
     (folder / f".{name}.unpacked").write_bytes(bytes(deepest.relative_to(staging)))
+
+
+def _refuse_changed_files(files: Sequence[Path], staging: Path, folder: Path) -> None:
+    """Refuse to replace a file that is not the archive's own, such as a corrected transcript."""
+    for file in files:
+        relative = file.relative_to(staging)
+        target = folder / relative
+        # Each of LibriSpeech's archives has its own edition of the notes beside its parts.
+        is_note = relative.suffix == ".TXT" and len(relative.parts) == 2
+        if is_note or not storage.exists(target):
+            continue
+        if not filecmp.cmp(file, target, shallow=False):
+            raise UsageError(
+                f"{target} differs from the archive's file, and is kept. Move it away, or give "
+                "this folder as the corpus so that nothing is unpacked."
+            )
 
 
 def _is_unpacked(folder: Path, name: str) -> bool:

@@ -60,7 +60,10 @@ def is_our_prepared_file(path: Path) -> bool:
     # The state tells even a manifest that has been cut short, which is then made again.
     if path.stem in _read_state(path.with_name(_STATE_FILE)):
         return _MANIFEST_START.startswith(read_start(path, len(_MANIFEST_START)))
-    return list(read_our_first_row(path))[:3] == ["audio_filepath", "duration", "text"]
+    # Other tools write such rows too, but not with our cuts beside them.
+    cuts = path.with_name(f"cuts_{path.stem}.jsonl.gz")
+    has_our_keys = list(read_our_first_row(path))[:3] == ["audio_filepath", "duration", "text"]
+    return has_our_keys and cuts.is_file() and is_own_prepared_file(cuts)
 
 
 class PartWriter:

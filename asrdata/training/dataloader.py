@@ -16,7 +16,7 @@ from asrdata.data.formats.cuts import make_original_cut
 from asrdata.data.lhotse_objects import to_object
 from asrdata.data.table import Table
 from asrdata.data.tokenizers import Tokenizer
-from asrdata.errors import RowError
+from asrdata.errors import RowError, UsageError
 from asrdata.frontend.featurizer import Featurizer
 from asrdata.sampling.epoch import RowNumbers
 from asrdata.training.augment import Preparation
@@ -115,7 +115,10 @@ class RequestSampler(SplitByRank):
     def set_epoch(self, epoch: int) -> None:
         """Take a trainer's word that an epoch begins."""
         position = self._position
-        if (self.is_resuming or self.has_chosen_epoch) and not position.follows_trainer:
+        if position.follows_trainer:
+            position.set_epoch(epoch)
+            return
+        if self.is_resuming or self.has_chosen_epoch:
             # A trainer that knows nothing of that, such as Fabric, counts from 0: count on for it.
             position.epoch_lead = max(0, position.epoch - epoch)
         if not self.has_chosen_epoch:
@@ -133,6 +136,13 @@ class PlannedLoader(DataLoader[Batch]):
     It counts the batches that it has handed out, so its state is exact whatever was prefetched. A
     pass that runs to its end moves on to the next epoch, unless you or your trainer set one.
 
+    Parameters
+    ----------
+    dataset : BatchReader
+        Loads the batches.
+    **settings
+        The arguments of torch's `DataLoader`.
+
     Examples
     --------
     >>> loader = asrdata.make_dataloader({"manifest_filepath": "train.json", "batch_size": 8})
@@ -142,6 +152,14 @@ class PlannedLoader(DataLoader[Batch]):
     >>> len(loader) - sum(1 for batch in loader)
     1
     """
+
+    def __init__(self, dataset: BatchReader, **settings: Any) -> None:
+        super().__init__(dataset, **settings)
+        if not isinstance(self.sampler, RequestSampler):
+            raise UsageError(
+                "The loader's sampler has been replaced, as Lightning's overfit_batches does. "
+                "To overfit, set shuffle: false and limit_train_batches instead."
+            )
 
     @property
     def labels(self) -> tuple[str, ...] | None:
@@ -156,7 +174,7 @@ class PlannedLoader(DataLoader[Batch]):
         place = position.find_trainer_place(training, has_loaded_state=requests.is_resuming)
         position.follow_trainer(place)
         requests.is_resuming = requests.is_resuming or place is not None
-        return self._hand_out_batches(place)
+        return self._hand_out_batches(place, counts_epochs=training is None)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next pass, whatever a trainer tells the loader's sampler.
@@ -184,14 +202,15 @@ class PlannedLoader(DataLoader[Batch]):
         self._requests._position.load_state(state_dict)
         self._requests.is_resuming = True
 
-    def _hand_out_batches(self, place: Place | None) -> Iterator[Batch]:
+    def _hand_out_batches(self, place: Place | None, *, counts_epochs: bool) -> Iterator[Batch]:
+        """Make a pass. In a trainer, which counts the epochs, a second pass repeats the first."""
         requests = self._requests
         position = requests._position
         # A hook may have looked at a batch since the trainer asked for this pass.
         position.follow_trainer(place)
         if not (requests.is_resuming or place):
             is_finished = position.step == position.steps
-            requests.start_epoch(position.epoch + is_finished)
+            requests.start_epoch(position.epoch + (is_finished and counts_epochs))
         requests.is_resuming = requests.has_chosen_epoch = False
         if position.step >= position.stop:
             return

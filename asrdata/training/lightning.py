@@ -8,7 +8,9 @@ those counters. Nothing here imports Lightning or changes it.
 
 import inspect
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 _PACKAGES = ("lightning.pytorch.", "pytorch_lightning.")
@@ -45,26 +47,42 @@ class TrainingPass:
         total = batches.total.processed
         done = batches.current.processed
 
-        # A finished epoch's count stays in the checkpoint, until the next epoch resets it.
-        is_unfinished = fit_loop.restarting or total == epoch * length + done
-        if self.precedes_set_epoch and not is_unfinished:
+        if self.precedes_set_epoch and not self._goes_on_with_epoch(epoch * length + done):
             done = 0
 
-        # Lightning's epoch number runs ahead when `max_steps` has stopped a run in mid-epoch, and
-        # before 2.5 its count within an epoch loses a batch at each restart. The total is exact,
-        # and gives both as long as all epochs have been equally long.
+        # Before 2.5, Lightning's count within an epoch loses a batch at each restart. And its epoch
+        # number runs ahead when `max_steps` has stopped a run in mid-epoch. The total is exact, and
+        # gives both as long as all epochs have been equally long.
         if math.isfinite(length):
             lost = (total - done) % length
             if lost <= total - batches.total.completed or done + lost == saved_step:
                 done += lost
-                epoch = (total - done) // length
+                if self.trainer.max_steps != -1:
+                    epoch = (total - done) // length
 
-        if done >= length and self._goes_straight_to_next_epoch():
-            epoch, done = epoch + 1, 0
-        stop = min(steps, length)
-        # Beside a longer loader, Lightning cycles through this one several times in an epoch.
-        step = stop if done >= length else done % steps
-        return Place(epoch, step, int(stop))
+        stop = int(min(steps, length))
+        is_finished = done >= length or (done > 0 and batches.is_last_batch)
+        if not is_finished:
+            # Beside a longer loader, Lightning cycles through this one several times in an epoch.
+            return Place(epoch, done % steps, stop)
+        if self._goes_straight_to_next_epoch():
+            return Place(epoch + 1, 0, stop)
+        return Place(epoch, stop, stop)
+
+    def _goes_on_with_epoch(self, total_if_so: int) -> bool:
+        """Tell whether the checkpoint's count of batches is of the epoch that is about to run.
+
+        A finished epoch's count stays in the checkpoint, until the next epoch resets it.
+        """
+        fit_loop = self.trainer.fit_loop
+        if fit_loop.restarting:
+            return True
+        # Lightning 2.5 and 2.6 can overlook that they were stopped within an epoch.
+        batches = fit_loop.epoch_loop.batch_progress
+        has_left_last_batch = batches.current.completed == batches.current.processed
+        if batches.is_last_batch and has_left_last_batch:
+            return False
+        return bool(batches.total.processed == total_if_so)
 
     def _count_epoch_batches(self) -> Any:
         """Count the batches in the trainer's epoch, after `limit_train_batches`. May be `inf`."""
@@ -105,6 +123,16 @@ def find_training_pass() -> TrainingPass | None:
     return TrainingPass(trainer, precedes_set_epoch=not is_inside_epoch)
 
 
+def is_trainer_setting_epoch() -> bool:
+    """Tell whether Lightning itself is calling `set_epoch`, and not a hook of the user's."""
+    return any(frame.f_code.co_name == "_set_sampler_epoch" for frame in _walk_stack())
+
+
+def has_finished_epoch(trainer: Any) -> bool:
+    """Tell whether the trainer has trained on the last batch of the epoch that it was in."""
+    return bool(trainer.fit_loop.epoch_loop.batch_progress.is_last_batch)
+
+
 def would_split_sampler(trainer: Any) -> bool:
     """Tell whether the trainer divides an ordinary sampler's batches among its ranks."""
     return bool(trainer._accelerator_connector.use_distributed_sampler)
@@ -117,11 +145,18 @@ def _pick_trainer(callers: list[Any]) -> Any:
 def _list_lightning_callers() -> list[Any]:
     """List the objects of Lightning whose methods are on the call stack, innermost first."""
     callers = []
-    frame = inspect.currentframe()
-    while frame is not None:
+    for frame in _walk_stack():
         if frame.f_globals.get("__name__", "").startswith(_PACKAGES):
             caller = frame.f_locals.get("self")
             if caller is not None:
                 callers.append(caller)
-        frame = frame.f_back
     return callers
+
+
+def _walk_stack() -> Iterator[FrameType]:
+    frame = inspect.currentframe()
+    # This generator's own frame loses its caller whenever it yields.
+    frame = frame and frame.f_back
+    while frame is not None:
+        yield frame
+        frame = frame.f_back

@@ -17,7 +17,13 @@ from asrdata.sampling.schedule import Schedule
 from asrdata.sampling.schedules.own_loader import Loading
 from asrdata.sampling.settings import SamplerConfig
 from asrdata.sampling.supply import select_rows
-from asrdata.training.lightning import Place, TrainingPass, find_trainer
+from asrdata.training.lightning import (
+    Place,
+    TrainingPass,
+    find_trainer,
+    has_finished_epoch,
+    is_trainer_setting_epoch,
+)
 from asrdata.training.ranks import RankFinder
 
 STATE_FORMAT_VERSION = 1
@@ -141,9 +147,16 @@ class Position:
             self._use_schedule(self._newest_schedule)  # A trainer needs equally long epochs.
 
     def set_epoch(self, epoch: int) -> None:
-        if self.follows_trainer and find_trainer() is not None:
-            return  # After resuming, the trainer's own epoch number may be off.
         check_number("epoch", epoch, whole=True, minimum=0)
+        trainer = find_trainer() if self.follows_trainer else None
+        if trainer is not None:
+            # After resuming, the trainer's epoch number may be off, and its counters decide. From
+            # a hook of the user's, we take how far ahead of the trainer they want to be.
+            if not is_trainer_setting_epoch():
+                lead = epoch - trainer.current_epoch
+                self.epoch = max(0, self.epoch + lead - self.epoch_lead)
+                self.epoch_lead = lead
+            return
         self._trainer_stop = None
         if epoch != self.epoch:
             self.epoch = int(epoch)
@@ -174,7 +187,15 @@ class Position:
         schedule = self._newest_schedule
         if state["identity"].get("grouping") != _digest(*schedule.describe_grouping()[1]):
             schedule = schedule.as_first_released()
-        _check_identity(state["identity"], _describe_identity(schedule))
+        difference = _find_difference(state["identity"], _describe_identity(schedule))
+        if difference:
+            trainer = find_trainer()
+            if trainer is not None and has_finished_epoch(trainer):
+                return  # With `max_steps`, Lightning loads a state also where none is needed.
+            raise UsageError(
+                f"This state was saved with {difference}, so its position means nothing here. "
+                "Start from a new epoch instead."
+            )
         check_number("The state's epoch", state["epoch"], whole=True, minimum=0)
         check_number("The state's step", state["step"], whole=True, minimum=0)
         self._use_schedule(schedule)
@@ -208,12 +229,10 @@ def _digest(*buffers: Any) -> str:
     return digest.hexdigest()[:32]
 
 
-def _check_identity(saved: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
+def _find_difference(saved: Mapping[str, Any], ours: Mapping[str, Any]) -> str | None:
+    """Name the first thing in which a saved identity differs from ours."""
     digests = {"data": "other rows", "grouping": "other weights, bins or limits"}
     for name, value in saved.items():
         if value != ours.get(name):
-            difference = digests.get(name, f"{name}={value!r}, not {ours.get(name)!r}")
-            raise UsageError(
-                f"This state was saved with {difference}, so its position means nothing here. "
-                "Start from a new epoch instead."
-            )
+            return digests.get(name, f"{name}={value!r}, not {ours.get(name)!r}")
+    return None

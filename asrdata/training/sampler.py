@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from lhotse import CutSet
@@ -18,7 +18,7 @@ from asrdata.runtime.storage import PathLike
 from asrdata.sampling.epoch import RowNumbers
 from asrdata.sampling.settings import SamplerConfig
 from asrdata.training.cut_stores import open_store
-from asrdata.training.lightning import find_training_pass
+from asrdata.training.lightning import Place, find_training_pass
 from asrdata.training.positions import Position
 from asrdata.training.ranks import RankFinder, SplitByRank
 
@@ -140,7 +140,7 @@ class PlannedSampler(CutSampler, SplitByRank):  # type: ignore[misc]
         self._update_ranks()
         return self._position.steps
 
-    def __iter__(self) -> "PlannedSampler":
+    def __iter__(self) -> Iterator[CutSet]:
         self._update_ranks()
         position = self._position
         training = find_training_pass()
@@ -155,7 +155,7 @@ class PlannedSampler(CutSampler, SplitByRank):  # type: ignore[misc]
         if not self._just_restored_state:
             position.step = 0
             self.diagnostics.reset_current_epoch()
-        return self
+        return self._serve_trainer(place, position.step) if training else self
 
     def __next__(self) -> CutSet:
         self._just_restored_state = False
@@ -259,6 +259,20 @@ class PlannedSampler(CutSampler, SplitByRank):  # type: ignore[misc]
     def remaining_duration(self) -> float:
         """The seconds of audio that this rank has yet to get in the epoch."""
         return float(self._position.schedule.pool.seconds[self._remaining_rows()].sum())
+
+    def _serve_trainer(self, place: Place | None, step: int) -> Iterator[CutSet]:
+        """Make a trainer's pass, which keeps its own place while hooks look at the sampler."""
+        position = self._position
+        if self._just_restored_state and place is None:
+            step = position.step  # A hook may have loaded a state since the pass was asked for.
+        while True:
+            position.follow_trainer(place)
+            position.step = step
+            batch = next(self, None)
+            if batch is None:
+                return
+            step += 1
+            yield batch
 
     def _remaining_rows(self) -> RowNumbers:
         batches = self._position.share.batches

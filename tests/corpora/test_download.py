@@ -19,7 +19,7 @@ import asrdata
 from asrdata.corpora import aishell, librispeech
 from asrdata.corpora.archives import unpack
 from asrdata.errors import AsrDataError
-from tests.helpers import wav_bytes, write_audio, write_tar
+from tests.helpers import snapshot, wav_bytes, write_audio, write_tar
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -250,3 +250,12 @@ def test_a_deleted_corpus_is_fetched_again(server):
     prepare(server.url, parts="dev-clean")
     shutil.rmtree("out/download/LibriSpeech")
     assert prepare(server.url, parts="dev-clean") == {"dev-clean": 1}
+
+
+def test_unpacking_keeps_a_file_that_the_user_has_corrected():
+    archive = write_tar("a.tar.gz", {"corpus/a.txt": b"as published", "corpus/b.txt": b"b"}, "w:gz")
+    Path("out/corpus").mkdir(parents=True)
+    Path("out/corpus/a.txt").write_text("corrected")
+    with pytest.raises(asrdata.AsrDataError, match=r"a.txt differs from the archive's file"):
+        unpack(Path(archive), Path("out"), "a.tar.gz")
+    assert snapshot("out") == {"out/corpus/a.txt": b"corrected"}

@@ -206,3 +206,14 @@ def test_text_in_a_folder_of_its_own_and_audio_that_we_cannot_read(folder):
     result = asrdata.prepare("folder", folder, output="out")
     assert texts("out/talks.json") == {"a.wav": "found"}
     assert "c.m4a" in result.warnings[-1]
+
+
+def test_a_users_manifest_that_looks_like_ours_is_kept():
+    write_audio("train/a.wav")
+    Path("train/a.txt").write_text("some words")
+    Path("data").mkdir()
+    theirs = '{"audio_filepath":"/corpus/x.wav","duration":1.0,"text":"theirs"}\n'
+    Path("data/train.json").write_text(theirs)
+    with pytest.raises(asrdata.AsrDataError, match="replaces only its own files"):
+        asrdata.prepare("folder", "train", output="data")
+    assert Path("data/train.json").read_text() == theirs

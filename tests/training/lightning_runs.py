@@ -58,6 +58,7 @@ def train(package, loader, *, resume=None, save_to=None, validate=False, callbac
             self.weight = torch.nn.Parameter(torch.ones(1))
 
         def training_step(self, batch, _index):
+            batch = batch[-1] if isinstance(batch, list) else batch  # of several loaders
             fields = batch if isinstance(batch, dict) else vars(batch)
             seen.append(list(fields["ids"]))
             return (fields["audio"] * self.weight).mean()

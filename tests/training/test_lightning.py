@@ -124,6 +124,65 @@ def test_a_run_can_be_interrupted_again_and_again(kind, jobs):
         done, checkpoint = done + more, f"job{job}/batch-{more}.ckpt"
 
 
+@pytest.mark.parametrize("kind", ["sampler", "planned"])
+def test_shorter_epochs_after_a_finished_one_lose_no_epoch(kind):
+    train(PACKAGES[0], make_loader(kind), max_epochs=2, limit_train_batches=6, save_to="saved")
+    rest = train(
+        PACKAGES[0], make_loader(kind), limit_train_batches=3, resume="saved/epoch-12.ckpt"
+    )
+    assert rest == plan_epochs(kind)[2][:3]
+
+
+def test_a_run_by_steps_takes_other_settings_after_a_finished_epoch():
+    train(PACKAGES[0], make_loader("fixed"), max_steps=13, save_to="saved")
+    rest = train(PACKAGES[0], make_loader("planned"), max_steps=40, resume="saved/epoch-12.ckpt")
+    assert sorted(flatten(rest[: len(make_loader("planned"))])) == IDS
+    with pytest.raises(asrdata.AsrDataError, match="Start from a new epoch"):
+        train(PACKAGES[0], make_loader("planned"), max_steps=40, resume="saved/batch-8.ckpt")
+
+
+@pytest.mark.parametrize("kind", ["sampler", "planned"])
+def test_a_hook_may_choose_other_epochs_also_after_resuming(kind):
+    class SecondStage(importlib.import_module(PACKAGES[0]).Callback):
+        def on_train_epoch_start(self, trainer, _):
+            loader = trainer.train_dataloader
+            (loader.sampler if kind == "sampler" else loader).set_epoch(trainer.current_epoch + 2)
+
+    epochs = plan_epochs(kind, epochs=5)
+    hooks = {"callbacks": [SecondStage()]}
+    assert train(PACKAGES[0], make_loader(kind), save_to="saved", **hooks) == flatten(epochs[2:])
+    checkpoint = f"saved/epoch-{len(epochs[0])}.ckpt"
+    assert train(PACKAGES[0], make_loader(kind), resume=checkpoint, **hooks) == flatten(epochs[3:])
+
+
+@pytest.mark.parametrize("kind", ["sampler", "planned"])
+def test_a_hook_that_reads_the_loader_takes_nothing_from_training(kind):
+    class Reader(importlib.import_module(PACKAGES[0]).Callback):
+        def on_train_start(self, trainer, _):
+            assert list(trainer.train_dataloader)
+
+    whole = flatten(plan_epochs(kind))
+    hooks = {"callbacks": [Reader()]}
+    assert train(PACKAGES[0], make_loader(kind), save_to="saved", **hooks) == whole
+    assert train(PACKAGES[0], make_loader(kind), resume="saved/batch-3.ckpt", **hooks) == whole[3:]
+
+
+@pytest.mark.parametrize("kind", ["sampler", "planned"])
+def test_a_loader_that_is_cycled_beside_a_longer_one_resumes(kind):
+    def make_loaders():
+        return [torch.utils.data.DataLoader(range(14)), make_loader(kind)]
+
+    whole = train(PACKAGES[0], make_loaders(), max_epochs=2, save_to="saved")
+    for done in 4, 12, 17:
+        checkpoint = f"saved/batch-{done}.ckpt"
+        assert train(PACKAGES[0], make_loaders(), max_epochs=2, resume=checkpoint) == whole[done:]
+
+
+def test_overfit_batches_is_refused_with_the_way_round_it():
+    with pytest.raises(asrdata.AsrDataError, match="limit_train_batches instead"):
+        train(PACKAGES[0], make_loader("fixed"), overfit_batches=2)
+
+
 def test_a_sampler_that_one_trainer_has_used_serves_the_next():
     loader = make_loader("sampler", workers=2)
     first = train(PACKAGES[0], loader, max_epochs=2)
