@@ -63,7 +63,7 @@ def is_our_prepared_file(path: Path) -> bool:
     # Other tools write such rows too, but not with our cuts beside them.
     cuts = path.with_name(f"cuts_{path.stem}.jsonl.gz")
     has_our_keys = list(read_our_first_row(path))[:3] == ["audio_filepath", "duration", "text"]
-    return has_our_keys and cuts.is_file() and is_own_prepared_file(cuts)
+    return has_our_keys and storage.is_file(cuts) and is_our_prepared_file(cuts)
 
 
 class PartWriter:

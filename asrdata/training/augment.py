@@ -22,7 +22,7 @@ _TRIM_DB = 60.0
 
 @dataclass(frozen=True)
 class Preparation:
-    """Everything random in it is seeded by the seed, the epoch and the row."""
+    """How clips become a batch. Everything random is seeded by the seed, the epoch and the row."""
 
     sample_rate: int
     seed: int
@@ -32,15 +32,17 @@ class Preparation:
     features: FeaturizerConfig | None = None
     masks: SpecAugment | None = None
 
-    def audio(self, clip: Clip, epoch: int, row: int) -> Samples:
+    def load_audio(self, clip: Clip, epoch: int, row: int) -> Samples:
         samples = trim_silence(load_mono_samples(clip, self.sample_rate), self.trim, _TRIM_DB)
         generator = make_row_generator(self.seed, epoch, row)
-        return augment_audio(samples, self.sample_rate, self.transforms, self._noise, generator)
+        return augment_audio(
+            samples, self.sample_rate, self.transforms, self._draw_noise, generator
+        )
 
-    def with_features(
+    def add_features(
         self, batch: Batch, epoch: int, rows: Sequence[int], featurize: Callable[..., Any]
     ) -> Batch:
-        """`featurize` must add no dither of its own, which would not be seeded."""
+        """Add masked features. `featurize` must add no dither, which would not be seeded."""
         config = self.features
         assert config is not None
         generators = [make_row_generator(~self.seed, epoch, row) for row in rows]
@@ -57,7 +59,7 @@ class Preparation:
                 mask_in_place(one[:length], self.masks, generator)
         return replace(batch, features=features, feature_lengths=lengths)
 
-    def _noise(self, generator: Generator) -> Samples:
+    def _draw_noise(self, generator: Generator) -> Samples:
         utterance = self.noises[generator.integers(len(self.noises))]
         try:
             return load_mono_samples(inspect_audio(utterance), self.sample_rate)

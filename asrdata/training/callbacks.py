@@ -57,7 +57,7 @@ class PaddingCallback(*_find_callback_classes()):  # type: ignore[misc]
         self._recent.update(selected)
         self._epoch.update(selected)
         if self._recent.batches >= trainer.log_every_n_steps * trainer.accumulate_grad_batches:
-            _log(trainer, self._recent, "padding/")
+            _log_padding(trainer, self._recent, "padding/")
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         """Log the padding of the epoch. Lightning calls this.
@@ -67,10 +67,10 @@ class PaddingCallback(*_find_callback_classes()):  # type: ignore[misc]
         trainer, pl_module
             As in Lightning's `Callback`.
         """
-        _log(trainer, self._epoch, "padding_epoch/")
+        _log_padding(trainer, self._epoch, "padding_epoch/")
 
 
-def _log(trainer: Any, meter: PaddingMeter, prefix: str) -> None:
+def _log_padding(trainer: Any, meter: PaddingMeter, prefix: str) -> None:
     for logger in trainer.loggers:
         logger.log_metrics(meter.scalars(prefix), step=trainer.global_step)
     meter.reset()

@@ -107,12 +107,12 @@ def collate_chain(
             raise AsrDataError(f"{key} has no `input` or no `output`. Rename its nodes in Kaldi.")
         entropy = seed % 2**32, epoch, zlib.crc32(key.encode(errors="surrogateescape"))
         batch.keys.append(key)
-        batch.features.append(_spliced(key, example, np.random.RandomState(entropy)))
+        batch.features.append(_splice_frames(key, example, np.random.RandomState(entropy)))
         batch.supervisions.append(example.outputs["output"])
     return batch
 
 
-def _spliced(key: str, example: ChainExample, generator: np.random.RandomState) -> Tensor:
+def _splice_frames(key: str, example: ChainExample, generator: np.random.RandomState) -> Tensor:
     given, supervision = example.inputs["input"], example.outputs["output"]
     sequences = supervision.num_sequences
     rows = len(given.features) // sequences

@@ -72,7 +72,7 @@ class BatchReader(Dataset[Batch]):
         audio, cuts = [], []
         for row, clip in zip(rows, clips, strict=True):
             try:
-                audio.append(self.preparation.audio(clip, epoch, row))
+                audio.append(self.preparation.load_audio(clip, epoch, row))
                 cuts.append(read_tars_by_offset(to_object(make_original_cut(clip))))
             except RowError as error:
                 raise clip.utterance.error(error) from error
@@ -80,7 +80,7 @@ class BatchReader(Dataset[Batch]):
         batch = collate(audio, tokens, cuts, None)
         if self.featurizer is None:
             return batch
-        return self.preparation.with_features(batch, epoch, rows, self.featurizer)
+        return self.preparation.add_features(batch, epoch, rows, self.featurizer)
 
 
 class RequestSampler(SplitByRank):
@@ -220,7 +220,7 @@ class PlannedLoader(DataLoader[Batch]):
                 if requests.dali:
                     rows = share.batches.batch(position.step).tolist()
                     preparation = self._reader.preparation
-                    batch = preparation.with_features(batch, share.epoch, rows, requests.dali)
+                    batch = preparation.add_features(batch, share.epoch, rows, requests.dali)
                 position.step += 1
                 yield batch
         finally:

@@ -16,7 +16,7 @@ from asrdata.runtime.parallel import split_into_blocks
 from asrdata.runtime.storage import PathLike
 from asrdata.sampling.criteria import CRITERIA, Criterion, evaluate
 from asrdata.sampling.shapes import BatchShapes
-from asrdata.training.sampler_copies import global_generators_restored, looks_endless, private_copy
+from asrdata.training.sampler_copies import copy_sampler, looks_endless, preserve_global_generators
 
 ENDLESS_CAP = 10_000  # batches per epoch, for a sampler that is known to have no end
 SAFETY_CAP = 500_000  # for any other, in case its source is endless in a way of its own
@@ -77,9 +77,9 @@ def find_pessimistic_batches(
     counter = load_tokenizer(str(tokenizer))
     batches: dict[str, Any] = {}
     values: dict[str, float] = {}
-    with global_generators_restored():
-        for chunk in split_into_blocks(_batches(sampler, batch_tuple_index, epochs, cap), 32):
-            shapes = _shapes(chunk, counter)
+    with preserve_global_generators():
+        for chunk in split_into_blocks(_scan_batches(sampler, batch_tuple_index, epochs, cap), 32):
+            shapes = _measure_cut_sets(chunk, counter)
             for name, criterion in {**CRITERIA, **(criteria or {})}.items():
                 scores = evaluate(name, criterion, shapes)
                 if name not in values or scores.max() > values[name]:
@@ -128,18 +128,18 @@ def report_padding_ratio_estimate(
     check_number("n_samples", n_samples, whole=True)
     counter = load_tokenizer(str(tokenizer))
     durations, supervised, tokens = [], [], []
-    with global_generators_restored():
-        for batch in islice(_batches(sampler, batch_tuple_index, 1, None), n_samples):
+    with preserve_global_generators():
+        for batch in islice(_scan_batches(sampler, batch_tuple_index, 1, None), n_samples):
             durations.append(np.sort([cut.duration for cut in batch])[::-1])
-            supervised.append(np.array(_supervised_seconds(batch), float))
-            tokens.append(np.array(_token_counts(batch, counter)))
+            supervised.append(np.array(_sum_supervisions(batch), float))
+            tokens.append(np.array(_count_tokens(batch, counter)))
     if not durations:
         _warn("The sampler yields no batches, so there is no padding to report.")
         return ""
     padded = [np.full(len(seconds), seconds[0]) for seconds in durations]
     lines = [
-        _padding_line("cut", np.concatenate(supervised), np.concatenate(padded)),
-        _padding_line(
+        _describe_padding("cut", np.concatenate(supervised), np.concatenate(padded)),
+        _describe_padding(
             "batch", np.array([s.sum() for s in supervised]), np.array([p.sum() for p in padded])
         ),
     ]
@@ -155,8 +155,8 @@ def report_padding_ratio_estimate(
     return "\n".join(lines)
 
 
-def _batches(sampler: Any, tuple_index: int, epochs: int, cap: int | None) -> Iterator[Any]:
-    scanned = private_copy(sampler)
+def _scan_batches(sampler: Any, tuple_index: int, epochs: int, cap: int | None) -> Iterator[Any]:
+    scanned = copy_sampler(sampler)
     for further in range(epochs):
         if further and hasattr(scanned, "set_epoch"):
             scanned.set_epoch(getattr(sampler, "epoch", 0) + further)
@@ -164,13 +164,14 @@ def _batches(sampler: Any, tuple_index: int, epochs: int, cap: int | None) -> It
             if count == cap:
                 _warn(f"The sampler has not ended after {cap:,} batches. See max_batches.")
                 break
-            if len(batch := batch[tuple_index] if isinstance(batch, tuple) else batch):
-                yield batch
+            cuts = batch[tuple_index] if isinstance(batch, tuple) else batch
+            if len(cuts):
+                yield cuts
 
 
-def _shapes(batches: list[Any], tokenizer: Tokenizer) -> BatchShapes:
-    def shape(batch: Any) -> dict[str, float]:
-        seconds, tokens = [cut.duration for cut in batch], _token_counts(batch, tokenizer)
+def _measure_cut_sets(batches: list[Any], tokenizer: Tokenizer) -> BatchShapes:
+    def measure(batch: Any) -> dict[str, float]:
+        seconds, tokens = [cut.duration for cut in batch], _count_tokens(batch, tokenizer)
         spans = [span.duration for cut in batch for span in cut.supervisions]
         return {
             "size": len(seconds),
@@ -178,33 +179,34 @@ def _shapes(batches: list[Any], tokenizer: Tokenizer) -> BatchShapes:
             "longest_tokens": max(tokens),
             "total_seconds": sum(seconds),
             "total_tokens": sum(tokens),
-            "longest_supervised_seconds": max(_supervised_seconds(batch)),
+            "longest_supervised_seconds": max(_sum_supervisions(batch)),
             "total_supervised_seconds": sum(spans),
             "supervisions": len(spans),
         }
 
-    each = list(map(shape, batches))
+    each = list(map(measure, batches))
     names = [field.name for field in dataclasses.fields(BatchShapes)]
     return BatchShapes(**{name: np.array([one[name] for one in each]) for name in names})
 
 
-def _supervised_seconds(batch: Any) -> list[float]:
+def _sum_supervisions(batch: Any) -> list[float]:
     return [sum(span.duration for span in cut.supervisions) for cut in batch]
 
 
-def _token_counts(batch: Any, tokenizer: Tokenizer) -> list[int]:
+def _count_tokens(batch: Any, tokenizer: Tokenizer) -> list[int]:
     texts = [" ".join(s.text for s in cut.supervisions if s.text is not None) for cut in batch]
     return list(map(len, tokenizer.split(texts)))
 
 
-def _padding_line(unit: str, supervised: Any, padded: Any) -> str:
-    def spread(seconds: Any) -> str:
+def _describe_padding(unit: str, supervised: Any, padded: Any) -> str:
+    def describe_spread(seconds: Any) -> str:
         return f"{seconds.mean():.1f}s (std={seconds.std():.1f}s)"
 
     padding = padded - supervised
     return (
-        f"Per {unit}: {spread(supervised)} supervised of {spread(padded)} in total, "
-        f"so {spread(padding)} or {padding.mean() / padded.mean():.1%} is padding."
+        f"Per {unit}: {describe_spread(supervised)} supervised of {describe_spread(padded)} "
+        f"in total, so {describe_spread(padding)} or {padding.mean() / padded.mean():.1%} "
+        "is padding."
     )
 
 

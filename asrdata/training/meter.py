@@ -71,7 +71,7 @@ class PaddingMeter:
             size = len(cuts)
             self._add_totals("audio", real, size * max((cut.duration for cut in cuts), default=0))
         else:
-            audio, tokens = _pairs(batch)
+            audio, tokens = _find_padded_tensors(batch)
             self._add("audio", *audio)
             if tokens:
                 self._add("tokens", *tokens)
@@ -112,7 +112,7 @@ class PaddingMeter:
             raise UsageError("PaddingMeter needs a padded tensor, and its lengths as integers.")
         if (
             str(getattr(lengths, "device", "cpu")) == "cpu"
-            and max(_listed(lengths)) > padded.shape[1]
+            and max(_to_list(lengths)) > padded.shape[1]
         ):
             raise UsageError(
                 f"A length exceeds axis 1 of {tuple(padded.shape)}, which PaddingMeter takes for "
@@ -126,12 +126,12 @@ class PaddingMeter:
         self._padded[name] = self._padded.get(name, 0) + padded
 
 
-def _listed(lengths: Any) -> Any:
+def _to_list(lengths: Any) -> Any:
     return lengths.tolist() if hasattr(lengths, "tolist") else lengths
 
 
-def _pairs(batch: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    """(padded audio, lengths), and (padded tokens, lengths) or nothing."""
+def _find_padded_tensors(batch: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """Find the padded audio with its lengths, and the same for the tokens if there are any."""
     if isinstance(batch, tuple | list) and len(batch) >= 2:
         has_tokens = len(batch) >= 4 and getattr(batch[2], "ndim", 0) == 2
         return tuple(batch[:2]), tuple(batch[2:4]) if has_tokens else ()
@@ -139,12 +139,12 @@ def _pairs(batch: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     def get(key: str) -> Any:
         return batch.get(key) if isinstance(batch, Mapping) else getattr(batch, key, None)
 
-    def first_present(choices: tuple[tuple[str, str], ...]) -> tuple[Any, ...]:
+    def find_pair(choices: tuple[tuple[str, str], ...]) -> tuple[Any, ...]:
         pairs = ((get(padded), get(lengths)) for padded, lengths in choices)
         return next((pair for pair in pairs if pair[0] is not None and pair[1] is not None), ())
 
-    if audio := first_present(_LENGTH_KEYS):
-        return audio, first_present(_TOKEN_KEYS)
+    if audio := find_pair(_LENGTH_KEYS):
+        return audio, find_pair(_TOKEN_KEYS)
     raise UsageError(
         f"PaddingMeter cannot find the lengths in a {type(batch).__name__}. "
         "Pass the tuple (padded_inputs, lengths)."

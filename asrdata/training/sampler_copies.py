@@ -33,39 +33,39 @@ _LINKS = {
 _ITERATION_STATE = ("cuts_iter", "_iter")  # what Lhotse's `__iter__` makes afresh
 
 
-def private_copy(sampler: Any) -> Any:
-    """A sampler at the start of the original's epoch, sharing with it only cuts and functions.
+def copy_sampler(sampler: Any) -> Any:
+    """Copy a sampler at the start of its epoch. The copy shares only cuts and functions with it.
 
     Nothing standard will do: `copy.copy` shares the very `__dict__`, pickle fails on lambdas,
     and `deepcopy` fails on a started sampler and would copy every cut of an eager CutSet.
     """
-    if any(map(_is_used_up_by_a_pass, _sources(sampler))):
+    if any(map(_is_used_up_by_a_pass, _walk_sources(sampler))):
         raise UsageError(
             "The sampler reads from a generator or another iterator, which a scan would use up. "
             "Give it a CutSet, or anything else that can be iterated again."
         )
-    return _copied(sampler, {})
+    return _copy_value(sampler, {})
 
 
 def looks_endless(sampler: Any) -> bool:
-    """Whether it reads one of Lhotse's sources that never end."""
+    """Tell whether a sampler reads one of Lhotse's sources that never end."""
     return any(
         type(source).__name__ in _ENDLESS
         or (type(source).__name__ == "LazyRepeater" and source.times is None)
-        for source in _sources(sampler)
+        for source in _walk_sources(sampler)
     )
 
 
-def _sources(value: Any) -> Iterator[Any]:
-    """A sampler, and everything that its cuts pass through."""
+def _walk_sources(value: Any) -> Iterator[Any]:
+    """Yield a sampler, and everything that its cuts pass through."""
     if isinstance(value, list | tuple):
         for item in () if value and isinstance(value[0], Cut) else value:
-            yield from _sources(item)
+            yield from _walk_sources(item)
     else:
         yield value
         state = getattr(value, "__dict__", {})
         for link in _LINKS & state.keys():
-            yield from _sources(state[link])
+            yield from _walk_sources(state[link])
 
 
 def _is_used_up_by_a_pass(source: Any) -> bool:
@@ -73,7 +73,7 @@ def _is_used_up_by_a_pass(source: Any) -> bool:
 
 
 @contextlib.contextmanager
-def global_generators_restored() -> Iterator[None]:
+def preserve_global_generators() -> Iterator[None]:
     states = random.getstate(), np.random.get_state(), torch.get_rng_state()
     try:
         yield
@@ -83,7 +83,7 @@ def global_generators_restored() -> Iterator[None]:
         torch.set_rng_state(states[2])
 
 
-def _copied(value: Any, copies: dict[int, Any]) -> Any:
+def _copy_value(value: Any, copies: dict[int, Any]) -> Any:
     if id(value) in copies:
         return copies[id(value)]
     kind = type(value)
@@ -91,22 +91,22 @@ def _copied(value: Any, copies: dict[int, Any]) -> Any:
     if isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom):
         result = copy.deepcopy(value)
     elif kind in (list, tuple, deque, set):
-        result = kind(_copied(item, copies) for item in value)
+        result = kind(_copy_value(item, copies) for item in value)
     elif kind is dict:
-        result = {key: _copied(item, copies) for key, item in value.items()}
+        result = {key: _copy_value(item, copies) for key, item in value.items()}
     elif kind is functools.partial:
         parts = value.func, value.args, value.keywords
-        function, arguments, keywords = (_copied(part, copies) for part in parts)
+        function, arguments, keywords = (_copy_value(part, copies) for part in parts)
         result = functools.partial(function, *arguments, **keywords)
     elif kind is types.MethodType:
-        result = types.MethodType(value.__func__, _copied(value.__self__, copies))
+        result = types.MethodType(value.__func__, _copy_value(value.__self__, copies))
     else:
-        return _copied_object(value, copies)
+        return _copy_object(value, copies)
     copies[id(value)] = result
     return result
 
 
-def _copied_object(value: Any, copies: dict[int, Any]) -> Any:
+def _copy_object(value: Any, copies: dict[int, Any]) -> Any:
     is_eager = isinstance(value, CutSet) and not value.is_lazy
     is_opaque = hasattr(type(value), "__del__") or bool(getattr(type(value), "__slots__", None))
     if is_eager or is_opaque or isinstance(value, _SHARED) or not hasattr(value, "__dict__"):
@@ -116,7 +116,7 @@ def _copied_object(value: Any, copies: dict[int, Any]) -> Any:
     except TypeError:  # Its class is written in C.
         return value
     for name, item in vars(value).items():
-        vars(clone)[name] = None if name in _ITERATION_STATE else _copied(item, copies)
+        vars(clone)[name] = None if name in _ITERATION_STATE else _copy_value(item, copies)
     if isinstance(clone, CutSampler):
         # A restored sampler would go on in mid-epoch. Lhotse 2 also defers a fast-forward to there.
         clone.allow_iter_to_reset_state()
