@@ -29,7 +29,8 @@ from tests.helpers import (
 )
 
 ROWS = [row("a.wav", 25.0, offset=n / 100, speaker=n % 3) for n in range(48)]  # four tasks
-FAST = ["--set", "window_stride=0.1", "--set", "features=2", "--jobs", "1"]
+RATE = 1000  # Tasks are measured in seconds, so a low rate makes them quick.
+FAST = f"--set sample_rate={RATE} --set window_stride=0.1 --set features=2 --jobs 1".split()
 RESUMABLE = [
     "stats --by speaker",
     "stats --sample 40",
@@ -41,7 +42,7 @@ RESUMABLE = [
 
 @pytest.fixture(autouse=True)
 def corpus():
-    write_audio("a.wav", 30.0)
+    write_audio("a.wav", 30.0, RATE)
     write_rows("m.json", [*ROWS[:3], row("gone.wav"), "{", *ROWS[3:]])
 
 
@@ -94,7 +95,7 @@ def test_a_resumed_run_gives_the_same_bytes(cli, interrupt, command):
 
 
 CHANGES = {
-    "audio": lambda: write_audio("a.wav", 30.0, seed=1),
+    "audio": lambda: write_audio("a.wav", 30.0, RATE, seed=1),
     "text": lambda: Path("m.json").write_text(Path("m.json").read_text().replace("some", "any", 1)),
     "rows": lambda: write_rows("m.json", ROWS[:-1]),
     "repair": lambda: write_audio("gone.wav"),
@@ -136,20 +137,30 @@ def test_a_checkpoint_of_format_1_opens_and_a_later_one_is_refused_and_kept(cli)
     )
 
 
+# Runs a command whose progress display never returns after the first task.
+STALLING_RUN = """
+import contextlib, sys, time
+from asrdata.cli import output
+from asrdata.cli.main import main
+from asrdata.runtime import progress
+
+def task(title, total, unit):
+    return contextlib.nullcontext(lambda _: time.sleep(600 if title == "Featurizing" else 0))
+
+output.LOG_LINES = progress.Display(task, print)
+main(sys.argv[1:])
+"""
+
+
 def test_a_killed_run_resumes_and_holds_its_folder_until_then(cli):
-    # The pipe of this row has no writer, so the process waits in its third task.
-    os.mkfifo("late.wav")
-    write_rows("m.json", [*ROWS[:30], row("late.wav"), *ROWS[30:]])
     arguments = arguments_of("features --format ark")
-    with start("-m", "asrdata", *arguments) as process:
+    with start("-c", STALLING_RUN, *arguments) as process:
         try:
             wait_until(Path("out/.asrdata-resume-features/checkpoint.json").exists)
             assert "Another run is writing" in cli(*arguments).err
         finally:
             process.kill()
-    os.remove("late.wav")
-    write_audio("late.wav")
-    assert "Resuming after" in cli(*arguments).err
+    assert "Resuming after 13 of 49 rows" in cli(*arguments).err
     assert snapshot("out") == whole_run(cli, "features --format ark")[1]
 
 
@@ -202,7 +213,7 @@ WRITERS = [
 # Forks a process for each line, which is quicker than starting one. It answers with the exit code.
 RUNNER = """
 import json, os, resource, signal, sys, time
-import asrdata.api.features, asrdata.reports.page
+import asrdata.extraction.storing, asrdata.frontend.backends.fused, asrdata.reports.page
 from asrdata.cli.main import main
 
 for line in sys.stdin:

@@ -12,19 +12,21 @@ from asrdata.config.fields import check_number
 from asrdata.data.clips import Clip
 from asrdata.data.formats import list_writable_formats, load_format
 from asrdata.data.ledger import Ledger, RowCounts
-from asrdata.data.passes import Task, map_clips, run_pass, split_into_tasks
+from asrdata.data.passes import Task, map_clips, run_pass
 from asrdata.data.reading import read_utterances
 from asrdata.data.selection import Selection, read_selection
 from asrdata.data.sources import Corpus
 from asrdata.data.utterance import Utterance
 from asrdata.errors import Notice, UsageError
 from asrdata.runtime.outputs import Outputs
-from asrdata.runtime.parallel import Jobs
+from asrdata.runtime.parallel import Jobs, split_into_blocks
 from asrdata.runtime.storage import PathLike
 
 Value = TypeVar("Value")
 
 ROWS_PER_SHARD = 1000
+# Few enough that the new rows die young: the garbage collector would otherwise walk them all.
+_TRUSTED_TASK_ROWS = 32
 _WEIGHTS_ARE_DROPPED = Notice(
     "weights_dropped", "Each row is written once, in source order: the output has no weights."
 )
@@ -115,7 +117,8 @@ class Conversion:
         def do_task(task: Task) -> list[tuple[Utterance, Value]]:
             return list(task.map_utterances(work))
 
-        tasks = split_into_tasks(read_utterances(self.corpus, self.ledger), decoding=False)
+        utterances = read_utterances(self.corpus, self.ledger)
+        tasks = map(Task, split_into_blocks(utterances, _TRUSTED_TASK_ROWS))
         # Without audio there is nothing to wait for, so more workers would only slow it down.
         for results in run_pass(do_task, tasks, self.ledger, jobs=1, title="Converting"):
             for utterance, value in results:
