@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from asrdata.data.ledger import RowCounts
+from asrdata.errors import Notice
 from asrdata.reprs import MAX_REPR_CHARACTERS, shorten
 
 if TYPE_CHECKING:
@@ -16,6 +17,11 @@ SCHEMA_VERSION = 1
 
 class Result(ABC):
     """The base of every command's result, which is a frozen dataclass with `repr=False`."""
+
+    if TYPE_CHECKING:  # A field in most results, and a property in one.
+
+        @property
+        def warnings(self) -> tuple[Notice, ...]: ...
 
     @abstractmethod
     def __str__(self) -> str:
@@ -38,23 +44,23 @@ class Result(ABC):
 AnyResult = TypeVar("AnyResult", bound=Result)
 
 
-def join_warnings(*groups: Iterable[str]) -> tuple[str, ...]:
+def join_warnings(*groups: Iterable[Notice]) -> tuple[Notice, ...]:
     """Join lists of warnings in order. A warning that is in several of them is kept once."""
     return tuple(dict.fromkeys(warning for group in groups for warning in group))
 
 
 def add_warnings(
-    result: AnyResult, *, first: Iterable[str] = (), last: Iterable[str] = ()
+    result: AnyResult, *, first: Iterable[Notice] = (), last: Iterable[Notice] = ()
 ) -> AnyResult:
     """Return a result with further warnings before and after its own."""
-    fields: Any = result  # Every result is a dataclass with warnings, which no type can say.
-    return cast(AnyResult, replace(fields, warnings=join_warnings(first, fields.warnings, last)))
+    warnings = join_warnings(first, result.warnings, last)
+    return replace(result, warnings=warnings)  # type: ignore[type-var]
 
 
 def result_dict(
-    warnings: Iterable[str], rows: RowCounts | None = None, **fields: Any
+    warnings: Iterable[Notice], rows: RowCounts | None = None, **fields: Any
 ) -> dict[str, Any]:
-    """The object that `--json` prints."""
+    """Make the object that `--json` prints, from a result's warnings, row counts and fields."""
     counts = rows.to_dict() if rows else {}
     result: dict[str, Any] = _as_json(
         {"schema_version": SCHEMA_VERSION, **counts, **fields, "warnings": list(map(str, warnings))}

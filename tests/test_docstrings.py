@@ -15,8 +15,9 @@ import torch
 
 import asrdata
 import asrdata.kaldi
+from asrdata.cli.commands import commands
 from asrdata.config.reading import ReadOptions
-from tests.helpers import row, write_rows
+from tests.helpers import python, row, write_rows
 from tests.release.corpus import make_noise, write_training_corpus, write_wav
 
 PUBLIC = {name: getattr(asrdata, name) for name in [*asrdata.__all__, "PaddingCallback"]}
@@ -101,6 +102,38 @@ def test_whatever_takes_the_reading_options_explains_each():
         for option in list_arguments(asrdata.ReadKwargs):
             assert option in list_explained_names(sections["Other Parameters"])
             assert f"`{option}`" in sections["Parameters"], reader  # This is what an editor shows.
+
+
+@pytest.mark.parametrize(
+    ("command", "argument"),
+    [
+        ("check", "loss"),
+        ("convert", "to"),
+        ("features", "format"),
+        ("oom", "model"),
+        ("prepare", "recipe"),
+        ("stats", "estimator"),
+        ("stats", "by"),
+    ],
+)
+def test_an_editor_offers_only_choices_that_the_command_has(command, argument):
+    annotation = inspect.signature(PUBLIC[command]).parameters[argument].annotation
+    literal = next(
+        kind
+        for kind in (annotation, *typing.get_args(annotation))
+        if typing.get_origin(kind) is typing.Literal
+    )
+    option = next(option for option in commands.commands[command].params if option.name == argument)
+    assert set(typing.get_args(literal)) <= set(option.type.choices)
+
+
+def test_the_package_lists_its_names_without_importing_them_or_needing_lightning():
+    code = (
+        "import sys, asrdata; names = dir(asrdata); "
+        "print('padding' in names, 'PaddingCallback' in names + asrdata.__all__, "
+        "'numpy' in sys.modules)"
+    )
+    assert python("-c", code).stdout.split() == ["True", "False", "False"]
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from asrdata.api.inputs import announce
+from asrdata.api.inputs import emit_warnings
 from asrdata.data.cache import find_cache
 from asrdata.errors import Notice
 from asrdata.results import Result, result_dict
@@ -40,7 +40,7 @@ class CacheResult(Result):
     size_bytes: int
     max_bytes: int
     freed_bytes: int
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
 
     def __str__(self) -> str:
         entries = "1 entry" if self.entries == 1 else f"{self.entries:,} entries"
@@ -88,7 +88,7 @@ def cache(*, clear: bool = False, cache_dir: PathLike | None = None) -> CacheRes
         except OSError as error:
             warnings.append(Notice("not_removed", f"Cannot remove {file.path}: {error.strerror}."))
     files = found.list_files()
-    announce(warnings)
+    emit_warnings(warnings)
     return CacheResult(
         folder=str(found.folder),
         entries=sum(file.is_entry for file in files),

@@ -8,7 +8,7 @@ from typing import Literal
 
 from typing_extensions import Unpack
 
-from asrdata.api.inputs import FeaturizerLike, announce, open_inputs
+from asrdata.api.inputs import FeaturizerLike, emit_warnings, open_inputs
 from asrdata.api.outputs import open_outputs
 from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.nemo.training_config import ConfigLike
@@ -106,7 +106,7 @@ def check(
     True
     """
     inputs = open_inputs(sources, config, reading)
-    features, _ = inputs.featurizer(featurizer)
+    features, _ = inputs.choose_featurizer(featurizer)
     settings = CheckSettings(
         audio=audio,
         featurizer=features,
@@ -131,7 +131,7 @@ def check(
         else:
             result = _check_and_fix(inputs.corpus, settings, held_out, workers, Path(fix), outputs)
         write_csv(result, csv, outputs)
-    announce(result.warnings)
+    emit_warnings(result.warnings)
     return result
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from typing_extensions import Unpack
 
-from asrdata.api.inputs import announce, open_inputs
+from asrdata.api.inputs import emit_warnings, open_inputs
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import check_number
 from asrdata.config.nemo.documents import parse_yaml
@@ -15,8 +15,9 @@ from asrdata.config.nemo.training_config import ConfigLike, load_config
 from asrdata.config.presets import make_preset_config
 from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.sources import Sources
-from asrdata.errors import UsageError
+from asrdata.errors import Notice, UsageError
 from asrdata.extraction.comparison import CompareResult, NamedFeaturizer, compare_featurizers
+from asrdata.results import add_warnings
 from asrdata.runtime import storage
 from asrdata.runtime.parallel import check_jobs
 from asrdata.runtime.storage import PathLike
@@ -83,8 +84,8 @@ def compare(
     name_b, config_b, notes_b = _read_side("b", b)
     side_a, side_b = _make_featurizer(name_a, config_a), _make_featurizer(name_b, config_b)
     result = compare_featurizers(inputs.corpus, side_a, side_b, tolerance, jobs)
-    result = replace(result, warnings=(*notes_a, *notes_b, *result.warnings))
-    announce(result.warnings)
+    result = add_warnings(result, first=[*notes_a, *notes_b])
+    emit_warnings(result.warnings)
     return result
 
 
@@ -99,7 +100,7 @@ def _make_featurizer(name: str, config: FeaturizerConfig) -> NamedFeaturizer:
 
 def _read_side(
     side: str, given: "Featurizer | FeaturizerConfig | PathLike"
-) -> tuple[str, FeaturizerConfig, Sequence[str]]:
+) -> tuple[str, FeaturizerConfig, Sequence[Notice]]:
     """Return the name of one side, its config without dither, and the warnings about that."""
     if not isinstance(given, str | os.PathLike):
         config = getattr(given, "config", given)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from typing_extensions import Unpack
 
-from asrdata.api.inputs import announce, open_inputs
+from asrdata.api.inputs import emit_warnings, open_inputs
 from asrdata.api.outputs import open_outputs
 from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.fields import check_choice
@@ -15,7 +15,7 @@ from asrdata.data.convert import check_conversion, convert_corpus
 from asrdata.data.formats import list_writable_formats
 from asrdata.data.ledger import RowCounts
 from asrdata.data.sources import Sources
-from asrdata.errors import counted
+from asrdata.errors import Notice, counted
 from asrdata.results import Result, result_dict
 from asrdata.runtime.storage import PathLike
 
@@ -52,7 +52,7 @@ class ConvertResult(Result):
     shards: int | None
     sources: tuple[str, ...]
     rows: RowCounts
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
 
     def __str__(self) -> str:
         form = self.to if self.shards is None else f"{self.to}, {counted(self.shards, 'shard')}"
@@ -133,7 +133,7 @@ def convert(
         written = convert_corpus(
             corpus, to, output, outputs, trust_manifest=trust_manifest, shards=shards, jobs=workers
         )
-    announce(written.warnings)
+    emit_warnings(written.warnings)
     return ConvertResult(
         str(output), to, written.shards, corpus.names, written.rows, written.warnings
     )

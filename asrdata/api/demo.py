@@ -18,6 +18,7 @@ from asrdata.diagnostics.batches.pessimistic import PessimisticResult
 from asrdata.diagnostics.batches.tune import TuneResult
 from asrdata.diagnostics.oom.result import OomResult
 from asrdata.diagnostics.stats.result import StatsResult
+from asrdata.errors import Notice
 from asrdata.reports.verdict import ReportResult
 from asrdata.results import Result, result_dict
 from asrdata.runtime.outputs import atomic_outputs
@@ -56,7 +57,7 @@ class DemoResult(Result):
     stats: StatsResult
     batch_shape: tuple[int, ...]
     report: ReportResult
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
 
     def __str__(self) -> str:
         return f"demo on synthetic audio: {self.report}"
@@ -94,7 +95,7 @@ def demo(*, output: PathLike = "data/demo", jobs: int | None = None) -> DemoResu
         outputs.claim_file(
             folder / "converted.jsonl.gz", lambda path: bool(read_our_first_row(path))
         )
-        outputs.claim_file(folder / "report.html", _is_own_report)
+        outputs.claim_file(folder / "report.html", _is_our_report)
         corpus = folder / "synthetic-corpus"
         outputs.claim_folder(corpus, lambda path: is_our_synthetic_file(corpus, path))
         write_synthetic_corpus(corpus, outputs)
@@ -104,23 +105,25 @@ def demo(*, output: PathLike = "data/demo", jobs: int | None = None) -> DemoResu
         train, model="conformer-ctc", sampler=_SAMPLER, memory_limit="1GiB", frontier=2, jobs=jobs
     )
     return DemoResult(
-        prepared,
-        convert(train, output=folder / "converted.jsonl.gz", jobs=jobs),
-        pessimistic(train, output=folder / "pessimistic", sampler=_SAMPLER, jobs=jobs),
-        tune(train, sampler=_SAMPLER, jobs=jobs),
-        memory,
-        stats(train, output=folder / "stats", jobs=jobs),
-        _first_batch_shape(train),
-        report(train, output=folder / "report.html", sampler=_SAMPLER, stats=True, jobs=jobs),
-        memory.device.warnings,
+        prepare=prepared,
+        convert=convert(train, output=folder / "converted.jsonl.gz", jobs=jobs),
+        pessimistic=pessimistic(train, output=folder / "pessimistic", sampler=_SAMPLER, jobs=jobs),
+        tune=tune(train, sampler=_SAMPLER, jobs=jobs),
+        oom=memory,
+        stats=stats(train, output=folder / "stats", jobs=jobs),
+        batch_shape=_compute_first_batch_shape(train),
+        report=report(
+            train, output=folder / "report.html", sampler=_SAMPLER, stats=True, jobs=jobs
+        ),
+        warnings=memory.device.warnings,
     )
 
 
-def _is_own_report(path: Path) -> bool:
+def _is_our_report(path: Path) -> bool:
     return b"<title>asrdata report: " in read_start(path)
 
 
-def _first_batch_shape(manifest: Path) -> tuple[int, ...]:
+def _compute_first_batch_shape(manifest: Path) -> tuple[int, ...]:
     from lhotse.dataset import DynamicBucketingSampler, UnsupervisedWaveformDataset
 
     from asrdata.frontend.featurizer import Featurizer

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from typing_extensions import Unpack
 
-from asrdata.api.inputs import DeviceLike, FeaturizerLike, announce, open_inputs
+from asrdata.api.inputs import DeviceLike, FeaturizerLike, emit_warnings, open_inputs
 from asrdata.api.outputs import open_outputs
 from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.fields import check_choice
@@ -16,6 +16,7 @@ from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.sources import Sources
 from asrdata.errors import UsageError
 from asrdata.kaldi.writer import check_archive_path
+from asrdata.results import add_warnings
 from asrdata.runtime.parallel import check_jobs
 from asrdata.runtime.storage import PathLike
 
@@ -85,7 +86,7 @@ def features(
     check_choice("format", format, ("npy", "ark", "lhotse"))
     check_jobs(jobs)
     inputs = open_inputs(sources, config, reading)
-    chosen, notes = inputs.featurizer(featurizer)
+    chosen, notes = inputs.choose_featurizer(featurizer)
     if compress and format == "npy":
         raise UsageError("--compress goes with ark or lhotse. For npy, --set dtype=float16.")
     if format == "lhotse" and chosen.trim:
@@ -108,6 +109,6 @@ def features(
         check_archive_path(os.path.join(extraction.folder, ARK))
     with open_workers(jobs, executor, scheduler) as workers, open_outputs(inputs) as outputs:
         result = store_features(inputs.corpus, extraction, Path(output), outputs, workers)
-    result = replace(result, warnings=(*notes, *result.warnings))
-    announce(result.warnings)
+    result = add_warnings(result, first=notes)
+    emit_warnings(result.warnings)
     return result

@@ -14,8 +14,9 @@ from asrdata.config.reading import ReadOptions
 from asrdata.data.cache import choose_cache
 from asrdata.data.sources import Corpus, Sources, data_from_arguments, open_corpus
 from asrdata.errors import AsrDataWarning, Notice, UsageError
+from asrdata.results import join_warnings
 from asrdata.runtime.storage import PathLike
-from asrdata.sampling.choosing import choose_sampler
+from asrdata.sampling.choosing import choose_sampler, limits_tokens, models_config_loader
 from asrdata.sampling.settings import SamplerConfig
 
 if TYPE_CHECKING:
@@ -31,64 +32,72 @@ DeviceLike: TypeAlias = "str | torch.device"
 
 @dataclass(frozen=True)
 class Inputs:
+    """The corpus and the config of a call, once its arguments have been applied."""
+
     corpus: Corpus
     config: NemoConfig
     given: Mapping[str, Any]  # the reading options that the caller chose
-    has_own_sources: bool = False  # The caller's sources take the place of the config's.
+    replaces_config_data: bool = False  # The caller's sources take the place of the config's.
 
     @property
     def knows_tokenizer(self) -> bool:
         """Whether tokens are counted as somebody chose, and not just by default."""
         return "tokenizer" in self.given or self.config.tokenizer() is not None
 
-    def sampler(self, sampler: SamplerLike) -> tuple[SamplerConfig, tuple[str, ...]]:
+    def choose_sampler(self, sampler: SamplerLike) -> tuple[SamplerConfig, tuple[Notice, ...]]:
+        """Apply the `sampler` argument to the config's sampler. Return it with its warnings."""
         if isinstance(sampler, SamplerConfig):
             return sampler, ()
-        changes = _chosen(sampler or {})
-        fields, notes = self.config.read_sampler_fields("world_size" in changes)
-        config, own_notes = choose_sampler(fields, changes)
-        notes += own_notes
-        if config.nemo and self.config.shards() and not self.corpus.is_tarred:
-            message = "The config's data is tarred and this source is not. See --tarred."
-            notes.append(Notice("source_not_tarred", message))
-        return config, (*notes, *self._token_notes(config))
+        changes = _drop_none(sampler or {})
+        fields, config_warnings = self.config.read_sampler_fields("world_size" in changes)
+        settings, warnings = choose_sampler(fields, changes)
+        if models_config_loader(settings):
+            warnings += self._compare_with_config(settings)
+        return settings, join_warnings(config_warnings, warnings)
 
-    def featurizer(self, featurizer: FeaturizerLike) -> tuple[FeaturizerConfig, tuple[str, ...]]:
-        whole: Any = getattr(featurizer, "config", featurizer)
-        if isinstance(whole, FeaturizerConfig):
-            return whole, ()
-        changes = {"preset": featurizer} if isinstance(featurizer, str) else dict(whole or {})
+    def choose_featurizer(
+        self, featurizer: FeaturizerLike
+    ) -> tuple[FeaturizerConfig, tuple[Notice, ...]]:
+        """Apply the `featurizer` argument to the config's preprocessor. Return it with warnings."""
+        given: Any = getattr(featurizer, "config", featurizer)
+        if isinstance(given, FeaturizerConfig):
+            return given, ()
+        changes = {"preset": featurizer} if isinstance(featurizer, str) else dict(given or {})
         preset = changes.pop("preset", None)
         # One of NeMo's versions is a base for the config's fields; another toolkit replaces them.
         is_nemo = preset is None or str(preset).startswith("nemo")
-        fields, notes = self.config.read_featurizer_fields(preset) if is_nemo else ({}, [])
-        if (rate := self.corpus.options.sample_rate) and (
-            "sample_rate" in self.given or not fields
-        ):
+        fields, warnings = self.config.read_featurizer_fields(preset) if is_nemo else ({}, [])
+        rate = self.corpus.options.sample_rate
+        if rate and ("sample_rate" in self.given or not fields):
             fields["sample_rate"] = rate
-        return make_preset_config(preset or "nemo", {**fields, **changes}), tuple(notes)
+        return make_preset_config(preset or "nemo", {**fields, **changes}), tuple(warnings)
 
-    def chooses_featurizer(self, featurizer: FeaturizerLike) -> bool:
+    def asks_for_features(self, featurizer: FeaturizerLike) -> bool:
         """Whether the caller or the config says anything about features."""
-        given = _chosen(featurizer) if isinstance(featurizer, Mapping) else featurizer
+        given = _drop_none(featurizer) if isinstance(featurizer, Mapping) else featurizer
         return bool(
             given or self.config.read_featurizer_fields(None)[0] or "sample_rate" in self.given
         )
 
-    def _token_notes(self, sampler: SamplerConfig) -> list[str]:
-        loader = sampler.nemo
-        if loader is None or self.knows_tokenizer:
-            return []
-        if sampler.has_token_bins or loader.max_tps or loader.min_tps:
+    def _compare_with_config(self, sampler: SamplerConfig) -> list[Notice]:
+        """Warn where the data or the tokens are not those that the config's loader would have."""
+        warnings = []
+        if self.config.shards() and not self.corpus.is_tarred:
+            message = "The config's data is tarred and this source is not. See --tarred."
+            warnings.append(Notice("source_not_tarred", message))
+        if self.knows_tokenizer:
+            return warnings
+        if limits_tokens(sampler):
             raise UsageError(
                 "The config limits tokens (max_tps, min_tps or 2-D bins), and its tokenizer is not "
                 "here. Give the model's with --tokenizer FILE, or --tokenizer chars."
             )
         if "tokenizer" in self.config.model:
-            return [
+            message = (
                 "The config's tokenizer is not here, so tokens are characters. See --tokenizer."
-            ]
-        return []
+            )
+            warnings.append(Notice("tokenizer_missing", message))
+        return warnings
 
 
 def open_inputs(
@@ -97,10 +106,15 @@ def open_inputs(
     reading: Mapping[str, Any],
     cache_dir: PathLike | None = None,
 ) -> Inputs:
+    """Load the config, apply the reading options to it, and open the corpus."""
     loaded = load_config(config)
-    given = _chosen(reading)
+    given = _drop_none(reading)
     cache = choose_cache(given.pop("cache", None), cache_dir)
-    fields = {**loaded.read_reading_fields(), **_chosen({"tokenizer": loaded.tokenizer()}), **given}
+    fields = {
+        **loaded.read_reading_fields(),
+        **_drop_none({"tokenizer": loaded.tokenizer()}),
+        **given,
+    }
     options = build(ReadOptions, fields, "option")
     data = data_from_arguments(sources) if sources else loaded.data()
     if isinstance(data, Dataset) and sources and loaded.shards() and loaded.data() is None:
@@ -112,11 +126,11 @@ def open_inputs(
     return Inputs(open_corpus(data, options, cache), loaded, given, bool(sources))
 
 
-def announce(notes: Iterable[str]) -> None:
-    """A result carries its warnings; this also raises them, for callers who would not look."""
-    for note in notes:
-        warnings.warn(note, AsrDataWarning, stacklevel=3)
+def emit_warnings(notices: Iterable[Notice]) -> None:
+    """Issue a result's warnings as Python warnings too, for callers who would not look at them."""
+    for notice in notices:
+        warnings.warn(notice, AsrDataWarning, stacklevel=3)
 
 
-def _chosen(values: Mapping[str, Any]) -> dict[str, Any]:
+def _drop_none(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}

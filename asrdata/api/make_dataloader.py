@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from typing_extensions import Unpack
 
-from asrdata.api.inputs import FeaturizerLike, Inputs, announce, open_inputs
+from asrdata.api.inputs import FeaturizerLike, Inputs, emit_warnings, open_inputs
 from asrdata.config.augmentation import Noise, read_augmentor, read_spec_augment
 from asrdata.config.datasets import Mix
 from asrdata.config.fields import check_number
@@ -18,6 +18,7 @@ from asrdata.data.table import read_table
 from asrdata.data.tokenizers import Alphabet, Tokenizer, load_tokenizer
 from asrdata.data.utterance import ASSUMED_SAMPLE_RATE, Utterance
 from asrdata.errors import Notice, UsageError, counted
+from asrdata.results import join_warnings
 from asrdata.runtime.storage import PathLike
 from asrdata.sampling.choosing import choose_loader_sampler, choose_window_rows
 from asrdata.sampling.schedules.own_loader import Loading
@@ -36,7 +37,10 @@ _DIAGNOSTIC_WARNINGS = (
     "unmodelled_use_dali",
 )
 _NOT_APPLIED = (
-    *("perturb_speed", "concatenate_samples", "noise_path", "rir_enabled"),
+    "perturb_speed",
+    "concatenate_samples",
+    "noise_path",
+    "rir_enabled",
     "normalize_transcripts",
 )
 
@@ -103,8 +107,11 @@ def make_dataloader(
     world_size = rank_finder.find_ranks().world_size
     inputs = open_inputs(None, wrap_section("train_ds", config), reading, cache_dir)
     corpus, train_ds = inputs.corpus, inputs.config.train_ds
-    settings, notes = _sampling(inputs, {**(sampler or {}), "world_size": world_size})
-    preparation = _preparation(inputs, featurizer, settings.seed, notes)
+    settings, sampler_warnings = _choose_sampler(
+        inputs, {**(sampler or {}), "world_size": world_size}
+    )
+    preparation, preparation_warnings = _read_preparation(inputs, featurizer, settings.seed)
+    notes = [*sampler_warnings, *preparation_warnings]
     features, use_dali = preparation.features, train_ds.get("use_dali")
     workers = train_ds.get("num_workers") or 0
     check_number("num_workers", workers, whole=True, minimum=0)
@@ -114,7 +121,7 @@ def make_dataloader(
     table = read_table(corpus, tokenizer, lists_characters=counts_characters, random_access=True)
     shard_reading = None
     if corpus.is_tarred and not isinstance(corpus.data, Mix):
-        shard_reading = ShardReading(_window_rows(train_ds, settings), max(workers, 1))
+        shard_reading = ShardReading(_choose_window_rows(train_ds, settings), max(workers, 1))
     loading = Loading(
         sample_rate=preparation.sample_rate,
         transforms=preparation.transforms,
@@ -137,7 +144,7 @@ def make_dataloader(
         featurizer=Featurizer(features).eval() if features and not use_dali else None,
     )
     dali = DaliFeaturizer(features, torch_device(device)) if features and use_dali else None
-    announce([*notes, *position.list_warnings()])
+    emit_warnings(join_warnings(notes, position.list_warnings()))
     return PlannedLoader(
         reader,
         sampler=RequestSampler(position, workers, dali),
@@ -148,7 +155,7 @@ def make_dataloader(
     )
 
 
-def _list_alphabet_warnings(alphabet: Alphabet, inputs: Inputs) -> list[str]:
+def _list_alphabet_warnings(alphabet: Alphabet, inputs: Inputs) -> list[Notice]:
     if inputs.config.labels() is None:
         return [
             Notice(
@@ -170,20 +177,24 @@ def _list_alphabet_warnings(alphabet: Alphabet, inputs: Inputs) -> list[str]:
     return []
 
 
-def _preparation(inputs: Inputs, featurizer: Any, seed: int, notes: list[str]) -> "Preparation":
+def _read_preparation(
+    inputs: Inputs, featurizer: "FeaturizerLike | bool", seed: int
+) -> tuple["Preparation", list[Notice]]:
+    """Read what is done to each row's audio and features, and warn of what is not."""
     from asrdata.training.augment import Preparation
 
-    train_ds, options = inputs.config.train_ds, inputs.corpus.options
+    train_ds = inputs.config.train_ds
     features = None
+    sample_rate = inputs.corpus.options.sample_rate or ASSUMED_SAMPLE_RATE
+    warnings: list[Notice] = []
     if featurizer or train_ds.get("use_dali"):
-        features, own_notes = inputs.featurizer(
-            None if isinstance(featurizer, bool) else featurizer
-        )
-        notes += own_notes
-    transforms, unknown = read_augmentor(train_ds.get("augmentor"))
-    notes += [
-        Notice("not_applied", f"train_ds.augmentor.{name} is not applied.") for name in unknown
-    ]
+        changes = None if isinstance(featurizer, bool) else featurizer
+        features, featurizer_warnings = inputs.choose_featurizer(changes)
+        sample_rate = features.sample_rate
+        warnings += featurizer_warnings
+    transforms, unknown_names = read_augmentor(train_ds.get("augmentor"))
+    for name in unknown_names:
+        warnings.append(Notice("not_applied", f"train_ds.augmentor.{name} is not applied."))
     noises: list[Utterance] = []
     for transform in transforms:
         if isinstance(transform, Noise):
@@ -191,29 +202,27 @@ def _preparation(inputs: Inputs, featurizer: Any, seed: int, notes: list[str]) -
             corpus = replace(corpus, cache=inputs.corpus.cache)
             noises += read_selection(corpus, jobs=1).read_utterances()
     trim = "dali" if train_ds.get("use_dali") else "nemo"
-    return Preparation(
-        sample_rate=features.sample_rate
-        if features
-        else options.sample_rate or ASSUMED_SAMPLE_RATE,
+    spec_augment = inputs.config.model.get("spec_augment") or train_ds.get("spec_augment")
+    preparation = Preparation(
+        sample_rate=sample_rate,
         seed=seed,
         trim=trim if train_ds.get("trim_silence") else None,
         transforms=transforms,
         noises=tuple(noises),
         features=features,
-        masks=read_spec_augment(
-            inputs.config.model.get("spec_augment") or train_ds.get("spec_augment")
-        ),
+        masks=read_spec_augment(spec_augment),
     )
+    return preparation, warnings
 
 
-def _sampling(inputs: Inputs, changes: dict[str, Any]) -> tuple[SamplerConfig, list[str]]:
+def _choose_sampler(inputs: Inputs, changes: dict[str, Any]) -> tuple[SamplerConfig, list[Notice]]:
     """Choose the loader's sampler, and warn of the keys that it does not follow."""
     train_ds = inputs.config.train_ds
     if train_ds.get("bucketing_batch_size"):
         raise UsageError(
             "Replace bucketing_batch_size with batch_duration: we bucket by ourselves."
         )
-    config, notes = inputs.sampler(changes)
+    config, notes = inputs.choose_sampler(changes)
     seed = changes.get("seed", train_ds.get("seed") or config.seed)
     settings = choose_loader_sampler(config, is_blend=isinstance(inputs.corpus.data, Mix))
     settings = replace(settings, seed=seed if isinstance(seed, int) else 0)
@@ -222,7 +231,7 @@ def _sampling(inputs: Inputs, changes: dict[str, Any]) -> tuple[SamplerConfig, l
         for key in _NOT_APPLIED
         if train_ds.get(key)
     ]
-    relevant = [note for note in notes if getattr(note, "code", None) not in _DIAGNOSTIC_WARNINGS]
+    relevant = [note for note in notes if note.code not in _DIAGNOSTIC_WARNINGS]
     return settings, [*relevant, *ignored]
 
 
@@ -236,8 +245,8 @@ def _load_id_tokenizer(inputs: Inputs) -> Tokenizer:
     return tokenizer
 
 
-def _window_rows(train_ds: Mapping[str, Any], config: SamplerConfig) -> int:
-    """How many consecutive rows are held in memory, to be shuffled and batched among themselves."""
+def _choose_window_rows(train_ds: Mapping[str, Any], config: SamplerConfig) -> int:
+    """Choose how many consecutive rows a worker holds, to shuffle and batch among themselves."""
     rows: int = train_ds.get("shuffle_n") or choose_window_rows(config)
     check_number("shuffle_n", rows, whole=True)
     return rows

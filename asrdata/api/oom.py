@@ -1,17 +1,11 @@
 """`oom`."""
 
-import importlib.machinery
-import inspect
-import json
-import os
-import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 from typing_extensions import Unpack
 
 from asrdata.api.inputs import (
@@ -19,7 +13,7 @@ from asrdata.api.inputs import (
     FeaturizerLike,
     Inputs,
     SamplerLike,
-    announce,
+    emit_warnings,
     open_inputs,
 )
 from asrdata.api.outputs import open_outputs
@@ -29,9 +23,9 @@ from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.sources import Sources
 from asrdata.data.tokenizers import Alphabet, Tokenizer, load_tokenizer
 from asrdata.diagnostics.batches.run import Run, read_run
-from asrdata.diagnostics.batches.saved_batches import batch_paths, is_own_batch, save_batches
-from asrdata.diagnostics.earlier_outputs import was_written_by_search
-from asrdata.diagnostics.oom.candidates import Candidate, ItemMaker, find_candidates
+from asrdata.diagnostics.oom.candidates import ItemMaker, find_candidates
+from asrdata.diagnostics.oom.checking import check_candidates, make_warm_up_batch
+from asrdata.diagnostics.oom.files import claim_files, find_step_file, save_result
 from asrdata.diagnostics.oom.probes import (
     AUTOCAST_TYPES,
     MODELS,
@@ -41,26 +35,24 @@ from asrdata.diagnostics.oom.probes import (
     parse_bytes,
 )
 from asrdata.diagnostics.oom.recommendation import BatchTester
-from asrdata.diagnostics.oom.result import OomResult, describe_probe, make_memory_profile
+from asrdata.diagnostics.oom.result import OomResult
 from asrdata.diagnostics.oom.search import search_sizes
 from asrdata.diagnostics.oom.step_process import open_subprocess_prober
 from asrdata.errors import UsageError
-from asrdata.runtime.outputs import Outputs
+from asrdata.results import join_warnings
 from asrdata.runtime.parallel import check_jobs
 from asrdata.runtime.storage import PathLike
 
 if TYPE_CHECKING:
+    import torch
     from torch.utils.data import Dataset
-
-_WARM_UP_ROWS = 2  # Batch normalization needs more than one.
-_WARM_UP_SECONDS = 3.0
 
 
 @document_reading_options
 def oom(
     sources: Sources | None = None,
     *,
-    step: Callable[[Any], Callable[[Any], Any]] | str | None = None,
+    step: "Callable[[torch.device], Callable[[Any], object]] | str | None" = None,
     model: Literal["conformer-ctc", "conformer-rnnt"] | None = None,
     dataset: "Dataset[Any] | None" = None,
     output: PathLike | None = None,
@@ -167,8 +159,8 @@ def oom(
         raise UsageError("margin is a fraction below 1, and memory_limit is above 0.")
     check_jobs(jobs)
     inputs = open_inputs(sources, config, reading)
-    features, notes = inputs.featurizer(featurizer)
-    run, tokenizer = _run_and_tokenizer(inputs, sampler, jobs)
+    features, notes = inputs.choose_featurizer(featurizer)
+    run, tokenizer = _read_run_and_tokenizer(inputs, sampler, jobs)
     settings = ProbeSettings(
         step=step,
         model=model,
@@ -191,13 +183,20 @@ def oom(
     }
     candidates = {} if search else find_candidates(run, frontier, jobs)
     with ExitStack() as opened:
-        read_too = run.config.memory_profile, _find_step_file(step)
-        outputs = opened.enter_context(open_outputs(inputs, *read_too))
+        further_inputs = run.config.memory_profile, find_step_file(step)
+        outputs = opened.enter_context(open_outputs(inputs, *further_inputs))
         if output is not None:
-            _claim_files(Path(output), search, candidates, outputs)
-        prober = opened.enter_context(_open_prober(settings, _warm_up(run, maker)))
+            claim_files(Path(output), search, candidates, outputs)
+        prober = opened.enter_context(_open_prober(settings, make_warm_up_batch(run, maker)))
         result = OomResult(
-            {}, None, None, prober.device, probing, run.rows, run.settings, (*notes, *run.warnings)
+            batches={},
+            recommendation=None,
+            search=None,
+            device=prober.device,
+            probing=probing,
+            rows=run.rows,
+            settings=run.settings,
+            warnings=join_warnings(notes, run.warnings),
         )
         if search:
             found = search_sizes(
@@ -208,33 +207,26 @@ def oom(
             )
             result = replace(result, search=found)
         else:
-            result = _try_candidates(
-                result, BatchTester(run, prober, maker, frontier, jobs), candidates
-            )
+            tester = BatchTester(run, prober, maker, frontier, jobs)
+            result = check_candidates(result, tester, candidates)
         if output is not None:
-            result = _save_result(result, run, candidates, Path(output), outputs)
-    announce(result.warnings)
+            result = save_result(result, run, candidates, Path(output), outputs)
+    emit_warnings(result.warnings)
     return result
 
 
-def _run_and_tokenizer(
+def _read_run_and_tokenizer(
     inputs: Inputs, sampler: SamplerLike, jobs: int | None
 ) -> tuple[Run, Tokenizer]:
     name = inputs.corpus.options.tokenizer
-    run = read_run(inputs.corpus, *inputs.sampler(sampler), jobs, lists_characters=name == "chars")
+    run = read_run(
+        inputs.corpus, *inputs.choose_sampler(sampler), jobs, lists_characters=name == "chars"
+    )
     if name != "chars":
         return run, load_tokenizer(name).with_ids()
     # A character outside the labels still takes its place, so that shapes are as diagnosed.
     alphabet = Alphabet(run.supply.table.characters, inputs.config.labels(), unknown_id=0)
     return run, alphabet.make_tokenizer()
-
-
-def _warm_up(run: Run, maker: ItemMaker) -> list[Item]:
-    """Short rows, but not the shortest, which may be too short for the model."""
-    pool, kept = run.pool, run.schedule.kept
-    seconds = min(float(np.quantile(pool.seconds[kept], 0.1)), _WARM_UP_SECONDS)
-    tokens = seconds * np.quantile(pool.tokens[kept] / pool.seconds[kept], 0.1)
-    return maker.make_synthetic_batch(_WARM_UP_ROWS, seconds, max(1, int(tokens)))
 
 
 def _open_prober(settings: ProbeSettings, warm_up: list[Item]) -> AbstractContextManager[Prober]:
@@ -245,95 +237,5 @@ def _open_prober(settings: ProbeSettings, warm_up: list[Item]) -> AbstractContex
     return open_subprocess_prober(settings, warm_up)
 
 
-def _try_candidates(
-    result: OomResult, tester: BatchTester, candidates: Mapping[str, Candidate]
-) -> OomResult:
-    outcomes = tester.try_candidates(candidates)
-    batches = {
-        name: describe_probe(candidates[name], outcomes[name], result.device, tester.run)
-        for name in outcomes
-    }
-    result = replace(result, batches=batches)
-    if not result.fits:
-        result = replace(result, recommendation=tester.recommend(candidates, outcomes))
-    return replace(
-        result, warnings=(*result.warnings, *_list_findings(result, tester.run, candidates))
-    )
-
-
-def _list_findings(
-    result: OomResult, run: Run, candidates: Mapping[str, Candidate]
-) -> Iterator[str]:
-    diverged = {
-        c.place: c for name, c in candidates.items() if result.batches[name].loss_is_finite is False
-    }
-    for (epoch, step, rank), candidate in diverged.items():
-        rows = ", ".join(
-            f"{o.source}:{o.line} ({o.id})" for o in run.supply.find_origins(candidate.rows)
-        )
-        yield f"The loss is not finite at epoch {epoch}, step {step}, rank {rank}. Its rows: {rows}"
-    if not result.fits and result.recommendation is None:
-        yield (
-            "No smaller setting was found to fit. The model itself may be too large for the limit, "
-            "or many rows too long: try --max-duration, or --search."
-        )
-
-
 def _get_step_name(step: object) -> str:
     return step if isinstance(step, str) else getattr(step, "__name__", "a function")
-
-
-def _find_step_file(step: Callable[[Any], Any] | str | None) -> str | None:
-    """Find the source file of a training step without running any of it."""
-    if not isinstance(step, str):
-        return getattr(inspect.getmodule(step), "__file__", None)
-    where = step.rpartition(":")[0]
-    if where.endswith(".py"):
-        return where
-    folders, spec = [os.getcwd(), *sys.path], None
-    for name in where.split("."):
-        if not (spec := importlib.machinery.PathFinder.find_spec(name, folders)):
-            return None
-        folders = list(spec.submodule_search_locations or ())
-    return spec.origin if spec else None
-
-
-def _profile_path(output: Path) -> Path:
-    return output if output.suffix == ".json" else output / "profile.json"
-
-
-def _claim_files(
-    output: Path, search: bool, candidates: Mapping[str, Candidate], outputs: Outputs
-) -> None:
-    """Lock the output and check its files first, so that a wrong name does not cost the probes."""
-    if search and _profile_path(output) == output:
-        outputs.claim_file(output)
-    elif search:
-        outputs.claim_folder(output, was_written_by_search)
-        outputs.check(_profile_path(output))
-    else:
-        outputs.claim_folder(output, is_own_batch)
-        paths = [path for name in candidates for path in batch_paths(name, output)]
-        for path in paths:
-            outputs.check(path)
-        # A batch that failed in an earlier check must not seem to have failed in this one.
-        outputs.supersede(paths)
-
-
-def _save_result(
-    result: OomResult, run: Run, candidates: Mapping[str, Candidate], output: Path, outputs: Outputs
-) -> OomResult:
-    """Write the profile of a search, or else the batches that failed."""
-    if result.search:
-        path = _profile_path(output)
-        outputs.write(path, json.dumps(make_memory_profile(result), indent=1).encode() + b"\n")
-        return replace(result, files=(str(path),))
-    failed = {
-        name: candidate.rows
-        for name, candidate in candidates.items()
-        if not result.batches[name].fits or result.batches[name].loss_is_finite is False
-    }
-    if not failed:
-        return result
-    files, notes = save_batches(run, failed, output, outputs)
-    return replace(result, files=tuple(files), warnings=(*result.warnings, *notes))

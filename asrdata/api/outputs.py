@@ -28,7 +28,7 @@ _MAX_CONFIG_KEYS = 50_000  # A section may refer to one that holds it, and so ne
 def open_outputs(
     inputs: Inputs, *others: PathLike | None, held_out: Corpus | None = None
 ) -> AbstractContextManager[Outputs]:
-    """Like `atomic_outputs`. `others` are further files that the command reads."""
+    """Open a command's outputs, none of which may replace an input or one of `others`."""
 
     @functools.cache
     def list_corpora() -> list[Corpus]:
@@ -67,8 +67,8 @@ def _list_config_paths(inputs: Inputs) -> Iterator[tuple[str, str]]:
     base = os.path.dirname(inputs.config.path or "")
     for keys, text in _list_strings(inputs.config.root):
         # Making the manifest that a config will train on, from another source, is ordinary use.
-        is_own_manifest = len(keys) > 1 and keys[-2].endswith("_ds") and keys[-1] in _MANIFEST_KEYS
-        if _PATH_KEY.search(keys[-1]) and not (is_own_manifest and inputs.has_own_sources):
+        is_data_manifest = len(keys) > 1 and keys[-2].endswith("_ds") and keys[-1] in _MANIFEST_KEYS
+        if _PATH_KEY.search(keys[-1]) and not (is_data_manifest and inputs.replaces_config_data):
             with contextlib.suppress(AsrDataError):
                 yield from ((keys[-1], path) for path in list_possible_paths(text, base))
 

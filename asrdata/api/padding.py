@@ -2,7 +2,7 @@
 
 from typing_extensions import Unpack
 
-from asrdata.api.inputs import SamplerLike, announce
+from asrdata.api.inputs import SamplerLike, emit_warnings
 from asrdata.api.runs import RunOpener, RunSources
 from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.fields import check_number
@@ -87,5 +87,5 @@ def padding(
             run = opener.open_run(workers)
         result = measure_padding(run, max_padding, jobs)
         write_csv(result, csv, outputs)
-    announce(result.warnings)
+    emit_warnings(result.warnings)
     return result

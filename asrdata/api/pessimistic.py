@@ -6,7 +6,7 @@ from pathlib import Path
 
 from typing_extensions import Unpack
 
-from asrdata.api.inputs import SamplerLike, announce
+from asrdata.api.inputs import SamplerLike, emit_warnings
 from asrdata.api.runs import RunOpener, RunSources
 from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.nemo.training_config import ConfigLike
@@ -14,6 +14,7 @@ from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.diagnostics.batches.pessimistic import PessimisticResult, find_worst_batches
 from asrdata.diagnostics.batches.saved_batches import is_own_batch, save_batches
 from asrdata.reports.csv_export import write_csv
+from asrdata.results import add_warnings
 from asrdata.runtime.parallel import check_jobs
 from asrdata.runtime.storage import PathLike
 from asrdata.sampling.criteria import Criterion
@@ -99,6 +100,6 @@ def pessimistic(
         if output is not None:
             batches = {name: batch._rows for name, batch in result.batches.items()}
             files, notes = save_batches(run, batches, Path(output), outputs)
-            result = replace(result, files=tuple(files), warnings=(*result.warnings, *notes))
-    announce(result.warnings)
+            result = add_warnings(replace(result, files=tuple(files)), last=notes)
+    emit_warnings(result.warnings)
     return result

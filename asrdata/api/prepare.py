@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from asrdata.api.inputs import announce
+from asrdata.api.inputs import emit_warnings
 from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.corpora.archives import fetch_and_unpack
 from asrdata.corpora.part_writer import PartWriter, PreparedPart, is_our_prepared_file
@@ -45,7 +45,7 @@ class PrepareResult(Result):
     recipe: str
     corpus: str
     parts: tuple[PreparedPart, ...]
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
 
     def __str__(self) -> str:
         parts = (f"{part.name} {part.utterances:,} ({part.hours:.2f} h)" for part in self.parts)
@@ -147,7 +147,7 @@ def prepare(
         if not any(part.utterances for part in written):
             raise AsrDataError("\n".join([f"No recording in {root} has a transcript.", *warnings]))
         writer.finish()
-    announce(warnings)
+    emit_warnings(warnings)
     return PrepareResult(recipe, str(root), written, warnings)
 
 

@@ -4,18 +4,20 @@ from typing import TYPE_CHECKING
 
 from typing_extensions import Unpack
 
-from asrdata.api.inputs import announce, open_inputs
+from asrdata.api.inputs import emit_warnings, open_inputs
 from asrdata.config.datasets import has_weights
 from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.sources import Sources
+from asrdata.errors import Notice
 
 if TYPE_CHECKING:
     from lhotse import CutSet
 
-_WEIGHTS_ARE_DROPPED = (
+_WEIGHTS_ARE_DROPPED = Notice(
+    "weights_dropped",
     "read_cuts gives each row once, in source order, and does not apply the weights. To mix by "
-    "weight, give the input_cfg itself to PlannedSampler, or the config to make_dataloader."
+    "weight, give the input_cfg itself to PlannedSampler, or the config to make_dataloader.",
 )
 
 
@@ -62,5 +64,5 @@ def read_cuts(
 
     corpus = open_inputs(source, config, reading).corpus
     if has_weights(corpus.data):
-        announce([_WEIGHTS_ARE_DROPPED])
+        emit_warnings([_WEIGHTS_ARE_DROPPED])
     return lazy_cuts(corpus, trust_manifest)

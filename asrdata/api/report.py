@@ -1,11 +1,10 @@
 """`report`."""
 
-from dataclasses import replace
 from typing import Literal
 
 from typing_extensions import Unpack
 
-from asrdata.api.inputs import FeaturizerLike, SamplerLike, announce, open_inputs
+from asrdata.api.inputs import FeaturizerLike, SamplerLike, emit_warnings, open_inputs
 from asrdata.api.outputs import open_outputs
 from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.nemo.training_config import ConfigLike
@@ -17,6 +16,7 @@ from asrdata.diagnostics.batches.run import read_run
 from asrdata.diagnostics.check.corpus_checks import check_corpus
 from asrdata.diagnostics.check.row_checks import CheckSettings, collect_characters
 from asrdata.reports.verdict import ReportResult
+from asrdata.results import add_warnings
 from asrdata.runtime.storage import PathLike
 
 
@@ -82,10 +82,10 @@ def report(
     from asrdata.reports.page import render_page
 
     inputs = open_inputs(sources, config, reading)
-    features, featurizer_notes = inputs.featurizer(featurizer)
+    features, featurizer_notes = inputs.choose_featurizer(featurizer)
     labels = collect_characters(inputs.config.labels())
     settings = CheckSettings(audio=audio, featurizer=features, labels=labels)
-    sampling, notes = inputs.sampler(sampler)
+    sampling, notes = inputs.choose_sampler(sampler)
     with (
         open_workers(jobs, executor, scheduler) as workers,
         open_outputs(inputs, sampling.memory_profile) as outputs,
@@ -97,7 +97,7 @@ def report(
             from asrdata.diagnostics.check_and_stats import check_and_compute_stats
 
             checks, statistics = check_and_compute_stats(run.supply.table, settings, workers)
-            statistics = replace(statistics, warnings=(*featurizer_notes, *statistics.warnings))
+            statistics = add_warnings(statistics, first=featurizer_notes)
         else:
             checks, statistics = check_corpus(inputs.corpus, settings, None, workers), None
         result = ReportResult(
@@ -108,5 +108,5 @@ def report(
             stats=statistics,
         )
         outputs.write(output, render_page(result, run).encode(errors="backslashreplace"))
-    announce(result.warnings)
+    emit_warnings(result.warnings)
     return result

@@ -1,10 +1,9 @@
 """From the arguments of a batch diagnostic to the run that it describes."""
 
 import contextlib
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from asrdata.api.inputs import Inputs, SamplerLike, open_inputs
 from asrdata.api.outputs import open_outputs
@@ -43,9 +42,9 @@ class RunOpener:
             self._inputs = Inputs(self._live_run.corpus, load_config(None), {})
             self._settings, self._notes = self._live_run.config, self._live_run.notes
         else:
-            files: Any = sources
+            files = cast("Sources | None", sources)
             self._inputs = open_inputs(files, config, reading)
-            self._settings, self._notes = self._inputs.sampler(sampler)
+            self._settings, self._notes = self._inputs.choose_sampler(sampler)
 
     @contextlib.contextmanager
     def open_outputs(self) -> Iterator[Outputs]:
@@ -59,23 +58,22 @@ class RunOpener:
 
 
 def _is_live(sources: RunSources) -> bool:
-    return not (sources is None or isinstance(sources, str | os.PathLike)) and (
-        hasattr(sources, "sampler") or hasattr(sources, "set_epoch")
-    )
+    """Whether the sources are a loader or a sampler, which is told without importing torch."""
+    return hasattr(sources, "sampler") or hasattr(sources, "set_epoch")
 
 
 def _describe_live_run(
-    source: Any, config: ConfigLike | None, sampler: SamplerLike, reading: Mapping[str, Any]
+    source: RunSources, config: ConfigLike | None, sampler: SamplerLike, reading: Mapping[str, Any]
 ) -> Run:
     """Take the schedule that a loader trains with. The loader is left as it is."""
     from asrdata.training.dataloader import RequestSampler
     from asrdata.training.sampler import PlannedSampler
 
-    own_sampler = getattr(source, "sampler", source)
-    if not isinstance(own_sampler, PlannedSampler | RequestSampler):
+    live_sampler = getattr(source, "sampler", source)
+    if not isinstance(live_sampler, PlannedSampler | RequestSampler):
         raise UsageError(
-            f"A {type(own_sampler).__name__} cannot be described. Give its manifest, the result of "
-            "make_dataloader or a PlannedSampler, or use asrdata.find_pessimistic_batches."
+            f"A {type(live_sampler).__name__} cannot be described. Give its manifest, the result "
+            "of make_dataloader or a PlannedSampler, or use asrdata.find_pessimistic_batches."
         )
     given = sampler.to_dict() if isinstance(sampler, SamplerConfig) else sampler or {}
     changes = {name: value for name, value in given.items() if value is not None}
@@ -85,10 +83,10 @@ def _describe_live_run(
             "A loader or sampler brings its own data and settings. Only the length of the run can "
             "be added: sampler={'epochs': ..., 'steps': ...}."
         )
-    position = own_sampler._position
+    position = live_sampler._position
     position.update_ranks()
     run = Run(position.remake_schedule(**changes), loading=position.loading)
-    if getattr(own_sampler, "_transforms", None):
+    if getattr(live_sampler, "_transforms", None):
         note = "The rows are this sampler's, before the functions given to its `map`."
         return replace(run, method=Method("simulation", note))
     return run

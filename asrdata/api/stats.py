@@ -9,7 +9,7 @@ from typing import Literal, get_args
 
 from typing_extensions import Unpack
 
-from asrdata.api.inputs import DeviceLike, FeaturizerLike, Inputs, announce, open_inputs
+from asrdata.api.inputs import DeviceLike, FeaturizerLike, Inputs, emit_warnings, open_inputs
 from asrdata.api.outputs import open_outputs
 from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.features import FeaturizerConfig
@@ -23,8 +23,9 @@ from asrdata.diagnostics.stats.corpus_stats import compute_stats
 from asrdata.diagnostics.stats.exports import FILES
 from asrdata.diagnostics.stats.result import StatsResult, load_stats
 from asrdata.diagnostics.stats.totals import Grouping
-from asrdata.errors import UsageError
+from asrdata.errors import Notice, UsageError
 from asrdata.limits import check_limit
+from asrdata.results import add_warnings
 from asrdata.runtime.checkpoint import open_workspace
 from asrdata.runtime.outputs import Outputs, atomic_outputs
 from asrdata.runtime.storage import PathLike
@@ -130,22 +131,22 @@ def stats(
             device=str(device),
             workspace=workspace,
         )
-        result = replace(result, warnings=(*notes, *result.warnings))
+        result = add_warnings(result, first=notes)
         result = _write_files(result, files, outputs)
-    announce(result.warnings)
+    emit_warnings(result.warnings)
     return result
 
 
 def _choose_features(
     inputs: Inputs, featurizer: FeaturizerLike
-) -> tuple[Corpus, FeaturizerConfig | None, tuple[str, ...]]:
+) -> tuple[Corpus, FeaturizerConfig | None, tuple[Notice, ...]]:
     """Return the corpus to read, the featurizer's config, and the warnings about that config.
 
     If every source has a feats.scp and no featurizer is asked for, the stored features are read.
     """
-    if not inputs.chooses_featurizer(featurizer) and (stored := inputs.corpus.stored_features()):
+    if not inputs.asks_for_features(featurizer) and (stored := inputs.corpus.stored_features()):
         return stored, None, ()
-    return inputs.corpus, *inputs.featurizer(featurizer)
+    return inputs.corpus, *inputs.choose_featurizer(featurizer)
 
 
 def _claim_files(output: PathLike | None, outputs: Outputs) -> dict[str, Path]:
@@ -170,7 +171,7 @@ def _merge_statistics(
         files = _claim_files(output, outputs)
         result = replace(result, estimator=estimator or result.estimator)
         result = _write_files(result, files, outputs)
-    announce(result.warnings)
+    emit_warnings(result.warnings)
     return result
 
 

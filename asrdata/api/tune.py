@@ -6,7 +6,7 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from asrdata.api.inputs import SamplerLike, announce, open_inputs
+from asrdata.api.inputs import SamplerLike, emit_warnings, open_inputs
 from asrdata.api.outputs import open_outputs
 from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.fields import check_number
@@ -19,7 +19,8 @@ from asrdata.diagnostics.earlier_outputs import was_written_by_tune
 from asrdata.errors import UsageError
 from asrdata.runtime.parallel import check_jobs
 from asrdata.runtime.storage import PathLike
-from asrdata.sampling.settings import DEFAULT_BATCH_SECONDS, SamplerConfig
+from asrdata.sampling.choosing import list_chosen_fields
+from asrdata.sampling.settings import SamplerConfig
 
 _GOALS = ("budget", "memory_profile", "token_buckets")
 _LIMITS = ("batch_duration", "batch_size", "quadratic_duration")
@@ -94,7 +95,7 @@ def tune(
     limits |= {name: value for name, value in arguments if value is not None}
     check_jobs(jobs)
     inputs = open_inputs(sources, config, reading)
-    settings, notes = inputs.sampler(sampler)
+    settings, notes = inputs.choose_sampler(sampler)
     token_buckets = limits.pop("token_buckets", settings.token_buckets)
     check_number("token_buckets", token_buckets, whole=True)
     if token_buckets > 1 and not (inputs.knows_tokenizer or inputs.config.labels()):
@@ -119,7 +120,7 @@ def tune(
             for path, content in zip(paths, (*snippets, plot_trade_offs(result)), strict=True):
                 outputs.write(path, content)
             result = replace(result, files=tuple(map(str, paths)))
-    announce(result.warnings)
+    emit_warnings(result.warnings)
     return result
 
 
@@ -129,20 +130,9 @@ def _split_off_goals(sampler: SamplerLike) -> tuple[dict[str, Any], SamplerLike]
     A budget, a profile and token buckets are what to tune for, and no part of the run as it is.
     """
     if isinstance(sampler, SamplerConfig):
-        fields = _list_chosen_fields(sampler)
+        fields = list_chosen_fields(sampler)
     else:
         fields = dict(sampler or {})
     limits = {name: fields[name] for name in (*_GOALS, *_LIMITS) if fields.get(name) is not None}
     before = {name: value for name, value in fields.items() if name not in _GOALS}
     return limits, SamplerConfig(**before) if isinstance(sampler, SamplerConfig) else before
-
-
-def _list_chosen_fields(config: SamplerConfig) -> dict[str, Any]:
-    """Return a config's fields, less those that it has filled in by itself."""
-    fields = dict(vars(config))
-    # Only the default is this very object. Unlike a chosen 600 s, it must not cap a budget.
-    if config.batch_duration is DEFAULT_BATCH_SECONDS:
-        del fields["batch_duration"]
-    if config.budget or config.memory_profile or config.token_buckets > 1:
-        del fields["kind"]  # These make it `planned`.
-    return fields

@@ -27,14 +27,14 @@ _DASK_LOGGERS = ("distributed.client", "distributed.batched", "tornado.applicati
 
 @contextlib.contextmanager
 def open_workers(jobs: int | None, executor: ExecutorLike, scheduler: str | None) -> Iterator[Jobs]:
-    """`executor` is a `concurrent.futures.Executor` or a Dask client, and is left running."""
+    """Give the workers that the arguments name. An `executor` is left running afterwards."""
     if executor is not None and scheduler is not None:
         raise UsageError("Give either executor or scheduler.")
     if scheduler is not None:
         with _open_client(scheduler) as client:
-            yield _dask_cluster(client, jobs)
+            yield _make_dask_cluster(client, jobs)
     elif hasattr(executor, "get_executor"):
-        yield _dask_cluster(executor, jobs)
+        yield _make_dask_cluster(executor, jobs)
     elif isinstance(executor, Executor):
         slots = worker_count(jobs or getattr(executor, "_max_workers", None))
         yield Cluster(executor, lambda: slots)
@@ -130,8 +130,8 @@ class _WatchedFuture(Future[Any]):
         return self._client.status == "running" and self._future.cancel()
 
 
-def _dask_cluster(client: Any, jobs: int | None) -> Cluster:
-    """Workers come and go, as when a Slurm queue starts them, so they are counted now and then."""
+def _make_dask_cluster(client: Any, jobs: int | None) -> Cluster:
+    """Wrap a Dask client. Workers come and go, as under Slurm, so they are counted now and then."""
     import asyncio  # It is slow to import, and only Dask needs it.
 
     threads, counted_at = 0, -math.inf

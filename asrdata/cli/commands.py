@@ -1,17 +1,25 @@
-"""The commands. Each calls the function of its name, which is imported only then."""
+"""The commands. Each calls the function of its name.
 
-from collections.abc import Iterator
-from typing import Any
+That function and the terminal's views are imported only then, so that `--help` stays quick.
+"""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import asrdata
 from asrdata.cli import options
-from asrdata.cli.output import run
+from asrdata.cli.output import run_and_print
 from asrdata.corpora.registry import RECIPE_MODULES
 from asrdata.data.formats import list_writable_formats
 
-Group = dict[str, Any]
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from asrdata.reports.terminal import View
+
+Group = dict[str, Any]  # the values of one group of options, by name
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -29,12 +37,6 @@ def commands() -> None:
 commands.command_class = options.GroupedCommand
 
 
-def _views() -> Any:
-    from asrdata.reports import terminal
-
-    return terminal
-
-
 @commands.command()
 @click.argument("recipe", type=click.Choice(RECIPE_MODULES))
 @click.argument("corpus", required=False, type=click.Path())
@@ -50,9 +52,11 @@ def prepare(running: Group, **arguments: Any) -> None:
 
     Without CORPUS, it is downloaded: for librispeech, Mini LibriSpeech unless --parts names others.
     """
-    run(
-        lambda: asrdata.prepare(**arguments, **options.workers_of(running)),
-        lambda result: _views().render_prepare(result.parts),
+    from asrdata.reports import terminal
+
+    run_and_print(
+        lambda: asrdata.prepare(**arguments, **options.pick_worker_arguments(running)),
+        lambda result: terminal.render_prepare(result.parts),
         running,
     )
 
@@ -74,9 +78,11 @@ def prepare(running: Group, **arguments: Any) -> None:
 @options.running_anywhere
 def convert(reading: Group, running: Group, **arguments: Any) -> None:
     """Write sources as Lhotse cuts, a NeMo manifest, a tarred set, Shar or a Kaldi directory."""
-    run(
-        lambda: asrdata.convert(**arguments, **reading, **options.workers_of(running)),
-        lambda result: [_views().make_text(str(result))],
+    from asrdata.reports import terminal
+
+    run_and_print(
+        lambda: asrdata.convert(**arguments, **reading, **options.pick_worker_arguments(running)),
+        terminal.render_summary,
         running,
     )
 
@@ -105,10 +111,15 @@ def check(
     list_all: bool, audio: Group, reading: Group, features: Group, running: Group, **arguments: Any
 ) -> None:
     """List every problem in manifests and audio. Exits with 1 if a row is unusable."""
-    arguments.update(audio=options.audio_mode_of(audio), featurizer=options.featurizer_of(features))
-    run(
-        lambda: asrdata.check(**arguments, **reading, **options.workers_of(running)),
-        lambda result: _views().render_check(result, list_all),
+    from asrdata.reports import terminal
+
+    arguments.update(
+        audio=options.choose_audio_mode(audio),
+        featurizer=options.make_featurizer_argument(features),
+    )
+    run_and_print(
+        lambda: asrdata.check(**arguments, **reading, **options.pick_worker_arguments(running)),
+        lambda result: terminal.render_check(result, list_all),
         running,
     )
 
@@ -122,9 +133,11 @@ def check(
 @options.running_anywhere
 def padding(reading: Group, running: Group, **arguments: Any) -> None:
     """Measure padding, steps and the balance between ranks."""
-    run(
-        lambda: asrdata.padding(**arguments, **reading, **options.workers_of(running)),
-        _views().render_padding,
+    from asrdata.reports import terminal
+
+    run_and_print(
+        lambda: asrdata.padding(**arguments, **reading, **options.pick_worker_arguments(running)),
+        terminal.render_padding,
         running,
     )
 
@@ -138,9 +151,13 @@ def padding(reading: Group, running: Group, **arguments: Any) -> None:
 @options.running_anywhere
 def pessimistic(reading: Group, running: Group, **arguments: Any) -> None:
     """Find the worst batches of a run: at which epoch, step and rank."""
-    run(
-        lambda: asrdata.pessimistic(**arguments, **reading, **options.workers_of(running)),
-        _views().render_pessimistic,
+    from asrdata.reports import terminal
+
+    run_and_print(
+        lambda: asrdata.pessimistic(
+            **arguments, **reading, **options.pick_worker_arguments(running)
+        ),
+        terminal.render_pessimistic,
         running,
     )
 
@@ -153,9 +170,11 @@ def pessimistic(reading: Group, running: Group, **arguments: Any) -> None:
 @options.running_anywhere
 def tune(reading: Group, running: Group, **arguments: Any) -> None:
     """Choose bucket bins and batch sizes, ready to paste."""
-    run(
-        lambda: asrdata.tune(**arguments, **reading, **options.workers_of(running)),
-        _views().render_tune,
+    from asrdata.reports import terminal
+
+    run_and_print(
+        lambda: asrdata.tune(**arguments, **reading, **options.pick_worker_arguments(running)),
+        terminal.render_tune,
         running,
     )
 
@@ -196,12 +215,14 @@ def tune(reading: Group, running: Group, **arguments: Any) -> None:
 @options.running
 def oom(float16: bool, features: Group, reading: Group, running: Group, **arguments: Any) -> None:
     """Run the worst batches through a training step. Exits with 1 if one does not fit."""
-    arguments.update(featurizer=options.featurizer_of(features))
+    from asrdata.reports import terminal
+
+    arguments.update(featurizer=options.make_featurizer_argument(features))
     if float16:
         arguments.update(autocast="float16")
-    run(
-        lambda: asrdata.oom(**arguments, **reading, **options.workers_of(running)),
-        _views().render_oom,
+    run_and_print(
+        lambda: asrdata.oom(**arguments, **reading, **options.pick_worker_arguments(running)),
+        terminal.render_oom,
         running,
     )
 
@@ -228,10 +249,12 @@ def oom(float16: bool, features: Group, reading: Group, running: Group, **argume
 @options.running_anywhere
 def stats(features: Group, reading: Group, running: Group, **arguments: Any) -> None:
     """Compute normalization statistics."""
-    arguments.update(featurizer=options.featurizer_of(features))
-    run(
-        lambda: asrdata.stats(**arguments, **reading, **options.workers_of(running)),
-        _views().render_stats,
+    from asrdata.reports import terminal
+
+    arguments.update(featurizer=options.make_featurizer_argument(features))
+    run_and_print(
+        lambda: asrdata.stats(**arguments, **reading, **options.pick_worker_arguments(running)),
+        terminal.render_stats,
         running,
     )
 
@@ -249,10 +272,12 @@ def stats(features: Group, reading: Group, running: Group, **arguments: Any) -> 
 @options.running_anywhere
 def features(features: Group, reading: Group, running: Group, **arguments: Any) -> None:
     """Store features, with a manifest that points to them."""
-    arguments.update(featurizer=options.featurizer_of(features))
-    run(
-        lambda: asrdata.features(**arguments, **reading, **options.workers_of(running)),
-        lambda result: [_views().make_text(str(result))],
+    from asrdata.reports import terminal
+
+    arguments.update(featurizer=options.make_featurizer_argument(features))
+    run_and_print(
+        lambda: asrdata.features(**arguments, **reading, **options.pick_worker_arguments(running)),
+        terminal.render_summary,
         running,
     )
 
@@ -274,9 +299,11 @@ def features(features: Group, reading: Group, running: Group, **arguments: Any) 
 @options.running
 def compare(reading: Group, running: Group, **arguments: Any) -> None:
     """Measure the error between two featurizers. Exits with 1 beyond the tolerance."""
-    run(
-        lambda: asrdata.compare(**arguments, **reading, **options.workers_of(running)),
-        _views().render_compare,
+    from asrdata.reports import terminal
+
+    run_and_print(
+        lambda: asrdata.compare(**arguments, **reading, **options.pick_worker_arguments(running)),
+        terminal.render_compare,
         running,
     )
 
@@ -292,10 +319,15 @@ def compare(reading: Group, running: Group, **arguments: Any) -> None:
 @options.running_anywhere
 def report(audio: Group, reading: Group, features: Group, running: Group, **arguments: Any) -> None:
     """Put all the diagnostics on one HTML page."""
-    arguments.update(audio=options.audio_mode_of(audio), featurizer=options.featurizer_of(features))
-    run(
-        lambda: asrdata.report(**arguments, **reading, **options.workers_of(running)),
-        _views().render_report,
+    from asrdata.reports import terminal
+
+    arguments.update(
+        audio=options.choose_audio_mode(audio),
+        featurizer=options.make_featurizer_argument(features),
+    )
+    run_and_print(
+        lambda: asrdata.report(**arguments, **reading, **options.pick_worker_arguments(running)),
+        terminal.render_report,
         running,
     )
 
@@ -308,9 +340,11 @@ def cache(clear: bool, running: Group) -> None:
 
     It is in ASRDATA_CACHE_DIR, or else in your cache folder. ASRDATA_CACHE_GB bounds its size.
     """
-    run(
+    from asrdata.reports import terminal
+
+    run_and_print(
         lambda: asrdata.cache(clear=clear),
-        lambda result: [_views().make_text(str(result))],
+        terminal.render_summary,
         running,
     )
 
@@ -320,28 +354,32 @@ def cache(clear: bool, running: Group) -> None:
 @options.running
 def demo(output: str, running: Group) -> None:
     """Run the whole pipeline on a small synthetic corpus, offline."""
-    run(lambda: asrdata.demo(output=output, **options.workers_of(running)), _demo_view, running)
-
-
-def _demo_view(result: Any) -> Iterator[Any]:
-    views = _views()
-    batch = f"A Lhotse sampler's first batch gives features shaped {result.batch_shape}."
-    steps = {
-        "asrdata prepare": views.render_prepare(result.prepare.parts),
-        "asrdata convert": [views.make_text(str(result.convert))],
-        "asrdata check": views.render_check(result.report.check),
-        "asrdata padding": views.render_padding(result.report.padding),
-        "asrdata pessimistic": views.render_pessimistic(result.pessimistic),
-        "asrdata tune": [views.make_text(str(result.tune))],
-        "asrdata oom": views.render_oom(result.oom)
-        if result.oom
-        else ["Skipped: see the warning."],
-        "asrdata stats": views.render_stats(result.stats),
-        "read_cuts and Featurizer": [views.make_text(batch)],
-        "asrdata report": views.render_verdict(result.report),
-    }
-    yield views.make_text(
-        "The audio of this demo is synthetic: speech-like noise with random words."
+    run_and_print(
+        lambda: asrdata.demo(output=output, **options.pick_worker_arguments(running)),
+        _render_demo,
+        running,
     )
+
+
+def _render_demo(result: "asrdata.DemoResult") -> "View":
+    from asrdata.reports import terminal
+
+    batch = f"A Lhotse sampler's first batch gives features shaped {result.batch_shape}."
+    steps: dict[str, Iterable[RenderableType]] = {
+        "asrdata prepare": terminal.render_prepare(result.prepare.parts),
+        "asrdata convert": terminal.render_summary(result.convert),
+        "asrdata check": terminal.render_check(result.report.check),
+        "asrdata padding": terminal.render_padding(result.report.padding),
+        "asrdata pessimistic": terminal.render_pessimistic(result.pessimistic),
+        "asrdata tune": terminal.render_summary(result.tune),
+        "asrdata oom": terminal.render_oom(result.oom),
+        "asrdata stats": terminal.render_stats(result.stats),
+        "read_cuts and Featurizer": [terminal.make_text(batch)],
+        "asrdata report": terminal.render_verdict(result.report),
+    }
+    notice = "The audio of this demo is synthetic: speech-like noise with random words."
+    yield terminal.make_text(notice)
     for title, view in steps.items():
-        yield from ("", views.make_text(f"== {title}", "bold cyan"), *view)
+        yield ""
+        yield terminal.make_text(f"== {title}", "bold cyan")
+        yield from view

@@ -18,7 +18,7 @@ Decorator = Callable[[Command], Command]
 
 
 class GroupedOption(click.Option):
-    """Listed under `heading` in the help. Left out, its value is None, so a config can fill it."""
+    """An option that the help lists under a heading. Left out, it is None, for a config to fill."""
 
     def __init__(self, *declarations: str, help: str, **settings: Any) -> None:
         settings.setdefault("default", None)
@@ -26,16 +26,16 @@ class GroupedOption(click.Option):
         self.heading = "Options"
 
 
-def _group(heading: str, argument: str, *options: GroupedOption) -> Decorator:
+def _make_group(heading: str, argument: str, *options: GroupedOption) -> Decorator:
+    """Make a decorator that adds the options, and passes their values as one dict, `argument`."""
     for option in options:
         option.heading = heading
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def collect(**values: Any) -> Any:
-            return command(
-                **{argument: {o.name: values.pop(str(o.name)) for o in options}}, **values
-            )
+            group = {option.name: values.pop(str(option.name)) for option in options}
+            return command(**{argument: group}, **values)
 
         collect.__click_params__ = [*reversed(options), *getattr(command, "__click_params__", [])]  # type: ignore[attr-defined]
         return collect
@@ -43,7 +43,7 @@ def _group(heading: str, argument: str, *options: GroupedOption) -> Decorator:
     return decorate
 
 
-def _numbers(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+def _parse_numbers(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
     if text is None:
         return None
     try:
@@ -54,25 +54,25 @@ def _numbers(_context: click.Context, _option: click.Parameter, text: str | None
     return values[0] if in_brackets else values
 
 
-def _pairs(_context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+def _parse_pairs(_context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
     if any("=" not in text for text in texts or ()):
         raise click.BadParameter(f"write it as {option.metavar}")
     return dict(text.split("=", 1) for text in texts) if texts else None
 
 
-def _fields(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
-    pairs = _pairs(context, option, texts) or {}
+def _parse_fields(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+    pairs = _parse_pairs(context, option, texts) or {}
     return {name: parse_yaml(value, f"--set {name}") for name, value in pairs.items()}
 
 
-def _channel(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+def _parse_channel(context: click.Context, option: click.Parameter, text: str | None) -> Any:
     return click.INT(text, option, context) if text and text.isdecimal() else text
 
 
 _option = GroupedOption
 
 # fmt: off
-reading = _group(
+reading = _make_group(
     "Rows", "reading",
     _option("--min-duration", type=float, metavar="SECONDS", help="Leave out shorter utterances."),
     _option("--max-duration", type=float, metavar="SECONDS",
@@ -82,18 +82,18 @@ reading = _group(
             help="FILE: a SentencePiece model, tokenizer.json or .nemo.  [default: chars]"),
     _option("--text-field", metavar="KEY", help="The key of the transcript.  [default: text]"),
     _option("--lang-field", metavar="KEY", help="The key of the language.  [default: lang]"),
-    _option("--remap", multiple=True, default=(), callback=_pairs, metavar="OLD=NEW",
+    _option("--remap", multiple=True, default=(), callback=_parse_pairs, metavar="OLD=NEW",
             help="Replace a path prefix, for data that has moved. Repeatable."),
     _option("--tarred", metavar="PATTERN", help="A tarred set's shards: 'audio_{0..511}.tar'."),
     _option("--tar-index", metavar="PATTERN", help="DALI's .index files for those shards."),
     _option("--file-root", metavar="DIR", help="Where relative paths start, as for a file_list."),
     _option("--sample-rate", type=int, metavar="HZ", help="Resample audio to this rate."),
-    _option("--channel", callback=_channel, metavar="N|average", help="Make audio mono."),
+    _option("--channel", callback=_parse_channel, metavar="N|average", help="Make audio mono."),
     _option("--allow-pipes", is_flag=True, help="Let commands in the sources run."),
     _option("--cache/--no-cache", help="Keep a large corpus's lengths on disk.  [default: on]"),
 )
 
-sampler = _group(
+sampler = _make_group(
     "Sampler", "sampler",
     _option("--sampler", "kind", type=click.Choice(SAMPLERS),
             help="Lhotse's DynamicBucketingSampler or DynamicCutSampler, NeMo's classic loader, "
@@ -110,9 +110,10 @@ sampler = _group(
     _option("--num-buckets", type=int, metavar="N", help="[default: 30]"),
     _option("--token-buckets", type=int, metavar="N",
             help="For planned and tune: divide each bucket by tokens.  [default: 1]"),
-    _option("--bins", callback=_numbers, metavar="EDGES",
+    _option("--bins", callback=_parse_numbers, metavar="EDGES",
             help="Inclusive upper edges: 5,10,20 or [[5,40],[5,80],...] with tokens."),
-    _option("--bucket-batch-sizes", callback=_numbers, metavar="SIZES", help="One for each bin."),
+    _option("--bucket-batch-sizes", callback=_parse_numbers, metavar="SIZES",
+            help="One for each bin."),
     _option("--bins-estimate-rows", type=int, metavar="N",
             help="Estimate bins from the first N rows.  [default: 10000]"),
     _option("--buffer-size", type=int, metavar="ROWS", help="[default: 20000]"),
@@ -134,10 +135,10 @@ sampler = _group(
             help="lhotse: record the real sampler instead of replaying it.  [default: auto]"),
 )
 
-features = _group(
+features = _make_group(
     "Features", "features",
     _option("--preset", type=click.Choice(list(PRESETS)), help="[default: nemo]"),
-    _option("--set", multiple=True, default=(), callback=_fields, metavar="FIELD=VALUE",
+    _option("--set", multiple=True, default=(), callback=_parse_fields, metavar="FIELD=VALUE",
             help="Change a featurizer field, such as features=80. Repeatable."),
 )
 
@@ -150,15 +151,15 @@ _RUNNING = (
     _option("--jobs", "-j", type=click.IntRange(min=1), metavar="N", help="[default: all cores]"),
     *_PRINTING,
 )
-printing = _group("Running", "running", *_PRINTING)
-running = _group("Running", "running", *_RUNNING)
-running_anywhere = _group(
+printing = _make_group("Running", "running", *_PRINTING)
+running = _make_group("Running", "running", *_RUNNING)
+running_anywhere = _make_group(
     "Running", "running",
     _option("--scheduler", metavar="ADDRESS", help="Read rows and audio on this Dask cluster."),
     *_RUNNING,
 )
 
-audio = _group(
+audio = _make_group(
     "Audio", "audio",
     _option("--decode", is_flag=True, help="Decode every sample, and not just the headers."),
     _option("--no-audio", is_flag=True, help="Open no audio."),
@@ -175,21 +176,25 @@ def sources(command: Command) -> Command:
     return click.argument("sources", nargs=-1, metavar="SOURCE...", type=click.Path())(command)
 
 
-def workers_of(running: dict[str, Any]) -> dict[str, Any]:
+def pick_worker_arguments(running: dict[str, Any]) -> dict[str, Any]:
     return {name: running[name] for name in ("jobs", "scheduler") if name in running}
 
 
-def featurizer_of(features: dict[str, Any]) -> dict[str, Any]:
+def make_featurizer_argument(features: dict[str, Any]) -> dict[str, Any]:
     return {"preset": features["preset"], **features["set"]}
 
 
-def audio_mode_of(audio: dict[str, Any]) -> str:
+def choose_audio_mode(audio: dict[str, Any]) -> str:
     if audio["decode"] and audio["no_audio"]:
         raise click.UsageError("--decode and --no-audio exclude each other.")
-    return "decode" if audio["decode"] else "none" if audio["no_audio"] else "headers"
+    if audio["decode"]:
+        return "decode"
+    return "none" if audio["no_audio"] else "headers"
 
 
 class GroupedCommand(click.Command):
+    """A command whose help lists its options by group."""
+
     def invoke(self, context: click.Context) -> Any:
         """Refuse a number beyond its limit before the command imports or reads anything."""
         featurizer_fields = context.params.get("set") or {}
@@ -202,9 +207,8 @@ class GroupedCommand(click.Command):
     def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {"Options": []}
         for parameter in self.get_params(context):
-            if isinstance(parameter, click.Option) and (
-                record := parameter.get_help_record(context)
-            ):
+            record = parameter.get_help_record(context)
+            if isinstance(parameter, click.Option) and record:
                 sections.setdefault(getattr(parameter, "heading", "Options"), []).append(record)
         for heading, records in sections.items():
             with formatter.section(heading):

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
@@ -16,12 +16,19 @@ from asrdata.cli.displays import BARS, LOG_LINES
 from asrdata.errors import AsrDataWarning
 from asrdata.runtime import progress
 
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from asrdata.results import AnyResult
+
 _STDERR = 2
 _DECODER_MESSAGE = re.compile(rb"Note: |Warning: |\[[^\]]*mpg123")
 
 
-def run(
-    work: Callable[[], Any], view: Callable[[Any], Iterable[Any]], running: dict[str, Any]
+def run_and_print(
+    work: Callable[[], "AnyResult"],
+    view: Callable[["AnyResult"], Iterable["RenderableType"]],
+    running: dict[str, Any],
 ) -> None:
     """Do a command's work and show its result. Exits with 1 if that is a failed check."""
     is_quiet = running["quiet"]
@@ -72,7 +79,7 @@ def print_json(content: dict[str, Any]) -> None:
     click.echo(json.dumps(content))
 
 
-def _print_view(parts: Iterable[Any]) -> None:
+def _print_view(parts: Iterable["RenderableType"]) -> None:
     from rich.console import Console
     from rich.text import Text
 

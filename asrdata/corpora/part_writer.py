@@ -47,7 +47,7 @@ class PreparedPart(ShortRepr):
     speakers: int
     without_text: tuple[str, ...]  # recordings, by path
     without_audio: tuple[str, ...]  # transcripts, as file:line and name
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
     up_to_date: bool = False  # nothing had changed since the last run
 
 

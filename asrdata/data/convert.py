@@ -38,7 +38,7 @@ class Written:
 
     rows: RowCounts
     shards: int | None
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
 
 
 @dataclass(kw_only=True)

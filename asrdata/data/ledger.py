@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from asrdata.errors import AsrDataError, counted
+from asrdata.errors import AsrDataError, Notice, counted
 
 LISTED = 20
 
@@ -238,16 +238,17 @@ class Ledger:
         left_out = self.tallies("bad", "filter")
         return RowCounts(self.rows, utterances, seconds / 3600, left_out)
 
-    def warnings(self) -> list[str]:
+    def warnings(self) -> list[Notice]:
         """What was left out, and what was noted."""
         warnings = [
-            f"{name} left out {counted(tally.rows, 'row')} ({tally.hours:.3g} h)."
+            Notice(name, f"{name} left out {counted(tally.rows, 'row')} ({tally.hours:.3g} h).")
             for name, tally in self.tallies("filter").items()
         ]
         for effect, title in (("bad", "Left out {}:"), ("note", "Used, with a caveat, {}:")):
             if count := self.count(effect):
                 noun = "bad row" if effect == "bad" else "row"
-                warnings.append(self._listing(title.format(counted(count, noun)), effect))
+                listing = self._listing(title.format(counted(count, noun)), effect)
+                warnings.append(Notice("bad_rows" if effect == "bad" else "caveats", listing))
         return warnings
 
     def nothing_left(self) -> AsrDataError:

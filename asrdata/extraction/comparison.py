@@ -16,7 +16,7 @@ from asrdata.data.passes import map_clips
 from asrdata.data.selection import read_selection
 from asrdata.data.sources import Corpus
 from asrdata.data.table import Origin
-from asrdata.errors import AsrDataError, RowError, UsageError, counted
+from asrdata.errors import AsrDataError, Notice, RowError, UsageError, counted
 from asrdata.results import Result, frame, result_dict
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class CompareResult(Result):
     differing_settings: Mapping[str, tuple[Any, Any]]
     tolerance: Mapping[str, float]
     rows: RowCounts
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
 
     @property
     def passed(self) -> bool:

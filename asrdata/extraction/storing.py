@@ -12,7 +12,7 @@ from asrdata.data.resumable_passes import ResumablePass
 from asrdata.data.selection import read_selection
 from asrdata.data.sources import Corpus
 from asrdata.data.utterance import Utterance
-from asrdata.errors import counted
+from asrdata.errors import Notice, counted
 from asrdata.extraction.earlier_outputs import RECORD, EarlierOutputs
 from asrdata.extraction.feature_files import EncodedFeatures, Extraction, name_feature_file
 from asrdata.extraction.featurizing import prepare_featurizing
@@ -65,7 +65,7 @@ class FeaturesResult(Result):
     featurizer: FeaturizerConfig
     sources: tuple[str, ...]
     rows: RowCounts
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
 
     def __str__(self) -> str:
         return (

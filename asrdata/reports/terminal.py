@@ -14,6 +14,7 @@ from asrdata.data.ledger import LISTED, one_line
 from asrdata.diagnostics.stats.exports import NEMO_CAVEAT
 from asrdata.errors import counted
 from asrdata.reports import text_tables
+from asrdata.results import Result
 
 if TYPE_CHECKING:
     from asrdata.corpora.part_writer import PreparedPart
@@ -31,6 +32,10 @@ View = Iterator[RenderableType]
 
 def make_text(content: str, style: str = "") -> Text:
     return Text(one_line(content), style)
+
+
+def render_summary(result: Result) -> View:
+    yield make_text(str(result))
 
 
 def render_prepare(parts: "tuple[PreparedPart, ...]") -> View:

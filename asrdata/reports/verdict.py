@@ -9,7 +9,7 @@ from asrdata.diagnostics.batches.padding import PaddingResult
 from asrdata.diagnostics.batches.pessimistic import PessimisticResult
 from asrdata.diagnostics.check.result import CheckResult
 from asrdata.diagnostics.stats.result import StatsResult
-from asrdata.errors import counted
+from asrdata.errors import Notice, counted
 from asrdata.results import Result, join_warnings, result_dict
 
 _HIGH_PADDING = 0.15
@@ -43,7 +43,7 @@ class ReportResult(Result):
     stats: StatsResult | None
 
     @property
-    def warnings(self) -> tuple[str, ...]:
+    def warnings(self) -> tuple[Notice, ...]:
         """The warnings of all parts. One that several parts give appears once."""
         parts = self.check, self.padding, self.pessimistic, self.stats
         return join_warnings(*(part.warnings for part in parts if part is not None))

@@ -7,7 +7,7 @@ from typing import Any
 from asrdata.config.fields import build
 from asrdata.errors import Notice
 from asrdata.sampling.kinds import SAMPLERS
-from asrdata.sampling.settings import SamplerConfig
+from asrdata.sampling.settings import DEFAULT_BATCH_SECONDS, SamplerConfig
 
 _WINDOW_ROWS = 2048
 _BUCKET_FIELDS = ("bins", "bucket_batch_sizes")
@@ -50,6 +50,28 @@ def choose_loader_sampler(config: SamplerConfig, *, is_blend: bool) -> SamplerCo
         perturb_speed=False,
         concatenate=None,
     )
+
+
+def models_config_loader(config: SamplerConfig) -> bool:
+    """Whether the settings still stand for the loader of a training config."""
+    return config.nemo is not None
+
+
+def limits_tokens(config: SamplerConfig) -> bool:
+    """Whether a config's loader keeps or buckets rows by their tokens."""
+    loader = config.nemo
+    return config.has_token_bins or bool(loader and (loader.max_tps or loader.min_tps))
+
+
+def list_chosen_fields(config: SamplerConfig) -> dict[str, Any]:
+    """Return a config's fields, less those that it has filled in by itself."""
+    fields = dict(vars(config))
+    # Only the default is this very object. Unlike a chosen 600 s, it must not cap a budget.
+    if config.batch_duration is DEFAULT_BATCH_SECONDS:
+        del fields["batch_duration"]
+    if config.budget or config.memory_profile or config.token_buckets > 1:
+        del fields["kind"]  # These make it `planned`.
+    return fields
 
 
 def choose_window_rows(config: SamplerConfig) -> int:

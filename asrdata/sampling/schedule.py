@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from asrdata.data.sources import Corpus
+from asrdata.errors import Notice
 from asrdata.limits import check_limit
 from asrdata.sampling.bins import Bins, BucketContents, Buckets, summarize_buckets
 from asrdata.sampling.epoch import Epoch, Integers, join_pieces, join_small_pieces
@@ -97,7 +98,7 @@ class Schedule(ABC):
         """Name, for a reader, the settings that only this kind of sampler has."""
         return []
 
-    def list_warnings(self) -> Iterator[str]:
+    def list_warnings(self) -> Iterator[Notice]:
         """Name the settings that lose data or waste time, each with what to change."""
         return iter(())
 
@@ -168,7 +169,7 @@ class LoaderSchedule(Schedule):
     def describe(self) -> list[str]:
         return self.sampler.describe()
 
-    def list_warnings(self) -> Iterator[str]:
+    def list_warnings(self) -> Iterator[Notice]:
         return self.sampler.list_warnings()
 
     def find_bounds(self) -> tuple[BucketBound, ...]:

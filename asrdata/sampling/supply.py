@@ -10,7 +10,7 @@ from asrdata.config.reading import ReadOptions
 from asrdata.data.ledger import LISTED, RowCounts, one_line
 from asrdata.data.table import Origin, Table
 from asrdata.data.utterance import ASSUMED_SAMPLE_RATE, Utterance
-from asrdata.errors import AsrDataError, counted
+from asrdata.errors import AsrDataError, Notice, counted
 from asrdata.sampling.epoch import RowNumbers
 from asrdata.sampling.pool import Mask, Pool
 from asrdata.sampling.settings import SamplerConfig
@@ -23,7 +23,7 @@ class Supply:
     pool: Pool
     kept: Mask  # for each row of the pool, whether it passes the filters
     counts: RowCounts
-    warnings: tuple[str, ...]  # about the rows that reading or a filter left out
+    warnings: tuple[Notice, ...]  # about the rows that reading or a filter left out
 
     def find_origins(self, rows: RowNumbers) -> list[Origin]:
         """Say where rows came from. A perturbed row has Lhotse's suffix, such as `_sp0.9`."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from asrdata.config.fields import check_number
 from asrdata.data.table import Table
-from asrdata.errors import AsrDataWarning, UsageError
+from asrdata.errors import AsrDataWarning, Notice, UsageError
 from asrdata.sampling.building import make_schedule
 from asrdata.sampling.epoch import Epoch, Integers
 from asrdata.sampling.schedule import Schedule
@@ -93,7 +93,7 @@ class Position:
         """Whether a resumed trainer's counters decide the place."""
         return self._trainer_stop is not None
 
-    def list_warnings(self) -> Iterator[str]:
+    def list_warnings(self) -> Iterator[Notice]:
         """Name the rows that are left out, and the exceptions to one of each row in an epoch."""
         yield from self._supply.warnings
         for warning in self.schedule.list_warnings():

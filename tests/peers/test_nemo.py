@@ -21,7 +21,7 @@ LABELS = list(" abcdefghijklmnopqrstuvwxyz'")
 
 def run_of(train_ds, **sampler):
     inputs = open_inputs(None, {"train_ds": train_ds}, {"tokenizer": "chars"})
-    return read_run(inputs.corpus, *inputs.sampler(sampler))
+    return read_run(inputs.corpus, *inputs.choose_sampler(sampler))
 
 
 def heard(source):

@@ -119,7 +119,7 @@ class PaddingResult(Result):
     max_padding: float | None
     rows: RowCounts
     settings: RunSettings
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
 
     @property
     def steps(self) -> int:
@@ -281,7 +281,7 @@ def _describe_buckets(totals: BatchTotals, schedule: Schedule) -> Iterator[Bucke
         )
 
 
-def _warn_of_missed_rows(totals: _RunTotals, schedule: Schedule) -> Iterator[str]:
+def _warn_of_missed_rows(totals: _RunTotals, schedule: Schedule) -> Iterator[Notice]:
     kept = int(np.count_nonzero(schedule.kept))
     is_cut_short = schedule.steps is not None and max(map(max, totals.steps)) >= schedule.steps
     if is_cut_short:
@@ -306,7 +306,7 @@ def _warn_of_missed_rows(totals: _RunTotals, schedule: Schedule) -> Iterator[str
         )
 
 
-def _warn_of_uneven_ranks(totals: _RunTotals) -> Iterator[str]:
+def _warn_of_uneven_ranks(totals: _RunTotals) -> Iterator[Notice]:
     uneven = next((steps for steps in totals.steps if min(steps) != max(steps)), None)
     if uneven:
         yield Notice(

@@ -87,7 +87,7 @@ class PessimisticResult(Result):
     batches_seen: int
     rows: RowCounts
     settings: RunSettings
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
     files: tuple[str, ...] = ()
 
     def __str__(self) -> str:
@@ -179,7 +179,7 @@ def find_worst_batches(
     )
 
 
-def warn_of_batch_size(largest: int) -> Iterator[str]:
+def warn_of_batch_size(largest: int) -> Iterator[Notice]:
     if largest > _HUGE_BATCH:
         yield Notice(
             "huge_batches",

@@ -10,7 +10,7 @@ from asrdata.config.reading import ReadOptions
 from asrdata.data.ledger import RowCounts
 from asrdata.data.sources import Corpus
 from asrdata.data.table import read_table
-from asrdata.errors import AsrDataError
+from asrdata.errors import AsrDataError, Notice
 from asrdata.reprs import ShortRepr
 from asrdata.runtime import progress
 from asrdata.runtime.parallel import Jobs, map_tasks, worker_count
@@ -55,7 +55,7 @@ class RunSettings(ShortRepr):
 @dataclass(frozen=True)
 class Run:
     schedule: Schedule
-    notes: tuple[str, ...] = ()  # warnings about the settings that the schedule was made from
+    notes: tuple[Notice, ...] = ()  # warnings about the settings that the schedule was made from
     loading: Loading | None = None  # if it is the run of a loader of ours
     method: Method | None = None  # if something is known that the schedule does not know
     removed: tuple[int, ...] = ()  # rows of the table, left out to see what difference that makes
@@ -96,7 +96,7 @@ class Run:
         )
 
     @functools.cached_property
-    def warnings(self) -> tuple[str, ...]:
+    def warnings(self) -> tuple[Notice, ...]:
         return (*self.notes, *self.supply.warnings, *self.schedule.list_warnings())
 
     def with_sampler(self, config: SamplerConfig) -> "Run":
@@ -148,7 +148,7 @@ class Run:
 def read_run(
     corpus: Corpus,
     config: SamplerConfig,
-    notes: tuple[str, ...] = (),
+    notes: tuple[Notice, ...] = (),
     jobs: Jobs = None,
     *,
     lists_characters: bool = False,

@@ -23,7 +23,7 @@ from asrdata.sampling.epoch import RowNumbers
 
 def save_batches(
     run: Run, batches: Mapping[str, RowNumbers], folder: Path, outputs: Outputs
-) -> tuple[list[str], list[str]]:
+) -> tuple[list[str], list[Notice]]:
     """Write `cuts_<name>.jsonl.gz` and `<name>.json` for each. Returns the files and warnings."""
     info_of = functools.cache(read_info)
     absolute_folder = os.path.abspath(outputs.absolute(folder))

@@ -102,7 +102,7 @@ class TuneResult(Result):
     savings: tuple[Saving, ...]
     nemo_snippet: str
     lhotse_snippet: str
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
     files: tuple[str, ...] = ()
 
     def __str__(self) -> str:
@@ -188,9 +188,9 @@ def tune_run(run: Run, limits: dict[str, Any], token_buckets: int, jobs: int | N
     )
 
 
-def _choose_budget(run: Run, limits: dict[str, Any]) -> tuple[Budget, list[str]]:
+def _choose_budget(run: Run, limits: dict[str, Any]) -> tuple[Budget, list[Notice]]:
     config = run.config
-    notes: list[str] = []
+    notes: list[Notice] = []
     if limits.keys() & {"budget", "memory_profile"}:
         config = SamplerConfig(kind="planned", min_speed=config.min_speed, **limits)
     elif not config.takes_budget and not config.batch_duration:
@@ -250,7 +250,7 @@ def _make_tuned_config(
     )
 
 
-def _warn_of_lost_randomness(before: PaddingResult, after: PaddingResult) -> Iterator[str]:
+def _warn_of_lost_randomness(before: PaddingResult, after: PaddingResult) -> Iterator[Notice]:
     """Warn if the tuned batches are much less random.
 
     Lhotse draws all buckets equally often, so one with few rows never has a choice of them.

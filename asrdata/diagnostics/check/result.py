@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from asrdata.data.ledger import KINDS, Problem
-from asrdata.errors import counted
+from asrdata.errors import Notice, counted
 from asrdata.reprs import ShortRepr
 from asrdata.results import Result, frame, result_dict
 
@@ -69,7 +69,7 @@ class CheckResult(Result):
     problems: tuple[Problem, ...]
     shards: tuple[ShardUse, ...]
     settings: dict[str, Any]
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Notice, ...] = ()
     files: tuple[str, ...] = ()
 
     @cached_property

@@ -15,6 +15,7 @@ from asrdata.diagnostics.oom.candidates import Candidate
 from asrdata.diagnostics.oom.probes import Device, Outcome, format_bytes
 from asrdata.diagnostics.oom.recommendation import Recommendation
 from asrdata.diagnostics.oom.search import SearchResult
+from asrdata.errors import Notice
 from asrdata.reprs import ShortRepr
 from asrdata.results import Result, frame, join_warnings, result_dict
 
@@ -88,7 +89,7 @@ class OomResult(Result):
     probing: dict[str, Any]
     rows: RowCounts
     settings: RunSettings
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
     files: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:

@@ -63,7 +63,7 @@ class StatsResult(Result):
     by: str | None = None
     groups: Mapping[str, Summary] = field(default_factory=dict)
     standard_errors: Mapping[str, Estimate] | None = None
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Notice, ...] = ()
     files: tuple[str, ...] = ()
 
     @property

@@ -92,7 +92,7 @@ class BucketingSchedule(LhotseSchedule):
         synchronization = [] if self.config.sync_buckets else ["unsynchronized"]
         return [counted(buckets, "bucket"), *synchronization, *super().describe()]
 
-    def list_warnings(self) -> Iterator[str]:
+    def list_warnings(self) -> Iterator[Notice]:
         yield from self._warn_of_rows_beyond_bins()
         if self.config.bins is None:
             is_even = self._has_even_bins
@@ -126,7 +126,7 @@ class BucketingSchedule(LhotseSchedule):
             return ask_lhotse_for_bins(seconds, num_buckets)
         return estimate_bins(seconds, num_buckets)
 
-    def _warn_of_rows_beyond_bins(self) -> Iterator[str]:
+    def _warn_of_rows_beyond_bins(self) -> Iterator[Notice]:
         lost = self.kept & ~self.eligible
         if not lost.any():
             return
@@ -141,7 +141,7 @@ class BucketingSchedule(LhotseSchedule):
             "last edges of --bins (bucket_duration_bins) to cover that.",
         )
 
-    def _warn_of_even_bins(self) -> Iterator[str]:
+    def _warn_of_even_bins(self) -> Iterator[Notice]:
         longest = self.supply.options.max_duration or 0.0
         if np.quantile(self.sample, 0.99) < 0.6 * longest:
             yield Notice(
@@ -150,7 +150,7 @@ class BucketingSchedule(LhotseSchedule):
                 "many buckets are nearly empty. Set bucket_duration_bins from `asrdata tune`.",
             )
 
-    def _warn_of_estimated_bins(self) -> Iterator[str]:
+    def _warn_of_estimated_bins(self) -> Iterator[Notice]:
         config = self.config
         start = np.sort(self.pool.seconds[self.read_first_rows(config.bins_estimate_rows)])
         if len(start) < config.num_buckets:
@@ -173,7 +173,7 @@ class BucketingSchedule(LhotseSchedule):
                 f"Shuffle the manifest, or set --bins {better}",
             )
 
-    def _warn_of_starved_buffer(self) -> Iterator[str]:
+    def _warn_of_starved_buffer(self) -> Iterator[Notice]:
         config, contents = self.config, self.bucket_contents
         if contents.rows.sum() <= config.buffer_size and not self.is_endless:
             return

@@ -61,7 +61,7 @@ class NemoLhotseSchedule(NemoSchedule):
             return "NeMo reads the files of a pattern in a random order"
         return None
 
-    def list_warnings(self) -> Iterator[str]:
+    def list_warnings(self) -> Iterator[Notice]:
         ranks = self.config.world_size
         if quirks := sorted(self.supply.table.nemo_quirks):
             message = f"NeMo drops or shortens {' and '.join(quirks)}: see `asrdata check`."

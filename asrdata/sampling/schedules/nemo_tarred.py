@@ -29,7 +29,7 @@ class NemoTarredSchedule(NemoSchedule):
         ranks = [self._draw_rank(number, rank) for rank in range(self.config.world_size)]
         return cut_into_pieces(interleave_ranks(ranks))
 
-    def list_warnings(self) -> Iterator[str]:
+    def list_warnings(self) -> Iterator[Notice]:
         ranks = self.config.world_size
         if self.loader.tarred_shard_strategy == "scatter":
             for rows in self.datasets.slices:

@@ -52,7 +52,7 @@ class PlannedSchedule(Schedule):
     def describe(self) -> list[str]:
         return [counted(len(self.bins), "bucket")]
 
-    def list_warnings(self) -> Iterator[str]:
+    def list_warnings(self) -> Iterator[Notice]:
         """Name the exceptions to the rule that each row appears once in an epoch."""
         if self._repeats is None:
             yield from warn_of_repeats(self._count_repeated_rows())
@@ -136,7 +136,7 @@ def make_epoch_generator(seed: int, epoch: int) -> np.random.RandomState:
     return np.random.RandomState([seed % 2**32, seed // 2**32 % 2**32, epoch])
 
 
-def warn_of_repeats(repeated_rows: int) -> Iterator[str]:
+def warn_of_repeats(repeated_rows: int) -> Iterator[Notice]:
     if repeated_rows:
         yield Notice(
             "repeated_rows",

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from asrdata.errors import Notice
 from asrdata.sampling.bins import Bins
 from asrdata.sampling.epoch import (
     Epoch,
@@ -63,7 +64,7 @@ class SequentialSchedule(LoaderSchedule):
     def describe(self) -> list[str]:
         return [f"shards read in windows of {self._reading.window_rows:,} rows"]
 
-    def list_warnings(self) -> Iterator[str]:
+    def list_warnings(self) -> Iterator[Notice]:
         rows = self.epoch_with_windows(0)[0].rows
         return warn_of_repeats(len(rows) - len(np.unique(rows)))
 

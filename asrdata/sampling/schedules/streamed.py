@@ -135,7 +135,7 @@ class StreamedSchedule(Schedule):
         limits = find_size_limits(self.bins, self.config)[self.buckets[piece.rows[starts]]]
         return int((has_time & (piece.sizes < limits)).sum())
 
-    def list_warnings(self) -> Iterator[str]:
+    def list_warnings(self) -> Iterator[Notice]:
         yield from self.warn_of_order()
         if self.is_endless and not self.config.steps:
             yield Notice(
@@ -149,7 +149,7 @@ class StreamedSchedule(Schedule):
                 "No row has any text, so all token figures are 0. Name its key with --text-field.",
             )
 
-    def warn_of_order(self) -> Iterator[str]:
+    def warn_of_order(self) -> Iterator[Notice]:
         remedy = self.advise_on_sorted_rows()
         if remedy is None or len(self.sample) < 20 or self.datasets.is_blend:
             return
