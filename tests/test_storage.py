@@ -162,6 +162,13 @@ def test_a_cut_utf16_file_is_an_error_at_its_last_line():
         asrdata.padding("m.json", skip_bad=True)
 
 
+@pytest.mark.parametrize("start", [b"\0\0\0 ftypM4A ", bytes(8)])
+def test_binary_data_is_not_taken_for_utf16(start):
+    Path("m.json").write_bytes(start + json.dumps(row()).encode())
+    with pytest.raises(UsageError, match="holds binary data"):
+        asrdata.padding("m.json")
+
+
 def test_a_packed_config_is_limited_by_its_unpacked_size():
     Path("c.yaml").write_bytes(gzip.compress(b"# comment\n" * 2_000_000, 1))
     with pytest.raises(UsageError, match="the size in bytes"):

@@ -17,7 +17,7 @@ KALDI_STORAGE = "kaldiio"  # Lhotse's name for it. The path is a location, and t
 
 
 def find_archived_features(utterance: Utterance, cut: Row | None) -> tuple[str, int | None] | None:
-    """The location and the stated frames of a row's features, if they are in a Kaldi archive."""
+    """Return the location and stated frames of a row's features, if a Kaldi archive has them."""
     if cut is None:
         location, frames = utterance.row.get("feature_file"), utterance.row.get("num_frames")
         is_kaldi = utterance.source.format.has_archived_features or ".ark:" in str(location)
@@ -29,16 +29,19 @@ def find_archived_features(utterance: Utterance, cut: Row | None) -> tuple[str, 
 
 
 def read_stored_shape(location: str, source: Source) -> tuple[int, int]:
-    with _reading(location, source):
+    """Read the frames and bins of a matrix from its header."""
+    with _blame_the_row(location, source):
         return read_matrix_shape(location, allow_pipes=source.options.allow_pipes)
 
 
 def check_stored_features(location: str, frames: int | None, source: Source) -> None:
+    """Check from its header that a matrix is there, and has the stated number of frames."""
     _check_frames(location, read_stored_shape(location, source)[0], frames)
 
 
 def read_stored_features(location: str, frames: int | None, source: Source) -> Array:
-    with _reading(location, source):
+    """Read a matrix, which must be finite and have the stated number of frames."""
+    with _blame_the_row(location, source):
         features = read_matrix(location, allow_pipes=source.options.allow_pipes)
     _check_frames(location, len(features), frames)
     if not np.isfinite(features).all():
@@ -53,7 +56,8 @@ def _check_frames(location: str, frames: int, stated: int | None) -> None:
 
 
 @contextlib.contextmanager
-def _reading(location: str, source: Source) -> Iterator[None]:
+def _blame_the_row(location: str, source: Source) -> Iterator[None]:
+    """Refuse a location that may not be read, and turn any failure to read it into a bad row."""
     try:
         place = parse_location(location)
         if place.is_pipe:

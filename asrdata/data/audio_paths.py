@@ -42,7 +42,7 @@ def list_audio_paths(utterance: Utterance) -> list[str]:
 
 
 def list_stored_paths(utterance: Utterance) -> list[str]:
-    """The local files that hold a row's audio or features."""
+    """List the local files that hold a row's audio or features."""
     if utterance.is_cut:
         parts = find_stored_parts(relocate_cut(utterance))
         paths = [get_source_path(p) if "source" in p else str(p.get("storage_path")) for p in parts]
@@ -52,7 +52,7 @@ def list_stored_paths(utterance: Utterance) -> list[str]:
 
 
 def make_audio_source(path: str, channels: list[int]) -> Row:
-    """Lhotse's `AudioSource` for a resolved path."""
+    """Make the JSON of Lhotse's `AudioSource` for a resolved path."""
     kind = "file"
     if not path.startswith("/"):
         if path.startswith(PIPE_PREFIX):
@@ -71,20 +71,20 @@ def make_audio_source(path: str, channels: list[int]) -> Row:
 
 
 def get_source_path(entry: Row) -> Any:
-    """The inverse of `source_entry`."""
+    """Get the path back from what `make_audio_source` made of it."""
     if entry["type"] != "command":
         return entry["source"]
-    return _archived_audio(entry["source"]) or PIPE_PREFIX + entry["source"]
+    return _parse_archive_command(entry["source"]) or PIPE_PREFIX + entry["source"]
 
 
-def _archived_audio(command: str) -> str | None:
+def _parse_archive_command(command: str) -> str | None:
     if not (found := _PART_OF_FILE.fullmatch(command)):
         return None
     return f"{shlex.split(found[2])[0]}:{int(found[1]) - 1}"
 
 
 def relocate_cut(utterance: Utterance) -> Row:
-    """A copy of a Lhotse cut that loads from any working directory, under its unique id."""
+    """Copy a cut so that it loads from any working directory, and has its unique id."""
     check_cut(utterance.row)
     if _is_in_place(utterance):
         return {**utterance.row, "id": utterance.id}
@@ -92,7 +92,7 @@ def relocate_cut(utterance: Utterance) -> Row:
     try:
         utterance.source.format.attach_audio(cut, utterance.source)
         for part in find_stored_parts(cut):
-            _relocate(part, utterance.source)
+            _relocate_part(part, utterance.source)
     except MALFORMED_ERRORS as error:
         raise describe_malformed_cut(error) from error
     cut["id"] = utterance.id
@@ -100,7 +100,7 @@ def relocate_cut(utterance: Utterance) -> Row:
 
 
 def _is_in_place(utterance: Utterance) -> bool:
-    """The usual cut, which names one file by its absolute path and so needs no deep copy."""
+    """Tell whether a cut names just one file, by its absolute path, and so needs no deep copy."""
     cut = utterance.row
     sources = (cut.get("recording") or {}).get("sources", ())
     if len(sources) != 1 or sources[0]["type"] != "file" or not cut.keys() <= _PLAIN_CUT_KEYS:
@@ -114,7 +114,7 @@ def _is_in_place(utterance: Utterance) -> bool:
     return bool(sources[0] == in_place) and not cut["recording"].get("transforms")
 
 
-def _relocate(part: Row, source: Source) -> None:
+def _relocate_part(part: Row, source: Source) -> None:
     if "storage_type" in part:
         for key in ("storage_path", "storage_key"):
             if _runs_command(location := str(part.get(key, ""))):
@@ -133,6 +133,6 @@ def _relocate(part: Row, source: Source) -> None:
 
 
 def _runs_command(location: str) -> bool:
-    """As Lhotse's `pipe:` does, and Kaldi's `command |` in a feature's key."""
+    """Tell whether a location is a command: Lhotse's `pipe:`, or Kaldi's `command |`."""
     location = location.strip()
     return location.startswith((PIPE_PREFIX, "|")) or location.partition("[")[0].endswith("|")

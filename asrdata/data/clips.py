@@ -60,7 +60,7 @@ class Clip(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def spans_its_files(self) -> bool:
-        """From start to end, give or take the rounding of its duration."""
+        """Whether it runs from start to end, give or take the rounding of its duration."""
         return not self.offset and self.file_seconds - self.duration <= ROUNDING_SECONDS
 
 
@@ -70,9 +70,9 @@ def inspect_audio(utterance: Utterance, info_of: ReadInfo = read_info) -> Clip:
     if utterance.is_cut:
         cut = relocate_cut(utterance)
         try:
-            files, channels = _plain_audio(cut)
+            files, channels = _find_plain_audio(cut)
             if not files:
-                return _opaque_clip(utterance, cut, info_of)
+                return _inspect_complex_cut(utterance, cut, info_of)
         except MALFORMED_ERRORS as error:
             raise describe_malformed_cut(error) from error
     else:
@@ -103,7 +103,7 @@ def inspect_audio(utterance: Utterance, info_of: ReadInfo = read_info) -> Clip:
 def load_audio(
     clip: Clip, sample_rate: int | None, channel: int | str | None
 ) -> tuple[Samples, int]:
-    """The clip's samples as (channels, samples), and their rate."""
+    """Load a clip's samples as (channels, samples), and return them with their rate."""
     if clip.files:
         rate = clip.sample_rate
         start, count = to_samples(clip.offset, rate), to_samples(clip.duration, rate)
@@ -123,7 +123,7 @@ def load_audio(
 
 
 def load_mono_samples(clip: Clip, sample_rate: int) -> Samples:
-    """As (samples,), with the channel that the source's options choose."""
+    """Load a clip as (samples,), with the channel that the source's options choose."""
     samples, _ = load_audio(clip, sample_rate, clip.utterance.source.options.channel)
     if len(samples) > 1:
         raise RowError("channel_mismatch", f"the audio has {len(samples)} channels")
@@ -133,14 +133,14 @@ def load_mono_samples(clip: Clip, sample_rate: int) -> Samples:
 def load_mono_chunks(
     clip: Clip, sample_rate: int, seconds: float
 ) -> Iterator[tuple[Samples, bool]]:
-    """The same samples in pieces of about `seconds`, each with whether it is the last."""
+    """Load those samples in chunks of about `seconds`, each with whether it is the last."""
     if not clip.files or clip.duration <= seconds:
         yield load_mono_samples(clip, sample_rate), True
         return
     rate = clip.sample_rate
     start, count, size = (to_samples(time, rate) for time in (clip.offset, clip.duration, seconds))
 
-    def piece(at: int) -> Samples:
+    def load_chunk(at: int) -> Samples:
         utterance = msgspec.structs.replace(clip.utterance, offset=(start + at) / rate)
         return load_mono_samples(
             msgspec.structs.replace(
@@ -149,7 +149,7 @@ def load_mono_chunks(
             rate,
         )
 
-    yield from resampled_chunks(map(piece, range(0, count, size)), count, rate, sample_rate)
+    yield from resampled_chunks(map(load_chunk, range(0, count, size)), count, rate, sample_rate)
 
 
 def check_channel(channel: int, available: int) -> None:
@@ -210,8 +210,8 @@ def _fit_duration(
     return left / rate, utterance.problem("duration_mismatch", message)
 
 
-def _plain_audio(cut: Row) -> tuple[list[AudioFile], list[int]]:
-    """The files and channels of a cut that is just a span of local audio; else nothing."""
+def _find_plain_audio(cut: Row) -> tuple[list[AudioFile], list[int]]:
+    """Find the files and channels of a cut that is just a span of local audio. Others have none."""
     recording = cut.get("recording")
     if not recording or recording.get("transforms") or "tracks" in cut:
         return [], []
@@ -225,8 +225,8 @@ def _plain_audio(cut: Row) -> tuple[list[AudioFile], list[int]]:
     )
 
 
-def _opaque_clip(utterance: Utterance, cut: Row, info_of: ReadInfo) -> Clip:
-    """Mixed, transformed or features only: we can still see that every file is there."""
+def _inspect_complex_cut(utterance: Utterance, cut: Row, info_of: ReadInfo) -> Clip:
+    """Check that every file is there for a cut that is mixed, transformed, or only features."""
     if archived := find_archived_features(utterance, cut):
         check_stored_features(*archived, utterance.source)
     for part in find_stored_parts(cut):
@@ -256,7 +256,7 @@ def _check_stored_array(array: Row) -> None:
 
 
 def _uses_end_of(entry: Row, cut: Row) -> bool:
-    """Whether the cut, or one of its tracks, runs to the end of the recording with this source."""
+    """Tell whether a cut, or one of its tracks, runs to the end of the recording with a source."""
     if "tracks" in cut:
         return any(_uses_end_of(entry, track["cut"]) for track in cut["tracks"])
     recording = cut.get("recording")
@@ -280,4 +280,5 @@ def _check_recording(recording: Row, sample_rate: int, channels: int) -> None:
 
 
 def describe_overflow() -> RowError:
+    """Make the error for audio whose features are not finite."""
     return RowError("non_finite_audio", "the audio is too loud for finite features")

@@ -61,6 +61,7 @@ class _Cut(msgspec.Struct):
 
 
 def check_cut(cut: Row) -> None:
+    """Refuse a cut that lacks a part that we rely on, or has one of the wrong type."""
     try:
         msgspec.convert(cut, _Cut)
     except msgspec.ValidationError as error:
@@ -68,45 +69,59 @@ def check_cut(cut: Row) -> None:
 
 
 def describe_malformed_cut(error: Exception) -> RowError:
+    """Turn one of `MALFORMED_ERRORS`, raised while a cut was read, into a bad row."""
     if isinstance(error, KeyError):
         return RowError("missing_field", f"the cut lacks the field {error}")
     return RowError("bad_value", f"the cut is malformed: {error}")
 
 
 def measure_cut(cut: Row) -> Any:
+    """Return a cut's duration as Lhotse does: for a mix, the end of its last track."""
     if "tracks" not in cut:
         return cut["duration"]
-    ends = (track.get("offset", 0) + measure_cut(track["cut"]) for track in _audible(cut))
+    ends = (
+        track.get("offset", 0) + measure_cut(track["cut"]) for track in _list_audible_tracks(cut)
+    )
     return round(max(ends), 8)
 
 
 def list_supervisions(cut: Row, channel: int | str | None = None) -> list[Row]:
-    """In order of time, counted from the start of the cut. `channel` is the one being kept."""
+    """List a cut's supervisions in order of time, counted from the start of the cut.
+
+    With the index of a `channel`, those of other channels are left out.
+    """
     if "tracks" in cut:
-        spoken = [
+        supervisions = [
             {**supervision, "start": round(supervision["start"] + track.get("offset", 0), 8)}
-            for track in _audible(cut)
+            for track in _list_audible_tracks(cut)
             for supervision in list_supervisions(track["cut"])
         ]
     else:
-        spoken = cut.get("supervisions") or []
+        supervisions = cut.get("supervisions") or []
     if (
         isinstance(channel, int)
         and isinstance(ids := cut.get("channel"), list)
         and channel < len(ids)
     ):
-        spoken = [s for s in spoken if ids[channel] in _listed(s.get("channel", ids))]
-    return sorted(spoken, key=lambda s: s.get("start", 0)) if len(spoken) > 1 else spoken
+        supervisions = [s for s in supervisions if ids[channel] in _as_list(s.get("channel", ids))]
+    return (
+        sorted(supervisions, key=lambda s: s.get("start", 0))
+        if len(supervisions) > 1
+        else supervisions
+    )
 
 
 def get_custom_fields(cut: Row) -> Row:
+    """Get a cut's custom fields. A mix has those of its first track that has any."""
     if "tracks" not in cut:
         return cut.get("custom") or {}
-    return next(filter(None, (get_custom_fields(track["cut"]) for track in _audible(cut))), {})
+    return next(
+        filter(None, (get_custom_fields(track["cut"]) for track in _list_audible_tracks(cut))), {}
+    )
 
 
 def find_stored_parts(node: Any) -> Iterator[Row]:
-    """Every mapping at any depth that Lhotse would read data through: audio sources and arrays."""
+    """Yield every mapping that Lhotse would read data through: audio sources and arrays."""
     if isinstance(node, dict):
         if "storage_type" in node or ("source" in node and "type" in node):
             yield node
@@ -122,6 +137,7 @@ def find_stored_parts(node: Any) -> Iterator[Row]:
 
 
 def make_recording(name: str, sources: list[Row], sample_rate: int, seconds: float) -> Row:
+    """Make the JSON of Lhotse's `Recording`."""
     return {
         "id": name,
         "sources": sources,
@@ -133,19 +149,21 @@ def make_recording(name: str, sources: list[Row], sample_rate: int, seconds: flo
 
 
 def escape_value(value: Any) -> Any:
+    """Wrap a custom value that Lhotse would mistake for an image, an array or a recording."""
     if isinstance(value, dict) and not _GUESSED_FROM.isdisjoint(value):
         return {LITERAL_KEY: value}
     return value
 
 
 def unescape_value(value: Any) -> Any:
+    """Undo `escape_value`."""
     is_wrapped = isinstance(value, dict) and value.keys() == {LITERAL_KEY}
     return value[LITERAL_KEY] if is_wrapped else value
 
 
-def _listed(channels: Any) -> list[Any]:
+def _as_list(channels: Any) -> list[Any]:
     return channels if isinstance(channels, list) else [channels]
 
 
-def _audible(cut: Row) -> list[Row]:
+def _list_audible_tracks(cut: Row) -> list[Row]:
     return [track for track in cut["tracks"] if not track.get("mute")] or cut["tracks"]

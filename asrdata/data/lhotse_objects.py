@@ -13,17 +13,17 @@ from asrdata.errors import RowError
 
 
 def to_object(cut: Row) -> Any:
-    """The Lhotse cut that this JSON would give if it were read from a file."""
+    """Build the Lhotse cut that this JSON would give if it were read from a file."""
     from lhotse.cut.set import deserialize_cut
 
     try:
-        return deserialize_cut(_copy(cut))
+        return deserialize_cut(_copy_json(cut))
     except (*MALFORMED_ERRORS, AssertionError) as error:
         raise describe_malformed_cut(error) from error
 
 
-def _copy(cut: Row) -> Any:
-    """Lhotse takes its argument apart."""
+def _copy_json(cut: Row) -> Any:
+    """Copy a cut deeply, since Lhotse takes its argument apart."""
     encoded = msgspec.json.encode(cut)
     try:
         return msgspec.json.decode(encoded)
@@ -36,6 +36,7 @@ def has_audio(cut: Row | None) -> bool:
 
 
 def load_audio(cut: Row) -> tuple[Samples, int]:
+    """Let Lhotse load a cut's samples, and return them with their rate."""
     loaded = to_object(cut)
     if not loaded.has_recording:
         raise RowError("missing_audio", "the cut has features but no audio")
@@ -46,8 +47,8 @@ def load_audio(cut: Row) -> tuple[Samples, int]:
         raise RowError("undecodable_audio", f"Lhotse cannot load the cut: {cause}") from error
 
 
-def adapted(cut: Row, sample_rate: int | None, channel: int | str | None) -> Row:
-    """A cut that Lhotse resamples, or reduces to one channel, each time it loads it."""
+def convert_on_load(cut: Row, sample_rate: int | None, channel: int | str | None) -> Row:
+    """Make a cut that Lhotse resamples, or reduces to one channel, each time it loads it."""
     from lhotse.cut import MixedCut, MixTrack, MultiCut
 
     result = to_object(cut)

@@ -20,12 +20,12 @@ def is_url(path: str) -> bool:
 
 
 def resolve_path(written: str, source: Source) -> str:
-    """An absolute path, a URL or an allowed command.
+    """Turn a path as a row writes it into an absolute path, a URL or an allowed command.
 
     A relative path is tried beside the manifest and then in the working directory. If it is in
     neither place, the answer is the first.
     """
-    path = _remapped(written, source) if source.options.remap else written
+    path = _remap_prefix(written, source) if source.options.remap else written
     if path.startswith("/") and "\\" not in path and "/." not in path:
         return path
     if path.startswith(PIPE_PREFIX):
@@ -47,7 +47,7 @@ def resolve_path(written: str, source: Source) -> str:
 
 
 def locate_audio(path: str) -> AudioFile:
-    """The audio at a resolved path, which may have the form `shard.tar/member`."""
+    """Locate the audio at a resolved path, which may have the form `shard.tar/member`."""
     if is_url(path):
         raise RowError("remote_audio", f"{path} is not a local file")
     if (archive := split_archive_offset(path)) and storage.is_file(archive[0]):
@@ -65,13 +65,13 @@ def locate_audio(path: str) -> AudioFile:
 
 
 def split_archive_offset(path: str) -> tuple[str, int] | None:
-    """The file and the offset of Kaldi's `wav.ark:123`."""
+    """Split Kaldi's `wav.ark:123` into the file and the offset. Any other path gives None."""
     found = _IN_ARCHIVE.fullmatch(path) if path[-1:] in "0123456789]" else None
     return (found[1], int(found[2])) if found else None
 
 
 def find_holding_file(path: str) -> str:
-    """The tar or the archive that a path leads into, or else the path."""
+    """Return the tar or the archive that a path leads into, or else the path itself."""
     tar, found, _ = path.partition(".tar/")
     if found and storage.is_file(f"{tar}.tar"):
         return f"{tar}.tar"
@@ -80,12 +80,13 @@ def find_holding_file(path: str) -> str:
 
 
 def require_pipes(command: str, source: Source) -> None:
+    """Make a row that would run a command a bad row, unless commands are allowed."""
     if not source.options.allow_pipes:
         raise RowError("command_source", f"the row would run a command: {excerpt(command)}")
 
 
-def _remapped(path: str, source: Source) -> str:
-    """The longest prefix wins, and must end where a folder's name ends."""
+def _remap_prefix(path: str, source: Source) -> str:
+    """Apply `--remap`. The longest prefix wins, and must end where a folder's name ends."""
     forward, remap = path.replace("\\", "/"), source.options.remap
     for old in sorted(remap, key=len, reverse=True):
         prefix = old.replace("\\", "/").rstrip("/")

@@ -19,16 +19,16 @@ _SHOWN_LENGTH = 200
 
 
 def list_existing_paths(pattern: str, base: str = "") -> list[str]:
-    """The files that a name, a comma-joined list or a brace pattern stands for.
+    """List the files that a name, a comma-joined list or a brace pattern stands for.
 
     A name that exists is taken as it is, whatever commas or brackets it holds. Relative names
     are tried in the working directory, and then in `base`.
     """
-    if found := _find(pattern, base):
+    if found := _find_path(pattern, base):
         return [found]
     paths = []
     for name in expand(pattern):
-        if not (found := _find(name, base)):
+        if not (found := _find_path(name, base)):
             origin = "" if name == pattern else f" (from {pattern})"
             raise UsageError(f"Cannot open {name}{origin}: no such file or folder.")
         paths.append(found)
@@ -36,21 +36,21 @@ def list_existing_paths(pattern: str, base: str = "") -> list[str]:
 
 
 def list_possible_paths(pattern: str, base: str = "") -> list[str]:
-    """Like `existing_paths`, but absolute, and keeping names that do not exist."""
-    names = [pattern] if _find(pattern, base) else expand(pattern)
-    return [os.path.abspath(_find(name, base) or name) for name in names]
+    """List the absolute paths that a pattern stands for, also those that do not exist."""
+    names = [pattern] if _find_path(pattern, base) else expand(pattern)
+    return [os.path.abspath(_find_path(name, base) or name) for name in names]
 
 
 def check_patterns(patterns: Iterable[tuple[str, str]]) -> None:
     """Refuse patterns that together stand for too many files. Each comes with its `base`."""
     total = 0
     for pattern, base in patterns:
-        total += 1 if _find(pattern, base) else _count_names(pattern)
+        total += 1 if _find_path(pattern, base) else _count_names(pattern)
         check_limit("the number of files in all patterns", total)
 
 
 def expand(pattern: str) -> Iterator[str]:
-    """The names that a pattern stands for. One that stands for too many gives none of them."""
+    """Yield the names that a pattern stands for. One that stands for too many gives none."""
     parts = _split_at_commas(pattern)
     if not parts:
         raise UsageError(f"The path {pattern!r} is empty.")
@@ -64,7 +64,7 @@ def expand(pattern: str) -> Iterator[str]:
 
 
 def _count_names(pattern: str) -> int:
-    """How many names a pattern stands for, found without listing them. Too many are refused."""
+    """Count the names that a pattern stands for, without listing them. Too many are refused."""
     shown, parts = _shorten(pattern), _split_at_commas(pattern)
     check_limit(_FILES, len(parts), f"The number of files in {shown}")
     names = characters = 0
@@ -81,7 +81,7 @@ def _count_names(pattern: str) -> int:
 
 
 def _split_at_commas(pattern: str) -> list[str]:
-    """The parts of a comma-joined list. A comma in braces belongs to its part."""
+    """Split a comma-joined list. A comma in braces belongs to its part."""
     parts: list[list[str]] = [[]]
     for stretch in _AFTER_BRACES.split(pattern):
         first, *others = [stretch] if stretch.endswith("}") else stretch.split(",")
@@ -92,9 +92,9 @@ def _split_at_commas(pattern: str) -> list[str]:
 
 
 def _measure_braces(pattern: str) -> tuple[int, int]:
-    """The number of names, and the length of the longest."""
+    """Return the number of names, and the length of the longest."""
     count, groups, name = 1, 0, pattern
-    while group := _first_group(name):
+    while group := _find_first_group(name):
         match, values = group
         groups += 1
         subject = f"The number of ranges and choices in {_shorten(pattern)}"
@@ -106,7 +106,7 @@ def _measure_braces(pattern: str) -> tuple[int, int]:
 
 
 def _expand_braces(pattern: str) -> Iterator[str]:
-    if not (group := _first_group(pattern)):
+    if not (group := _find_first_group(pattern)):
         yield pattern
         return
     match, values = group
@@ -114,8 +114,8 @@ def _expand_braces(pattern: str) -> Iterator[str]:
         yield from _expand_braces(_fill_in(match, value))
 
 
-def _first_group(pattern: str) -> tuple[re.Match[str], range | list[str]] | None:
-    """The first range, or else the first list of choices, with its values."""
+def _find_first_group(pattern: str) -> tuple[re.Match[str], range | list[str]] | None:
+    """Find the first range, or else the first list of choices, with its values."""
     if match := _RANGE.search(pattern):
         first, last = int(match[1]), int(match[2])
         if last < first:
@@ -127,7 +127,7 @@ def _first_group(pattern: str) -> tuple[re.Match[str], range | list[str]] | None
 
 
 def _fill_in(match: re.Match[str], value: int | str) -> str:
-    """The pattern with `value` in place of the group. A range from 000 keeps its zeros."""
+    """Put `value` in the place of a group in its pattern. A range from 000 keeps its zeros."""
     if isinstance(value, int):
         value = str(value).zfill(len(match[1]) if match[1].startswith("0") else 0)
     return match.string[: match.start()] + value + match.string[match.end() :]
@@ -137,7 +137,7 @@ def _shorten(pattern: str) -> str:
     return pattern if len(pattern) <= _SHOWN_LENGTH else f"{pattern[:_SHOWN_LENGTH]}..."
 
 
-def _find(name: str, base: str) -> str | None:
+def _find_path(name: str, base: str) -> str | None:
     if not name:
         return None
     return next(filter(storage.exists, (os.path.expanduser(name), os.path.join(base, name))), None)

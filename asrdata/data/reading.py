@@ -96,7 +96,7 @@ def drop_skipped_rows(block: Block, ledger: Ledger) -> Block:
 def filter_by_duration(
     blocks: Iterable[Block], corpus: Corpus, ledger: Ledger
 ) -> Iterator[Utterance]:
-    """The utterances that pass the duration filters."""
+    """Yield the utterances that pass the duration filters. The ledger takes the others."""
     options = corpus.options
     for block in blocks:
         if options.min_duration is None and options.max_duration is None:
@@ -115,6 +115,7 @@ def filter_by_duration(
 
 
 def read_utterances(corpus: Corpus, ledger: Ledger) -> Iterator[Utterance]:
+    """Yield the usable utterances of a corpus, in source order and after the duration filters."""
     return filter_by_duration(read_blocks(corpus, ledger), corpus, ledger)
 
 
@@ -134,9 +135,9 @@ def describe_broken_file(error: BrokenFile, source: Source) -> Problem:
 
 
 def parse_row(row: Any, source: Source, line: int) -> Utterance:
-    """What one record states, with the id that it would have if it were alone."""
+    """Read what a NeMo row or a cut states, with the id that it would have if it were alone."""
     if type(row) is not dict:
-        raise _not_a_row(row)
+        raise _explain_bad_record(row)
     if "type" in row and row["type"] in CUT_TYPES and "audio_filepath" not in row:
         if source.tags and "tracks" not in row and isinstance(row.get("custom", {}), dict):
             row["custom"] = {**row.get("custom", {}), **source.tags}
@@ -158,13 +159,14 @@ def _make_ids_unique(block: Block, ids: IdRegistry, on_rename: OnRename | None) 
             block[position] = replace(block[position], id=name)
 
 
-def _not_a_row(value: Any) -> RowError:
+def _explain_bad_record(value: Any) -> RowError:
     if isinstance(value, BadRecord):
         return value.error
     return RowError("bad_json", f"expected a JSON object, not {excerpt(value)}")
 
 
 def _fill_durations(block: Block, ledger: Ledger) -> Block:
+    """Read from the audio the durations that rows do not state."""
     info_of = functools.cache(read_info)
     filled = []
     for utterance in block:

@@ -17,7 +17,7 @@ _MAX_SHARD = LIMITS["shard_id"].largest
 
 
 def parse_seconds(row: Row, key: str) -> float | None:
-    """A time, which may be written as a string. None if it is absent, null or empty."""
+    """Read a time, which may be written as a string. It is None if absent, null or empty."""
     value = row.get(key)
     if value is None or value == "":
         return None
@@ -45,6 +45,7 @@ def get_stated_id(row: Row) -> str | None:
 
 
 def get_stated_rate(row: Row) -> int | None:
+    """Get the sample rate that a row states. A senseless one counts as not stated."""
     value = row.get("sampling_rate") or row.get("sample_rate")
     try:
         return int(float(value)) if value and 1 <= float(value) <= MAX_RATE else None
@@ -66,6 +67,7 @@ def get_shard_number(utterance: Utterance) -> int | None:
 
 
 def is_skipped(row: Row) -> bool:
+    """Tell whether a row is marked with `_skipme`."""
     mark = row.get("_skipme")
     if isinstance(mark, str):
         return mark.strip().lower() not in ("", "false", "0", "no")
@@ -73,15 +75,17 @@ def is_skipped(row: Row) -> bool:
 
 
 def get_language(row: Row, lang_field: str) -> str | None:
-    """Of the text. Canary's rows say `target_lang` for that, and `source_lang` for the speech."""
+    """Get the language of the text. Canary's rows call it `target_lang`."""
     return as_text(row.get(lang_field) or row.get("target_lang") or row.get("source_lang"))
 
 
 def as_text(value: Any) -> str | None:
+    """Return a string or a number as a string. Any other value gives None."""
     if value is None or type(value) is str:
         return value
     return str(value) if type(value) in (int, float) else None
 
 
 def find_audio_key(row: Row) -> str | None:
+    """Find the key under which a row names its audio."""
     return next((key for key in AUDIO_KEYS if row.get(key) is not None), None)

@@ -81,7 +81,7 @@ class Corpus:
 
 
 def data_from_arguments(sources: Sources) -> Data:
-    """Sources are read one after the other. An `input_cfg` file brings its own weights."""
+    """Describe sources that are read one after the other. An `input_cfg` brings its weights."""
     given = [sources] if isinstance(sources, str | os.PathLike) else sources
     paths = [path for source in given for path in list_existing_paths(os.fspath(source))]
     lists = [path for path in paths if _is_input_cfg(path)]
@@ -94,6 +94,7 @@ def data_from_arguments(sources: Sources) -> Data:
 
 
 def open_corpus(data: Data, options: ReadOptions, cache: Cache | None = None) -> Corpus:
+    """Find the files of the data, and recognize their formats. No row is read yet."""
     check_patterns(
         (pattern, dataset.base)
         for dataset in list_datasets(data)

@@ -61,11 +61,12 @@ class Utterance(msgspec.Struct, frozen=True, gc=False):
         return self.row.get("channel") if self.source.format.picks_channels else None
 
     def problem(self, kind: str, message: str) -> Problem:
+        """Make a problem that is located at this row."""
         if self.source.format.is_keyed_by_id:
             message = f"{self.id}: {message}"
         return Problem(kind, self.source.path, self.line, message, self.duration, self.row)
 
     def error(self, cause: RowError) -> AsrDataError:
-        """For where there is no ledger to collect bad rows in."""
+        """Make an error that names this row, for where no ledger collects bad rows."""
         problem = self.problem(cause.kind, cause.message)
         return AsrDataError(f"{one_line(str(problem))}. {KINDS[cause.kind].advice}")

@@ -71,6 +71,7 @@ class Workspace:
                 shutil.rmtree(step)
 
     def clear(self) -> None:
+        """Discard all unfinished work."""
         for path in self.checkpoint, self.publishing:
             path.unlink(missing_ok=True)
         for folder in self._growing, self._added:
@@ -78,10 +79,14 @@ class Workspace:
         self._sizes, self._steps = {}, 0
 
     def size(self, name: str) -> int:
+        """Return how many bytes a growing file has so far."""
         return self._sizes.get(name, 0)
 
     def write_step(self, extended: Mapping[str, bytes], added: Mapping[str, bytes]) -> None:
-        """Both map the names that files will have in the output folder to content."""
+        """Append to the files in `extended`, and create those in `added`.
+
+        Both map the names that the files will have in the output folder to content.
+        """
         step = self._added / str(self._steps)
         for folder, files in (self._growing, extended), (step, added):
             for name, content in files.items():
@@ -92,6 +97,7 @@ class Workspace:
         self._steps += 1
 
     def save(self, progress: bytes) -> None:
+        """Make a checkpoint of the steps so far. `progress` is JSON that `restore` gives back."""
         saved = _Checkpoint(RESUME_FORMAT_VERSION, self._steps, self._sizes, msgspec.Raw(progress))
         staged = self.checkpoint.with_suffix(".partial")
         staged.write_bytes(msgspec.json.encode(saved))

@@ -123,9 +123,16 @@ def split_line_blocks(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
 
 def read_head(path: PathLike) -> str:
     """Read the start of a file, to tell its format. Damage is left for its reader to report."""
-    with contextlib.suppress(BrokenFile), open_text(path, _HEAD_BYTES) as text:
-        return next(text.chunks, b"").decode(errors="replace")
-    return ""
+    try:
+        with open_text(path, _HEAD_BYTES) as text:
+            head = next(text.chunks, b"")
+    except BrokenFile:
+        return ""
+    if not head and text.traits == ("UTF-16",):
+        start = storage.read_start(path, 8)
+        if b"\0\0" in start:  # It is binary data, whose zeros only made it look like UTF-16.
+            head = start
+    return head.decode(errors="replace")
 
 
 def read_document(path: PathLike, limit: str | None = None) -> bytes:

@@ -138,7 +138,7 @@ def _find_sphere_samples(head: bytes, size: int) -> SampleBlock | None:
 
 
 def _is_placeholder(size: int) -> bool:
-    """Whether this is what a writer that cannot seek back states: about the largest integer."""
+    """Tell whether a size is about the largest integer, as from a writer that cannot seek."""
     return 0x7EFF0000 <= size <= 0x8000FFFF or 0xFFFF0000 <= size <= 0xFFFFFFFF or size >= 2**62
 
 
@@ -163,7 +163,7 @@ def _skip_metadata(stream: BinaryIO, position: int, end: int, style: _ChunkStyle
 
 
 def _is_padding(stream: BinaryIO, position: int) -> bool:
-    """Whether the file has only zeros from this position on."""
+    """Tell whether the file has only zeros from this position on."""
     stream.seek(position)
     while block := stream.read(_BLOCK_BYTES):
         if block.strip(b"\0"):

@@ -131,7 +131,7 @@ def _parse_frame(header: bytes, block_size: int) -> _Frame | None:
 
 
 def _crc8_holds(header: bytes) -> bool:
-    """Whether the header, as a polynomial over bits, is a multiple of x^8 + x^2 + x + 1."""
+    """Tell whether the header, as a polynomial over bits, is a multiple of x^8 + x^2 + x + 1."""
     number = int.from_bytes(header, "big")
     while top := number >> 8:
         number = number & 0xFF ^ top << 2 ^ top << 1 ^ top
@@ -139,7 +139,7 @@ def _crc8_holds(header: bytes) -> bool:
 
 
 def _crc16_holds(frame: bytes) -> bool:
-    """Whether the frame, as a polynomial over bits, is a multiple of (x + 1)(x^15 + x + 1).
+    """Tell whether the frame, as a polynomial over bits, is a multiple of (x + 1)(x^15 + x + 1).
 
     That product is FLAC's CRC-16. Modulo the second factor, x^(15k) = x^k + 1 for any power of two
     k, so the top of the number folds onto the rest in a few steps, with no loop over bytes.

@@ -17,12 +17,12 @@ class Shortfall(msgspec.Struct, frozen=True, gc=False):
 
 
 def describe_cut(seconds: float, cause: str, *, is_certain: bool = True) -> Shortfall:
-    """The file breaks off after `seconds`."""
+    """Describe a file that breaks off after `seconds`."""
     return Shortfall("truncated_audio", f"ends at {seconds:g} s, {cause}", is_certain)
 
 
 def describe_missing_end(seconds: float, stated_seconds: float) -> Shortfall:
-    """The file breaks off after `seconds`, although its header states more."""
+    """Describe a file that breaks off after `seconds`, although its header states more."""
     return describe_cut(
         seconds,
         f"before its header says it should ({stated_seconds:g} s)",
@@ -31,7 +31,7 @@ def describe_missing_end(seconds: float, stated_seconds: float) -> Shortfall:
 
 
 def describe_unread_end(seconds: float, held_seconds: float, cause: str) -> Shortfall:
-    """The decoder stops after `seconds`, although the file holds more."""
+    """Describe a file whose decoder stops after `seconds`, although it holds more."""
     part = f"only the first {seconds:g} s" if seconds else "none of it"
     return Shortfall(
         "partly_readable_audio",
@@ -40,5 +40,5 @@ def describe_unread_end(seconds: float, held_seconds: float, cause: str) -> Shor
 
 
 def describe_damage(cause: str) -> Shortfall:
-    """Audio is missing from the middle, so that no time in the file can be trusted."""
+    """Describe a file that lacks audio in the middle, so that no time in it can be trusted."""
     return Shortfall("undecodable_audio", f"is damaged: {cause}")

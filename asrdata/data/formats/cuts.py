@@ -93,6 +93,7 @@ decode_brief_cut = msgspec.json.Decoder(_BriefCut).decode
 
 
 def parse_cut(cut: Row, source: Source, line: int) -> Utterance:
+    """Read what a cut states. A bad one raises a `RowError`."""
     try:
         name, start, duration = cut["id"], cut.get("start", 0), measure_cut(cut)
         valid = type(name) is str and duration > 0 and start >= 0
@@ -160,16 +161,21 @@ def _check_transform(transform: Row) -> None:
 
 
 def cut_from_clip(clip: Clip) -> Row:
-    """The cut, at the rate and with the channel that the source's options ask for."""
+    """Make a clip's cut, at the rate and with the channel that the source's options ask for."""
     cut = make_original_cut(clip)
     if clip.utterance.source.format.keeps_audio_in_shards:
         _refuse_shar_arrays(cut)
     rate = clip.sample_rate if clip.files else None
-    return _adapted(cut, clip.utterance, rate, len(clip.channels) if clip.files else None)
+    return _apply_audio_options(
+        cut, clip.utterance, rate, len(clip.channels) if clip.files else None
+    )
 
 
 def make_stated_cut(utterance: Utterance, info_of: ReadInfo) -> tuple[Row, RowError | None]:
-    """A cut of the stated duration. Where the audio fails us, a trusted cut and the reason."""
+    """Make a cut of the duration that the row states.
+
+    If the audio cannot be used, this returns the trusted cut and the reason.
+    """
     try:
         clip = inspect_audio(utterance, info_of)
     except RowError as error:
@@ -178,17 +184,20 @@ def make_stated_cut(utterance: Utterance, info_of: ReadInfo) -> tuple[Row, RowEr
 
 
 def make_original_cut(clip: Clip) -> Row:
+    """Make a clip's cut at the audio's own rate and with its own channels."""
     if clip.cut is not None:
-        return _shortened(clip.cut, clip) if clip.duration < clip.utterance.duration else clip.cut
+        return _shorten_cut(clip.cut, clip) if clip.duration < clip.utterance.duration else clip.cut
     paths = [str(file) for file in clip.files]
     channels = [info.channels for info in clip.infos]
-    return _cut(clip.utterance, paths, channels, clip.sample_rate, clip.file_seconds, clip.duration)
+    return _build_cut(
+        clip.utterance, paths, channels, clip.sample_rate, clip.file_seconds, clip.duration
+    )
 
 
 def make_trusted_cut(utterance: Utterance) -> Row:
-    """The cut that the row describes, made without opening its audio."""
+    """Make the cut that a row describes, without opening its audio."""
     if utterance.is_cut:
-        return _adapted(relocate_cut(utterance), utterance, None, None)
+        return _apply_audio_options(relocate_cut(utterance), utterance, None, None)
     options = utterance.source.options
     paths = list_audio_paths(utterance)
     rate = get_stated_rate(utterance.row) or options.sample_rate or ASSUMED_SAMPLE_RATE
@@ -198,11 +207,11 @@ def make_trusted_cut(utterance: Utterance) -> Row:
         seconds += utterance.offset + ROUNDING_SECONDS
     # sph2pipe picks a channel only from the two sides of a call.
     channels = [1] * len(paths) if utterance.channel is None else [max(2, utterance.channel + 1)]
-    cut = _cut(utterance, paths, channels, rate, seconds, utterance.duration, shared=False)
-    return _adapted(cut, utterance, rate, len(paths))
+    cut = _build_cut(utterance, paths, channels, rate, seconds, utterance.duration, shared=False)
+    return _apply_audio_options(cut, utterance, rate, len(paths))
 
 
-def _cut(
+def _build_cut(
     utterance: Utterance,
     paths: list[str],
     file_channels: list[int],
@@ -211,19 +220,24 @@ def _cut(
     duration: float,
     shared: bool = True,
 ) -> Row:
-    """`shared` says that all segments of a file describe it alike, and so can share its id."""
+    """Build the cut of a NeMo row.
+
+    `shared` says that all segments of a file describe it alike, and so can share a recording id.
+    """
     row, name = utterance.row, utterance.id
-    channel: Any = 0
+    channel: int | list[int] = 0
     if file_channels == [1]:
         sources = [make_audio_source(paths[0], [0])]
     else:
-        sources, channel = [], []
+        sources, total = [], 0
         for path, count in zip(paths, file_channels, strict=True):
-            sources.append(make_audio_source(path, list(range(len(channel), len(channel) + count))))
-            channel += sources[-1]["channels"]
+            sources.append(make_audio_source(path, list(range(total, total + count))))
+            total += count
+        channel = list(range(total))
     if utterance.channel is not None:
-        channel, row = utterance.channel, {k: v for k, v in row.items() if k != "channel"}
-    recording_id = _recording_id(paths) if shared and utterance.offset is not None else name
+        channel = utterance.channel
+        row = {key: value for key, value in row.items() if key != "channel"}
+    recording_id = _name_recording(paths) if shared and utterance.offset is not None else name
     supervision = {
         "id": name,
         "recording_id": recording_id,
@@ -261,34 +275,38 @@ def _cut(
     return cut
 
 
-def _recording_id(paths: list[str]) -> str:
+def _name_recording(paths: list[str]) -> str:
     digest = hashlib.blake2b("\0".join(paths).encode(errors="replace"), digest_size=4)
     return f"{file_stem(paths[0])}-{digest.hexdigest()}"
 
 
-def _shortened(cut: Row, clip: Clip) -> Row:
+def _shorten_cut(cut: Row, clip: Clip) -> Row:
+    """Shorten a cut and its supervisions to the audio that the clip has."""
+    supervisions = []
+    for supervision in cut.get("supervisions") or []:
+        room = clip.duration - supervision.get("start", 0)
+        if room > 0:
+            supervision = {**supervision, "duration": min(supervision["duration"], room)}
+        supervisions.append(supervision)
     samples = to_samples(clip.file_seconds, clip.sample_rate)
     return {
         **cut,
         "duration": clip.duration,
         "recording": {**cut["recording"], "duration": clip.file_seconds, "num_samples": samples},
-        "supervisions": [
-            {**s, "duration": min(s["duration"], room)}
-            if (room := clip.duration - s.get("start", 0)) > 0
-            else s
-            for s in cut.get("supervisions") or []
-        ],
+        "supervisions": supervisions,
     }
 
 
-def _adapted(cut: Row, utterance: Utterance, rate: int | None, channels: int | None) -> Row:
-    """`rate` and `channels` are None where only Lhotse can tell."""
+def _apply_audio_options(
+    cut: Row, utterance: Utterance, rate: int | None, channels: int | None
+) -> Row:
+    """Resample a cut, or pick its channel. `rate` and `channels` are None if they are unknown."""
     options = utterance.source.options
     if isinstance(options.channel, int) and channels:
         check_channel(options.channel, channels)
     if options.sample_rate in (None, rate) and (options.channel is None or channels == 1):
         return cut
-    return lhotse_objects.adapted(cut, options.sample_rate, options.channel)
+    return lhotse_objects.convert_on_load(cut, options.sample_rate, options.channel)
 
 
 def _refuse_shar_arrays(cut: Row) -> None:

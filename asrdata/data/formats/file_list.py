@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from asrdata.data.formats.interface import BadRecord, Format, Records, record_traits
 from asrdata.data.formats.json_lines import starts_like_json
 from asrdata.data.ledger import Ledger
-from asrdata.data.utterance import Source, locate_source
+from asrdata.data.utterance import Row, Source, locate_source
 from asrdata.errors import RowError
 from asrdata.runtime.textfiles import describe_bad_byte, read_chunks, split_line_blocks
 
@@ -29,10 +28,10 @@ class FileList(Format):
         chunks = read_chunks(locate_source(source), record_traits(source, ledger))
         for first_line, block in split_line_blocks(chunks):
             lines = enumerate(block.split(b"\n"), first_line)
-            yield [(number, _row(line.strip())) for number, line in lines if line.strip()]
+            yield [(number, _parse_line(line.strip())) for number, line in lines if line.strip()]
 
 
-def _row(line: bytes) -> Any:
+def _parse_line(line: bytes) -> Row | BadRecord:
     try:
         match = LISTED_FILE.fullmatch(line.decode())
     except UnicodeDecodeError as error:

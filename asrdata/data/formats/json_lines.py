@@ -126,12 +126,12 @@ def read_our_first_row(path: Path) -> Row:
 def read_json_records(
     chunks: Iterator[bytes], on_trait: OnTrait, shortcut: Decode | None = None
 ) -> Iterator[Records]:
-    """`shortcut` is a quicker decoder to try first on each block of lines."""
+    """Yield the rows of a JSON text in blocks. `shortcut` is a quicker decoder to try first."""
     head = next(chunks, b"")
     chunks = itertools.chain([head], chunks)
     if _is_document(head):
         on_trait("JSON that is not one object per line")
-        yield from _document_records(chunks)
+        yield from _read_document_records(chunks)
         return
     for first_line, block in split_line_blocks(chunks):
         yield decode_lines(first_line, block, on_trait, shortcut)
@@ -140,6 +140,7 @@ def read_json_records(
 def decode_lines(
     first_line: int, block: bytes, on_trait: OnTrait, shortcut: Decode | None = None
 ) -> Records:
+    """Decode a block of whole lines. A line that is not valid JSON gives a `BadRecord`."""
     lines = block.split(b"\n")
     if not _has_many_brackets(block):
         for decode in filter(None, (shortcut, _decode)):
@@ -148,28 +149,28 @@ def decode_lines(
     # Only blocks with something unusual in them pay for the careful way.
     records = []
     for number, line in enumerate(lines, first_line):
-        if line := _trimmed(line):
-            records.append((number, _careful_record(line)))
+        if line := _trim_line(line):
+            records.append((number, _decode_carefully(line)))
         else:
             on_trait("blank lines")
     return records
 
 
 def decode_line(line: bytes) -> Any:
-    """A line that has been read as a good row before."""
+    """Decode one line. If it is not valid JSON, this gives a `BadRecord`."""
     try:
         return _decode(line)
     except msgspec.DecodeError:
-        return _careful_record(_trimmed(line))
+        return _decode_carefully(_trim_line(line))
 
 
-def _trimmed(line: bytes) -> bytes:
+def _trim_line(line: bytes) -> bytes:
     # Files that were joined with `cat` have a BOM at each seam; DOS ends a file with ^Z.
     return line.removeprefix(codecs.BOM_UTF8).strip(b" \t\r\n\f\x1a")
 
 
 def _has_many_brackets(block: bytes) -> bool:
-    """Whether any one line opens enough brackets to be nested too deep."""
+    """Tell whether any one line opens enough brackets to be nested too deep."""
     codes = np.frombuffer(block, np.uint8)
     openers = np.flatnonzero(codes | 0x20 == ord("{"))  # "[" differs from "{" in that bit alone
     lines = np.searchsorted(np.flatnonzero(codes == ord("\n")), openers)
@@ -184,12 +185,14 @@ def _is_too_deep(text: bytes) -> bool:
     return bool(np.cumsum(steps, dtype=np.int32).max(initial=0) > MAX_DEPTH)
 
 
-def _careful_record(line: bytes) -> Any:
-    def bad(kind: str, message: str) -> BadRecord:
+def _decode_carefully(line: bytes) -> Any:
+    """Decode a row as leniently as Python's `json` would, or else say what is wrong with it."""
+
+    def reject(kind: str, message: str) -> BadRecord:
         return BadRecord(RowError(kind, message), line.decode(errors="backslashreplace"))
 
     if _is_too_deep(line):
-        return bad("too_deep", _TOO_DEEP)
+        return reject("too_deep", _TOO_DEEP)
     try:
         return _decode(line)
     except (msgspec.DecodeError, UnicodeDecodeError):
@@ -198,15 +201,15 @@ def _careful_record(line: bytes) -> Any:
         value = _lenient.decode(line.decode())
         msgspec.json.encode(value)
     except UnicodeDecodeError as error:
-        return bad("bad_encoding", describe_bad_byte(error))
+        return reject("bad_encoding", describe_bad_byte(error))
     except UnicodeEncodeError:
-        return bad("bad_encoding", "a string holds half of a \\u surrogate pair")
+        return reject("bad_encoding", "a string holds half of a \\u surrogate pair")
     except json.JSONDecodeError as error:
         cause = "more follows the row" if error.msg == "Extra data" else error.msg
         cause = cause[0].lower() + cause[1:].removesuffix(" at")
-        return bad("bad_json", f"not valid JSON: {cause} at column {error.colno}")
+        return reject("bad_json", f"not valid JSON: {cause} at column {error.colno}")
     except ValueError:
-        return bad("bad_json", "not valid JSON: a number is too long")
+        return reject("bad_json", "not valid JSON: a number is too long")
     return value
 
 
@@ -216,6 +219,7 @@ def _is_document(head: bytes) -> bool:
 
 
 def _is_pretty(head: bytes) -> bool:
+    """Tell whether the first JSON value spans several lines."""
     if _STARTS_PRETTY.match(head):
         return True
     text = head[: 1 << 16].decode(errors="replace").lstrip()
@@ -225,8 +229,8 @@ def _is_pretty(head: bytes) -> bool:
         return False
 
 
-def _document_records(chunks: Iterator[bytes]) -> Iterator[Records]:
-    """Values that may span lines. With no line to start afresh from, an error ends the file."""
+def _read_document_records(chunks: Iterator[bytes]) -> Iterator[Records]:
+    """Read values that may span lines. An error ends the file, as no line marks a new start."""
     decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
     text, line, in_array = "", 1, False
     for chunk in itertools.chain(chunks, [None]):
@@ -250,10 +254,10 @@ def _document_records(chunks: Iterator[bytes]) -> Iterator[Records]:
             except ValueError as error:
                 if chunk is not None and len(text) - start <= MAX_LINE_BYTES:
                     break  # The row may go on in the next chunk.
-                failure = _document_failure(error, text, start, line)
+                failure = _describe_document_error(error, text, start, line)
             else:
                 row = text[start:position].encode(errors="surrogateescape")
-                records.append((line, _careful_record(row)))
+                records.append((line, _decode_carefully(row)))
                 line += row.count(b"\n")
         text = text[position:]
         yield records
@@ -263,7 +267,7 @@ def _document_records(chunks: Iterator[bytes]) -> Iterator[Records]:
         raise BrokenFile("unreadable_file", "the JSON array is never closed", line)
 
 
-def _document_failure(error: ValueError, text: str, start: int, line: int) -> BrokenFile:
+def _describe_document_error(error: ValueError, text: str, start: int, line: int) -> BrokenFile:
     if not isinstance(error, json.JSONDecodeError):
         return BrokenFile("unreadable_file", "not valid JSON: a number is too long", line)
     ran_out = error.msg.startswith("Unterminated") or error.pos - start >= MAX_LINE_BYTES

@@ -62,9 +62,10 @@ class NemoManifest(JsonManifest):
 
 
 def parse_nemo_row(row: Row, source: Source, line: int) -> Utterance:
+    """Read what a NeMo row states. A bad row raises a `RowError`."""
     # Each test for the usual case comes first: this function sets the pace of every command.
     path = row.get("audio_filepath")
-    audio = (path,) if type(path) is str and path and "\0" not in path else _audio(row)
+    audio = (path,) if type(path) is str and path and "\0" not in path else _parse_audio_paths(row)
     duration = row.get("duration")
     if type(duration) is not float or not MIN_DURATION <= duration <= MAX_SECONDS:
         duration = parse_seconds(row, "duration") or parse_seconds(row, "context_duration") or 0.0
@@ -74,13 +75,13 @@ def parse_nemo_row(row: Row, source: Source, line: int) -> Utterance:
         offset = None  # From the start to the end is the whole file.
     text = row.get(source.options.text_field)
     if type(text) is not str:
-        text = _text(row, source)
+        text = _parse_text(row, source)
     name = ("id" in row and get_stated_id(row)) or derived_id(audio[0], offset, duration)
     skipped = "_skipme" in row and is_skipped(row)
     return Utterance(name, audio, offset, duration, text, row, source, line, False, skipped)
 
 
-def _audio(row: Row) -> tuple[str, ...]:
+def _parse_audio_paths(row: Row) -> tuple[str, ...]:
     key = find_audio_key(row)
     if key is None:
         if "recording_id" in row or "sources" in row:
@@ -95,7 +96,7 @@ def _audio(row: Row) -> tuple[str, ...]:
     return tuple(paths)
 
 
-def _text(row: Row, source: Source) -> str | None:
+def _parse_text(row: Row, source: Source) -> str | None:
     field = source.options.text_field
     if field != "text" and field not in row:
         raise RowError("missing_field", f"the row has no {field!r}, the text field")
@@ -105,10 +106,10 @@ def _text(row: Row, source: Source) -> str | None:
         return None
     if (text := as_text(row[key])) is None:
         raise RowError("bad_value", f"{key} must be a string, not {excerpt(row[key])}")
-    return _text_from_file(text, source) if key == "text_filepath" else text
+    return _read_text_file(text, source) if key == "text_filepath" else text
 
 
-def _text_from_file(written: str, source: Source) -> str:
+def _read_text_file(written: str, source: Source) -> str:
     try:
         return " ".join(read_text(resolve_path(written, source), "the size of a row").split())
     except UnicodeDecodeError as error:
@@ -121,18 +122,18 @@ def _text_from_file(written: str, source: Source) -> str:
 
 
 def row_from_clip(clip: Clip, folder: str) -> Row:
-    """A row that points at the clip's own files, for a manifest that will lie in `folder`."""
+    """Make a row that points at the clip's files, for a manifest that will lie in `folder`."""
     if not clip.files or not clip.has_all_channels:
-        raise _not_a_span()
-    return _located_row(clip.utterance, [str(file) for file in clip.files], clip.duration, folder)
+        raise _refuse_complex_cut()
+    return _make_row(clip.utterance, [str(file) for file in clip.files], clip.duration, folder)
 
 
 def make_trusted_row(utterance: Utterance, folder: str) -> Row:
-    """The same, made without opening the audio."""
+    """Make the row of `row_from_clip` from what the source states, without opening the audio."""
     if utterance.channel is not None:
-        raise _not_a_span()
+        raise _refuse_complex_cut()
     if not utterance.is_cut:
-        return _located_row(utterance, list_audio_paths(utterance), utterance.duration, folder)
+        return _make_row(utterance, list_audio_paths(utterance), utterance.duration, folder)
     cut = relocate_cut(utterance)
     recording = cut.get("recording") or {}
     sources = recording.get("sources") or []
@@ -142,14 +143,14 @@ def make_trusted_row(utterance: Utterance, folder: str) -> Row:
         or recording.get("transforms")
         or channels not in ([cut.get("channel")], cut.get("channel"))
     ):
-        raise _not_a_span()
-    return _located_row(utterance, list(map(get_source_path, sources)), utterance.duration, folder)
+        raise _refuse_complex_cut()
+    return _make_row(utterance, list(map(get_source_path, sources)), utterance.duration, folder)
 
 
 def to_nemo_fields(utterance: Utterance) -> Row:
-    """Everything that the row says, as a NeMo row. Its path and times are still as written."""
+    """Collect all that a row says, as a NeMo row. Its path and times are still as written."""
     if utterance.is_cut:
-        row = _cut_fields(utterance.row, utterance.source.options.channel)
+        row = _flatten_cut(utterance.row, utterance.source.options.channel)
     else:
         row = dict(utterance.row)
         if utterance.channel is not None:
@@ -164,7 +165,7 @@ def to_nemo_fields(utterance: Utterance) -> Row:
 
 
 def set_audio(row: Row, path: Any) -> None:
-    """Also under an alias, which NeMo's classic loader would prefer."""
+    """Set a row's audio, also under an alias that NeMo's classic loader would prefer."""
     if (alias := find_audio_key({**row, "audio_filepath": None})) and alias != "context":
         row[alias] = path
     row["audio_filepath"] = path
@@ -176,14 +177,16 @@ def keep_id(row: Row, name: str, derived: str) -> None:
         row["id"] = name
 
 
-def _located_row(utterance: Utterance, paths: list[str], duration: float, folder: str) -> Row:
+def _make_row(utterance: Utterance, paths: list[str], duration: float, folder: str) -> Row:
+    """Make a row with these paths and this duration, keeping its own spelling where that holds."""
     if split_archive_offset(paths[0]) and find_holding_file(paths[0]) != paths[0]:
         message = "NeMo cannot read audio inside a Kaldi archive; --to tarred stores it"
         raise RowError("not_convertible", message)
     row = to_nemo_fields(utterance)
     written = row["audio_filepath"]
     spellings = written if isinstance(written, list) else [written]
-    if [_seen_from(folder, spelling) for spelling in spellings] == list(map(_real, paths)):
+    resolved = [_resolve_from(folder, spelling) for spelling in spellings]
+    if resolved == [_normalize_path(path) for path in paths]:
         set_audio(row, written)
     else:
         set_audio(row, paths[0] if len(paths) == 1 else paths)
@@ -200,40 +203,41 @@ def _located_row(utterance: Utterance, paths: list[str], duration: float, folder
     return row
 
 
-def _cut_fields(cut: Row, channel: int | str | None) -> Row:
+def _flatten_cut(cut: Row, channel: int | str | None) -> Row:
+    """Collect a cut's custom fields, and what its supervisions agree on, as a NeMo row's."""
     custom = {key: unescape_value(value) for key, value in get_custom_fields(cut).items()}
     as_written = custom.pop(AS_WRITTEN, None)
     custom.pop("dataloading_info", None)
     custom.pop("text", None)  # NeMo's adapter leaves a copy here, which may since have gone stale.
     row = {**custom, **(as_written if isinstance(as_written, dict) else {})}
-    spoken = list_supervisions(cut, channel)
-    for supervision in spoken[:1] if len(spoken) == 1 else []:
-        row = {**(supervision.get("custom") or {}), **row}
-    for key, theirs in (("speaker", "speaker"), ("gender", "gender"), ("lang", "language")):
-        values = {as_text(supervision.get(theirs)) for supervision in spoken}
-        ours = get_language(row, "lang") if key == "lang" else as_text(row.get(key))
-        if len(values) == 1 and (value := values.pop()) and value != ours:
+    supervisions = list_supervisions(cut, channel)
+    if len(supervisions) == 1:
+        row = {**(supervisions[0].get("custom") or {}), **row}
+    for key, lhotse_key in (("speaker", "speaker"), ("gender", "gender"), ("lang", "language")):
+        values = {as_text(supervision.get(lhotse_key)) for supervision in supervisions}
+        stated = get_language(row, "lang") if key == "lang" else as_text(row.get(key))
+        if len(values) == 1 and (value := values.pop()) and value != stated:
             row[key] = value
     return row
 
 
 def _leaves_a_tail(utterance: Utterance) -> bool:
-    """Whether the row is a cut that ends before its recording does."""
+    """Tell whether the row is a cut that ends before its recording does."""
     if not utterance.is_cut:
         return False
     recording = utterance.row["recording"]
     return bool(recording.get("duration", 0) - utterance.duration > ROUNDING_SECONDS)
 
 
-def _seen_from(folder: str, spelling: Any) -> str | None:
-    return _real(os.path.join(folder, spelling)) if isinstance(spelling, str) else None
+def _resolve_from(folder: str, spelling: Any) -> str | None:
+    return _normalize_path(os.path.join(folder, spelling)) if isinstance(spelling, str) else None
 
 
-def _real(path: str) -> str:
+def _normalize_path(path: str) -> str:
     return storage.follow_links(path) if ".." in path else os.path.normpath(path)
 
 
-def _not_a_span() -> RowError:
+def _refuse_complex_cut() -> RowError:
     return RowError(
         "not_convertible",
         "a NeMo row can only point at a span of whole files, and this cut is mixed, padded, "

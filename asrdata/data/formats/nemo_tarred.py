@@ -78,18 +78,18 @@ class NemoTarredSet(JsonManifest):
     def write(self, conversion: "Conversion") -> None:
         """Give each row a member of its own, which both of NeMo's loaders read alike."""
         folder, outputs = conversion.path, conversion.outputs
-        outputs.claim_folder(folder, is_own_tarred_file)
+        outputs.claim_folder(folder, _is_our_file)
         shards = conversion.count_shards()
-        clear_tarred_folder(folder, shards, outputs)
+        _clear_folder(folder, shards, outputs)
         names = IdRegistry()
         with outputs.open(folder / TARRED_MANIFEST) as whole_manifest:
             for number, shard in enumerate(conversion.map_shards(pack_audio, shards)):
-                tar_path, manifest_path = _tarred_paths(folder, number)
+                tar_path, manifest_path = _name_shard_files(folder, number)
                 with outputs.open(manifest_path) as manifest, create_tar(outputs, tar_path) as tar:
                     for clip, audio in shard:
                         member = _name_member(clip.utterance.id, audio.extension, names)
                         add_member(tar, member, audio.content)
-                        line = encode_line(_tarred_row(clip, audio, member, number))
+                        line = encode_line(_make_row(clip, audio, member, number))
                         manifest.write(line)
                         whole_manifest.write(line)
         outputs.write(folder / _TARRED_CONFIG, _make_tarred_config(conversion.shards or 0))
@@ -100,34 +100,39 @@ class NemoTarredSet(JsonManifest):
 
 @dataclass(frozen=True, eq=False)
 class Shards:
+    """The tars of one set, in which a row's audio is found by name."""
+
     paths: tuple[str, ...]
     indexes: tuple[str, ...] = ()  # DALI's index files, one for each path
     _token: str = field(default_factory=secrets.token_hex, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A worker gets the same object for every task, and so indexes the members only once."""
-        return _on_worker, (self.paths, self.indexes, self._token)
+        """Give a worker the same object for every task, so that it indexes the members once."""
+        return _share_on_worker, (self.paths, self.indexes, self._token)
 
     def members(self, position: int) -> Mapping[str, AudioFile]:
+        """Map the names in one of the tars to its members."""
         return tar_members(self.paths[position], self.indexes[position] if self.indexes else None)
 
     def find(self, name: str, shard: int | None) -> AudioFile:
-        """The member that a row means. The row's own shard is tried first, and then all."""
+        """Find the member that a row means. The row's own shard is tried first, and then all."""
         if not self.paths:
             raise RowError("missing_audio", "no shards lie beside the manifest; give --tarred")
-        names = (name, SUB_SUFFIX.sub("", name))
+        spellings = (name, SUB_SUFFIX.sub("", name))
         position = self._positions.get(shard) if shard is not None else None
         if position is not None:
             members = self.members(position)
-            if found := members.get(names[0]) or members.get(names[1]):
+            if found := members.get(spellings[0]) or members.get(spellings[1]):
                 return found
         elif shard is not None and None not in self._positions:
             raise RowError("missing_member", f"the row is in shard {shard}, which is not there")
-        for candidate in names:
-            matches = [m for m in self._by_stem.get(_stem(candidate), []) if _could_be(m, name)]
+        for spelling in spellings:
+            same_stem = self._members_by_stem.get(_strip_to_stem(spelling), [])
+            matches = [file for file in same_stem if _could_match(file, name)]
+            # Among several, prefer those in the row's shard, and then those with the very name.
             if position is not None:
-                matches = [m for m in matches if m.path == self.paths[position]] or matches
-            matches = [m for m in matches if m.member == candidate] or matches
+                matches = [file for file in matches if file.path == self.paths[position]] or matches
+            matches = [file for file in matches if file.member == spelling] or matches
             if len(matches) > 1:
                 message = f"{name} could be {matches[0]} or {matches[1]}; add shard_id to the row"
                 raise RowError("missing_member", message)
@@ -140,17 +145,18 @@ class Shards:
         return {parse_shard_number(path): position for position, path in enumerate(self.paths)}
 
     @functools.cached_property
-    def _by_stem(self) -> dict[str, list[AudioFile]]:
-        """NeMo's classic loader matches without folder and extension, so we do too."""
+    def _members_by_stem(self) -> dict[str, list[AudioFile]]:
+        """All members without folder and extension, which is how NeMo's classic loader matches."""
         members: dict[str, list[AudioFile]] = {}
         for position in range(len(self.paths)):
             for name, member in self.members(position).items():
                 if not name.endswith((".json", ".txt")):
-                    members.setdefault(_stem(name), []).append(member)
+                    members.setdefault(_strip_to_stem(name), []).append(member)
         return members
 
 
 def parse_shard_number(path: str) -> int | None:
+    """Return the last number in a file's name, by which NeMo pairs tars and manifests."""
     match = _LAST_NUMBER.search(posixpath.basename(path))
     return int(match[1]) if match else None
 
@@ -190,16 +196,16 @@ def find_shards(dataset: Dataset, options: ReadOptions, folder: Path | None) -> 
 
 
 @functools.lru_cache(maxsize=64)
-def _on_worker(paths: tuple[str, ...], indexes: tuple[str, ...], token: str) -> Shards:
+def _share_on_worker(paths: tuple[str, ...], indexes: tuple[str, ...], token: str) -> Shards:
     return Shards(paths, indexes, token)
 
 
-def _stem(name: str) -> str:
+def _strip_to_stem(name: str) -> str:
     return posixpath.splitext(posixpath.basename(name))[0]
 
 
-def _could_be(member: AudioFile, name: str) -> bool:
-    """Not if both names have folders, and these differ."""
+def _could_match(member: AudioFile, name: str) -> bool:
+    """Tell whether a row's name could mean a member. It cannot if their folders differ."""
     ours, theirs = (posixpath.dirname(posixpath.normpath(n)) for n in (name, member.member or ""))
     return not (ours and theirs) or f"/{ours}".endswith(f"/{theirs}")
 
@@ -207,31 +213,31 @@ def _could_be(member: AudioFile, name: str) -> bool:
 # Writing
 
 
-def is_own_tarred_file(path: Path) -> bool:
-    """Whether a file is part of a tarred set that we wrote, and not NeMo's script or a user."""
+def _is_our_file(path: Path) -> bool:
+    """Tell whether a file is part of a tarred set that we wrote, and not one of NeMo's."""
     folder = path.parent.parent if path.name.startswith("manifest_") else path.parent
     config = read_start(folder / _TARRED_CONFIG)
     last = re.search(rb"_OP_0\.\.(\d+)_CL_", config)
     if not last or config != _make_tarred_config(int(last[1]) + 1):
         return False
     if shard := _TARRED_SHARD.fullmatch(path.name):
-        row = read_our_first_row(_tarred_paths(folder, int(shard[1]))[1])
+        row = read_our_first_row(_name_shard_files(folder, int(shard[1]))[1])
         return bool(row) and read_first_member_name(path) == row["audio_filepath"]
     return path.name == _TARRED_CONFIG or "shard_id" in read_our_first_row(path)
 
 
-def clear_tarred_folder(folder: Path, shards: int, outputs: Outputs) -> None:
+def _clear_folder(folder: Path, shards: int, outputs: Outputs) -> None:
     """Check all names before the work starts, and mark our earlier shards for removal."""
     outputs.check(folder / _TARRED_CONFIG)
     outputs.check(folder / TARRED_MANIFEST)
     for number in range(shards):
-        for path in _tarred_paths(folder, number):
+        for path in _name_shard_files(folder, number):
             outputs.check(path)
     outputs.supersede(list_matching(folder, _TARRED_SHARD.pattern))
     outputs.supersede(list_matching(folder / _SHARDED_MANIFESTS, r"manifest_\d+\.json"))
 
 
-def _tarred_paths(folder: Path, number: int) -> tuple[Path, Path]:
+def _name_shard_files(folder: Path, number: int) -> tuple[Path, Path]:
     """Return the paths of a shard's tar and of its manifest."""
     return folder / f"audio_{number}.tar", folder / _SHARDED_MANIFESTS / f"manifest_{number}.json"
 
@@ -250,11 +256,11 @@ def _name_member(utterance_id: str, extension: str, taken: IdRegistry) -> str:
     return f"{taken.claim([stem])[0]}.{extension}"
 
 
-def _tarred_row(clip: Clip, stored: PackedAudio, member: str, shard: int) -> Row:
+def _make_row(clip: Clip, audio: PackedAudio, member: str, shard: int) -> Row:
     row = to_nemo_fields(clip.utterance)
     set_audio(row, member)
-    row.update(duration=stored.seconds, shard_id=shard)
-    row.update({key: stored.sample_rate for key in RATE_KEYS if key in row})
+    row.update(duration=audio.seconds, shard_id=shard)
+    row.update({key: audio.sample_rate for key in RATE_KEYS if key in row})
     if row.pop("offset", None) is not None or clip.offset:
         row["source_audio_offset"] = clip.offset  # NeMo's own name for it
     row.pop("_skipme", None)  # We read "false" as false; NeMo would drop the row.

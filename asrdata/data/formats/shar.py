@@ -67,7 +67,7 @@ class Shar(Format):
 
     def list_files(self, source: Source) -> list[str]:
         path = locate_source(source)
-        return list(dict.fromkeys([path, *list_field_files(path, "*")]))
+        return list(dict.fromkeys([path, *_list_field_files(path, "*")]))
 
     def attach_audio(self, cut: Row, source: Source) -> None:
         fields = {**(cut.get("custom") or {}), "recording": cut.get("recording")}
@@ -76,20 +76,20 @@ class Shar(Format):
                 continue
             for entry in value.get("sources", []):
                 if entry["type"] == "shar":
-                    entry.update(type="file", source=member_path(source, field, cut["id"]))
+                    entry.update(type="file", source=_find_member(source, field, cut["id"]))
 
     def write(self, conversion: "Conversion") -> None:
         folder, outputs = conversion.path, conversion.outputs
-        outputs.claim_folder(folder, is_own_shar_file)
+        outputs.claim_folder(folder, _is_our_file)
         shards = conversion.count_shards()
-        clear_shar_folder(folder, outputs)
+        _clear_folder(folder, outputs)
         for number, shard in enumerate(conversion.map_shards(pack_audio, shards)):
             with (
                 outputs.open(folder / f"cuts.{number:06d}.jsonl.gz") as cuts,
                 create_tar(outputs, folder / f"recording.{number:06d}.tar") as tar,
             ):
                 for clip, audio in shard:
-                    cut = _shar_cut(clip, audio)
+                    cut = _make_cut(clip, audio)
                     add_member(tar, f"{cut['id']}.{audio.extension}", audio.content)
                     add_member(tar, f"{cut['id']}.json", encode_line(cut["recording"]))
                     cuts.write(encode_line(cut))
@@ -101,7 +101,7 @@ class Shar(Format):
 def _read_json_fields(cuts: str) -> dict[str, Row]:
     """Read the custom fields that a shard keeps in JSON-lines files of their own, by cut id."""
     custom: dict[str, Row] = {}
-    for path in list_field_files(cuts, "jsonl*"):
+    for path in _list_field_files(cuts, "jsonl*"):
         field = os.path.basename(path).partition(".")[0]
         if field == "cuts":
             continue
@@ -114,32 +114,32 @@ def _read_json_fields(cuts: str) -> dict[str, Row]:
     return custom
 
 
-def list_field_files(cuts: str, extension: str) -> list[str]:
+def _list_field_files(cuts: str, extension: str) -> list[str]:
     """List the files of the shard whose cuts are in this file. `extension` is a glob pattern."""
-    folder, pattern = os.path.split(_field_path(cuts, "*", extension))
+    folder, pattern = os.path.split(_name_field_file(cuts, "*", extension))
     names = fnmatch.filter(storage.list_folder(folder or "."), pattern)
     return [os.path.join(folder, name) for name in names if not name.startswith(".")]
 
 
-def member_path(source: Source, field: str, cut_id: str) -> str:
-    """`shard.tar/member` for a cut's recording, or for a custom one."""
+def _find_member(source: Source, field: str, cut_id: str) -> str:
+    """Find a cut's recording, or a custom one, as `shard.tar/member`."""
     tar = os.path.abspath(
-        os.path.join(source.working_folder, _field_path(source.path, field, "tar"))
+        os.path.join(source.working_folder, _name_field_file(source.path, field, "tar"))
     )
     if not storage.is_file(tar):
         raise RowError("missing_audio", f"cannot open {tar}: no such file")
-    if name := _names_by_cut(tar, storage.take_fingerprint(tar)).get(cut_id):
+    if name := _index_members_by_cut(tar, storage.take_fingerprint(tar)).get(cut_id):
         return f"{tar}/{name}"
     raise RowError("missing_member", f"{tar} has no audio for the cut {cut_id}")
 
 
-def _field_path(cuts: str, field: str, extension: str) -> str:
+def _name_field_file(cuts: str, field: str, extension: str) -> str:
     folder, name = os.path.split(cuts)
     return os.path.join(folder, f"{field}.{name.split('.')[1]}.{extension}")
 
 
 @functools.lru_cache(maxsize=16)
-def _names_by_cut(tar: str, _version: storage.Fingerprint) -> dict[str, str]:
+def _index_members_by_cut(tar: str, _version: storage.Fingerprint) -> dict[str, str]:
     names = (
         name for name in tar_members(tar) if not name.endswith((".json", ".nometa", ".nodata"))
     )
@@ -149,8 +149,8 @@ def _names_by_cut(tar: str, _version: storage.Fingerprint) -> dict[str, str]:
 # Writing
 
 
-def is_own_shar_file(path: Path) -> bool:
-    """Whether a file is part of a Shar shard that we wrote, and not Lhotse or a user."""
+def _is_our_file(path: Path) -> bool:
+    """Tell whether a file is part of a Shar shard that we wrote, and not Lhotse or a user."""
     if shard := _SHAR_SHARD.fullmatch(path.name):
         cut = read_our_first_row(path.with_name(f"cuts.{shard[1]}.jsonl.gz"))
         return bool(cut) and read_first_member_name(path).rpartition(".")[0] == cut["id"]
@@ -158,7 +158,7 @@ def is_own_shar_file(path: Path) -> bool:
     return is_cuts and read_our_first_row(path)["recording"]["sources"][0]["type"] == "shar"
 
 
-def clear_shar_folder(folder: Path, outputs: Outputs) -> None:
+def _clear_folder(folder: Path, outputs: Outputs) -> None:
     """Mark our earlier shards for removal, and refuse a folder that holds anything else."""
     earlier = list_matching(folder, r"(?s)[^.].*")
     for path in earlier:
@@ -170,25 +170,26 @@ def clear_shar_folder(folder: Path, outputs: Outputs) -> None:
     outputs.supersede(earlier)
 
 
-def _shar_cut(clip: Clip, stored: PackedAudio) -> Row:
+def _make_cut(clip: Clip, audio: PackedAudio) -> Row:
+    """Make the cut that spans the whole of a clip's packed audio."""
     original = make_original_cut(clip)
     name = clip.utterance.id
     if re.search(r"^/|//|/$|(^|/)\.\.?(/|$)|\0", name):  # An id is also a path inside the tar.
         name = re.sub(r"[/\0]", lambda match: f"%{ord(match[0]):02X}", name).replace(".", "%2E")
-    channels = list(range(stored.channels))
-    channel = channels if stored.channels > 1 else 0
+    channels = list(range(audio.channels))
+    channel = channels if audio.channels > 1 else 0
     source = {"type": "shar", "channels": channels, "source": ""}
     cut = {
         "id": name,
         "start": 0.0,
-        "duration": stored.seconds,
+        "duration": audio.seconds,
         "channel": channel,
         "supervisions": [
-            _within({**supervision, "recording_id": name, "channel": channel}, clip, stored)
+            _fit_supervision({**supervision, "recording_id": name, "channel": channel}, clip, audio)
             for supervision in list_supervisions(original, clip.utterance.source.options.channel)
         ],
-        "recording": make_recording(name, [source], stored.sample_rate, stored.seconds),
-        "type": "MultiCut" if stored.channels > 1 else "MonoCut",
+        "recording": make_recording(name, [source], audio.sample_rate, audio.seconds),
+        "type": "MultiCut" if audio.channels > 1 else "MonoCut",
     }
     custom = {
         k: v for k, v in get_custom_fields(original).items() if k not in (AS_WRITTEN, "offset")
@@ -198,8 +199,8 @@ def _shar_cut(clip: Clip, stored: PackedAudio) -> Row:
     return {**cut, "custom": custom} if custom else cut
 
 
-def _within(supervision: Row, clip: Clip, stored: PackedAudio) -> Row:
-    """A supervision of the whole clip stays one, though the clip's length is now to the sample."""
+def _fit_supervision(supervision: Row, clip: Clip, audio: PackedAudio) -> Row:
+    """Let a supervision of the whole clip stay one, now that its length is exact to the sample."""
     if not supervision.get("start") and supervision["duration"] == clip.duration:
-        return {**supervision, "duration": stored.seconds}
+        return {**supervision, "duration": audio.seconds}
     return supervision

@@ -33,7 +33,7 @@ _VALUES = {
 
 def list_own_tables(folder: Path) -> set[str]:
     """Return the names of the tables, and of the audio archive, that we wrote in a folder."""
-    if not _has_own_core(folder):
+    if not _has_our_core_tables(folder):
         return set()
     names = {"utt2spk", "spk2utt", "utt2dur"}
     by_utterance = ("text", "utt2lang", "utt2num_frames", "feats.scp")
@@ -48,17 +48,17 @@ def list_own_tables(folder: Path) -> set[str]:
         names.add("frame_shift")
     if re.match(rb"\S+ RIFF", read_start(folder / "wav.ark")):
         names.add("wav.ark")
-    own = {name for name in names if not was_edited(folder / name, folder / "utt2spk")}
+    ours = {name for name in names if not was_edited(folder / name, folder / "utt2spk")}
     # Plain paths are rewritten when a corpus is moved, and such an edit is not worth keeping.
     if "wav.scp" in names and not any(x.endswith(b"|\n") for x in _read_lines(folder / "wav.scp")):
-        own.add("wav.scp")
+        ours.add("wav.scp")
     if storage.is_file(folder / "features.json"):  # `asrdata features` has added these since.
-        own.update(names.intersection(FEATURE_TABLES))
-    return own
+        ours.update(names.intersection(FEATURE_TABLES))
+    return ours
 
 
-def _has_own_core(folder: Path) -> bool:
-    """Whether the three tables that we always write are there, sorted, and agree."""
+def _has_our_core_tables(folder: Path) -> bool:
+    """Tell whether the three tables that we always write are there, sorted, and agree."""
     if storage.exists(folder / ".backup"):  # Kaldi's scripts have rewritten the tables.
         return False
     if not all(storage.is_file(folder / name) for name in ("utt2spk", "spk2utt", "utt2dur")):
@@ -72,7 +72,7 @@ def _has_own_core(folder: Path) -> bool:
 
 
 def _has_keys_of(folder: Path, name: str, other: str) -> bool:
-    """Whether a table has our form on every line, and the same keys as another."""
+    """Tell whether a table has our form on every line, and the same keys as another."""
     if not (storage.is_file(folder / name) and storage.is_file(folder / other)):
         return False
     form = re.compile(b"(%b)%b\n" % (_WORD, _VALUES[name]))
@@ -83,8 +83,8 @@ def _has_keys_of(folder: Path, name: str, other: str) -> bool:
 
 def _invert_utt2spk(path: Path) -> Iterator[bytes]:
     pairs = (line.split() for line in _read_lines(path))
-    for speaker, own in groupby(pairs, lambda pair: pair[1]):
-        yield b" ".join([speaker, *(key for key, _ in own)]) + b"\n"
+    for speaker, group in groupby(pairs, lambda pair: pair[1]):
+        yield b" ".join([speaker, *(key for key, _ in group)]) + b"\n"
 
 
 def _read_keys(path: Path) -> Iterator[bytes]:

@@ -12,7 +12,7 @@ from asrdata.data.formats.interface import BadRecord, Records
 from asrdata.data.formats.kaldi_dir.tables import (
     TABLES,
     Entry,
-    Table,
+    TableReader,
     find_tables,
     read_entry_blocks,
 )
@@ -34,54 +34,59 @@ _AGREEMENT_SECONDS = 0.1  # utt2dur may have been worked out from frames
 
 
 def read_directory(source: Source, ledger: Ledger) -> Iterator[Records]:
-    """One for each line of the source. Lines of other tables that nothing uses go to the ledger."""
+    """Yield a row for each line of the source. Unused lines of other tables go to the ledger."""
     directory, keys = _Directory(source), IdRegistry()
     for block in read_entry_blocks(source.path):
         unique = keys.claim([entry.key for entry in block])
         yield [
-            (entry.line, directory.record(entry, may_repeat=name != entry.key))
+            (entry.line, directory.read_record(entry, may_repeat=name != entry.key))
             for entry, name in zip(block, unique, strict=True)
         ]
-    for problem in directory.unused_lines():
+    for problem in directory.find_unused_lines():
         ledger.sources.setdefault(problem.source)
         ledger.rows += 1
         ledger.add(problem)
 
 
 class _Directory:
+    """Joins each line of the main table to the lines of the other tables that have its key."""
+
     def __init__(self, source: Source) -> None:
         folder = os.path.dirname(source.path)
         _refuse_special_tables(folder)
-        self._source, self._main = source, Table(source.path)
-        self._sides = {
+        self._source, self._main = source, TableReader(source.path)
+        self._side_tables = {
             table.name: table
-            for table in map(Table, find_tables(folder, _BY_UTTERANCE))
+            for table in map(TableReader, find_tables(folder, _BY_UTTERANCE))
             if table.name != self._main.name
         }
-        self._recordings = Table(os.path.join(folder, "wav.scp"))
+        self._recordings = TableReader(os.path.join(folder, "wav.scp"))
         self._genders = {
             entry.key: entry.value.decode(errors="replace")
             for path in find_tables(folder, ("spk2gender",))
             for block in read_entry_blocks(path)
             for entry in block
         }
-        self._frame_shift, self._bins = _frame_shift(folder), 0
+        self._frame_shift = _read_frame_shift(folder)
+        self._bins = 0  # of the features, once any have been looked at
         self._recording = functools.cache(self._find_recording)
         self._archive = functools.lru_cache(4096)(functools.partial(resolve_path, source=source))
 
-    def record(self, entry: Entry, may_repeat: bool) -> Row | BadRecord:
+    def read_record(self, entry: Entry, may_repeat: bool) -> Row | BadRecord:
         try:
             if may_repeat and (first := self._main.first_lines[entry.key]) != entry.line:
                 raise RowError("duplicate_key", f"{entry.key} is also on line {first}")
-            return self._row(entry)
+            return self._join_tables(entry)
         except RowError as error:
             key = entry.key.encode(errors="surrogateescape")
             return BadRecord(error, (key + b" " + entry.value).decode(errors="backslashreplace"))
 
-    def unused_lines(self) -> Iterator[Problem]:
-        has_segments = self._main.name == "segments"
-        for table in (*self._sides.values(), *[self._recordings] * has_segments):
-            for entry in table.untaken():
+    def find_unused_lines(self) -> Iterator[Problem]:
+        tables = list(self._side_tables.values())
+        if self._main.name == "segments":
+            tables.append(self._recordings)
+        for table in tables:
+            for entry in table.list_untaken():
                 if (first := table.first_lines[entry.key]) != entry.line:
                     kind, cause = "duplicate_key", f"is also on line {first}"
                 elif table is self._recordings:
@@ -90,37 +95,41 @@ class _Directory:
                     kind, cause = "tables_disagree", f"has no line in {self._main.name}"
                 yield Problem(kind, table.path, entry.line, f"{entry.key} {cause}")
 
-    def _row(self, entry: Entry) -> Row:
+    def _join_tables(self, entry: Entry) -> Row:
         # All are taken before anything can fail, or they would be reported again as unused.
-        taken = {name: table.take(entry.key) for name, table in self._sides.items()}
+        tables = self._side_tables
+        taken = {name: table.take(entry.key) for name, table in tables.items()}
         row: Row = {"id": entry.key}
         if self._main.name == "segments":
-            row |= self._segment(entry)
+            row |= self._parse_segment(entry)
         elif self._main.name == "wav.scp":
-            row |= self._audio(self._main, entry)
+            row |= self._parse_audio(self._main, entry)
         if not entry.key.isascii() and entry.key.encode(errors="replace").decode() != entry.key:
             raise RowError("bad_encoding", "the key is not UTF-8")
-        found = {name: own for name, own in taken.items() if own}
+        found = {name: line for name, line in taken.items() if line}
         if missing := [name for name in taken if name not in found]:
             raise RowError("tables_disagree", f"{entry.key} has no line in {', '.join(missing)}")
-        row |= {key: self._sides[n].text(found[n]) for n, key in _FIELDS.items() if n in found}
+        for name, field in _FIELDS.items():
+            if name in found:
+                row[field] = tables[name].decode_value(found[name])
         if gender := self._genders.get(row.get("speaker", "")):
             row["gender"] = gender
         if "utt2num_frames" in found:
-            table, own = self._sides["utt2num_frames"], found["utt2num_frames"]
-            row["num_frames"] = int(_number(table, own, "a count of frames in a row"))
+            table, frames = tables["utt2num_frames"], found["utt2num_frames"]
+            row["num_frames"] = int(_parse_number(table, frames, "a count of frames in a row"))
         if self._main.name == "feats.scp":
-            return self._cut(row, self._features(self._main, entry))
+            return self._make_cut(row, self._locate_features(self._main, entry))
         if "feats.scp" in found:
-            row["feature_file"] = self._features(self._sides["feats.scp"], found["feats.scp"])
+            row["feature_file"] = self._locate_features(tables["feats.scp"], found["feats.scp"])
         if "utt2dur" in found:
-            seconds = _number(self._sides["utt2dur"], found["utt2dur"], "a duration in a row")
+            seconds = _parse_number(tables["utt2dur"], found["utt2dur"], "a duration in a row")
             if abs(row.setdefault("duration", seconds) - seconds) > _AGREEMENT_SECONDS:
-                other = f"{self._sides['utt2dur'].place(found['utt2dur'])} says {seconds:g} s"
+                place = tables["utt2dur"].describe_place(found["utt2dur"])
+                other = f"{place} says {seconds:g} s"
                 raise RowError("tables_disagree", f"it lasts {row['duration']:g} s, but {other}")
         return row
 
-    def _segment(self, entry: Entry) -> Row:
+    def _parse_segment(self, entry: Entry) -> Row:
         recording, *words = entry.value.split() or [b""]
         audio = self._recording(recording.decode(errors="surrogateescape"))
         try:
@@ -132,7 +141,7 @@ class _Directory:
         if not is_span or len(channels) > 1 or min(channels, default=0) < 0:
             expected = "a recording, a start and a later end in seconds"
             raise RowError(
-                "bad_value", f"expected {expected}, not {excerpt(self._main.text(entry))}"
+                "bad_value", f"expected {expected}, not {excerpt(self._main.decode_value(entry))}"
             )
         if isinstance(audio, RowError):
             raise RowError(audio.kind, audio.message)
@@ -148,13 +157,14 @@ class _Directory:
         if not (entry := self._recordings.take(name)):
             return RowError("tables_disagree", f"the recording {name} has no line in wav.scp")
         try:
-            return self._audio(self._recordings, entry)
+            return self._parse_audio(self._recordings, entry)
         except RowError as error:
             return error
 
-    def _audio(self, table: Table, entry: Entry) -> Row:
-        if not (written := table.text(entry)):
-            raise RowError("missing_field", f"{table.place(entry)} names no audio")
+    def _parse_audio(self, table: TableReader, entry: Entry) -> Row:
+        """Turn a line of wav.scp into a row's audio. A command that we know is not run."""
+        if not (written := table.decode_value(entry)):
+            raise RowError("missing_field", f"{table.describe_place(entry)} names no audio")
         if not written.endswith("|"):
             return {"audio_filepath": written}
         if found := parse_decode_command(written):
@@ -165,16 +175,18 @@ class _Directory:
                 return {"audio_filepath": path} | ({} if channel is None else {"channel": channel})
         return {"audio_filepath": PIPE_PREFIX + written[:-1].rstrip()}
 
-    def _features(self, table: Table, entry: Entry) -> str:
-        """Their location, as it holds from any working directory."""
-        written = table.text(entry)
+    def _locate_features(self, table: TableReader, entry: Entry) -> str:
+        """Return the location of a row's features, as it holds from any working directory."""
+        written = table.decode_value(entry)
         try:
             place = parse_location(written)
         except AsrDataError as error:
-            raise RowError("bad_features", f"{table.place(entry)}: {error}".rstrip(".")) from None
+            raise RowError(
+                "bad_features", f"{table.describe_place(entry)}: {error}".rstrip(".")
+            ) from None
         return written if place.is_pipe else self._archive(place.path) + written[len(place.path) :]
 
-    def _cut(self, row: Row, location: str) -> Row:
+    def _make_cut(self, row: Row, location: str) -> Row:
         options, frames = self._source.options, row.get("num_frames")
         if frames is None:
             frames, self._bins = read_stored_shape(location, self._source)
@@ -184,15 +196,16 @@ class _Directory:
         if not frames:
             raise RowError("too_short", "the features have no frames")
         shape = frames, self._bins
-        return features_cut(row, location, shape, self._frame_shift, options.sample_rate)
+        return _make_feature_cut(row, location, shape, self._frame_shift, options.sample_rate)
 
 
-def _number(table: Table, entry: Entry, limit: str) -> float:
+def _parse_number(table: TableReader, entry: Entry, limit: str) -> float:
     with contextlib.suppress(ValueError):
         if 0 <= (number := float(entry.value)) < math.inf:
-            check_row_limit(limit, number, f"the number in {table.place(entry)}")
+            check_row_limit(limit, number, f"the number in {table.describe_place(entry)}")
             return number
-    message = f"{table.place(entry)} must give a number from 0, not {excerpt(table.text(entry))}"
+    written = excerpt(table.decode_value(entry))
+    message = f"{table.describe_place(entry)} must give a number from 0, not {written}"
     raise RowError("bad_value", message)
 
 
@@ -203,7 +216,7 @@ def _refuse_special_tables(folder: str) -> None:
             raise UsageError(f"{path} is not a regular file. Save the table to a file first.")
 
 
-def _frame_shift(folder: str) -> float:
+def _read_frame_shift(folder: str) -> float:
     for path in find_tables(folder, ("frame_shift",)):
         with contextlib.suppress(ValueError):
             if 0 < (seconds := float(read_head(path))) < math.inf:
@@ -213,10 +226,10 @@ def _frame_shift(folder: str) -> float:
     return _FRAME_SHIFT
 
 
-def features_cut(
+def _make_feature_cut(
     row: Row, location: str, shape: tuple[int, int], frame_shift: float, sample_rate: int | None
 ) -> Row:
-    """A Lhotse cut without audio. It lasts as long as its frames, as Lhotse requires."""
+    """Make a Lhotse cut without audio. It lasts as long as its frames, as Lhotse requires."""
     span = {"start": 0.0, "duration": round(shape[0] * frame_shift, 8)}
     spoken: Row = {key: row[key] for key in ("text", "speaker", "gender") if key in row}
     spoken |= {"language": row["lang"]} if "lang" in row else {}

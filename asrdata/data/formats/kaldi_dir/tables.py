@@ -19,17 +19,20 @@ TABLES = (
 
 
 class Entry(NamedTuple):
+    """One line of a table."""
+
     line: int
     key: str
     value: bytes
 
 
 def find_tables(folder: str, names: tuple[str, ...] = TABLES) -> list[str]:
+    """List the paths of those tables that a folder has."""
     return [path for name in names if storage.is_file(path := os.path.join(folder, name))]
 
 
 def read_entry_blocks(path: str) -> Iterator[list[Entry]]:
-    """Only ASCII spaces end a key, as in Kaldi."""
+    """Yield the lines of a table in blocks. Only ASCII spaces end a key, as in Kaldi."""
     for first_line, block in split_line_blocks(read_chunks(path, chunk_bytes=1 << 17)):
         # Files that were joined with `cat` have a BOM at each seam; DOS ends a file with ^Z.
         lines = block.replace(b"\n\xef\xbb\xbf", b"\n").removesuffix(b"\x1a").split(b"\n")
@@ -40,16 +43,17 @@ def read_entry_blocks(path: str) -> Iterator[list[Entry]]:
         ]
 
 
-class Table:
+class TableReader:
     """Looks up keys as they are asked for. A file in that same order is never held in memory."""
 
     def __init__(self, path: str) -> None:
         self.path, self.name = path, os.path.basename(path)
-        self._unread = self._entries()
+        self._unread = self._read_entries()
         self._passed: dict[str, Entry] = {}
         self._repeats: list[Entry] = []
 
     def take(self, key: str) -> Entry | None:
+        """Return the entry of a key, which no later call gets again."""
         if self._passed and (entry := self._passed.pop(key, None)):
             return entry
         for entry in self._unread:
@@ -59,29 +63,30 @@ class Table:
                 self._repeats.append(entry)
         return None
 
-    def untaken(self) -> list[Entry]:
+    def list_untaken(self) -> list[Entry]:
+        """List the entries that were never taken, repeated keys included."""
         return sorted([*self._passed.values(), *self._repeats, *self._unread])
 
     @functools.cached_property
     def first_lines(self) -> dict[str, int]:
-        """Of each key. It is needed only once something is wrong."""
+        """The first line of each key. It is needed only once something is wrong."""
         lines: dict[str, int] = {}
-        for entry in self._entries():
+        for entry in self._read_entries():
             lines.setdefault(entry.key, entry.line)
         return lines
 
-    def text(self, entry: Entry) -> str:
+    def decode_value(self, entry: Entry) -> str:
         try:
             return entry.value.decode()
         except UnicodeDecodeError as error:
             raise RowError(
-                "bad_encoding", f"in {self.place(entry)}, {describe_bad_byte(error)}"
+                "bad_encoding", f"in {self.describe_place(entry)}, {describe_bad_byte(error)}"
             ) from None
 
-    def place(self, entry: Entry) -> str:
+    def describe_place(self, entry: Entry) -> str:
         return f"{self.path}:{entry.line}"
 
-    def _entries(self) -> Iterator[Entry]:
+    def _read_entries(self) -> Iterator[Entry]:
         try:
             for block in read_entry_blocks(self.path):
                 yield from block

@@ -54,8 +54,8 @@ class _Line(msgspec.Struct, gc=False):
 def write_directory(conversion: "Conversion") -> None:
     """Write the tables, which are held in memory to be sorted."""
     folder, outputs = conversion.path, conversion.outputs
-    own_tables = functools.cache(list_own_tables)
-    outputs.claim_folder(folder, lambda path: path.name in own_tables(path.parent))
+    our_tables = functools.cache(list_own_tables)
+    outputs.claim_folder(folder, lambda path: path.name in our_tables(path.parent))
     # Even a table that we do not write, such as `segments`, would change what the others mean.
     main_tables = [folder / name for name in TABLES if name not in FEATURE_TABLES]
     for path in main_tables:
@@ -65,7 +65,7 @@ def write_directory(conversion: "Conversion") -> None:
     lines, lost, stored = [], set[str](), 0
     with contextlib.ExitStack() as opened:
         archive: BinaryIO | None = None
-        for _, (line, fields, wave) in conversion.map_clips(_described, decoding=True):
+        for _, (line, fields, wave) in conversion.map_clips(_describe_clip, decoding=True):
             if line.features:
                 check_archive_path(line.features[0])
             if wave:
@@ -81,8 +81,8 @@ def write_directory(conversion: "Conversion") -> None:
     conversion.seconds_written = sum(line.seconds for line in lines)  # Resampling may change them.
     conversion.count_rows()  # It stops at bad rows, or if there are no rows to sort.
     notes = conversion.warnings
-    notes += _sort(lines)
-    tables = dict(_tables(lines))
+    notes += _sort_by_key(lines)
+    tables = dict(_make_tables(lines))
     for name, entries in tables.items():
         with outputs.open(folder / name) as file:
             file.writelines(f"{' '.join(entry).rstrip(' ')}\n".encode() for entry in entries)
@@ -100,23 +100,24 @@ def write_directory(conversion: "Conversion") -> None:
         notes.append(Notice("fields_lost", message))
 
 
-def _described(clip: Clip) -> tuple[_Line, set[str], bytes | None]:
-    """Also the fields that are lost, and a WAV file if wav.scp cannot point to the audio."""
+def _describe_clip(clip: Clip) -> tuple[_Line, set[str], bytes | None]:
+    """Return a clip's line, its lost fields, and a WAV file if wav.scp cannot point to it."""
     utterance, fields = clip.utterance, to_nemo_fields(clip.utterance)
     key, speaker = make_key(utterance.id), as_text(fields.get("speaker"))
     features = find_archived_features(utterance, clip.cut)
+    gender, language = str(fields.get("gender")).lower(), get_language(fields, "lang")
     line = _Line(
         key=key,
         speaker=make_key(speaker) if speaker else key,
         text=None if utterance.text is None else " ".join(utterance.text.split()),
-        gender={"male": "m", "female": "f"}.get(g := str(fields.get("gender")).lower(), g),
-        language=(lang := get_language(fields, "lang")) and make_key(lang),
+        gender={"male": "m", "female": "f"}.get(gender, gender),
+        language=language and make_key(language),
         seconds=clip.duration,
         features=features,
         frame_shift=clip.cut["features"]["frame_shift"] if features and clip.cut else None,
     )
     lost = fields.keys() - _HAS_A_PLACE
-    if clip.files and (wav := _wav_line(clip)):
+    if clip.files and (wav := _make_wav_entry(clip)):
         line.wav, line.recording_seconds = wav, clip.file_seconds
         line.recording = make_key(file_stem(clip.files[0].path))
         line.start = None if clip.spans_its_files else clip.offset
@@ -130,8 +131,8 @@ def _described(clip: Clip) -> tuple[_Line, set[str], bytes | None]:
     return line, lost, encode_wave(Wave(samples.clip(-1, 1), rate))
 
 
-def _wav_line(clip: Clip) -> str | None:
-    """How Kaldi, which reads only 16-bit WAV, gets at the clip's file as it lies."""
+def _make_wav_entry(clip: Clip) -> str | None:
+    """Say how Kaldi, which reads only 16-bit WAV, gets at the clip's file. None if it cannot."""
     (file, *others), options = clip.files, clip.utterance.source.options
     channels = clip.channels
     if isinstance(options.channel, int):
@@ -159,8 +160,11 @@ def _wav_line(clip: Clip) -> str | None:
     return None
 
 
-def _sort(lines: list[_Line]) -> list[Notice]:
-    """By key, in C's order. Kaldi needs that to be the order of the speakers too."""
+def _sort_by_key(lines: list[_Line]) -> list[Notice]:
+    """Sort the lines by key, in C's order, and return any warning.
+
+    Kaldi needs that to be the order of the speakers too, so keys may get their speaker as a prefix.
+    """
     keys = [line.key for line in lines]
     # No character of a key sorts before "!", so that way succeeds where "-" does not.
     for separator in None, "-", "!":
@@ -168,8 +172,8 @@ def _sort(lines: list[_Line]) -> list[Notice]:
             for line, key in zip(lines, keys, strict=True):
                 if separator == "!":
                     line.speaker = line.speaker.replace("%", "%25").replace("!", "%21")
-                has_it = separator == "-" and f"{key}-".startswith(f"{line.speaker}-")
-                line.key = key if has_it else f"{line.speaker}{separator}{key}"
+                has_prefix = separator == "-" and f"{key}-".startswith(f"{line.speaker}-")
+                line.key = key if has_prefix else f"{line.speaker}{separator}{key}"
         ordered = sorted(lines, key=lambda line: line.key)
         if all(a.key < b.key and a.speaker <= b.speaker for a, b in pairwise(ordered)):
             break
@@ -178,24 +182,26 @@ def _sort(lines: list[_Line]) -> list[Notice]:
     return [Notice("ids_prefixed", note)] if separator else []
 
 
-def _tables(lines: list[_Line]) -> Iterator[tuple[str, Iterable[tuple[str, ...]]]]:
-    has_audio, has_features = (all(getattr(x, name) for x in lines) for name in ("wav", "features"))
+def _make_tables(lines: list[_Line]) -> Iterator[tuple[str, Iterable[tuple[str, ...]]]]:
+    """Yield the name of each table, with the words of its lines."""
+    has_audio = all(line.wav for line in lines)
+    has_features = all(line.features for line in lines)
     if not has_audio and not has_features:
         raise AsrDataError("Some rows have only audio, and some only features. Convert them apart.")
     if has_audio:
-        yield from _audio_tables(lines)
-    yield "utt2spk", ((x.key, x.speaker) for x in lines)
-    speakers = [(name, list(own)) for name, own in groupby(lines, lambda line: line.speaker)]
-    yield "spk2utt", ((name, *(x.key for x in own)) for name, own in speakers)
-    yield "utt2dur", ((x.key, _seconds(x.seconds)) for x in lines)
-    if any(x.text is not None for x in lines):
-        yield "text", ((x.key, x.text or "") for x in lines)
-    if any(x.language for x in lines):
-        yield "utt2lang", ((x.key, x.language or "unknown") for x in lines)
-    if all(own[0].gender in ("m", "f") for _, own in speakers):
-        yield "spk2gender", ((name, str(own[0].gender)) for name, own in speakers)
+        yield from _make_audio_tables(lines)
+    yield "utt2spk", ((line.key, line.speaker) for line in lines)
+    speakers = [(name, list(group)) for name, group in groupby(lines, lambda line: line.speaker)]
+    yield "spk2utt", ((name, *(line.key for line in group)) for name, group in speakers)
+    yield "utt2dur", ((line.key, _format_seconds(line.seconds)) for line in lines)
+    if any(line.text is not None for line in lines):
+        yield "text", ((line.key, line.text or "") for line in lines)
+    if any(line.language for line in lines):
+        yield "utt2lang", ((line.key, line.language or "unknown") for line in lines)
+    if all(group[0].gender in ("m", "f") for _, group in speakers):
+        yield "spk2gender", ((name, str(group[0].gender)) for name, group in speakers)
     if has_features:
-        features = [(x.key, *x.features) for x in lines if x.features]
+        features = [(line.key, *line.features) for line in lines if line.features]
         yield "feats.scp", ((key, location) for key, location, _ in features)
         if all(frames for *_, frames in features):
             yield "utt2num_frames", ((key, str(frames)) for key, _, frames in features)
@@ -203,23 +209,34 @@ def _tables(lines: list[_Line]) -> Iterator[tuple[str, Iterable[tuple[str, ...]]
             yield "frame_shift", [(str(lines[0].frame_shift),)]
 
 
-def _audio_tables(lines: list[_Line]) -> Iterator[tuple[str, Iterable[tuple[str, ...]]]]:
+def _make_audio_tables(lines: list[_Line]) -> Iterator[tuple[str, Iterable[tuple[str, ...]]]]:
     if all(line.start is None for line in lines):
-        yield "wav.scp", ((x.key, str(x.wav)) for x in lines)
+        yield "wav.scp", ((line.key, str(line.wav)) for line in lines)
         return
     by_wav = {line.wav: line for line in lines}
     unique = IdRegistry().claim([line.recording for line in by_wav.values()])
     names = dict(zip(by_wav, unique, strict=True))
     recordings = sorted(by_wav.values(), key=lambda line: names[line.wav])
-    yield "wav.scp", ((names[x.wav], str(x.wav)) for x in recordings)
-    yield "reco2dur", ((names[x.wav], _seconds(x.recording_seconds)) for x in recordings)
-    spans = ((x, x.start or 0.0) for x in lines)
+    yield "wav.scp", ((names[line.wav], str(line.wav)) for line in recordings)
+    yield (
+        "reco2dur",
+        ((names[line.wav], _format_seconds(line.recording_seconds)) for line in recordings),
+    )
+    spans = ((line, line.start or 0.0) for line in lines)
     yield (
         "segments",
-        ((x.key, names[x.wav], _seconds(s), _seconds(s + x.seconds)) for x, s in spans),
+        (
+            (
+                line.key,
+                names[line.wav],
+                _format_seconds(start),
+                _format_seconds(start + line.seconds),
+            )
+            for line, start in spans
+        ),
     )
 
 
-def _seconds(seconds: float) -> str:
-    """Exact to the sample, and never with an exponent."""
+def _format_seconds(seconds: float) -> str:
+    """Write a time exact to the sample, and never with an exponent."""
     return f"{seconds:.7f}".rstrip("0").rstrip(".")
