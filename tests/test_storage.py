@@ -23,8 +23,7 @@ WRITERS = (
     "runtime/checkpoint.py",
     "runtime/jit.py",
     "data/cache.py",
-    "data/table/",
-    "data/tokenizers.py",
+    "data/table/row_text.py",
     "corpora/archives.py",
     "corpora/download.py",
     "cli/main.py",
@@ -50,7 +49,7 @@ def find_file_access(code):
             yield ast.unparse(node)
         if isinstance(node, ast.Call) and getattr(node.func, "attr", None) in PATH_METHODS:
             owner = ast.unparse(node.func.value)
-            is_ours = owner in ("storage", "matrices") or "outputs" in owner
+            is_ours = owner in ("storage", "matrices", "entry") or "outputs" in owner
             takes_a_stream = any(keyword.arg == "fileobj" for keyword in node.keywords)
             if not is_ours and not takes_a_stream:
                 yield ast.unparse(node)

@@ -94,7 +94,7 @@ def describe_open_failure(path: str, error: OSError) -> RowError:
     return RowError("missing_audio", f"cannot open {path}: {error.strerror}")
 
 
-def in_memory(file: AudioFile) -> AudioFile:
+def read_into_memory(file: AudioFile) -> AudioFile:
     """Read the encoded audio ahead, so that it can be opened again without its file."""
     with open_bytes(file) as stream:
         return msgspec.structs.replace(file, content=stream.read())

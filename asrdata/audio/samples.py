@@ -57,7 +57,7 @@ def resample(samples: Samples, from_rate: int, to_rate: int) -> Samples:
     return np.pad(resampled, ((0, 0), (0, length - resampled.shape[1])))
 
 
-def resampled_chunks(
+def resample_chunks(
     chunks: Iterable[Samples], count: int, from_rate: int, to_rate: int
 ) -> Iterator[tuple[Samples, bool]]:
     """Resample `count` mono samples that come in chunks. Yield each with whether it is the last."""

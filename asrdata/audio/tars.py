@@ -13,7 +13,7 @@ from asrdata.runtime.textfiles import BrokenFile, read_chunks
 _INDEX_ENTRY = re.compile(r"\S+ (\d+) (\d+) (\S+)")  # extension, offset, size, name
 
 
-def tar_members(path: str, index: str | None = None) -> Mapping[str, AudioFile]:
+def index_tar(path: str, index: str | None = None) -> Mapping[str, AudioFile]:
     """Map names to members, from DALI's `.index` file if given, or else from the tar's headers."""
     try:
         return _index_members(path, index, storage.take_fingerprint(path))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from asrdata.config.fields import build, check_numbers
-from asrdata.config.nemo.documents import plain
+from asrdata.config.nemo.documents import to_plain_values
 from asrdata.errors import UsageError
 
 
@@ -129,7 +129,7 @@ _IGNORED = (
 
 def read_augmentor(section: object) -> tuple[tuple[Transform, ...], list[str]]:
     """Read the transforms in their order, and list the names of those that we do not have."""
-    given = plain(section or {})
+    given = to_plain_values(section or {})
     if not isinstance(given, dict):
         raise UsageError("augmentor must map the names of transforms to their settings.")
     transforms = tuple(
@@ -141,7 +141,7 @@ def read_augmentor(section: object) -> tuple[tuple[Transform, ...], list[str]]:
 
 
 def read_spec_augment(section: object) -> SpecAugment | None:
-    given = plain(section)
+    given = to_plain_values(section)
     return (
         build(SpecAugment, _select_used_settings(given), "spec_augment setting") if given else None
     )

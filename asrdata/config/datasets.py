@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from asrdata.config.fields import check_number
-from asrdata.config.nemo.documents import plain
+from asrdata.config.nemo.documents import to_plain_values
 from asrdata.config.nemo.input_cfg_size import check_input_cfg, open_input_cfg
 from asrdata.errors import UsageError, unknown_name
 
@@ -136,7 +136,7 @@ def _inherit_entry_settings(data: Data, entry: Mapping[str, Any]) -> Data:
         return replace(
             data, parts=tuple(_inherit_entry_settings(part, entry) for part in data.parts)
         )
-    tags = plain(entry.get("tags") or {})
+    tags = to_plain_values(entry.get("tags") or {})
     if not isinstance(tags, dict):
         raise UsageError(f"The tags of an input_cfg entry must be a mapping, not {tags!r}.")
     return replace(
@@ -160,5 +160,7 @@ def list_paths(value: Any) -> tuple[str, ...]:
     if isinstance(value, list):
         return tuple(path for entry in value for path in list_paths(entry))
     if not isinstance(value, str):
-        raise UsageError(f"Expected a path or a list of paths in the config, not {plain(value)!r}.")
+        raise UsageError(
+            f"Expected a path or a list of paths in the config, not {to_plain_values(value)!r}."
+        )
     return (value,)

@@ -9,7 +9,7 @@ import numpy as np
 from asrdata.audio.containers.shortfall import NEGLIGIBLE_SECONDS, Shortfall
 from asrdata.audio.headers import AudioInfo, read_info
 from asrdata.audio.location import AudioFile
-from asrdata.audio.samples import Samples, read_samples, resample, resampled_chunks, to_samples
+from asrdata.audio.samples import Samples, read_samples, resample, resample_chunks, to_samples
 from asrdata.data import lhotse_objects
 from asrdata.data.archived_features import check_stored_features, find_archived_features
 from asrdata.data.audio_paths import find_audio_files, get_source_path, relocate_cut
@@ -149,7 +149,7 @@ def load_mono_chunks(
             rate,
         )
 
-    yield from resampled_chunks(map(load_chunk, range(0, count, size)), count, rate, sample_rate)
+    yield from resample_chunks(map(load_chunk, range(0, count, size)), count, rate, sample_rate)
 
 
 def check_channel(channel: int, available: int) -> None:

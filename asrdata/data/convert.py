@@ -25,8 +25,9 @@ from asrdata.runtime.storage import PathLike
 Value = TypeVar("Value")
 
 ROWS_PER_SHARD = 1000
-# Few enough that the new rows die young: the garbage collector would otherwise walk them all.
+# Both are so few that the new rows die young: the garbage collector would otherwise walk them all.
 _TRUSTED_TASK_ROWS = 32
+_BLOCK_ROWS = 64
 _WEIGHTS_ARE_DROPPED = Notice(
     "weights_dropped", "Each row is written once, in source order: the output has no weights."
 )
@@ -64,30 +65,26 @@ class Conversion:
         self, work: Callable[[Clip], Value], *, decoding: bool, title: str = "Converting"
     ) -> Iterator[tuple[Clip, Value]]:
         """Yield each clip with what `work` makes of it. `decoding` says that it reads samples."""
-        if self._selection is None:
-            utterances, total = read_utterances(self.corpus, self.ledger), None
-        else:
-            utterances, total = self._selection.read_utterances(), len(self._selection)
-        for clip, value in map_clips(
-            work,
-            utterances,
-            self.ledger,
-            jobs=self.jobs,
-            decoding=decoding,
-            title=title,
-            total=total,
-        ):
+        for clip, value in self._work_on_clips(work, decoding, title):
             self.utterances_written += 1
             self.seconds_written += clip.duration
             yield clip, value
 
     def map_rows(
         self, from_clip: Callable[[Clip], Value], from_utterance: Callable[[Utterance], Value]
-    ) -> Iterator[Value]:
-        """Yield what `from_clip` makes of each row, or `from_utterance` if no audio is opened."""
+    ) -> Iterator[list[Value]]:
+        """Yield in blocks what `from_clip` makes of the rows, or `from_utterance` without audio."""
+        results: Iterator[tuple[float, Value]]
         if self.trust_manifest:
-            return self._map_utterances(from_utterance)
-        return (value for _, value in self.map_clips(from_clip, decoding=False))
+            utterances = self._work_on_utterances(from_utterance)
+            results = ((utterance.duration, value) for utterance, value in utterances)
+        else:
+            clips = self._work_on_clips(from_clip, decoding=False, title="Converting")
+            results = ((clip.duration, value) for clip, value in clips)
+        for block in split_into_blocks(results, _BLOCK_ROWS):
+            self.utterances_written += len(block)
+            self.seconds_written += sum([seconds for seconds, _ in block])
+            yield [value for _, value in block]
 
     def count_shards(self) -> int:
         """Count the rows, and return the number of shards that they will fill."""
@@ -113,7 +110,26 @@ class Conversion:
         """Account for the rows, once all are handed out. Raise if any is bad, or none is left."""
         return self.ledger.close(self.utterances_written, self.seconds_written)
 
-    def _map_utterances(self, work: Callable[[Utterance], Value]) -> Iterator[Value]:
+    def _work_on_clips(
+        self, work: Callable[[Clip], Value], decoding: bool, title: str
+    ) -> Iterator[tuple[Clip, Value]]:
+        if self._selection is None:
+            utterances, total = read_utterances(self.corpus, self.ledger), None
+        else:
+            utterances, total = self._selection.read_utterances(), len(self._selection)
+        return map_clips(
+            work,
+            utterances,
+            self.ledger,
+            jobs=self.jobs,
+            decoding=decoding,
+            title=title,
+            total=total,
+        )
+
+    def _work_on_utterances(
+        self, work: Callable[[Utterance], Value]
+    ) -> Iterator[tuple[Utterance, Value]]:
         def do_task(task: Task) -> list[tuple[Utterance, Value]]:
             return list(task.map_utterances(work))
 
@@ -121,10 +137,7 @@ class Conversion:
         tasks = map(Task, split_into_blocks(utterances, _TRUSTED_TASK_ROWS))
         # Without audio there is nothing to wait for, so more workers would only slow it down.
         for results in run_pass(do_task, tasks, self.ledger, jobs=1, title="Converting"):
-            for utterance, value in results:
-                self.utterances_written += 1
-                self.seconds_written += utterance.duration
-                yield value
+            yield from results
 
 
 def check_conversion(

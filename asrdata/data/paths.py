@@ -4,7 +4,7 @@ import os
 import re
 
 from asrdata.audio.location import PIPE_PREFIX, AudioFile
-from asrdata.audio.tars import tar_members
+from asrdata.audio.tars import index_tar
 from asrdata.data.ledger import excerpt
 from asrdata.data.utterance import Source
 from asrdata.errors import AsrDataError, RowError
@@ -58,7 +58,7 @@ def locate_audio(path: str) -> AudioFile:
     tar, found, member = path.partition(".tar/")
     if not found or not storage.is_file(tar := f"{tar}.tar"):
         return AudioFile(path)
-    members = tar_members(tar)
+    members = index_tar(tar)
     if file := members.get(member) or members.get(f"./{member}"):
         return file
     raise RowError("missing_member", f"{tar} has no member {member}")

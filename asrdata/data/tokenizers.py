@@ -5,14 +5,14 @@ import hashlib
 import importlib
 import json
 import os
-import tarfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from asrdata.config.nemo.documents import archive_member, load_document
+from asrdata.config.nemo.documents import is_archive, load_document, read_archive_member
 from asrdata.errors import UsageError
 from asrdata.runtime import storage
+from asrdata.runtime.textfiles import read_document, read_head
 
 Library = Literal["sentencepiece", "tokenizers"]
 Tokens = Sequence[Any]  # ids, or pieces of text
@@ -83,11 +83,11 @@ def load_tokenizer(name: str) -> Tokenizer:
         return Tokenizer(name, _split_into_words, name)
     if not storage.is_file(name):
         raise UsageError(f"The tokenizer must be chars, words or a file, and {name} is no file.")
-    if tarfile.is_tarfile(name):
+    if is_archive(name):
         return _load_from_archive(name)
-    content = storage.read_bytes(name)
-    is_json = content.removeprefix(b"\xef\xbb\xbf").lstrip(b" \t\r\n").startswith(b"{")
-    return _load_model("tokenizers" if is_json else "sentencepiece", name, content)
+    if read_head(name).lstrip(" \t\r\n").startswith("{"):
+        return _load_model("tokenizers", name, read_document(name))
+    return _load_model("sentencepiece", name, storage.read_bytes(name))
 
 
 def _load_from_archive(path: str) -> Tokenizer:
@@ -101,7 +101,9 @@ def _load_from_archive(path: str) -> Tokenizer:
             "SentencePiece model or tokenizer.json."
         )
     member = os.path.basename(str(section.get("model_path") or "tokenizer.model"))
-    return _load_model("sentencepiece", path, archive_member(path, member.removeprefix("nemo:")))
+    return _load_model(
+        "sentencepiece", path, read_archive_member(path, member.removeprefix("nemo:"))
+    )
 
 
 def _load_model(library: Library, name: str, content: bytes) -> Tokenizer:

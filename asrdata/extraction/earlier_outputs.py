@@ -7,7 +7,7 @@ from pathlib import Path
 
 from asrdata.config.features import FeaturizerConfig
 from asrdata.data.formats.json_lines import read_our_first_row
-from asrdata.data.formats.kaldi_dir.ownership import FEATURE_TABLES, list_own_tables
+from asrdata.data.formats.kaldi_dir.ownership import FEATURE_TABLES, list_our_tables
 from asrdata.extraction.feature_files import ARK, CUTS, LILCOM, MANIFEST
 from asrdata.runtime import storage
 from asrdata.runtime.checkpoint import PUBLISHING_MARK, workspace_folder
@@ -83,4 +83,4 @@ class EarlierOutputs:
     @functools.cached_property
     def _converted_tables(self) -> set[str]:
         """The names of the tables that `convert --to kaldi` wrote."""
-        return list_own_tables(self._folder)
+        return list_our_tables(self._folder)

@@ -103,22 +103,35 @@ def read_chunks(
         yield from text.chunks
 
 
+def split_into_lines(chunks: Iterable[bytes], keeps_last_line: bool = True) -> Iterator[bytes]:
+    """Yield for each chunk the whole lines that end in it, without the last line break.
+
+    `keeps_last_line` says whether what follows the last line break of all is a line too.
+    """
+    pending = b""
+    for chunk in chunks:
+        first_end, last_end = chunk.find(b"\n"), chunk.rfind(b"\n")
+        if len(pending) + (len(chunk) if first_end < 0 else first_end) > MAX_LINE_BYTES:
+            raise BrokenFile("line_too_long", "the line is longer than 16 MiB")
+        if last_end < 0:
+            pending += chunk
+        else:
+            yield b"".join((pending, memoryview(chunk)[:last_end]))
+            pending = chunk[last_end + 1 :]
+    if pending and keeps_last_line:
+        yield pending
+
+
 def split_line_blocks(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
-    """Yield runs of whole lines, without the last line break, after the number of their first."""
-    line, pending = 1, b""
+    """Yield each block of `split_into_lines` after the number of its first line."""
+    line = 1
     try:
-        for chunk in chunks:
-            if len(pending) + len(chunk.partition(b"\n")[0]) > MAX_LINE_BYTES:
-                raise BrokenFile("line_too_long", "the line is longer than 16 MiB")
-            block, newline, pending = (pending + chunk).rpartition(b"\n")
-            if newline:
-                yield line, block
-                line += block.count(b"\n") + 1
+        for block in split_into_lines(chunks):
+            yield line, block
+            line += block.count(b"\n") + 1
     except BrokenFile as error:
         error.line = line
         raise
-    if pending:
-        yield line, pending
 
 
 def read_head(path: PathLike) -> str:

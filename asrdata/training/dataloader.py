@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from torch.utils.data import DataLoader, Dataset
 
 from asrdata.audio.headers import read_info
-from asrdata.audio.location import in_memory
+from asrdata.audio.location import read_into_memory
 from asrdata.data.clips import Clip, inspect_audio
 from asrdata.data.formats.cuts import make_original_cut
 from asrdata.data.lhotse_objects import to_object
@@ -56,7 +56,7 @@ class BatchReader(Dataset[Batch]):
 
     def _read_in_sequence(self, rows: RowNumbers) -> dict[int, Clip]:
         """Tar members are kept as they are encoded, so a window takes no more memory than disk."""
-        info_of, fetched = functools.cache(read_info), functools.cache(in_memory)
+        info_of, fetched = functools.cache(read_info), functools.cache(read_into_memory)
         clips = {}
         for row, utterance in zip(rows.tolist(), self.table.fetch_utterances(rows), strict=True):
             try:

@@ -66,7 +66,7 @@ def is_archive(path: PathLike) -> bool:
         raise UsageError(f"Cannot open {path}: {error.strerror}.") from error
 
 
-def archive_member(
+def read_archive_member(
     archive: PathLike, name: str, limit: str = "the size of a file in an archive"
 ) -> bytes:
     """Read a file in a `.nemo` archive. It may have at most `LIMITS[limit]` bytes."""
@@ -85,7 +85,7 @@ def load_document(path: PathLike) -> Any:
     """Load a YAML file, or the `model_config.yaml` of an archive."""
     limit = "the size of a config"
     if is_archive(path):
-        return parse_yaml(archive_member(path, "model_config.yaml", limit), path)
+        return parse_yaml(read_archive_member(path, "model_config.yaml", limit), path)
     return parse_yaml(read_document(path, limit), path)
 
 
@@ -196,7 +196,7 @@ class _Resolver:
         return self.resolve(target, written, trail)
 
 
-def plain(value: Any) -> Any:
+def to_plain_values(value: Any) -> Any:
     """Copy a resolved value into ordinary dicts and lists, unless those would be too large."""
     place = value.place if isinstance(value, Section) else "A value in the config"
     SizeChecker(list, Mapping).check(value, place)

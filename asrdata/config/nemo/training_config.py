@@ -11,7 +11,7 @@ from typing import Any
 from asrdata.config.datasets import Data, list_paths, read_section_data
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import check_number
-from asrdata.config.nemo.documents import Section, load_document, plain
+from asrdata.config.nemo.documents import Section, load_document, to_plain_values
 from asrdata.config.nemo.expansion import SizeChecker
 from asrdata.config.nemo.loader import is_unlimited, read_sampler_fields, uses_lhotse
 from asrdata.errors import Notice, UsageError, unknown_name
@@ -107,7 +107,7 @@ class NemoConfig:
         target = str(section.get("_target_") or section.get("cls") or _NEMO_PREPROCESSOR)
         if not target.endswith(_NEMO_PREPROCESSOR):
             raise UsageError(f"{self.root.origin}: {target} is not a log-mel preprocessor.")
-        given = plain(_get_subsection(section, "params") or section)
+        given = to_plain_values(_get_subsection(section, "params") or section)
         fields: dict[str, Any] = dict(_NEMO_TRAINING_DEFAULTS)
         warnings: list[Notice] = []
         is_periodic = False

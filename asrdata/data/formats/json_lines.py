@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -19,7 +19,6 @@ from asrdata.data.utterance import Row, Source, locate_source
 from asrdata.errors import Notice, RowError
 from asrdata.limits import LIMITS
 from asrdata.runtime import storage
-from asrdata.runtime.parallel import split_into_blocks
 from asrdata.runtime.textfiles import (
     MAX_LINE_BYTES,
     BrokenFile,
@@ -88,20 +87,14 @@ def starts_like_json(head: str) -> bool:
     return head.startswith(("{", "["))
 
 
-def write_manifest(conversion: "Conversion", rows: Iterable[Row]) -> None:
+def write_manifest(conversion: "Conversion", blocks: Iterable[list[Row]]) -> None:
     """Write rows that point at the audio where it lies, as the one file of a conversion."""
     conversion.outputs.claim_file(conversion.path)
     with conversion.outputs.open(conversion.path) as stream:
-        write_rows(rows, stream)
+        for rows in blocks:
+            stream.write(_encoder.encode_lines(rows))
     if conversion.corpus.is_tarred:
         conversion.warnings.append(_POINTS_INTO_TARS)
-
-
-def write_rows(rows: Iterable[Row], stream: BinaryIO) -> None:
-    """Write rows as JSON lines."""
-    # Few enough that the rows die young: the garbage collector would otherwise walk them all.
-    for block in split_into_blocks(rows, 64):
-        stream.write(_encoder.encode_lines(block))
 
 
 def encode_line(row: Row) -> bytes:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from asrdata.audio.location import AudioFile
-from asrdata.audio.tars import tar_members
+from asrdata.audio.tars import index_tar
 from asrdata.config.datasets import Dataset
 from asrdata.config.reading import ReadOptions
 from asrdata.data.clips import Clip
@@ -112,7 +112,7 @@ class Shards:
 
     def members(self, position: int) -> Mapping[str, AudioFile]:
         """Map the names in one of the tars to its members."""
-        return tar_members(self.paths[position], self.indexes[position] if self.indexes else None)
+        return index_tar(self.paths[position], self.indexes[position] if self.indexes else None)
 
     def find(self, name: str, shard: int | None) -> AudioFile:
         """Find the member that a row means. The row's own shard is tried first, and then all."""

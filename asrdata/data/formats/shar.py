@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from asrdata.audio.tars import tar_members
+from asrdata.audio.tars import index_tar
 from asrdata.data.clips import Clip
 from asrdata.data.cut_fields import AS_WRITTEN, get_custom_fields, list_supervisions, make_recording
 from asrdata.data.formats.cuts import make_original_cut
@@ -140,9 +140,7 @@ def _name_field_file(cuts: str, field: str, extension: str) -> str:
 
 @functools.lru_cache(maxsize=16)
 def _index_members_by_cut(tar: str, _version: storage.Fingerprint) -> dict[str, str]:
-    names = (
-        name for name in tar_members(tar) if not name.endswith((".json", ".nometa", ".nodata"))
-    )
+    names = (name for name in index_tar(tar) if not name.endswith((".json", ".nometa", ".nodata")))
     return {name.rpartition(".")[0]: name for name in names}
 
 

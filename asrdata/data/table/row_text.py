@@ -24,7 +24,13 @@ from asrdata.data.table.columns import TextBlock
 from asrdata.data.utterance import Source, locate_source
 from asrdata.errors import AsrDataError
 from asrdata.runtime import storage
-from asrdata.runtime.textfiles import CHUNK_BYTES, MAX_LINE_BYTES, BrokenFile, Text
+from asrdata.runtime.textfiles import (
+    CHUNK_BYTES,
+    MAX_LINE_BYTES,
+    BrokenFile,
+    Text,
+    split_into_lines,
+)
 
 _MARK_BYTES = 4096  # To fetch one row, about this much is read.
 
@@ -81,22 +87,6 @@ def _read_start_of_line(file: BinaryIO, position: int) -> bytes:
         if line_break:
             break
     return start_of_line
-
-
-def split_into_lines(chunks: Iterable[bytes], keeps_last_line: bool = True) -> Iterator[bytes]:
-    """Give, for each chunk, the lines that end in it. Unlike `split_line_blocks`, count none."""
-    pending = b""
-    for chunk in chunks:
-        first_end, last_end = chunk.find(b"\n"), chunk.rfind(b"\n")
-        if len(pending) + (len(chunk) if first_end < 0 else first_end) > MAX_LINE_BYTES:
-            raise BrokenFile("line_too_long", "the line is longer than 16 MiB")
-        if last_end < 0:
-            pending += chunk
-        else:
-            yield b"".join((pending, memoryview(chunk)[:last_end]))
-            pending = chunk[last_end + 1 :]
-    if pending and keeps_last_line:
-        yield pending
 
 
 def encode_records(records: Records) -> bytes:

@@ -28,7 +28,6 @@ from asrdata.data.table.row_text import (
     measure_text,
     open_json_lines,
     read_byte_range,
-    split_into_lines,
 )
 from asrdata.data.tokenizers import Tokenizer
 from asrdata.data.utterance import Source
@@ -41,7 +40,7 @@ from asrdata.runtime.parallel import (
     start_processes,
     worker_count,
 )
-from asrdata.runtime.textfiles import CHUNK_BYTES, BrokenFile
+from asrdata.runtime.textfiles import CHUNK_BYTES, BrokenFile, split_into_lines
 
 TASK_BYTES = 16 * CHUNK_BYTES
 # Starting a process takes as long as reading a third of this, so with less it would not pay.

@@ -31,7 +31,7 @@ _VALUES = {
 }
 
 
-def list_own_tables(folder: Path) -> set[str]:
+def list_our_tables(folder: Path) -> set[str]:
     """Return the names of the tables, and of the audio archive, that we wrote in a folder."""
     if not _has_our_core_tables(folder):
         return set()

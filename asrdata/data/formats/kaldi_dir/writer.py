@@ -15,7 +15,7 @@ from asrdata.audio.location import PIPE_PREFIX, open_sound
 from asrdata.data import lhotse_objects
 from asrdata.data.archived_features import find_archived_features
 from asrdata.data.clips import Clip, check_channel, load_audio
-from asrdata.data.formats.kaldi_dir.ownership import FEATURE_TABLES, list_own_tables
+from asrdata.data.formats.kaldi_dir.ownership import FEATURE_TABLES, list_our_tables
 from asrdata.data.formats.kaldi_dir.tables import TABLES, find_tables
 from asrdata.data.formats.nemo import to_nemo_fields
 from asrdata.data.ids import IdRegistry, file_stem
@@ -54,7 +54,7 @@ class _Line(msgspec.Struct, gc=False):
 def write_directory(conversion: "Conversion") -> None:
     """Write the tables, which are held in memory to be sorted."""
     folder, outputs = conversion.path, conversion.outputs
-    our_tables = functools.cache(list_own_tables)
+    our_tables = functools.cache(list_our_tables)
     outputs.claim_folder(folder, lambda path: path.name in our_tables(path.parent))
     # Even a table that we do not write, such as `segments`, would change what the others mean.
     main_tables = [folder / name for name in TABLES if name not in FEATURE_TABLES]
