@@ -83,14 +83,8 @@ class PartWriter:
             if earlier["inputs"] == inputs and earlier["outputs"] == list(
                 map(_read_size_and_time, paths)
             ):
-                kept = msgspec.convert(earlier["part"], PreparedPart)
-                return replace(
-                    kept,
-                    manifest=str(paths[0]),
-                    cuts=str(paths[1]),
-                    warnings=_restore_codes(kept.warnings, part),
-                    up_to_date=True,
-                )
+                kept = _restore_part(earlier["part"], part)
+                return replace(kept, manifest=str(paths[0]), cuts=str(paths[1]), up_to_date=True)
         prepared = self._write(part, *paths)
         if prepared.manifest:
             # A file keeps its size and time when it takes its real name.
@@ -185,10 +179,14 @@ def _list_scan_warnings(part: Part) -> tuple[Notice, ...]:
     return (*warnings, *part.warnings)
 
 
-def _restore_codes(stored: Sequence[str], part: Part) -> tuple[Notice, ...]:
-    """Make notices of stored warnings. Those about the audio, not read again, share a code."""
+def _restore_part(stored: object, part: Part) -> PreparedPart:
+    """Read a stored part back. Its warnings about the audio, not read again, share one code."""
     codes: dict[str, str] = {warning: warning.code for warning in _list_scan_warnings(part)}
-    return tuple(Notice(codes.get(text, "from_earlier_run"), text) for text in stored)
+
+    def restore_notice(_type: type, text: str) -> Notice:
+        return Notice(codes.get(text, "from_earlier_run"), text)
+
+    return msgspec.convert(stored, PreparedPart, dec_hook=restore_notice)
 
 
 def _format_listing(title: str, items: Sequence[str]) -> str:
