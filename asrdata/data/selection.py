@@ -13,7 +13,7 @@ from asrdata.data.sources import Corpus
 from asrdata.data.table import Table, read_table
 from asrdata.data.tokenizers import load_tokenizer
 from asrdata.data.utterance import Utterance
-from asrdata.runtime.parallel import Jobs
+from asrdata.runtime.parallel import Cluster, Jobs
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,9 @@ class Selection:
 
 def read_selection(corpus: Corpus, jobs: Jobs) -> Selection:
     """Read a corpus into a table and filter it, for a pass that has no use for token counts."""
-    return select_by_duration(read_table(corpus, load_tokenizer("chars"), jobs))
+    # The caller hands out every row anyway, so a cluster's workers need to see only the audio.
+    local_jobs = None if isinstance(jobs, Cluster) else jobs
+    return select_by_duration(read_table(corpus, load_tokenizer("chars"), local_jobs))
 
 
 def select_by_duration(table: Table) -> Selection:
