@@ -1,6 +1,6 @@
 """From rows and settings to a schedule. The diagnostics and our own loaders all start here."""
 
-import importlib
+import pkgutil
 
 from asrdata.sampling.kinds import SAMPLERS
 from asrdata.sampling.schedule import Schedule
@@ -38,7 +38,5 @@ def make_schedule(
 
 
 def find_schedule_class(config: SamplerConfig) -> type[Schedule]:
-    module_name, _, class_name = SAMPLERS[str(config.kind)].schedule.partition(":")
-    module = importlib.import_module(f"{__package__}.schedules.{module_name}")
-    schedule_class: type[Schedule] = getattr(module, class_name)
+    schedule_class: type[Schedule] = pkgutil.resolve_name(SAMPLERS[str(config.kind)].schedule)
     return schedule_class
