@@ -39,15 +39,17 @@ def join_ids(ids: list[str]) -> JoinedIds:
 
 def join_file_stems(paths: list[str]) -> JoinedIds | None:
     """Join the `file_stem` of each path. Returns None if one is empty or holds a zero byte."""
-    joined = "\0".join(["/", *paths, ""]).encode()
+    joined = b"\0%b\0" % "\0".join(paths).encode()
     codes = np.frombuffer(joined, np.uint8)
-    zeros = np.flatnonzero(codes == 0)
-    if len(zeros) != len(paths) + 1 or b"\0\0" in joined:
+    marks = np.flatnonzero((codes | 1 == ord("/")) | (codes == 0))  # "." differs in that bit alone.
+    kinds = codes[marks]
+    zeros = np.flatnonzero(kinds == 0)[1:]
+    if len(zeros) != len(paths) or not all(paths):
         return None
-    slashes, dots = np.flatnonzero(codes == ord("/")), np.flatnonzero(codes == ord("."))
-    starts = np.maximum(slashes[slashes.searchsorted(zeros[1:]) - 1], zeros[:-1]) + 1
-    ends = np.append(0, dots)[dots.searchsorted(zeros[1:])]
-    if b"\\" in joined or (ends <= starts).any():  # A name has no stem and extension.
+    # A name starts behind the last mark that is not a dot, and its stem ends at the last dot.
+    starts = np.maximum.accumulate(marks * (kinds != ord(".")))[zeros - 1] + 1
+    ends = marks[zeros - 1]
+    if b"\\" in joined or (ends <= starts).any():  # Some name is not a stem and an extension.
         return join_ids(list(map(file_stem, paths)))
     # Take each stem with the dot behind it, which then becomes its end.
     runs = np.diff(np.stack([starts, ends + 1], axis=1).ravel(), prepend=0)

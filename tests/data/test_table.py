@@ -31,6 +31,7 @@ from tests.helpers import row, write_audio, write_rows
 SPOKEN = {"id": "s", "start": 0, "duration": 1.5, "text": "one two"}
 RECORDING = {"id": "r", "duration": 9.0, "sampling_rate": 16000}
 GOOD_ROWS = {
+    "bare": {"audio_filepath": "a.wav", "duration": 1.5, "text": "ä b"},
     "whole": {"audio_filepath": "d/a.wav", "duration": 1.5, "text": "ä b", "speaker": "x"},
     "segment": {"audio_filepath": "a.wav", "offset": 0.5, "duration": 2, "text": "a"},
     "cut": {
@@ -89,6 +90,7 @@ def list_odd_lines(good):
         *(encode({**good, **fields}) for fields in ODD_FIELDS),
         *(encode({key: good[key] for key in good if key != lost}) for lost in good),
         *(line[:-1] + b', "other": ' + value + b"}" for value in ODD_JSON),
+        *(b'{"text": ' + value + b", " + line[1:] for value in ODD_JSON),
         *(b"", b" ", b"[]", line + b"\r", line + line, line + line + b"\n", line[:-1]),
         *(codecs.BOM_UTF8 + line, b" " + line, line[:-1] + b"\n}" + line),
     ]

@@ -4,7 +4,6 @@ Each struct admits only rows that the careful path would take as they are. If on
 does not fit, the whole block is left to that path. tests/data/test_table.py holds the two together.
 """
 
-import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -51,8 +50,17 @@ class DecodedRows:
     nemo_quirks: frozenset[str] = frozenset()
 
 
+class _BareRow(Struct, gc=False, forbid_unknown_fields=True):
+    """A NeMo row with no other fields. Since none is skipped, the decoder checks every byte."""
+
+    audio_filepath: str
+    duration: _Duration
+    text: str
+    shard_id: _Shard = NO_SHARD
+
+
 class _WholeFile(Struct, gc=False):
-    """The usual NeMo row. Its other fields are known to be harmless, so they cost no look."""
+    """A NeMo row whose id is its file's stem, and whose other fields change nothing."""
 
     audio_filepath: str
     duration: _Duration
@@ -137,61 +145,75 @@ class _Cut(Struct, gc=False):
 
 _NEMO_KEYS = frozenset(_NemoRow.__struct_encode_fields__)
 _Decode = Callable[[bytes], list[Any]]
-_decode_cuts = msgspec.json.Decoder(_Cut).decode_lines
+_Collect = Callable[[list[Any], Source], DecodedRows | None]
 
 
 def decode_block(text: bytes, line_ends: NDArray[np.int64], source: Source) -> DecodedRows | None:
     """Decode lines that are all ordinary rows of one kind. Returns None for any other block."""
     text_field = source.options.text_field
-    if text_field in _NEMO_KEYS - {"text"} or not source.tags.keys().isdisjoint(
-        _NEMO_KEYS | {text_field}
-    ):
+    if text_field in _NEMO_KEYS - {"text"} or source.tags.keys() & {*_NEMO_KEYS, text_field}:
         return None
-    attempts: list[tuple[_Decode, Callable[[list[Any], Source], DecodedRows | None]]] = [
-        (_make_decoder(_WholeFile, text_field), _collect_whole_files),
-        (_make_decoder(_NemoRow, text_field), _collect_nemo_rows),
+    attempts: list[tuple[type[Struct], _Collect]] = [
+        (_BareRow, _collect_whole_files),
+        (_WholeFile, _collect_whole_files),
+        (_NemoRow, _collect_nemo_rows),
     ]
     if not isinstance(source.options.channel, int):  # A channel picks among the supervisions.
-        attempts.append((_decode_cuts, _collect_cuts))
-    for decode, collect in attempts:
-        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            rows = decode(text)
-            is_sound = len(rows) == len(line_ends) and _is_ordinary_text(text, line_ends)
-            return collect(rows, source) if is_sound else None
+        attempts.append((_Cut, _collect_cuts))
+    for row_type, collect in attempts:
+        try:
+            rows = _make_decoder(row_type, text_field)(text)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            continue
+        if len(rows) != len(line_ends) or not _is_one_object_per_line(text, line_ends):
+            return None
+        if row_type is not _BareRow and not _are_skipped_fields_valid(text, line_ends):
+            return None
+        return collect(rows, source)
     return None
 
 
 @functools.cache
 def _make_decoder(row_type: type[Struct], text_field: str) -> _Decode:
-    text = ("text", str, msgspec.field(name=text_field))
-    renamed = msgspec.defstruct(row_type.__name__, [text], bases=(row_type,))
-    decode: _Decode = msgspec.json.Decoder(renamed).decode_lines
+    if row_type is not _Cut:
+        text = ("text", str, msgspec.field(name=text_field))
+        row_type = msgspec.defstruct(row_type.__name__, [text], bases=(row_type,))
+    decode: _Decode = msgspec.json.Decoder(row_type).decode_lines
     return decode
 
 
-def _is_ordinary_text(text: bytes, line_ends: NDArray[np.int64]) -> bool:
-    """Look for what `decode_lines` overlooks: how rows lie on lines, and the fields it skips."""
+def _is_one_object_per_line(text: bytes, line_ends: NDArray[np.int64]) -> bool:
+    """Check that no line is blank and no row spans lines, both of which msgspec would allow."""
     codes = np.frombuffer(text, np.uint8)
     starts = np.append(0, line_ends[:-1] + 1)
-    lengths = line_ends - starts
-    if lengths.min() < 2:
+    if (line_ends - starts).min() < len("{}"):
         return False
-    # No value holds "}", a line break and "{" in a row, so then no row spans lines.
-    last = line_ends - 1 - (codes[line_ends - 1] == ord("\r"))
-    if (codes[starts] != ord("{")).any() or (codes[last] != ord("}")).any():
-        return False
+    # No JSON value holds "}", a line break and "{" in a row.
+    lasts = line_ends - 1 - (codes[line_ends - 1] == ord("\r"))
+    return bool((codes[starts] == ord("{")).all() and (codes[lasts] == ord("}")).all())
+
+
+def _are_skipped_fields_valid(text: bytes, line_ends: NDArray[np.int64]) -> bool:
+    """Check what msgspec overlooks in the fields that it skips: UTF-8, depth and huge numbers."""
     if not text.isascii():
-        text.decode()
-    is_suspect = lengths > _LONG_LINE
+        try:
+            text.decode()
+        except UnicodeDecodeError:
+            return False
+    codes = np.frombuffer(text, np.uint8)
+    starts = np.append(0, line_ends[:-1] + 1)
+    is_suspect = line_ends - starts > _LONG_LINE
     if b"[" in text or np.count_nonzero(codes == ord("{")) >= len(starts) + _MAX_DEPTH:
         openers = np.flatnonzero(codes | 0x20 == ord("{"))  # "[" differs in that bit alone.
         is_suspect |= np.diff(np.searchsorted(openers, line_ends), prepend=0) > _MAX_DEPTH
+    if not is_suspect.any():
+        return True
     bounds = zip(starts[is_suspect].tolist(), line_ends[is_suspect].tolist(), strict=True)
     suspects = b"\n".join([text[start:end] for start, end in bounds])
     return all(type(row) is dict for _, row in decode_lines(1, suspects, lambda _: None))
 
 
-def _collect_whole_files(rows: list[_WholeFile], source: Source) -> DecodedRows | None:
+def _collect_whole_files(rows: list[_BareRow | _WholeFile], source: Source) -> DecodedRows | None:
     ids = join_file_stems([row.audio_filepath for row in rows])
     return None if ids is None else _collect_lengths(rows, ids, source)
 
@@ -216,7 +238,7 @@ def _collect_nemo_rows(rows: list[_NemoRow], source: Source) -> DecodedRows | No
 
 
 def _collect_lengths(
-    rows: Sequence[_WholeFile | _NemoRow], ids: JoinedIds, source: Source
+    rows: Sequence[_BareRow | _WholeFile | _NemoRow], ids: JoinedIds, source: Source
 ) -> DecodedRows:
     seconds = np.fromiter([row.duration for row in rows], np.float64, len(rows))
     decoded = DecodedRows(ids, seconds, [row.text for row in rows])
