@@ -1,6 +1,11 @@
-"""`python -m benchmarks [convert] [diagnostics] ...`. Run nothing else on the machine meanwhile."""
+"""`python -m benchmarks [NAME...]`. Run nothing else on the machine meanwhile.
+
+A name is that of a suite or of one of its parts. ASRDATA_BENCH_RELEASE may name a checkout of an
+earlier asrdata, which is then a peer.
+"""
 
 import importlib.util
+import json
 import os
 import sys
 from pathlib import Path
@@ -15,63 +20,128 @@ from benchmarks.data import (
     lengths_manifest,
     long_manifest,
 )
-from benchmarks.measure import Cost, ours, report, timed_job
+from benchmarks.measure import (
+    Cost,
+    print_heading,
+    report,
+    time_command,
+    time_job,
+    time_limit,
+    time_release,
+)
 
 
 def convert(folder: Path) -> None:
     output = folder / "out.jsonl.gz"
     lengths, audio = lengths_manifest(folder), audio_manifest(folder)
-    peer = timed_job("lhotse_convert", lengths, output)
-    own = ours("convert", lengths, "-o", output, "--trust-manifest")
+    peer = time_job("lhotse_convert", lengths, output)
+    own = time_command("convert", lengths, "-o", output, "--trust-manifest")
     report("`convert --trust-manifest`; Lhotse's objects and writer", peer, own, "10×, 500 MB")
     nemo = os.environ.get("NEMO_PYTHON")
-    peer = timed_job("nemo_convert", audio, output, python=nemo) if nemo else None
-    own = ours("convert", audio, "-o", output)
+    peer = time_job("nemo_convert", audio, output, python=nemo) if nemo else None
+    own = time_command("convert", audio, "-o", output)
     report("`convert`; NeMo's `LazyNeMoIterator` and Lhotse's writer", peer, own, "3×, 500 MB")
-    report("`check`", None, ours("check", audio, repeats=1))
+    report("`check`", None, time_command("check", audio, repeats=1))
 
 
-def diagnostics(folder: Path) -> None:
+def epochs(folder: Path) -> None:
     manifest, cuts = lengths_manifest(folder), _cuts(folder)
-    ours("pessimistic", manifest, repeats=1)  # Fills Numba's cache.
-    peer = timed_job("lhotse_scan", cuts)
-    one, thirty, many = (ours("pessimistic", manifest, "--epochs", n) for n in (1, 30, 101))
-    report("`pessimistic`; Lhotse's scan of one epoch", peer, one)
-    report("`pessimistic --epochs 30`; Lhotse's one epoch", peer, thirty, "5×")
-    report("the same from `cuts.jsonl.gz`", peer, ours("pessimistic", cuts, "--epochs", 30))
-    report(
-        "each further epoch", peer, Cost((many.seconds - one.seconds) / 100, many.megabytes), "150×"
-    )
-    alone = [ours("pessimistic", manifest, "--epochs", n, "--jobs", 1) for n in (1, 51)]
-    further = Cost((alone[1].seconds - alone[0].seconds) / 50, alone[1].megabytes)
-    report("each further epoch, on one core", peer, further)
-    large = ours("pessimistic", lengths_manifest(folder, 10 * ROWS), "--epochs", 30)
-    growth = f"{large.seconds / thirty.seconds:.1f}× the time"
-    report(f"`--epochs 30`, ten times the rows: {growth}", None, large, "12×, 1 GB")
-    report("`padding --epochs 30`", None, ours("padding", manifest, "--epochs", 30))
-    report("100,000 `PaddingMeter` updates", None, timed_job("meter_updates", 100_000))
+    _compile_loops(folder, "pessimistic")
+    peer, limit = time_job("lhotse_scan", cuts), time_limit(manifest)
+    one = time_command("pessimistic", manifest)
+    report("`pessimistic`, empty cache; Lhotse's scan of one epoch", peer, one, limit=limit)
+    for name, source in ("the manifest", manifest), ("`cuts.jsonl.gz`", cuts):
+        for cache in "empty", "full":
+            own = time_command("pessimistic", source, "--epochs", 30, cache=cache)
+            work = f"`pessimistic --epochs 30` from {name}, {cache} cache; Lhotse's one epoch"
+            report(work, peer, own, "15×" if cache == "full" else "", limit)
+    # So many epochs take far longer than the start-up, whose noise then hardly counts.
+    for cores, jobs in ("all cores", ()), ("one core", ("--jobs", 1)):
+        few, many = (
+            time_command("pessimistic", manifest, "--epochs", count, *jobs, cache="full")
+            for count in (1, 501)
+        )
+        further = Cost((many.seconds - few.seconds) / 500, many.megabytes)
+        report(f"each of 500 further epochs, on {cores}; Lhotse's one epoch", peer, further)
+    padding = time_command("padding", manifest, "--epochs", 30, cache="full")
+    report("`padding --epochs 30`, full cache", None, padding)
+
+
+def large(folder: Path) -> None:
+    manifest = lengths_manifest(folder, 10 * ROWS)
+    _compile_loops(folder, "pessimistic")
+    limit, release = time_limit(manifest), time_release("pessimistic", manifest)
+    for cache, target in ("empty", "4× the limit"), ("full", "2× the limit"):
+        own = time_command("pessimistic", manifest, cache=cache)
+        work = f"`pessimistic`, 2.8 million rows, {cache} cache; the release"
+        report(work, release, own, target, limit)
+    one_core = time_command("pessimistic", manifest, "--jobs", 1)
+    report("the same on one core, empty cache; the release", release, one_core, limit=limit)
+
+
+def blend(folder: Path) -> None:
+    manifests = [lengths_manifest(folder, rows) for rows in (ROWS, ROWS // 10)]
+    datasets = [
+        {"type": "nemo", "manifest_filepath": str(manifest), "weight": weight}
+        for manifest, weight in zip(manifests, (0.7, 0.3), strict=True)
+    ]
+    config = _write_config(folder / "blend.yaml", input_cfg=datasets, shard_seed=0)
+    arguments = "pessimistic", "--config", config, "--world-size", 64
+    time_command(*arguments, "--steps", 10, repeats=1)  # Fills Numba's cache.
+    own = time_command(*arguments, "--steps", 500_000, repeats=1)
+    report("`pessimistic` on a blend, `--steps 500000 --world-size 64`", None, own, "1 GB")
+
+
+def trng(folder: Path) -> None:
+    manifest = lengths_manifest(folder, 10 * ROWS)
+    config = _write_config(folder / "trng.yaml", manifest_filepath=str(manifest), shard_seed="trng")
+    for ranks in 8, 64, 512:
+        arguments = "pessimistic", "--config", config, "--world-size", ranks, "--steps", 100
+        own = time_command(*arguments, cache="full", repeats=1)
+        work = f"`shard_seed: trng`, 2.8 million rows, 100 steps on {ranks} ranks; the release"
+        # The release draws a whole epoch for each rank, which takes too long with more of them.
+        release = time_release(*arguments) if ranks <= 64 else None
+        report(work, release, own, "grows with the batches")
+
+
+def meter(_folder: Path) -> None:
+    report("100,000 `PaddingMeter` updates", None, time_job("meter_updates", 100_000))
+
+
+def _compile_loops(folder: Path, command: str) -> None:
+    """Fill Numba's cache, for this checkout and for the release."""
+    small = lengths_manifest(folder, ROWS // 10)
+    time_command(command, small, repeats=1)
+    time_release(command, small)
+
+
+def _write_config(path: Path, **train_ds: object) -> Path:
+    loader = {"use_lhotse": True, "use_bucketing": True, "shuffle": True}
+    batches = {"batch_duration": 600, "num_buckets": 30}
+    path.write_text(json.dumps({"model": {"train_ds": {**loader, **batches, **train_ds}}}))
+    return path
 
 
 def sampler(folder: Path) -> None:
     manifest, cuts = lengths_manifest(folder), _cuts(folder)
-    timed_job("planned_start", lengths_manifest(folder, 1000))  # Fills Numba's cache.
-    peer = timed_job("lhotse_rank", cuts)
+    time_job("planned_start", lengths_manifest(folder, 1000))  # Fills Numba's cache.
+    peer = time_job("lhotse_rank", cuts)
     work = "an epoch of `PlannedSampler` on one of 8 ranks; `DynamicBucketingSampler`"
-    report(work, peer, timed_job("planned_rank", cuts), "10×")
-    report("the same from a NeMo manifest", peer, timed_job("planned_rank", manifest))
-    report("from `cuts.jsonl.gz` to the first batch", None, timed_job("planned_start", cuts))
-    large = lengths_manifest(folder, 10 * ROWS)
+    report(work, peer, time_job("planned_rank", cuts), "10×")
+    report("the same from a NeMo manifest", peer, time_job("planned_rank", manifest))
+    report("from `cuts.jsonl.gz` to the first batch", None, time_job("planned_start", cuts))
+    tenfold = lengths_manifest(folder, 10 * ROWS)
     report(
         "from a manifest of ten times the rows to the first batch",
         None,
-        timed_job("planned_start", large),
+        time_job("planned_start", tenfold),
         "1 GB",
     )
-    report("`tune`", None, ours("tune", manifest))
+    report("`tune`", None, time_command("tune", manifest))
 
 
 def _cuts(folder: Path) -> Path:
-    ours(
+    time_command(
         "convert",
         lengths_manifest(folder),
         "-o",
@@ -84,25 +154,25 @@ def _cuts(folder: Path) -> Path:
 
 def stats(folder: Path) -> None:
     manifest, few = audio_manifest(folder, 2_560), audio_manifest(folder, 20)
-    own = timed_job("our_stats", manifest, few, repeats=3)
+    own = time_job("our_stats", manifest, few, repeats=3)
     report(
         "`stats` on 2,560 FLAC files; decoding them alone",
-        timed_job("decoding", manifest, repeats=3),
+        time_job("decoding", manifest, repeats=3),
         own,
         "0.6×",
     )
-    unfused = timed_job("our_stats", manifest, few, "unfused", repeats=3)
+    unfused = time_job("our_stats", manifest, few, "unfused", repeats=3)
     report("the same; ours with torch in place of the fused kernel", unfused, own, "1.2×")
     if importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali"):
         report(
             "the same; DALI's CPU pipeline",
-            timed_job("dali_stats", manifest, repeats=3),
+            time_job("dali_stats", manifest, repeats=3),
             own,
             "1.3×",
         )
     if nemo := os.environ.get("NEMO_PYTHON"):
         report(
-            "the same; NeMo's notebook", timed_job("nemo_stats", manifest, python=nemo), own, "6×"
+            "the same; NeMo's notebook", time_job("nemo_stats", manifest, python=nemo), own, "6×"
         )
     for name, source in (
         ("1,000 files", audio_manifest(folder, 1_000)),
@@ -110,7 +180,10 @@ def stats(folder: Path) -> None:
         ("one recording of 3 h", long_manifest(folder)),
     ):
         report(
-            f"`stats` as a whole process, {name}", None, ours("stats", source, repeats=1), "1 GB"
+            f"`stats` as a whole process, {name}",
+            None,
+            time_command("stats", source, repeats=1),
+            "1 GB",
         )
 
 
@@ -123,29 +196,56 @@ def kaldi(folder: Path) -> None:
                 writer[f"u{number}"] = matrix
         for kind, path in ("ark", ark), ("scp", scp):
             peer, own = (
-                timed_job(f"{who}_archive", f"{kind}:{path}", repeats=5)
-                for who in ("native", "our")
+                time_job(f"{who}_archive", f"{kind}:{path}", repeats=5) for who in ("native", "our")
             )
             report(f"2,000 {form} matrices of 1000×80, by {kind}; kaldi-native-io", peer, own, "1×")
             if (kind, method) == ("ark", None):
-                mapped = timed_job("our_archive", f"ark:{ark}", "mmap", repeats=5)
+                mapped = time_job("our_archive", f"ark:{ark}", "mmap", repeats=5)
                 report("the same with `mmap=True`", peer, mapped)
 
 
-def hours(folder: Path) -> None:
+def hours_pessimistic(folder: Path) -> None:
+    _time_30_million_rows(folder, "pessimistic", "6×, 1.5 GB")
+
+
+def hours_padding(folder: Path) -> None:
+    _time_30_million_rows(folder, "padding", "6×, 1.5 GB")
+
+
+def hours_tune(folder: Path) -> None:
+    _time_30_million_rows(folder, "tune", "4 GB")
+
+
+def _time_30_million_rows(folder: Path, command: str, target: str) -> None:
     manifest = lengths_manifest(folder, 30_000_000)
-    for command in "padding", "pessimistic", "tune":
-        report(f"`{command}`, 30 million rows", None, ours(command, manifest, repeats=1), "4 GB")
+    _compile_loops(folder, command)
+    limit, release = time_limit(manifest, repeats=1), time_release(command, manifest)
+    for cache in "empty", "full":
+        own = time_command(command, manifest, cache=cache, repeats=1)
+        work = f"`{command}`, 30 million rows, {cache} cache; the release"
+        report(work, release, own, target, limit)
+
+
+SUITES = {
+    "convert": [convert],
+    "diagnostics": [epochs, large, blend, trng, meter],
+    "sampler": [sampler],
+    "stats": [stats],
+    "kaldi": [kaldi],
+    "hours": [hours_pessimistic, hours_padding, hours_tune],
+}
 
 
 def main() -> None:
+    choices = {part.__name__: [part] for suite in SUITES.values() for part in suite} | SUITES
+    names = sys.argv[1:] or SUITES
+    if not set(names) <= set(choices):
+        raise SystemExit(f"Choose from: {', '.join(choices)}.")
     folder = bench_folder()
-    suites = {
-        suite.__name__: suite for suite in (convert, diagnostics, sampler, stats, kaldi, hours)
-    }
-    print("| Work; peer | Peer | asrdata | Faster by | Target |\n|---|---|---|---|---|")
-    for name in sys.argv[1:] or suites:
-        suites[name](folder)
+    print_heading()
+    for name in names:
+        for part in choices[name]:
+            part(folder)
 
 
 main()

@@ -11,6 +11,7 @@ import numpy as np
 import soundfile
 
 ROWS = 281_241  # LibriSpeech's 960 hours
+_COPY = "<copy>"
 REAL_DATA = Path(os.environ.get("ASRDATA_TEST_DATA", "../shared")).resolve() / "data"
 
 
@@ -35,14 +36,18 @@ def lengths_manifest(folder: Path, rows: int = ROWS) -> Path:
         )
         chooser = random.Random(0)
 
-        def row(number: int) -> dict:
-            name, seconds = real[number % len(real)]
+        def encode_row(name: str, seconds: float) -> str:
             near = bisect.bisect(texts, (seconds,)) + chooser.randint(-20, 20)
-            audio = f"/data/LibriSpeech/train/{name}-{number // len(real)}.flac"
+            audio = f"/data/LibriSpeech/train/{name}-{_COPY}.flac"
             text = texts[min(max(near, 0), len(texts) - 1)][1]
-            return {"audio_filepath": audio, "duration": seconds, "text": text}
+            return json.dumps({"audio_filepath": audio, "duration": seconds, "text": text}) + "\n"
 
-        _write(path, map(row, range(rows)))
+        # Only the first ten copies get texts of their own, so that gigabytes are written quickly.
+        variants = itertools.cycle([encode_row(*one) for one in real] for _ in range(10))
+        with (partial := path.with_suffix(".partial")).open("w") as file:
+            for copy, start in enumerate(range(0, rows, len(real))):
+                file.write("".join(next(variants)[: rows - start]).replace(_COPY, str(copy)))
+        partial.replace(path)
     return path
 
 

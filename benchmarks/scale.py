@@ -4,7 +4,7 @@ import shutil
 import sys
 
 from benchmarks.data import ROWS, bench_folder, lengths_manifest, short_manifest, short_table
-from benchmarks.measure import ours
+from benchmarks.measure import time_command
 
 # LENGTHS has real lengths and text; SHORT has audio, in rows so short that little else is timed.
 COMMANDS = {
@@ -39,7 +39,7 @@ def main() -> None:
         for count in rows // 10, rows:
             words = (word.replace("OUT", str(output)) for word in COMMANDS[name].split())
             words = [inputs[word](count) if word in inputs else word for word in words]
-            costs.append(ours(*words, "--jobs", 1, repeats=1))
+            costs.append(time_command(*words, "--jobs", 1, repeats=1))
             shutil.rmtree(output, ignore_errors=True)
         growth = costs[1].seconds / costs[0].seconds
         print(f"| {name} | {costs[0]} | {costs[1]} | {growth:.1f}× |", flush=True)
