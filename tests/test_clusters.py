@@ -13,7 +13,9 @@ from pathlib import Path
 import pytest
 
 import asrdata
+from asrdata.data.table import scanning
 from tests.helpers import (
+    durations,
     python,
     read_rows,
     row,
@@ -21,6 +23,7 @@ from tests.helpers import (
     start,
     wait_until,
     write_audio,
+    write_lengths,
     write_rows,
 )
 
@@ -91,6 +94,16 @@ CALLS = {
         corpus, output="out", format="ark", skip_bad=True, **on
     ),
 }
+
+
+@pytest.mark.parametrize("command", ["padding", "pessimistic", "tune"])
+def test_dask_reads_the_table_of_a_batch_diagnostic(cluster, cli, monkeypatch, command):
+    sources = [write_lengths(f"{name}.json.gz", durations(100)) for name in "ab"]
+    arguments = command, *sources, "--batch-duration", 100, "--num-buckets", 3, "--json"
+    local = cli(*arguments).json
+    monkeypatch.setattr(scanning, "_PACKING_RATIO", 1 << 20)  # Each file becomes a task.
+    monkeypatch.setattr(scanning, "decode_block", None)  # This process can no longer read.
+    assert cli(*arguments, "--scheduler", cluster[0]).json == local
 
 
 @pytest.mark.parametrize("name", CALLS)

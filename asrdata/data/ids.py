@@ -67,10 +67,23 @@ def unpack_ids(ids: PackedIds) -> list[str]:
     return _split_ids(isal_zlib.decompress(ids))
 
 
+def pick_ids(ids: PackedIds, indexes: NDArray[np.int64]) -> list[str]:
+    """Unpack only the ids at these indexes."""
+    joined = isal_zlib.decompress(ids)
+    bounds = _find_bounds(joined)
+    spans = zip(bounds[indexes].tolist(), bounds[indexes + 1].tolist(), strict=True)
+    return [joined[start : stop - 1].decode() for start, stop in spans]
+
+
+def end_ids_with_zeros(ids: PackedIds) -> bytes:
+    """Unpack the ids as UTF-8, with a zero byte after each."""
+    return isal_zlib.decompress(ids).replace(bytes([_END]), b"\0")
+
+
 def hash_ids(ids: JoinedIds) -> NDArray[np.uint64]:
     """Hash each id, the same in every process. Equal hashes only show where to compare the ids."""
     codes = np.frombuffer(ids, np.uint8)
-    starts = np.append(0, np.flatnonzero(codes == _END) + 1)[:-1]
+    starts = _find_bounds(ids)[:-1]
     powers, inverse_powers = _list_powers(1 << len(codes).bit_length())
     # This is a polynomial of each id's bytes: sum them where they lie, and shift each sum back.
     sums = np.add.reduceat(codes * powers[: len(codes)], starts)
@@ -149,6 +162,11 @@ class IdRegistry:
             renamed = add_suffix(name, number)
             if renamed not in self._stated_with_suffix:
                 return renamed
+
+
+def _find_bounds(ids: JoinedIds) -> NDArray[np.int64]:
+    """Find where each id starts, and where the last one's end mark ends."""
+    return np.append(0, np.flatnonzero(np.frombuffer(ids, np.uint8) == _END) + 1)
 
 
 def _split_ids(ids: JoinedIds) -> list[str]:

@@ -10,10 +10,13 @@ from asrdata.errors import AsrDataError, Notice, counted
 LISTED = 20
 
 
+# `stop`: the rest of the file is lost, so not even skip_bad goes on. `bad`: the row is unusable.
+# `filter`: it is left out on purpose. `note`: it is used.
+Effect = Literal["stop", "bad", "filter", "note"]
+
+
 class Kind(NamedTuple):
-    # `stop`: the rest of the file is lost, so not even skip_bad goes on. `bad`: the row is
-    # unusable. `filter`: it is left out on purpose. `note`: it is used.
-    effect: Literal["stop", "bad", "filter", "note"]
+    effect: Effect
     advice: str
 
 
@@ -207,20 +210,20 @@ class Ledger:
         for kind, rows in entries.counts.items():
             self.add_unlisted(kind, rows, entries.seconds[kind])
 
-    def problems(self, *effects: str) -> list[Problem]:
-        """The kept problems with these effects (or all), in source order."""
+    def problems(self, *effects: Effect) -> list[Problem]:
+        """List the kept problems with these effects, or else all, in source order."""
         order = {source: position for position, source in enumerate(self.sources)}
         chosen = [p for p in self._kept if not effects or KINDS[p.kind].effect in effects]
         return sorted(chosen, key=lambda p: (order.get(p.source, len(order)), p.line or 0, p.kind))
 
-    def tallies(self, *effects: str) -> dict[str, Tally]:
+    def tallies(self, *effects: Effect) -> dict[str, Tally]:
         return {
             name: Tally(self._counts[name], self._seconds[name] / 3600)
             for name, kind in KINDS.items()
             if name in self._counts and (not effects or kind.effect in effects)
         }
 
-    def count(self, *effects: str) -> int:
+    def count(self, *effects: Effect) -> int:
         return sum(tally.rows for tally in self.tallies(*effects).values())
 
     def stop_if_bad(self) -> None:
@@ -228,7 +231,7 @@ class Ledger:
         if stopped or (count and not self.skip_bad):
             ending = "`asrdata check` lists every problem"
             ending += "." if stopped else "; --skip-bad goes on without these rows."
-            raise self._bad_rows(f"{counted(count, 'bad row')}:", ending)
+            raise self._make_bad_rows_error(f"{counted(count, 'bad row')}:", ending)
 
     def close(self, utterances: int, seconds: float) -> RowCounts:
         """Raise if the pass has failed, and otherwise account for its rows."""
@@ -247,27 +250,30 @@ class Ledger:
         for effect, title in (("bad", "Left out {}:"), ("note", "Used, with a caveat, {}:")):
             if count := self.count(effect):
                 noun = "bad row" if effect == "bad" else "row"
-                listing = self._listing(title.format(counted(count, noun)), effect)
+                listing = self._list_problems(title.format(counted(count, noun)), effect)
                 warnings.append(Notice("bad_rows" if effect == "bad" else "caveats", listing))
         return warnings
 
     def nothing_left(self) -> AsrDataError:
+        """Make the error that says why there is no row to work on."""
         if not self.rows:
             return AsrDataError(f"There are no rows in {', '.join(self.sources)}.")
         if filters := self.tallies("filter"):
             removed = ", ".join(f"{name} removed {t.rows:,}" for name, t in filters.items())
             advice = " ".join(KINDS[name].advice for name in filters)
             return AsrDataError(f"No row of {self.rows:,} is left: {removed}. {advice}")
-        return self._bad_rows("Every row is bad:", "`asrdata check` lists every problem.")
+        return self._make_bad_rows_error(
+            "Every row is bad:", "`asrdata check` lists every problem."
+        )
 
-    def _bad_rows(self, title: str, ending: str) -> BadRowsError:
+    def _make_bad_rows_error(self, title: str, ending: str) -> BadRowsError:
         return BadRowsError(
-            f"{self._listing(title, 'stop', 'bad')}\n{ending}",
+            f"{self._list_problems(title, 'stop', 'bad')}\n{ending}",
             self.problems("stop", "bad")[:LISTED],
             self.count("stop", "bad"),
         )
 
-    def _listing(self, title: str, *effects: str) -> str:
+    def _list_problems(self, title: str, *effects: Effect) -> str:
         listed = self.problems(*effects)[:LISTED]
         lines = [title, *(f"  {one_line(str(problem))}" for problem in listed)]
         if more := self.count(*effects) - len(listed):
@@ -277,13 +283,13 @@ class Ledger:
 
 
 def one_line(text: str) -> str:
-    """Users' text with line breaks and terminal control codes made visible."""
+    """Give a user's text with line breaks and terminal control codes made visible."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def excerpt(value: object) -> str:
-    """A value, short enough to quote in a message."""
+    """Show a value, short enough to quote in a message."""
     text = repr(value)
     return text if len(text) <= 60 else f"{text[:57]}..."

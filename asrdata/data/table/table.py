@@ -9,7 +9,14 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from asrdata.data.ids import add_suffix, derived_id, unpack_ids
+from asrdata.data.ids import (
+    PackedIds,
+    add_suffix,
+    derived_id,
+    end_ids_with_zeros,
+    pick_ids,
+    unpack_ids,
+)
 from asrdata.data.ledger import Ledger
 from asrdata.data.reading import Block
 from asrdata.data.row_fields import get_stated_id
@@ -80,11 +87,10 @@ class Table:
         """Give the id, source and line of each row, without opening any source."""
         first_rows = self._arrays["block_rows"]
         blocks = first_rows.searchsorted(rows, "right") - 1
-        ids = [""] * len(rows)
+        ids = np.empty(len(rows), object)
         for block in np.unique(blocks).tolist():
-            stated = self._unpack_block(block)
-            for index in np.flatnonzero(blocks == block).tolist():
-                ids[index] = stated[rows[index] - first_rows[block]]
+            is_inside = blocks == block
+            ids[is_inside] = pick_ids(self._get_ids(block), rows[is_inside] - first_rows[block])
         suffixes = self._find_column("suffixes", default=0)[rows].tolist()
         paths = [
             self._paths[n] for n in (self._first_rows.searchsorted(rows, "right") - 1).tolist()
@@ -122,10 +128,12 @@ class Table:
         """Give all ids in order, each in UTF-8 and followed by a zero byte, to take a digest of."""
         suffixes = self._find_column("suffixes", default=0)
         for block, (start, stop) in enumerate(itertools.pairwise(self._arrays["block_rows"])):
-            ids = self._unpack_block(block)
             if suffixes[start:stop].any():
-                ids = list(map(add_suffix, ids, suffixes[start:stop].tolist()))
-            yield "\0".join([*ids, ""]).encode()
+                stated = unpack_ids(self._get_ids(block))
+                ids = map(add_suffix, stated, suffixes[start:stop].tolist())
+                yield "\0".join([*ids, ""]).encode()
+            else:
+                yield end_ids_with_zeros(self._get_ids(block))
 
     def copy_ledger(self) -> Ledger:
         """Copy the account of what reading left out, so that filters can add to it."""
@@ -160,6 +168,6 @@ class Table:
         values: Integers = rows + self._arrays[f"{name}_offsets"][runs]
         return values
 
-    def _unpack_block(self, block: int) -> list[str]:
+    def _get_ids(self, block: int) -> PackedIds:
         start, stop = self._arrays["id_bounds"][block : block + 2]
-        return unpack_ids(self._arrays["ids"][start:stop].data)
+        return self._arrays["ids"][start:stop].data

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.data.tokenizers import Tokenizer
+from asrdata.data.utterance import Utterance
 from asrdata.diagnostics.batches.pessimistic import find_worst_batches
 from asrdata.diagnostics.batches.run import Run
 from asrdata.diagnostics.oom.probes import Item
@@ -114,15 +115,21 @@ class ItemMaker:
 
     def __init__(self, run: Run, tokenizer: Tokenizer, synthetic: bool) -> None:
         self._run, self._tokenizer, self.synthetic = run, tokenizer, synthetic
+        self._utterances: dict[int, Utterance] = {}  # by row
 
     def make_batches(self, candidates: Sequence[Candidate]) -> list[list[Item]]:
         if self._run.config.concatenate:  # The joined cuts exist only as a shape.
             return [self.make_synthetic_batch(*candidate.shape) for candidate in candidates]
+        # One fetch serves all, since it may have to unpack a whole source.
+        wanted = {row for candidate in candidates for row in candidate.rows.tolist()}
+        missing = sorted(wanted - self._utterances.keys())
+        fetched = self._run.supply.fetch_utterances(np.array(missing, np.int32))
+        self._utterances.update(zip(missing, fetched, strict=True))
         return [self._make_items(candidate.rows) for candidate in candidates]
 
     def _make_items(self, rows: RowNumbers) -> list[Item]:
         run = self._run
-        utterances = run.supply.fetch_utterances(rows)
+        utterances = [self._utterances[row] for row in rows.tolist()]
         origins = run.supply.find_origins(rows)
         texts = [utterance.text or "" for utterance in utterances]
         tokens = self._tokenizer.split(texts)
