@@ -65,7 +65,7 @@ def cache(*, clear: bool = False, cache_dir: PathLike | None = None) -> CacheRes
     Parameters
     ----------
     clear : bool, default False
-        Remove the files that asrdata wrote there, and no others. Jobs that are using them go on.
+        Remove the files that asrdata wrote there, and no others.
     cache_dir : path, optional
         The folder. By default it is ``ASRDATA_CACHE_DIR``, or else the user's cache folder.
 

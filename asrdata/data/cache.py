@@ -134,6 +134,8 @@ class Entry:
                     checksum = isal_zlib.crc32(chunk, checksum)
                 file.write(self._make_seal(checksum))
                 file.flush()
+                if published := self.open():  # Another rank was first, and may have mapped it.
+                    return published
                 partial.replace(self.path)
                 stack.pop_all()
                 return file

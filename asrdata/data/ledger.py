@@ -242,16 +242,17 @@ class Ledger:
         return RowCounts(self.rows, utterances, seconds / 3600, left_out)
 
     def warnings(self) -> list[Notice]:
-        """What was left out, and what was noted."""
+        """List what was left out, and what was noted."""
         warnings = [
-            Notice(name, f"{name} left out {counted(tally.rows, 'row')} ({tally.hours:.3g} h).")
-            for name, tally in self.tallies("filter").items()
+            Notice(kind, f"{kind} left out {counted(tally.rows, 'row')} ({tally.hours:.3g} h).")
+            for kind, tally in self.tallies("filter").items()
         ]
-        for effect, title in (("bad", "Left out {}:"), ("note", "Used, with a caveat, {}:")):
-            if count := self.count(effect):
-                noun = "bad row" if effect == "bad" else "row"
-                listing = self._list_problems(title.format(counted(count, noun)), effect)
-                warnings.append(Notice("bad_rows" if effect == "bad" else "caveats", listing))
+        if count := self.count("bad"):
+            title = f"Left out {counted(count, 'bad row')}:"
+            warnings.append(Notice("bad_rows", self._list_problems(title, "bad")))
+        if count := self.count("note"):
+            title = f"Used, with a caveat, {counted(count, 'row')}:"
+            warnings.append(Notice("caveats", self._list_problems(title, "note")))
         return warnings
 
     def nothing_left(self) -> AsrDataError:

@@ -57,6 +57,7 @@ class _Part:
     source: Source
     start: int = 0
     stop: int | None = None
+    cost: int = 0  # as many bytes of plain text take as long to read
 
 
 class _ProblemList(Ledger):
@@ -119,15 +120,11 @@ class Scanner:
     def _scan_sources(
         self, sources: Sequence[Source], sizes: Sequence[int], jobs: Jobs
     ) -> Generator[ScannedBlock, None, None]:
-        costs = [
-            size * (_PACKING_RATIO if source.path.endswith(".gz") else 1)
-            for source, size in zip(sources, sizes, strict=True)
-        ]
-        tasks = list(_divide_into_tasks(sources, sizes, costs))
+        tasks = list(_divide_into_tasks(sources, sizes))
         with contextlib.ExitStack() as stack:
             workers = jobs if isinstance(jobs, Cluster) and len(tasks) > 1 else None
             cores = worker_count(None if isinstance(jobs, Cluster) else jobs)
-            count = min(cores, len(tasks), sum(costs) // BYTES_PER_PROCESS, _MAX_PROCESSES)
+            count = min(cores, _count_useful_processes(tasks), _MAX_PROCESSES)
             if not workers and count > 1:
                 workers = stack.enter_context(start_processes(count))
             if workers:
@@ -205,25 +202,37 @@ class Scanner:
         return rows, used
 
 
-def _divide_into_tasks(
-    sources: Sequence[Source], sizes: Sequence[int], costs: Sequence[int]
-) -> Iterator[list[_Part]]:
+def _divide_into_tasks(sources: Sequence[Source], sizes: Sequence[int]) -> Iterator[list[_Part]]:
     """Split large plain files, and gather small files, into tasks of about TASK_BYTES."""
-    gathered: list[_Part] = []
-    gathered_cost = 0
+    task: list[_Part] = []
+    task_cost = 0
     for number, (source, size) in enumerate(zip(sources, sizes, strict=True)):
-        start = 0
-        if size > TASK_BYTES and _can_seek_in(source):
-            for start in range(TASK_BYTES, size, TASK_BYTES):
-                yield [*gathered, _Part(number, source, start - TASK_BYTES, start)]
-                gathered, gathered_cost = [], 0
-        gathered.append(_Part(number, source, start))
-        gathered_cost += costs[number] - start
-        if gathered_cost >= TASK_BYTES:
-            yield gathered
-            gathered, gathered_cost = [], 0
-    if gathered:
-        yield gathered
+        for part in _divide_source(number, source, size):
+            task.append(part)
+            task_cost += part.cost
+            if task_cost >= TASK_BYTES:
+                yield task
+                task, task_cost = [], 0
+    if task:
+        yield task
+
+
+def _divide_source(number: int, source: Source, size: int) -> Iterator[_Part]:
+    if size <= TASK_BYTES or not _can_seek_in(source):
+        ratio = _PACKING_RATIO if source.path.endswith(".gz") else 1
+        yield _Part(number, source, cost=size * ratio)
+        return
+    starts = range(0, size, TASK_BYTES)
+    for start, stop in zip(starts, [*starts[1:], None], strict=True):
+        yield _Part(number, source, start, stop, cost=(stop or size) - start)
+
+
+def _count_useful_processes(tasks: Sequence[list[_Part]]) -> int:
+    """Count the processes that would each save more time than it takes to start one."""
+    costs = [sum(part.cost for part in task) for task in tasks]
+    # The longest task keeps one process busy, and only the rest can be shared among others.
+    others = (sum(costs) - max(costs, default=0)) // BYTES_PER_PROCESS
+    return min(len(tasks), sum(costs) // BYTES_PER_PROCESS, 1 + others)
 
 
 def _can_seek_in(source: Source) -> bool:

@@ -148,7 +148,7 @@ class Table:
         """Add what a row does not state by itself: a duration from its audio, and a unique id."""
         suffixes = self._find_column("suffixes", default=0)[rows].tolist()
         for index, utterance in enumerate(block):
-            if not utterance.duration:
+            if not (utterance.duration or utterance.is_cut):
                 seconds = float(self.seconds[rows[index]])
                 name = get_stated_id(utterance.row) or derived_id(
                     utterance.audio[0], utterance.offset, seconds
