@@ -11,8 +11,7 @@ from asrdata.audio.headers import read_info
 from asrdata.data.clips import inspect_audio
 from asrdata.data.cut_fields import CUT_TYPES
 from asrdata.data.formats.cuts import parse_cut
-from asrdata.data.formats.interface import BadRecord, Records, record_traits
-from asrdata.data.formats.json_lines import decode_lines
+from asrdata.data.formats.interface import BadRecord, Records
 from asrdata.data.formats.nemo import parse_nemo_row
 from asrdata.data.ids import IdRegistry, derived_id
 from asrdata.data.ledger import Ledger, Problem, excerpt
@@ -33,31 +32,20 @@ def read_blocks(
     ledger: Ledger,
     *,
     fill_durations: bool = True,
-    lengths_only: bool = False,
     on_rename: OnRename | None = None,
 ) -> Iterator[Block]:
     """Yield the utterances in source order, with unique ids, before the duration filters.
 
-    A block never spans files. Audio is opened only for rows that state no duration. With
-    `lengths_only`, a cut's `row` may lack its recording and features.
+    A block never spans files. Audio is opened only for rows that state no duration.
     """
     ids = IdRegistry()
     for source in corpus:
-        for records in read_records(source, ledger, lengths_only):
+        for records in read_records(source, ledger):
             block = parse_records(records, source, ledger, fill_durations=fill_durations)
             _make_ids_unique(block, ids, on_rename)
             block = drop_skipped_rows(block, ledger)
             if block:
                 yield block
-
-
-def parse_lines(lines: bytes, first_line: int, source: Source, ledger: Ledger) -> Block:
-    """Read one block of a source's JSON lines, as `split_line_blocks` gives it, the careful way.
-
-    The result is that of `parse_records`, so it does not depend on any other block.
-    """
-    records = decode_lines(first_line, lines, record_traits(source, ledger))
-    return parse_records(records, source, ledger)
 
 
 def parse_records(
@@ -119,11 +107,11 @@ def read_utterances(corpus: Corpus, ledger: Ledger) -> Iterator[Utterance]:
     return filter_by_duration(read_blocks(corpus, ledger), corpus, ledger)
 
 
-def read_records(source: Source, ledger: Ledger, lengths_only: bool = False) -> Iterator[Records]:
+def read_records(source: Source, ledger: Ledger) -> Iterator[Records]:
     """Read the rows of one source as they are written, each with its line."""
     ledger.sources.setdefault(source.path)
     try:
-        yield from source.format.read_blocks(source, ledger, lengths_only)
+        yield from source.format.read_blocks(source, ledger)
     except BrokenFile as error:
         ledger.add(describe_broken_file(error, source))
 

@@ -25,7 +25,7 @@ class ZippedClips(Format):
     def recognize(self, path, head):
         return head.startswith("PK\3\4")
 
-    def read_blocks(self, source, ledger, lengths_only):
+    def read_blocks(self, source, ledger):
         with zipfile.ZipFile(source.path) as archive:
             lines = archive.read("index").decode().splitlines()
         yield [(number, parse_line(line)) for number, line in enumerate(lines, 1)]

@@ -2,9 +2,8 @@
 
 import hashlib
 import re
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any
 
-import msgspec
 from msgspec.structs import replace
 
 from asrdata.audio.samples import to_samples
@@ -21,7 +20,7 @@ from asrdata.data.cut_fields import (
     make_recording,
     measure_cut,
 )
-from asrdata.data.formats.json_lines import Decode, JsonManifest, starts_like_json, write_manifest
+from asrdata.data.formats.json_lines import JsonManifest, starts_like_json, write_manifest
 from asrdata.data.ids import file_stem
 from asrdata.data.ledger import excerpt
 from asrdata.data.row_fields import (
@@ -56,9 +55,6 @@ class CutManifest(JsonManifest):
     def recognize(self, path: str, head: str) -> bool:
         return starts_like_json(head) and _CUT_TYPE.search(head) is not None
 
-    def get_brief_decoder(self) -> Decode:
-        return decode_brief_cut
-
     def write(self, conversion: "Conversion") -> None:
         write_manifest(conversion, conversion.map_rows(cut_from_clip, make_trusted_cut))
         if not conversion.path.name.endswith((".jsonl", ".jsonl.gz")):
@@ -66,30 +62,6 @@ class CutManifest(JsonManifest):
 
 
 # Reading
-
-
-class _BriefSupervision(TypedDict, total=False):
-    start: Any
-    duration: Any
-    text: Any
-
-
-class _BriefFields(TypedDict, total=False):
-    id: Any
-    start: Any
-    duration: Any
-    supervisions: list[_BriefSupervision]
-    tracks: Any
-    audio_filepath: None  # A row that has one is NeMo's, whatever its type.
-    custom: Any
-
-
-class _BriefCut(_BriefFields):
-    type: Literal["MonoCut", "MultiCut", "MixedCut", "PaddingCut"]
-
-
-# Only what lengths need of a cut, which takes half the time. It refuses any other row.
-decode_brief_cut = msgspec.json.Decoder(_BriefCut).decode
 
 
 def parse_cut(cut: Row, source: Source, line: int) -> Utterance:

@@ -24,7 +24,7 @@ class FileList(Format):
         first_line = head.partition("\n")[0].strip()
         return not starts_like_json(head) and LISTED_FILE.fullmatch(first_line) is not None
 
-    def read_blocks(self, source: Source, ledger: Ledger, lengths_only: bool) -> Iterator[Records]:
+    def read_blocks(self, source: Source, ledger: Ledger) -> Iterator[Records]:
         chunks = read_chunks(locate_source(source), record_traits(source, ledger))
         for first_line, block in split_line_blocks(chunks):
             lines = enumerate(block.split(b"\n"), first_line)

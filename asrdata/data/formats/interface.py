@@ -80,11 +80,10 @@ class Format:
 
     # Reading
 
-    def read_blocks(self, source: Source, ledger: Ledger, lengths_only: bool) -> Iterator[Records]:
+    def read_blocks(self, source: Source, ledger: Ledger) -> Iterator[Records]:
         """Yield the rows of a source in blocks. Raise `BrokenFile` where reading cannot go on.
 
-        `ledger` takes what is not a row: how the file was saved, or a line that no row uses. With
-        `lengths_only`, a row may lack what says nothing about its id, duration and text.
+        `ledger` takes what is not a row: how the file was saved, or a line that no row uses.
         """
         raise NotImplementedError
 
@@ -126,7 +125,7 @@ class Format:
 
     def list_locations(self, source: Source) -> Iterator[str]:
         """Yield the paths and commands that the rows name, as written. Bad rows name some too."""
-        for records in self.read_blocks(source, Ledger(skip_bad=True), lengths_only=False):
+        for records in self.read_blocks(source, Ledger(skip_bad=True)):
             for _, row in records:
                 if isinstance(row, dict):
                     yield from _list_nemo_locations(row, source)

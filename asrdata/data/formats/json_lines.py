@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 
 
 MAX_DEPTH = int(LIMITS["the depth of a row"].largest)
-Decode = Callable[[bytes], Any]
 
 _decode = msgspec.json.Decoder().decode
 # Python writes NaN and Infinity, which strict JSON lacks. As `Raw`, they are written back as such.
@@ -64,16 +63,10 @@ class JsonManifest(Format):
     is_json_manifest = True
     has_self_contained_rows = True
 
-    def read_blocks(self, source: Source, ledger: Ledger, lengths_only: bool) -> Iterator[Records]:
+    def read_blocks(self, source: Source, ledger: Ledger) -> Iterator[Records]:
         on_trait = record_traits(source, ledger)
         chunks = read_chunks(locate_source(source), on_trait)
-        return read_json_records(
-            chunks, on_trait, self.get_brief_decoder() if lengths_only else None
-        )
-
-    def get_brief_decoder(self) -> Decode | None:
-        """Get a decoder that is quicker for leaving out what lengths do not need."""
-        return None
+        return read_json_records(chunks, on_trait)
 
     @contextlib.contextmanager
     def open_json_lines(self, source: Source) -> Iterator[Text | None]:
@@ -116,10 +109,8 @@ def read_our_first_row(path: Path) -> Row:
     return row if isinstance(row, dict) and _encoder.encode(row) == line else {}
 
 
-def read_json_records(
-    chunks: Iterator[bytes], on_trait: OnTrait, shortcut: Decode | None = None
-) -> Iterator[Records]:
-    """Yield the rows of a JSON text in blocks. `shortcut` is a quicker decoder to try first."""
+def read_json_records(chunks: Iterator[bytes], on_trait: OnTrait) -> Iterator[Records]:
+    """Yield the rows of a JSON text in blocks."""
     head = next(chunks, b"")
     chunks = itertools.chain([head], chunks)
     if _is_document(head):
@@ -127,18 +118,15 @@ def read_json_records(
         yield from _read_document_records(chunks)
         return
     for first_line, block in split_line_blocks(chunks):
-        yield decode_lines(first_line, block, on_trait, shortcut)
+        yield decode_lines(first_line, block, on_trait)
 
 
-def decode_lines(
-    first_line: int, block: bytes, on_trait: OnTrait, shortcut: Decode | None = None
-) -> Records:
+def decode_lines(first_line: int, block: bytes, on_trait: OnTrait) -> Records:
     """Decode a block of whole lines. A line that is not valid JSON gives a `BadRecord`."""
     lines = block.split(b"\n")
     if not _has_many_brackets(block):
-        for decode in filter(None, (shortcut, _decode)):
-            with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
-                return list(enumerate(map(decode, lines), first_line))
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+            return list(enumerate(map(_decode, lines), first_line))
     # Only blocks with something unusual in them pay for the careful way.
     records = []
     for number, line in enumerate(lines, first_line):

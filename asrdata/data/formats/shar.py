@@ -56,7 +56,7 @@ class Shar(Format):
         names = storage.list_folder(path) if storage.is_folder(path) else []
         return [os.path.join(path, name) for name in names if _SHAR_CUTS.fullmatch(name)]
 
-    def read_blocks(self, source: Source, ledger: Ledger, lengths_only: bool) -> Iterator[Records]:
+    def read_blocks(self, source: Source, ledger: Ledger) -> Iterator[Records]:
         path, on_trait = locate_source(source), record_traits(source, ledger)
         custom = _read_json_fields(path)
         for block in read_json_records(read_chunks(path, on_trait), on_trait):

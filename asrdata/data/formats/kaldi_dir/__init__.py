@@ -44,7 +44,7 @@ class KaldiDirectory(Format):
             return _find_main_table(folder)
         return []
 
-    def read_blocks(self, source: Source, ledger: Ledger, lengths_only: bool) -> Iterator[Records]:
+    def read_blocks(self, source: Source, ledger: Ledger) -> Iterator[Records]:
         return read_directory(dataclasses.replace(source, path=locate_source(source)), ledger)
 
     def list_files(self, source: Source) -> list[str]:
