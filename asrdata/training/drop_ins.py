@@ -10,7 +10,7 @@ import numpy as np
 
 from asrdata.config.fields import check_number
 from asrdata.data.tokenizers import Tokenizer, load_tokenizer
-from asrdata.errors import AsrDataWarning, counted
+from asrdata.errors import AsrDataWarning, Notice, counted
 from asrdata.limits import check_limit
 from asrdata.runtime.parallel import split_into_blocks
 from asrdata.runtime.storage import PathLike
@@ -85,7 +85,7 @@ def find_pessimistic_batches(
                 if name not in values or scores.max() > values[name]:
                     batches[name], values[name] = chunk[scores.argmax()], scores.max().item()
     if not batches:
-        _warn("The sampler yields no batches, so there is no worst one.")
+        _warn("no_batches", "The sampler yields no batches, so there is no worst one.")
     return batches, values
 
 
@@ -134,7 +134,7 @@ def report_padding_ratio_estimate(
             supervised.append(np.array(_sum_supervisions(batch), float))
             tokens.append(np.array(_count_tokens(batch, counter)))
     if not durations:
-        _warn("The sampler yields no batches, so there is no padding to report.")
+        _warn("no_batches", "The sampler yields no batches, so there is no padding to report.")
         return ""
     padded = [np.full(len(seconds), seconds[0]) for seconds in durations]
     lines = [
@@ -162,7 +162,10 @@ def _scan_batches(sampler: Any, tuple_index: int, epochs: int, cap: int | None) 
             scanned.set_epoch(getattr(sampler, "epoch", 0) + further)
         for count, batch in enumerate(scanned):
             if count == cap:
-                _warn(f"The sampler has not ended after {cap:,} batches. See max_batches.")
+                _warn(
+                    "scan_cut_short",
+                    f"The sampler has not ended after {cap:,} batches. See max_batches.",
+                )
                 break
             cuts = batch[tuple_index] if isinstance(batch, tuple) else batch
             if len(cuts):
@@ -210,5 +213,5 @@ def _describe_padding(unit: str, supervised: Any, padded: Any) -> str:
     )
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, AsrDataWarning, stacklevel=3)
+def _warn(code: str, message: str) -> None:
+    warnings.warn(Notice(code, message), AsrDataWarning, stacklevel=3)

@@ -89,7 +89,10 @@ def test_every_numeric_option_is_refused_beyond_its_limit(cli):
 
 def test_every_numeric_argument_has_a_limit():
     public = [getattr(asrdata, name) for name in asrdata.__all__]
-    functions = [own for own in public if not str(own.__module__).endswith("errors")]
+    # Errors take no settings, and a TypedDict only describes keywords that are checked elsewhere.
+    functions = [
+        own for own in public if not (isinstance(own, type) and issubclass(own, Exception | dict))
+    ]
     names = {
         name
         for function in functions

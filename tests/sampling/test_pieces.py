@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import asrdata
 from asrdata import SamplerConfig
+from asrdata.api.runs import RunOpener
 from tests.helpers import durations, row, write_lengths, write_rows
 from tests.sampling.test_replay import configs, replayed, run_of
 
@@ -106,9 +107,7 @@ def test_a_longer_run_of_a_blend_takes_no_more_memory():
 
 
 def run_of_config(config, steps):
-    from asrdata.api.runs import RunOpener
-
-    return RunOpener(None, config, {"world_size": 8, "steps": steps}, {}).open_run()
+    return RunOpener(None, config, {"world_size": 8, "steps": steps}, {}).open_run(None)
 
 
 def test_many_ranks_with_their_own_seeds_miss_as_many_rows_as_real_samplers_would():
