@@ -4,6 +4,7 @@ A name is that of a suite or of one of its parts. ASRDATA_BENCH_RELEASE may name
 earlier asrdata, which is then a peer.
 """
 
+import compileall
 import importlib.util
 import json
 import os
@@ -242,6 +243,9 @@ def main() -> None:
     if not set(names) <= set(choices):
         raise SystemExit(f"Choose from: {', '.join(choices)}.")
     folder = bench_folder()
+    # pip compiles what it installs, and PYTHONDONTWRITEBYTECODE would keep a checkout without that.
+    for checkout in filter(None, (".", os.environ.get("ASRDATA_BENCH_RELEASE"))):
+        compileall.compile_dir(Path(checkout, "asrdata"), quiet=1)
     print_heading()
     for name in names:
         for part in choices[name]:

@@ -69,10 +69,10 @@ def _drop_decoder_messages() -> Iterator[None]:
 
 def print_message(level: Literal["error", "warning"], message: str) -> None:
     """Print a warning or an error to stderr, without any control codes that its text holds."""
-    from asrdata.data.ledger import one_line
+    from asrdata.data.ledger import escape_control_codes
 
     label = click.style(f"{level}:", fg="red" if level == "error" else "yellow", bold=True)
-    click.echo(f"{label} " + "\n".join(map(one_line, message.split("\n"))), err=True)
+    click.echo(f"{label} " + "\n".join(map(escape_control_codes, message.split("\n"))), err=True)
 
 
 def print_json(content: dict[str, Any]) -> None:

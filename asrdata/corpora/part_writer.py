@@ -18,7 +18,7 @@ from asrdata.data.formats.cuts import cut_from_clip
 from asrdata.data.formats.json_lines import encode_line, read_our_first_row
 from asrdata.data.formats.nemo import parse_nemo_row
 from asrdata.data.ids import IdRegistry
-from asrdata.data.ledger import LISTED, Ledger, Problem, one_line
+from asrdata.data.ledger import LISTED, Ledger, Problem, escape_control_codes
 from asrdata.data.passes import map_clips
 from asrdata.data.utterance import Source, Utterance
 from asrdata.errors import Notice, RowError, counted
@@ -190,7 +190,7 @@ def _restore_part(stored: object, part: Part) -> PreparedPart:
 
 
 def _format_listing(title: str, items: Sequence[str]) -> str:
-    lines = [f"{title}:", *map(one_line, items[:LISTED])]
+    lines = [f"{title}:", *map(escape_control_codes, items[:LISTED])]
     if len(items) > LISTED:
         lines.append(f"... and {len(items) - LISTED:,} more, which --json lists")
     return "\n  ".join(lines)

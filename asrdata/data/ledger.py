@@ -237,7 +237,7 @@ class Ledger:
         """Raise if the pass has failed, and otherwise account for its rows."""
         self.stop_if_bad()
         if not utterances:
-            raise self.nothing_left()
+            raise self.make_empty_error()
         left_out = self.tallies("bad", "filter")
         return RowCounts(self.rows, utterances, seconds / 3600, left_out)
 
@@ -255,7 +255,7 @@ class Ledger:
             warnings.append(Notice("caveats", self._list_problems(title, "note")))
         return warnings
 
-    def nothing_left(self) -> AsrDataError:
+    def make_empty_error(self) -> AsrDataError:
         """Make the error that says why there is no row to work on."""
         if not self.rows:
             return AsrDataError(f"There are no rows in {', '.join(self.sources)}.")
@@ -276,14 +276,14 @@ class Ledger:
 
     def _list_problems(self, title: str, *effects: Effect) -> str:
         listed = self.problems(*effects)[:LISTED]
-        lines = [title, *(f"  {one_line(str(problem))}" for problem in listed)]
+        lines = [title, *(f"  {escape_control_codes(str(problem))}" for problem in listed)]
         if more := self.count(*effects) - len(listed):
             lines.append(f"  ... and {more:,} more")
         lines += dict.fromkeys(KINDS[kind].advice for kind in self.tallies(*effects))
         return "\n".join(lines)
 
 
-def one_line(text: str) -> str:
+def escape_control_codes(text: str) -> str:
     """Give a user's text with line breaks and terminal control codes made visible."""
     if text.isprintable():
         return text

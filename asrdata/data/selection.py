@@ -60,7 +60,7 @@ def select_by_duration(table: Table) -> Selection:
         is_kept &= ~is_filtered
     ledger.stop_if_bad()
     if not is_kept.any():
-        raise ledger.nothing_left()
+        raise ledger.make_empty_error()
     return Selection(table, np.flatnonzero(is_kept), ledger)
 
 

@@ -9,7 +9,7 @@ import msgspec
 
 from asrdata.config.reading import ReadOptions
 from asrdata.data.formats import load_default_format
-from asrdata.data.ledger import KINDS, Problem, one_line
+from asrdata.data.ledger import KINDS, Problem, escape_control_codes
 from asrdata.errors import AsrDataError, RowError
 from asrdata.runtime.storage import locate_path
 
@@ -69,4 +69,4 @@ class Utterance(msgspec.Struct, frozen=True, gc=False):
     def error(self, cause: RowError) -> AsrDataError:
         """Make an error that names this row, for where no ledger collects bad rows."""
         problem = self.problem(cause.kind, cause.message)
-        return AsrDataError(f"{one_line(str(problem))}. {KINDS[cause.kind].advice}")
+        return AsrDataError(f"{escape_control_codes(str(problem))}. {KINDS[cause.kind].advice}")

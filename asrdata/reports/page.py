@@ -8,7 +8,7 @@ import jinja2
 import numpy as np
 
 from asrdata import __version__
-from asrdata.data.ledger import one_line
+from asrdata.data.ledger import escape_control_codes
 from asrdata.diagnostics.batches.pessimistic import PessimisticResult
 from asrdata.diagnostics.batches.run import Run
 from asrdata.errors import counted
@@ -24,7 +24,7 @@ def render_page(result: ReportResult, run: Run) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters["visible"] = lambda value: one_line(str(value))
+    environment.filters["visible"] = lambda value: escape_control_codes(str(value))
     environment.filters["picture"] = lambda svg: base64.b64encode(svg).decode()
     template = resources.files("asrdata.reports").joinpath("page.html.jinja").read_text("utf-8")
     pool, kept, worst = run.pool, run.schedule.kept, result.pessimistic.batches

@@ -10,7 +10,7 @@ from rich.console import RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from asrdata.data.ledger import LISTED, one_line
+from asrdata.data.ledger import LISTED, escape_control_codes
 from asrdata.diagnostics.stats.exports import NEMO_CAVEAT
 from asrdata.errors import counted
 from asrdata.reports import text_tables
@@ -31,7 +31,7 @@ View = Iterator[RenderableType]
 
 
 def make_text(content: str, style: str = "") -> Text:
-    return Text(one_line(content), style)
+    return Text(escape_control_codes(content), style)
 
 
 def render_summary(result: Result) -> View:

@@ -1,6 +1,6 @@
 """Choosing a sampler's settings from a config's, with the caller's changes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -72,6 +72,38 @@ def list_chosen_fields(config: SamplerConfig) -> dict[str, Any]:
     if config.budget or config.memory_profile or config.token_buckets > 1:
         del fields["kind"]  # These make it `planned`.
     return fields
+
+
+def choose_tuned_sampler(
+    config: SamplerConfig, bins: Sequence[Any], sizes: Sequence[int], *, is_tarred: bool
+) -> SamplerConfig:
+    """Choose the bucketing sampler that `tune` advises in place of `config`'s.
+
+    It has a batch size for each bin, and settings under which every row is sampled.
+    """
+    loader = config.nemo if config.nemo and config.nemo.use_lhotse else None
+    if loader:
+        loader = replace(
+            loader,
+            shard_seed="randomized" if is_tarred else config.seed,
+            num_workers=max(loader.num_workers, int(is_tarred)),
+            concurrent_bucketing=False,
+            max_tps=None if isinstance(loader.max_tps, tuple) else loader.max_tps,
+        )
+    return replace(
+        config,
+        kind="bucketing",
+        bins=bins,
+        bucket_batch_sizes=sizes,
+        batch_duration=None,
+        batch_size=None,
+        quadratic_duration=None,
+        budget=None,
+        memory_profile=None,
+        token_buckets=1,
+        buffer_size=max(config.buffer_size, 2 * sum(sizes) * config.world_size),
+        nemo=loader,
+    )
 
 
 def choose_window_rows(config: SamplerConfig) -> int:

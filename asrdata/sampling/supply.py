@@ -7,7 +7,7 @@ import numpy as np
 
 from asrdata.config.budget import Budget, read_profile
 from asrdata.config.reading import ReadOptions
-from asrdata.data.ledger import LISTED, RowCounts, one_line
+from asrdata.data.ledger import LISTED, RowCounts, escape_control_codes
 from asrdata.data.table import Origin, Table
 from asrdata.data.utterance import ASSUMED_SAMPLE_RATE, Utterance
 from asrdata.errors import AsrDataError, Notice, counted
@@ -55,7 +55,9 @@ class Supply:
         ]
         for row, origin in zip(listed, origins, strict=True):
             size = f"{seconds[row]:g} s and {self.pool.tokens[row]} tokens"
-            lines.append(one_line(f"{origin.source}:{origin.line}: {origin.id} has {size}"))
+            lines.append(
+                escape_control_codes(f"{origin.source}:{origin.line}: {origin.id} has {size}")
+            )
         raise AsrDataError(
             "\n  ".join(lines) + "\nRaise the budget, set max_duration, or remove them."
         )

@@ -14,6 +14,7 @@ from asrdata.cli.commands import commands
 from asrdata.config import augmentation
 from asrdata.config.reading import ReadOptions
 from asrdata.limits import LIMITS, show_number
+from asrdata.results import Result
 from asrdata.sampling.settings import NemoLoader
 from tests.helpers import ROOT
 
@@ -89,9 +90,10 @@ def test_every_numeric_option_is_refused_beyond_its_limit(cli):
 
 def test_every_numeric_argument_has_a_limit():
     public = [getattr(asrdata, name) for name in asrdata.__all__]
-    # Errors take no settings, and a TypedDict only describes keywords that are checked elsewhere.
+    # Users make neither errors nor results, and `ReadKwargs` only describes other keywords.
+    not_called = (Exception, dict, Result)
     functions = [
-        own for own in public if not (isinstance(own, type) and issubclass(own, Exception | dict))
+        own for own in public if not (isinstance(own, type) and issubclass(own, not_called))
     ]
     names = {
         name

@@ -13,7 +13,7 @@ from asrdata.data import lhotse_objects
 from asrdata.data.formats.cuts import make_stated_cut
 from asrdata.data.formats.json_lines import encode_line, read_our_first_row
 from asrdata.data.formats.nemo import make_trusted_row
-from asrdata.data.ledger import one_line
+from asrdata.data.ledger import escape_control_codes
 from asrdata.data.utterance import Row, Utterance
 from asrdata.diagnostics.batches.run import Run
 from asrdata.errors import Notice, RowError
@@ -47,7 +47,8 @@ def save_batches(
                 outputs.supersede([path])
                 warnings.append(
                     Notice(
-                        "batch_not_saved", f"Not saved as {path.suffix}: {one_line(error.message)}."
+                        "batch_not_saved",
+                        f"Not saved as {path.suffix}: {escape_control_codes(error.message)}.",
                     )
                 )
             else:

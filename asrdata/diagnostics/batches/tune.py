@@ -15,6 +15,7 @@ from asrdata.diagnostics.batches.snippets import make_lhotse_snippet, make_nemo_
 from asrdata.errors import AsrDataError, Notice
 from asrdata.results import Result, frame, result_dict
 from asrdata.sampling.bins import Bins
+from asrdata.sampling.choosing import choose_tuned_sampler
 from asrdata.sampling.optimal_bins import find_optimal_edges, make_optimal_bins, round_up_last_edge
 from asrdata.sampling.settings import SamplerConfig
 
@@ -226,27 +227,8 @@ def _make_tuned_config(
             "that `asrdata check` lists."
         )
     sizes = np.minimum(sizes, len(seconds))
-    loader = config.nemo if config.nemo and config.nemo.use_lhotse else None
-    return replace(
-        config,
-        kind="bucketing",
-        bins=round_up_last_edge(bins),
-        bucket_batch_sizes=sizes.tolist(),
-        batch_duration=None,
-        batch_size=None,
-        quadratic_duration=None,
-        budget=None,
-        memory_profile=None,
-        token_buckets=1,
-        buffer_size=max(config.buffer_size, 2 * int(sizes.sum()) * config.world_size),
-        nemo=loader
-        and replace(
-            loader,
-            shard_seed="randomized" if run.corpus.is_tarred else config.seed,
-            num_workers=max(loader.num_workers, int(run.corpus.is_tarred)),
-            concurrent_bucketing=False,
-            max_tps=None if isinstance(loader.max_tps, tuple) else loader.max_tps,
-        ),
+    return choose_tuned_sampler(
+        config, round_up_last_edge(bins), sizes.tolist(), is_tarred=run.corpus.is_tarred
     )
 
 

@@ -133,7 +133,7 @@ class CorpusChecker:
             ledger.add(problem)
         warnings = list(self._warnings)
         if not self._usable:
-            headline = str(ledger.nothing_left()).partition("\n")[0].rstrip(":")
+            headline = str(ledger.make_empty_error()).partition("\n")[0].rstrip(":")
             warnings.append(Notice("nothing_usable", headline))
         return CheckResult(
             rows=ledger.rows,
