@@ -119,6 +119,11 @@ def make_dataloader(
     tokenizer = _load_id_tokenizer(inputs)
     counts_characters = corpus.options.tokenizer == "chars"
     table = read_table(corpus, tokenizer, lists_characters=counts_characters, random_access=True)
+    alphabet = None
+    if counts_characters:
+        alphabet = Alphabet(table.characters, inputs.config.labels(), train_ds.get("unk_index", -1))
+        tokenizer = alphabet.make_tokenizer()
+        notes += _list_alphabet_warnings(alphabet, inputs)
     shard_reading = None
     if corpus.is_tarred and not isinstance(corpus.data, Mix):
         shard_reading = ShardReading(_choose_window_rows(train_ds, settings), max(workers, 1))
@@ -126,15 +131,11 @@ def make_dataloader(
         sample_rate=preparation.sample_rate,
         transforms=preparation.transforms,
         trims_silence=preparation.trim is not None,
+        drops_characters=bool(alphabet and alphabet.unknown and alphabet.unknown_id < 0),
         shard_reading=shard_reading,
     )
     settings = replace(settings, min_speed=loading.min_speed or settings.min_speed)
     position = Position(table, settings, rank_finder, loading)
-    alphabet = None
-    if counts_characters:
-        alphabet = Alphabet(table.characters, inputs.config.labels(), train_ds.get("unk_index", -1))
-        tokenizer = alphabet.make_tokenizer()
-        notes += _list_alphabet_warnings(alphabet, inputs)
 
     reader = BatchReader(
         table=table,

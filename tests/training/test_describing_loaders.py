@@ -57,14 +57,22 @@ def test_the_results_are_those_of_the_loaders_own_batches(manifest, settings):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"trim_silence": True}, {"augmentor": {"white_noise": {}, "speed": SPEED}}]
+    "settings",
+    [{"trim_silence": True}, {"augmentor": {"white_noise": {}, "speed": SPEED}}, {"labels": ["a"]}],
 )
-def test_lengths_that_depend_on_the_audio_are_not_called_a_replay(manifest, settings):
+def test_lengths_that_the_table_cannot_know_are_not_called_a_replay(manifest, settings):
     loader = asrdata.make_dataloader({"manifest_filepath": manifest, "batch_size": 4, **settings})
     worst = asrdata.pessimistic(loader)
     assert worst.settings.method == "simulation"
     largest = max(batch.audio.numel() for batch in loader)
     assert worst.batches["padded_duration"].value >= largest / RATE - 1e-9
+
+
+def test_room_left_for_slower_rows_is_not_counted_as_audio(manifest):
+    train_ds = {"manifest_filepath": manifest, "batch_duration": 2}
+    loader = asrdata.make_dataloader(train_ds, sampler={"min_speed": 0.8})
+    largest = max(batch.audio.numel() for batch in loader) / RATE
+    assert asrdata.padding(loader).largest_padded_seconds == pytest.approx(largest)
 
 
 def test_a_planned_sampler_and_a_loader_over_it_are_described():

@@ -21,6 +21,7 @@ class Loading:
     sample_rate: int
     transforms: tuple[Transform, ...] = ()
     trims_silence: bool = False
+    drops_characters: bool = False  # Some are not among the labels, and get no token.
     shard_reading: ShardReading | None = None  # set if tarred shards are read in sequence
 
     @property
@@ -48,13 +49,19 @@ class OwnLoaderSchedule(LoaderSchedule):
             doubt = "trim_silence shortens them by what their audio holds"
         elif not self._knows_speeds:
             doubt = "each is taken at its slowest, because `augmentor` has noise before speed"
+        elif self._loading.drops_characters:
+            doubt = "tokens are counted with the characters that are not in `labels`"
         else:
             return Method("replay", "The very batches of this loader.")
         return Method("simulation", f"The rows are this loader's, but not their lengths: {doubt}.")
 
     def measure(self, piece: Epoch, number: int) -> BatchShapes:
-        if not (self._deciding and self._knows_speeds):
+        if not self._knows_speeds:
             return super().measure(piece, number)
+        # `min_speed` only leaves room in the batches. The rows have the speeds that are drawn.
+        config = replace(self.config, min_speed=None)
+        if not self._deciding:
+            return measure_batches(piece, self.pool, config)
         rate = self._loading.sample_rate
         samples = np.floor(self.pool.seconds[piece.rows] * rate + 0.5)
         factors = np.array([self._draw_length_factor(number, row) for row in piece.rows.tolist()])
@@ -63,7 +70,7 @@ class OwnLoaderSchedule(LoaderSchedule):
             seconds, self.pool.tokens[piece.rows], seconds, self.pool.supervisions[piece.rows]
         )
         in_order = replace(piece, rows=np.arange(len(seconds), dtype=np.int32))
-        return measure_batches(in_order, as_loaded, replace(self.config, min_speed=None))
+        return measure_batches(in_order, as_loaded, config)
 
     def epoch_with_windows(self, number: int) -> tuple[Epoch, Integers]:
         return self.sampler.epoch_with_windows(number)
