@@ -14,7 +14,7 @@ import msgspec
 from asrdata import __version__
 from asrdata.config.reading import ReadOptions
 from asrdata.corpora.parts import Part
-from asrdata.data.formats.cuts import cut_from_clip
+from asrdata.data.formats.cuts import make_converted_cut
 from asrdata.data.formats.json_lines import encode_line, read_our_first_row
 from asrdata.data.formats.nemo import parse_nemo_row
 from asrdata.data.ids import IdRegistry
@@ -115,7 +115,7 @@ class PartWriter:
         ledger = Ledger(skip_bad=self._skip_bad)
         ledger.rows = len(part.pairs)
         clips = map_clips(
-            cut_from_clip,
+            make_converted_cut,
             _make_utterances(part, ledger),
             ledger,
             jobs=self._jobs,

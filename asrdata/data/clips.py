@@ -64,7 +64,7 @@ class Clip(msgspec.Struct, frozen=True, gc=False):
         return not self.offset and self.file_seconds - self.duration <= ROUNDING_SECONDS
 
 
-def inspect_audio(utterance: Utterance, info_of: ReadInfo = read_info) -> Clip:
+def inspect_audio(utterance: Utterance, read_header: ReadInfo = read_info) -> Clip:
     """Find the audio, read its headers, and fit the row's span to it."""
     cut = None
     if utterance.is_cut:
@@ -72,12 +72,12 @@ def inspect_audio(utterance: Utterance, info_of: ReadInfo = read_info) -> Clip:
         try:
             files, channels = _find_plain_audio(cut)
             if not files:
-                return _inspect_complex_cut(utterance, cut, info_of)
+                return _inspect_complex_cut(utterance, cut, read_header)
         except MALFORMED_ERRORS as error:
             raise describe_malformed_cut(error) from error
     else:
         files = find_audio_files(utterance)
-    infos = [info_of(file) for file in files]
+    infos = [read_header(file) for file in files]
     if len(files) > 1 and len({(info.sample_rate, info.samples) for info in infos}) > 1:
         raise RowError("bad_value", "the files of the channels differ in sample rate or length")
     available = sum([info.channels for info in infos])
@@ -225,7 +225,7 @@ def _find_plain_audio(cut: Row) -> tuple[list[AudioFile], list[int]]:
     )
 
 
-def _inspect_complex_cut(utterance: Utterance, cut: Row, info_of: ReadInfo) -> Clip:
+def _inspect_complex_cut(utterance: Utterance, cut: Row, read_header: ReadInfo) -> Clip:
     """Check that every file is there for a cut that is mixed, transformed, or only features."""
     if archived := find_archived_features(utterance, cut):
         check_stored_features(*archived, utterance.source)
@@ -233,7 +233,7 @@ def _inspect_complex_cut(utterance: Utterance, cut: Row, info_of: ReadInfo) -> C
         if "channels" in part and "source" in part:
             if _is_local(part) and not part.get("video"):
                 file = locate_audio(get_source_path(part))
-                shortfall = info_of(file).shortfall
+                shortfall = read_header(file).shortfall
                 if shortfall and shortfall.is_certain and _uses_end_of(part, cut):
                     raise RowError(shortfall.kind, f"{file} {shortfall.description}")
             continue

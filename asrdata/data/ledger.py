@@ -184,8 +184,8 @@ class Ledger:
         self.skip_bad = skip_bad
         self.rows = 0
         self.sources: dict[str, None] = {}  # in reading order
-        # (source, habit): ways of saving a file that we read and NeMo may not.
-        self.habits: dict[tuple[str, str], None] = {}
+        # (source, trait): ways of saving a file that we read and NeMo may not.
+        self.traits: dict[tuple[str, str], None] = {}
         self._keep = keep
         self._kept: list[Problem] = []
         self._counts: Counter[str] = Counter()

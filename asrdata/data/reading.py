@@ -1,4 +1,4 @@
-"""The one reader behind every command: sources in, utterances out, every row accounted for."""
+"""The careful reader: sources in, utterances out, and every problem named in the ledger."""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
@@ -27,7 +27,7 @@ OnRename = Callable[[Utterance], None]
 _SKIPPED = "the row is marked with _skipme, which NeMo's classic loader ignores"
 
 
-def read_blocks(
+def stream_utterances(
     corpus: Corpus,
     ledger: Ledger,
     *,
@@ -104,7 +104,7 @@ def filter_by_duration(
 
 def read_utterances(corpus: Corpus, ledger: Ledger) -> Iterator[Utterance]:
     """Yield the usable utterances of a corpus, in source order and after the duration filters."""
-    return filter_by_duration(read_blocks(corpus, ledger), corpus, ledger)
+    return filter_by_duration(stream_utterances(corpus, ledger), corpus, ledger)
 
 
 def read_records(source: Source, ledger: Ledger) -> Iterator[Records]:
@@ -155,12 +155,12 @@ def _explain_bad_record(value: Any) -> RowError:
 
 def _fill_durations(block: Block, ledger: Ledger) -> Block:
     """Read from the audio the durations that rows do not state."""
-    info_of = functools.cache(read_info)
+    read_header = functools.cache(read_info)
     filled = []
     for utterance in block:
         if not (utterance.duration or utterance.skipped):
             try:
-                duration = inspect_audio(utterance, info_of).duration
+                duration = inspect_audio(utterance, read_header).duration
             except RowError as error:
                 ledger.add(utterance.problem(error.kind, f"no duration is stated, and {error}"))
                 continue

@@ -29,7 +29,7 @@ class Selection:
 
     def read_utterances(self) -> Iterator[Utterance]:
         """Stream the selected rows from their sources."""
-        return itertools.chain.from_iterable(self.table.read_blocks(self.rows))
+        return itertools.chain.from_iterable(self.table.fetch_blocks(self.rows))
 
     def draw_sample(self, size: int, seed: int) -> "Selection":
         """Choose `size` of the rows at random, and count the others as left out."""

@@ -15,7 +15,7 @@ from isal import igzip
 from asrdata.config.features import FeaturizerConfig
 from asrdata.data.clips import Clip, describe_overflow
 from asrdata.data.cut_fields import get_custom_fields, list_supervisions, measure_cut
-from asrdata.data.formats.cuts import cut_from_clip
+from asrdata.data.formats.cuts import make_converted_cut
 from asrdata.data.formats.json_lines import encode_line
 from asrdata.data.formats.nemo import row_from_clip, to_nemo_fields
 from asrdata.data.passes import Task
@@ -211,7 +211,7 @@ def _make_manifest_row(clip: Clip, folder: str) -> Row:
 
 
 def _make_single_cut(clip: Clip) -> Row:
-    cut = cut_from_clip(clip)
+    cut = make_converted_cut(clip)
     if "recording" in cut:
         return cut
     # Like Lhotse, we give a mix's features to a cut without audio.

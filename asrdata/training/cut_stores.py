@@ -53,20 +53,20 @@ class CutStore:
         utterances = self.table.fetch_utterances(rows)
         if self._holds_cuts:
             return [utterance.row[_CUT_KEY] for utterance in utterances]
-        info_of = functools.cache(read_info)
+        read_header = functools.cache(read_info)
         cuts = []
         for utterance in utterances:
             try:
-                cuts.append(self._make_cut(utterance, info_of))
+                cuts.append(self._make_cut(utterance, read_header))
             except RowError as error:
                 raise utterance.error(error) from error
         return cuts
 
-    def _make_cut(self, utterance: Utterance, info_of: ReadInfo) -> Cut:
+    def _make_cut(self, utterance: Utterance, read_header: ReadInfo) -> Cut:
         if self._trust_manifest or utterance.is_cut:  # A cut describes its own audio.
             fields, doubt = make_trusted_cut(utterance), None
         else:
-            fields, doubt = make_stated_cut(utterance, info_of)
+            fields, doubt = make_stated_cut(utterance, read_header)
         cut = read_tars_by_offset(to_object(fields))
         if doubt and not self._has_warned:
             self._has_warned = True

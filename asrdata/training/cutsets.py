@@ -16,7 +16,7 @@ from asrdata.data.formats.cuts import make_stated_cut, make_trusted_cut
 from asrdata.data.ledger import Ledger
 from asrdata.data.lhotse_objects import to_object
 from asrdata.data.paths import locate_audio
-from asrdata.data.reading import filter_by_duration, read_blocks
+from asrdata.data.reading import filter_by_duration, stream_utterances
 from asrdata.data.sources import Corpus
 from asrdata.data.utterance import Utterance
 from asrdata.errors import AsrDataWarning, Notice, RowError
@@ -34,15 +34,15 @@ class _Cuts:
     def __iter__(self) -> Iterator[Any]:
         ledger = Ledger(skip_bad=self.corpus.options.skip_bad)
         count, warned = 0, False
-        for block in read_blocks(self.corpus, ledger):
+        for block in stream_utterances(self.corpus, ledger):
             ledger.stop_if_bad()
-            info_of = functools.cache(read_info)
+            read_header = functools.cache(read_info)
             for utterance in filter_by_duration([block], self.corpus, ledger):
                 try:
                     cut, doubt = (
                         (make_trusted_cut(utterance), None)
                         if self.trust_manifest
-                        else make_stated_cut(utterance, info_of)
+                        else make_stated_cut(utterance, read_header)
                     )
                     if doubt and ledger.skip_bad:
                         raise doubt
@@ -69,7 +69,7 @@ class _Cuts:
         if ledger.skip_bad:  # Only the audio can tell which rows are bad.
             return sum(1 for _ in self)
         return sum(
-            1 for _ in filter_by_duration(read_blocks(self.corpus, ledger), self.corpus, ledger)
+            1 for _ in filter_by_duration(stream_utterances(self.corpus, ledger), self.corpus, ledger)
         )
 
     def __add__(self, other: Any) -> LazyIteratorChain:

@@ -56,13 +56,14 @@ class BatchReader(Dataset[Batch]):
 
     def _read_in_sequence(self, rows: RowNumbers) -> dict[int, Clip]:
         """Tar members are kept as they are encoded, so a window takes no more memory than disk."""
-        info_of, fetched = functools.cache(read_info), functools.cache(read_into_memory)
+        read_header = functools.cache(read_info)
+        read_member = functools.cache(read_into_memory)
         clips = {}
         for row, utterance in zip(rows.tolist(), self.table.fetch_utterances(rows), strict=True):
             try:
-                clip = inspect_audio(utterance, info_of)
+                clip = inspect_audio(utterance, read_header)
                 clips[row] = replace(
-                    clip, files=[fetched(f) if f.member else f for f in clip.files]
+                    clip, files=[read_member(f) if f.member else f for f in clip.files]
                 )
             except RowError as error:
                 raise utterance.error(error) from error

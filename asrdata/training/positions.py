@@ -45,7 +45,10 @@ class Share:
 
 
 class Position:
-    """An epoch follows from data, settings and its number, so a place is just two more numbers."""
+    """Where a rank is in its run: an epoch, and a step in it.
+
+    An epoch follows from the data, the settings and its number, so nothing else needs saving.
+    """
 
     def __init__(
         self,

@@ -19,7 +19,7 @@ from asrdata.api.inputs import open_inputs
 from asrdata.data.cut_fields import list_supervisions
 from asrdata.data.ids import file_stem, join_file_stems, join_ids
 from asrdata.data.ledger import Ledger
-from asrdata.data.reading import read_blocks
+from asrdata.data.reading import stream_utterances
 from asrdata.data.row_fields import get_shard_number, get_stated_rate
 from asrdata.data.table import Origin, decoders, read_table, scanning
 from asrdata.data.table.row_text import find_line_ends
@@ -101,13 +101,13 @@ def open_corpus(sources, **reading):
 
 
 def describe_ledger(ledger):
-    return ledger.rows, ledger.problems(), ledger.tallies(), set(ledger.habits), ledger.sources
+    return ledger.rows, ledger.problems(), ledger.tallies(), set(ledger.traits), ledger.sources
 
 
 def check_table(corpus, jobs=1, **keywords):
     """Hold a table against the careful reader, and return it."""
     ledger = Ledger(skip_bad=True)
-    expected = [utterance for block in read_blocks(corpus, ledger) for utterance in block]
+    expected = [utterance for block in stream_utterances(corpus, ledger) for utterance in block]
     table = read_table(corpus, jobs=jobs, lists_characters=True, **keywords)
     rows = np.arange(len(expected))
     spans = [
@@ -132,7 +132,7 @@ def check_table(corpus, jobs=1, **keywords):
     assert table.find_origins(rows) == [Origin(u.id, u.source.path, u.line) for u in expected]
     assert b"".join(table.encode_ids()) == "".join(f"{u.id}\0" for u in expected).encode()
     if not ledger.count("stop"):
-        assert [u for block in table.read_blocks() for u in block] == expected
+        assert [u for block in table.fetch_blocks() for u in block] == expected
         some = np.random.default_rng(0).integers(len(rows), size=20)
         assert table.fetch_utterances(some) == [expected[number] for number in some]
     return table

@@ -56,7 +56,7 @@ class CutManifest(JsonManifest):
         return starts_like_json(head) and _CUT_TYPE.search(head) is not None
 
     def write(self, conversion: "Conversion") -> None:
-        write_manifest(conversion, conversion.map_rows(cut_from_clip, make_trusted_cut))
+        write_manifest(conversion, conversion.map_rows(make_converted_cut, make_trusted_cut))
         if not conversion.path.name.endswith((".jsonl", ".jsonl.gz")):
             conversion.warnings.append(_LHOTSE_NEEDS_JSONL)
 
@@ -132,7 +132,7 @@ def _check_transform(transform: Row) -> None:
 # Writing
 
 
-def cut_from_clip(clip: Clip) -> Row:
+def make_converted_cut(clip: Clip) -> Row:
     """Make a clip's cut, at the rate and with the channel that the source's options ask for."""
     cut = make_original_cut(clip)
     if clip.utterance.source.format.keeps_audio_in_shards:
@@ -143,16 +143,16 @@ def cut_from_clip(clip: Clip) -> Row:
     )
 
 
-def make_stated_cut(utterance: Utterance, info_of: ReadInfo) -> tuple[Row, RowError | None]:
+def make_stated_cut(utterance: Utterance, read_header: ReadInfo) -> tuple[Row, RowError | None]:
     """Make a cut of the duration that the row states.
 
     If the audio cannot be used, this returns the trusted cut and the reason.
     """
     try:
-        clip = inspect_audio(utterance, info_of)
+        clip = inspect_audio(utterance, read_header)
     except RowError as error:
         return make_trusted_cut(utterance), error
-    return cut_from_clip(replace(clip, duration=utterance.duration)), None
+    return make_converted_cut(replace(clip, duration=utterance.duration)), None
 
 
 def make_original_cut(clip: Clip) -> Row:

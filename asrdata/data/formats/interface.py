@@ -144,7 +144,7 @@ class Format:
 
 def record_traits(source: Source, ledger: Ledger) -> OnTrait:
     """Make the callback that notes in the ledger how a source was saved."""
-    return lambda trait: ledger.habits.setdefault((source.path, trait))
+    return lambda trait: ledger.traits.setdefault((source.path, trait))
 
 
 def _list_nemo_locations(row: Row, source: Source) -> Iterator[str]:

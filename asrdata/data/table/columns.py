@@ -88,7 +88,7 @@ class ScannedBlock:
     rows_read: int = 0
     problems: Sequence[Problem] = ()
     has_own_line_numbers: bool = False  # The problems count lines from the block's start.
-    habits: Sequence[str] = ()
+    traits: Sequence[str] = ()
     paths: Sequence[str] = ()  # the files that were read, in order
 
 
@@ -106,7 +106,7 @@ class Summary(msgspec.Struct):
     rows_read: int
     entries: Entries
     paths: list[str]
-    habits: list[tuple[str, str]]
+    traits: list[tuple[str, str]]
     nemo_quirks: list[str]
     characters: str
     reads_other_files: bool
@@ -190,7 +190,7 @@ class ColumnBuilder:
             rows_read=self._ledger.rows,
             entries=self._ledger.entries(),
             paths=list(self._ledger.sources),
-            habits=list(self._ledger.habits),
+            traits=list(self._ledger.traits),
             nemo_quirks=sorted(self._nemo_quirks),
             characters="".join(sorted(self._characters)),
             reads_other_files=self._reads_other_files,
@@ -201,7 +201,7 @@ class ColumnBuilder:
         ledger, path = self._ledger, self._paths[block.source_number]
         ledger.rows += block.rows_read
         ledger.sources.update(dict.fromkeys((path, *block.paths)))
-        ledger.habits.update({(path, habit): None for habit in block.habits})
+        ledger.traits.update({(path, trait): None for trait in block.traits})
         for problem in block.problems:
             ledger.add(problem.move_down(lines_before) if block.has_own_line_numbers else problem)
             if problem.ends_file:

@@ -59,7 +59,7 @@ class _BareRow(Struct, gc=False, forbid_unknown_fields=True):
     shard_id: _Shard = NO_SHARD
 
 
-class _WholeFile(Struct, gc=False):
+class _PlainNemoRow(Struct, gc=False):
     """A NeMo row whose id is its file's stem, and whose other fields change nothing."""
 
     audio_filepath: str
@@ -154,8 +154,8 @@ def decode_block(text: bytes, line_ends: NDArray[np.int64], source: Source) -> D
     if text_field in _NEMO_KEYS - {"text"} or source.tags.keys() & {*_NEMO_KEYS, text_field}:
         return None
     attempts: list[tuple[type[Struct], _Collect]] = [
-        (_BareRow, _collect_whole_files),
-        (_WholeFile, _collect_whole_files),
+        (_BareRow, _collect_plain_rows),
+        (_PlainNemoRow, _collect_plain_rows),
         (_NemoRow, _collect_nemo_rows),
     ]
     if not isinstance(source.options.channel, int):  # A channel picks among the supervisions.
@@ -213,7 +213,7 @@ def _are_skipped_fields_valid(text: bytes, line_ends: NDArray[np.int64]) -> bool
     return all(type(row) is dict for _, row in decode_lines(1, suspects, lambda _: None))
 
 
-def _collect_whole_files(rows: list[_BareRow | _WholeFile], source: Source) -> DecodedRows | None:
+def _collect_plain_rows(rows: list[_BareRow | _PlainNemoRow], source: Source) -> DecodedRows | None:
     ids = join_file_stems([row.audio_filepath for row in rows])
     return None if ids is None else _collect_lengths(rows, ids, source)
 
@@ -238,7 +238,7 @@ def _collect_nemo_rows(rows: list[_NemoRow], source: Source) -> DecodedRows | No
 
 
 def _collect_lengths(
-    rows: Sequence[_BareRow | _WholeFile | _NemoRow], ids: JoinedIds, source: Source
+    rows: Sequence[_BareRow | _PlainNemoRow | _NemoRow], ids: JoinedIds, source: Source
 ) -> DecodedRows:
     seconds = np.fromiter([row.duration for row in rows], np.float64, len(rows))
     decoded = DecodedRows(ids, seconds, [row.text for row in rows])

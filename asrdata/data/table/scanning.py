@@ -73,7 +73,7 @@ class _ProblemList(Ledger):
     def move_into(self, block: ScannedBlock) -> ScannedBlock:
         block.rows_read, self.rows = self.rows, 0
         block.problems, self._problems = self._problems, []
-        block.habits = [habit for _, habit in self.habits]
+        block.traits = [trait for _, trait in self.traits]
         block.paths = list(self.sources)
         return block
 
@@ -147,7 +147,7 @@ class Scanner:
                 if whole is None:
                     yield from self._scan_records(source, number)
                     return
-                yield ScannedBlock(number, habits=whole.traits)
+                yield ScannedBlock(number, traits=whole.traits)
                 if whole.file_offset is None:
                     is_in_file, texts = False, split_into_lines(whole.chunks)
                     if has_spare_core:  # Unpacking releases the GIL.

@@ -27,7 +27,7 @@ from asrdata.data.utterance import Utterance
 
 AnyRows = NDArray[np.integer[Any]]
 
-_BLOCK_ROWS = 2048  # how many utterances `read_blocks` makes at a time
+_BLOCK_ROWS = 2048  # how many utterances `fetch_blocks` makes at a time
 
 
 @dataclass(frozen=True)
@@ -101,10 +101,10 @@ class Table:
     def fetch_utterances(self, rows: AnyRows) -> list[Utterance]:
         """Read these rows again. They may come in any order, and repeat."""
         wanted, order = np.unique(rows, return_inverse=True)
-        found = [utterance for block in self.read_blocks(wanted) for utterance in block]
+        found = [utterance for block in self.fetch_blocks(wanted) for utterance in block]
         return [found[index] for index in order.tolist()]
 
-    def read_blocks(self, rows: AnyRows | None = None) -> Iterator[Block]:
+    def fetch_blocks(self, rows: AnyRows | None = None) -> Iterator[Block]:
         """Stream the utterances of these ascending rows, or of all rows, in order and by blocks.
 
         No block is empty or spans sources.
@@ -140,7 +140,7 @@ class Table:
         ledger = Ledger(skip_bad=self.corpus.options.skip_bad)
         ledger.rows = self._summary.rows_read
         ledger.sources = dict.fromkeys(self._summary.paths)
-        ledger.habits = dict.fromkeys(self._summary.habits)
+        ledger.traits = dict.fromkeys(self._summary.traits)
         ledger.absorb(self._summary.entries)
         return ledger
 

@@ -25,11 +25,11 @@ def save_batches(
     run: Run, batches: Mapping[str, RowNumbers], folder: Path, outputs: Outputs
 ) -> tuple[list[str], list[Notice]]:
     """Write `cuts_<name>.jsonl.gz` and `<name>.json` for each. Returns the files and warnings."""
-    info_of = functools.cache(read_info)
+    read_header = functools.cache(read_info)
     absolute_folder = os.path.abspath(outputs.absolute(folder))
 
     def as_cut(utterance: Utterance, speed: float) -> Row:
-        cut, _ = make_stated_cut(utterance, info_of)
+        cut, _ = make_stated_cut(utterance, read_header)
         return cut if speed == 1 else lhotse_objects.to_object(cut).perturb_speed(speed).to_dict()
 
     def as_row(utterance: Utterance, _speed: float) -> Row:

@@ -13,7 +13,7 @@ from asrdata.audio.location import AudioFile
 from asrdata.data.audio_paths import find_audio_files
 from asrdata.data.ledger import KINDS, Ledger, Problem
 from asrdata.data.passes import run_pass, split_into_tasks
-from asrdata.data.reading import Block, filter_by_duration, read_blocks
+from asrdata.data.reading import Block, filter_by_duration, stream_utterances
 from asrdata.data.sources import Corpus
 from asrdata.data.tokenizers import Tokenizer, load_tokenizer
 from asrdata.data.utterance import Utterance
@@ -73,7 +73,7 @@ class CorpusChecker:
         Its audio may be missing. A row that cannot be read is an error, as it would hide overlaps.
         """
         ledger = Ledger(skip_bad=False)
-        blocks = read_blocks(corpus, ledger, fill_durations=False)
+        blocks = stream_utterances(corpus, ledger, fill_durations=False)
         utterances = (utterance for block in blocks for utterance in block)
         decoding = self._settings.audio == "decode"
         tasks = _make_tasks(utterances, load_tokenizer("chars"), decoding=decoding)
@@ -91,7 +91,7 @@ class CorpusChecker:
 
     def read_tasks(self, *, decoding: bool) -> Iterator[CheckTask]:
         """Read the corpus, and yield the rows that pass the filters as tasks for `check_task`."""
-        blocks = read_blocks(
+        blocks = stream_utterances(
             self._corpus,
             self.ledger,
             fill_durations=self._opens_audio,
@@ -163,7 +163,7 @@ class CorpusChecker:
         self, members_by_shard: dict[str, list[AudioFile]]
     ) -> Iterator[Problem]:
         yield from self._token_rates.find_outliers()
-        for source, trait in self.ledger.habits:
+        for source, trait in self.ledger.traits:
             if source in self._nemo_sources:
                 yield describe_file_trait(source, trait)
         for path, members in members_by_shard.items():

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 
 from asrdata.audio.samples import Samples, encode, to_samples
 from asrdata.data.clips import inspect_audio, load_mono_samples
-from asrdata.data.formats.cuts import cut_from_clip
+from asrdata.data.formats.cuts import make_converted_cut
 from asrdata.data.lhotse_objects import to_object
 from asrdata.diagnostics.oom.dry_run import DryRunTracker
 from asrdata.diagnostics.oom.probes import Item
@@ -63,7 +63,7 @@ def _load_item(item: Item, rate: int) -> tuple[Samples, Cut]:
     try:
         clip = inspect_audio(item.utterance)
         samples = load_mono_samples(clip, rate)
-        cut = read_tars_by_offset(to_object(cut_from_clip(clip)))
+        cut = read_tars_by_offset(to_object(make_converted_cut(clip)))
     except RowError as error:
         raise AsrDataError(f"{item.utterance.error(error)} --synthetic needs no audio.") from error
     if item.speed == 1:

@@ -37,9 +37,9 @@ class OwnLoaderSchedule(LoaderSchedule):
         self._loading = loading
         # Only the transforms up to the change of speed have a say in a row's length.
         kinds = [type(transform) for transform in loading.transforms]
-        self._deciding = loading.transforms[: kinds.index(Speed) + 1] if Speed in kinds else ()
+        self._transforms_through_speed = loading.transforms[: kinds.index(Speed) + 1] if Speed in kinds else ()
         # Noise uses up random numbers by the audio, so the speed drawn after it cannot be known.
-        self._knows_speeds = all(isinstance(one, Gain | Speed) for one in self._deciding)
+        self._knows_speeds = all(isinstance(one, Gain | Speed) for one in self._transforms_through_speed)
         if self.config.drop_last and next(self.pieces(0), None) is None:
             raise UsageError("drop_last leaves no batch. Use a smaller batch_size or fewer ranks.")
 
@@ -60,7 +60,7 @@ class OwnLoaderSchedule(LoaderSchedule):
             return super().measure(piece, number)
         # `min_speed` only leaves room in the batches. The rows have the speeds that are drawn.
         config = replace(self.config, min_speed=None)
-        if not self._deciding:
+        if not self._transforms_through_speed:
             return measure_batches(piece, self.pool, config)
         rate = self._loading.sample_rate
         samples = np.floor(self.pool.seconds[piece.rows] * rate + 0.5)
@@ -84,7 +84,7 @@ class OwnLoaderSchedule(LoaderSchedule):
         """Draw the random numbers that the loader draws for this row, up to its speed."""
         generator = make_row_generator(self.config.seed, number, row)
         factor = 1.0
-        for transform in self._deciding:
+        for transform in self._transforms_through_speed:
             if not transform.draw_is_applied(generator):
                 continue
             if isinstance(transform, Gain):
