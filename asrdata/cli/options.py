@@ -15,6 +15,7 @@ from asrdata.sampling.kinds import ENGINES, SAMPLERS
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
+Group = dict[str, Any]  # the values of one group of options, by name
 
 
 class GroupedOption(click.Option):
@@ -213,3 +214,8 @@ class GroupedCommand(click.Command):
         for heading, records in sections.items():
             with formatter.section(heading):
                 formatter.write_dl(records)
+
+
+def command(function: Command) -> click.Command:
+    """Make a command of a function, with its options listed by group."""
+    return click.command(cls=GroupedCommand)(function)

@@ -12,11 +12,16 @@ from asrdata.data.ledger import escape_control_codes
 from asrdata.diagnostics.batches.pessimistic import PessimisticResult
 from asrdata.diagnostics.batches.run import Run
 from asrdata.errors import counted
-from asrdata.reports import plots, text_tables
+from asrdata.reports import plots
 from asrdata.reports.verdict import ReportResult
+from asrdata.reports.views import features, padding, pessimistic
+from asrdata.reports.views import run as run_view
+from asrdata.reports.views.elements import TextTable
+from asrdata.reports.views.run import FORMULAS
 
 _PROBLEMS_LISTED = 50
 _TEXT_CHARACTERS = 240
+_VIEWS = {"features": features, "padding": padding, "pessimistic": pessimistic, "run": run_view}
 _PLOTTED = ("padded_duration", "padded_attention", "padded_lattice")
 
 
@@ -31,10 +36,10 @@ def render_page(result: ReportResult, run: Run) -> str:
     return environment.from_string(template).render(
         result=result,
         version=__version__,
-        text_tables=text_tables,
+        views=_VIEWS,
         counted=counted,
         listed=_PROBLEMS_LISTED,
-        longest_rows=text_tables.TextTable(
+        longest_rows=TextTable(
             ("<line", "seconds", "tokens", "<transcript"),
             list(_list_longest_rows(result.pessimistic, run)),
         ),
@@ -51,7 +56,7 @@ def _list_longest_rows(result: PessimisticResult, run: Run) -> Iterator[tuple[st
     pool = run.pool
     rows = [
         batch_rows[column[batch_rows].argmax()]
-        for name, formula in text_tables.FORMULAS.items()
+        for name, formula in FORMULAS.items()
         for axis, column in (("T", pool.seconds), ("U", pool.tokens))
         if axis in formula and len(batch_rows := result.batches[name]._rows)
     ]

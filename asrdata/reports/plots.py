@@ -15,7 +15,8 @@ from asrdata.diagnostics.batches.pessimistic import WorstBatch
 from asrdata.diagnostics.batches.run import Run
 from asrdata.diagnostics.batches.tune import TuneResult
 from asrdata.diagnostics.stats.result import StatsResult
-from asrdata.reports.text_tables import FORMULAS, format_number
+from asrdata.reports.views.elements import format_number
+from asrdata.reports.views.run import FORMULAS
 from asrdata.sampling.bins import Bins
 from asrdata.sampling.criteria import CRITERIA
 from asrdata.sampling.pool import Counts, Seconds

@@ -69,7 +69,8 @@ class _Cuts:
         if ledger.skip_bad:  # Only the audio can tell which rows are bad.
             return sum(1 for _ in self)
         return sum(
-            1 for _ in filter_by_duration(stream_utterances(self.corpus, ledger), self.corpus, ledger)
+            1
+            for _ in filter_by_duration(stream_utterances(self.corpus, ledger), self.corpus, ledger)
         )
 
     def __add__(self, other: Any) -> LazyIteratorChain:

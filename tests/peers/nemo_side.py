@@ -6,6 +6,7 @@ import hashlib
 import importlib
 import json
 import os
+import pkgutil
 import sys
 import traceback
 from itertools import islice
@@ -79,10 +80,15 @@ def import_module(name):
     return importlib.import_module(name).__name__
 
 
+def find_job(name):
+    """A job is a function of this file, or `module:function` of a file beside it."""
+    return pkgutil.resolve_name(name) if ":" in name else globals()[name]
+
+
 def answer_request(folder, jobs):
     os.chdir(folder)
     try:
-        return {"results": [globals()[name](*arguments) for name, *arguments in jobs]}
+        return {"results": [find_job(name)(*arguments) for name, *arguments in jobs]}
     except Exception:
         return {"error": traceback.format_exc()}
 

@@ -37,9 +37,13 @@ class OwnLoaderSchedule(LoaderSchedule):
         self._loading = loading
         # Only the transforms up to the change of speed have a say in a row's length.
         kinds = [type(transform) for transform in loading.transforms]
-        self._transforms_through_speed = loading.transforms[: kinds.index(Speed) + 1] if Speed in kinds else ()
+        self._transforms_through_speed = (
+            loading.transforms[: kinds.index(Speed) + 1] if Speed in kinds else ()
+        )
         # Noise uses up random numbers by the audio, so the speed drawn after it cannot be known.
-        self._knows_speeds = all(isinstance(one, Gain | Speed) for one in self._transforms_through_speed)
+        self._knows_speeds = all(
+            isinstance(one, Gain | Speed) for one in self._transforms_through_speed
+        )
         if self.config.drop_last and next(self.pieces(0), None) is None:
             raise UsageError("drop_last leaves no batch. Use a smaller batch_size or fewer ranks.")
 

@@ -1,0 +1,71 @@
+"""The commands `check` and `report`."""
+
+from typing import Any
+
+import click
+
+import asrdata
+from asrdata.cli import options
+from asrdata.cli.options import Group
+from asrdata.cli.output import run_and_print
+
+
+@options.command
+@options.sources
+@click.option("--against", multiple=True, metavar="SOURCE", help="A held-out set. Repeatable.")
+@click.option("--labels", metavar="CHARACTERS", help="The model's alphabet, if no --config has it.")
+@click.option(
+    "--subsampling",
+    metavar="ENCODER|FACTOR",
+    help="Find transcripts too long for quartznet, conformer, citrinet, fastconformer, zipformer, "
+    "conv2d or wav2vec2.",
+)
+@click.option("--loss", type=click.Choice(["ctc", "pruned-rnnt"]), default="ctc", show_default=True)
+@click.option(
+    "--fix", metavar="OUT", help="Write the usable rows, repaired, and the rejected ones."
+)
+@click.option("--all", "list_all", is_flag=True, help="List more than 20 problems of a kind.")
+@options.csv
+@options.audio
+@options.reading
+@options.features
+@options.running_anywhere
+def check(
+    list_all: bool, audio: Group, reading: Group, features: Group, running: Group, **arguments: Any
+) -> None:
+    """List every problem in manifests and audio. Exits with 1 if a row is unusable."""
+    from asrdata.reports.views.check import render_check
+
+    arguments.update(
+        audio=options.choose_audio_mode(audio),
+        featurizer=options.make_featurizer_argument(features),
+    )
+    run_and_print(
+        lambda: asrdata.check(**arguments, **reading, **options.pick_worker_arguments(running)),
+        lambda result: render_check(result, list_all),
+        running,
+    )
+
+
+@options.command
+@options.sources
+@click.option("-o", "--output", required=True, metavar="FILE.html", help="Where to write.")
+@click.option("--stats", is_flag=True, help="Add normalization statistics.")
+@options.audio
+@options.sampler
+@options.reading
+@options.features
+@options.running_anywhere
+def report(audio: Group, reading: Group, features: Group, running: Group, **arguments: Any) -> None:
+    """Put all the diagnostics on one HTML page."""
+    from asrdata.reports.views.report import render_report
+
+    arguments.update(
+        audio=options.choose_audio_mode(audio),
+        featurizer=options.make_featurizer_argument(features),
+    )
+    run_and_print(
+        lambda: asrdata.report(**arguments, **reading, **options.pick_worker_arguments(running)),
+        render_report,
+        running,
+    )

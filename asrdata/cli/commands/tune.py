@@ -1,0 +1,27 @@
+"""The command `tune`."""
+
+from typing import Any
+
+import click
+
+import asrdata
+from asrdata.cli import options
+from asrdata.cli.options import Group
+from asrdata.cli.output import run_and_print
+
+
+@options.command
+@options.sources
+@click.option("-o", "--output", metavar="DIR", help="Save the snippets, and a plot.")
+@options.sampler
+@options.reading
+@options.running_anywhere
+def tune(reading: Group, running: Group, **arguments: Any) -> None:
+    """Choose bucket bins and batch sizes, ready to paste."""
+    from asrdata.reports.views.tune import render_tune
+
+    run_and_print(
+        lambda: asrdata.tune(**arguments, **reading, **options.pick_worker_arguments(running)),
+        render_tune,
+        running,
+    )

@@ -1,0 +1,88 @@
+"""What views are made of: facts and tables of text, for the terminal and the HTML page.
+
+Users' text goes through `make_text`, and so is never markup.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import RenderableType
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from asrdata.data.ledger import RowCounts, escape_control_codes
+from asrdata.errors import counted
+from asrdata.results import Result
+
+if TYPE_CHECKING:
+    pass
+
+
+View = Iterator[RenderableType]
+
+
+Facts = list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class TextTable:
+    """Cells of text under headings.
+
+    A heading that starts with `<` is that of a column of words. The others hold numbers.
+    """
+
+    headings: tuple[str, ...]
+    rows: Sequence[tuple[str, ...]]
+    note: str = ""
+
+
+def make_text(content: str, style: str = "") -> Text:
+    return Text(escape_control_codes(content), style)
+
+
+def format_number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 10_000 or value == int(value) else f"{value:,.2f}"
+
+
+def format_share(value: float | None) -> str:
+    return "" if value is None else f"{value:.1%}"
+
+
+def describe_rows(rows: RowCounts) -> str:
+    left_out = ", ".join(f"{kind} {tally.rows:,}" for kind, tally in rows.left_out.items())
+    text = f"{counted(rows.utterances, 'utterance')}, {rows.hours:,.2f} h"
+    return f"{text} (left out: {left_out})" if left_out else text
+
+
+def render_summary(result: Result) -> View:
+    yield make_text(str(result))
+
+
+def render_facts(facts: Facts) -> RichTable:
+    grid = RichTable.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for name, value in facts:
+        grid.add_row(make_text(name), make_text(value))
+    return grid
+
+
+def render_table(table: TextTable) -> View:
+    shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in table.headings:
+        if heading.startswith("<"):
+            shown.add_column(heading[1:], overflow="fold")
+        else:
+            shown.add_column(heading, justify="right", no_wrap=True)
+    for row in table.rows:
+        shown.add_row(*map(make_text, row))
+    yield shown
+    if table.note:
+        yield make_text(table.note, "dim")
+
+
+def render_written_files(files: tuple[str, ...]) -> View:
+    if files:
+        yield make_text(f"Wrote {', '.join(files)}")

@@ -1,0 +1,106 @@
+"""The result of `oom`."""
+
+import json
+from typing import TYPE_CHECKING
+
+from asrdata.diagnostics.oom.probes import format_bytes
+from asrdata.errors import counted
+from asrdata.reports.views.elements import (
+    Facts,
+    TextTable,
+    View,
+    make_text,
+    render_facts,
+    render_table,
+)
+from asrdata.reports.views.run import FORMULAS, SHAPE_LEGEND, list_run_facts
+
+if TYPE_CHECKING:
+    from asrdata.diagnostics.oom.result import OomResult
+    from asrdata.diagnostics.oom.search import SearchResult
+
+
+def render_oom(result: "OomResult") -> View:
+    yield render_facts(
+        [
+            *list_run_facts(result.rows, result.settings),
+            *list_memory_facts(result),
+        ]
+    )
+    yield ""
+    if search := result.search:
+        yield from render_table(tabulate_search(search))
+        if result.fits:
+            yield make_text(f"bucket_duration_bins: {json.dumps(search.bucket_duration_bins)}")
+            yield make_text(
+                f"bucket_batch_size: {[bucket.batch_size for bucket in search.buckets]}"
+            )
+    else:
+        yield from render_table(tabulate_probes(result))
+    failed = [batch for batch in result.batches.values() if not batch.fits]
+    sizes = {batch.longest_row: f"{batch.longest_seconds:g} s" for batch in failed}
+    for batch in failed:
+        sizes[batch.longest_transcript_row] = f"{batch.longest_tokens:,} tokens"
+    for row, size in sizes.items():
+        yield make_text(f"{row.source}:{row.line} ({row.id}) pads a failing batch to {size}.")
+    yield ""
+    yield make_text(f"{result}.", "bold" if result.fits else "bold red")
+    if result.files:
+        yield make_text(f"Saved {counted(len(result.files), 'file')}, such as {result.files[0]}.")
+
+
+def list_memory_facts(result: "OomResult") -> Facts:
+    device, probing = result.device, result.probing
+    reserve = (
+        f", less a reserve of {format_bytes(device.reserve_bytes)}" if device.reserve_bytes else ""
+    )
+    if probing["dry_run"]:
+        measure = f"an estimate of tensors on {device.name}, without allocator and kernel workspace"
+    else:
+        measure = "live tensors" if device.name == "cpu" else "the CUDA allocator's peaks"
+    audio = "synthetic audio" if probing["synthetic"] else "real audio"
+    return [
+        ("Step", ", ".join(filter(None, (probing["step"], audio, probing["autocast"])))),
+        (
+            "Memory",
+            f"{format_bytes(device.limit_bytes)} on {device.name}{reserve}; peak: {measure}",
+        ),
+    ]
+
+
+def tabulate_probes(result: "OomResult") -> TextTable:
+    """Give one row to each batch that was tried, also if it is the worst in several ways."""
+    criteria_by_place: dict[tuple[int, int, int], list[str]] = {}
+    for name, batch in result.batches.items():
+        criteria_by_place.setdefault((batch.epoch, batch.step, batch.rank), []).append(name)
+    sizes = ["peak", "reserved", "headroom"]
+    if not any(batch.reserved_bytes for batch in result.batches.values()):
+        sizes.remove("reserved")
+    rows = []
+    for place, criteria in criteria_by_place.items():
+        batch = result.batches[criteria[0]]
+        label = ", ".join(FORMULAS[name] for name in criteria if name in FORMULAS) or criteria[0]
+        shape = str(batch.size), f"{batch.longest_seconds:.2f}", str(batch.longest_tokens)
+        counts = [getattr(batch, f"{size}_bytes") for size in sizes]
+        memory = ["" if count is None else format_bytes(count) for count in counts]
+        verdict = batch.verdict.replace("_", " ")
+        if batch.loss_is_finite is False:
+            verdict += ", loss not finite"
+        rows.append((label, *map(str, place), *shape, *memory, verdict))
+    headings = "<worst in", "epoch", "step", "rank", "B", "T", "U", *sizes, "<verdict"
+    note = f"{SHAPE_LEGEND} Up to {result.probing['frontier']} frontier batches are tried."
+    return TextTable(headings, rows, note)
+
+
+def tabulate_search(search: "SearchResult") -> TextTable:
+    rows = [
+        (
+            f"{bucket.seconds:g}",
+            f"{bucket.tokens:,}",
+            str(bucket.batch_size),
+            format_bytes(bucket.peak_bytes) if bucket.peak_bytes else "",
+        )
+        for bucket in search.buckets
+    ]
+    note = f"Each was confirmed with {search.margin:.0%} to spare, in {search.probes} probes."
+    return TextTable(("T", "U", "largest B", "peak"), rows, note)

@@ -1,0 +1,53 @@
+"""The run that a batch diagnostic describes, and the names of its shapes."""
+
+from typing import TYPE_CHECKING
+
+from asrdata.data.ledger import RowCounts
+from asrdata.errors import counted
+from asrdata.reports.views.elements import Facts, describe_rows
+
+if TYPE_CHECKING:
+    from asrdata.diagnostics.batches.run import RunSettings
+
+
+FORMULAS = {
+    "padded_duration": "B·T",
+    "padded_attention": "B·T²",
+    "padded_tokens": "B·U",
+    "padded_lattice": "B·T·U",
+    "longest_transcript": "U",
+    "single_longest_cut": "T",
+    "max_num_cuts": "B",
+}
+
+
+SHAPE_LEGEND = "B rows, the longest T seconds, the longest transcript U tokens."
+
+
+def list_run_facts(rows: RowCounts, settings: "RunSettings") -> Facts:
+    sampler, sources = settings.sampler, settings.sources
+    more = f" and {len(sources) - 3:,} more" if len(sources) > 3 else ""
+    described = [
+        str(sampler.kind),
+        sampler.batch_duration and f"{sampler.batch_duration:g} s per batch",
+        sampler.batch_size and f"batch size {sampler.batch_size}",
+        sampler.bucket_batch_sizes and "a batch size for each bucket",
+        sampler.quadratic_duration and f"quadratic duration {sampler.quadratic_duration:g}",
+        sampler.budget,
+        sampler.memory_profile and f"within {sampler.memory_profile}",
+        *settings.particulars,
+        f"shuffled, seed {sampler.seed}" if sampler.shuffle else "not shuffled",
+        sampler.drop_last and "drop last",
+        sampler.perturb_speed and "three speeds",
+        sampler.min_speed and f"slowed to {sampler.min_speed:g}",
+        sampler.concatenate and f"concatenated (factor {sampler.concatenate:g})",
+    ]
+    run = f"{counted(sampler.epochs, 'epoch')} on {counted(sampler.world_size, 'rank')}"
+    limit = f" of at most {counted(settings.steps, 'step')}" if settings.steps else ""
+    return [
+        ("Sources", ", ".join(sources[:3]) + more),
+        ("Data", f"{describe_rows(rows)}; tokens: {settings.reading.tokenizer}"),
+        ("Sampler", ", ".join(part for part in described if isinstance(part, str))),
+        ("Run", f"{run}{limit}"),
+        ("Method", f"{settings.method}. {settings.method_note}"),
+    ]
