@@ -13,6 +13,7 @@ from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.fields import check_choice
 from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.config.reading import ReadKwargs, document_reading_options
+from asrdata.data.feature_storage import require_lilcom
 from asrdata.data.sources import Sources
 from asrdata.errors import UsageError
 from asrdata.kaldi.writer import check_archive_path
@@ -93,7 +94,7 @@ def features(
         raise UsageError("Lhotse's features must span their cut. Leave out trim, or use npy.")
 
     # These import torch, which a wrong call should not have to wait for.
-    from asrdata.extraction.feature_files import ARK, Extraction, require_lilcom
+    from asrdata.extraction.feature_files import ARK, Extraction
     from asrdata.extraction.storing import store_features
 
     if format == "lhotse" and compress:

@@ -67,7 +67,8 @@ def stats(
         out.
     featurizer : Featurizer, FeaturizerConfig, dict or str, optional
         The features. A name chooses a preset, and a dict of fields changes what `config` says. By
-        default, the preprocessor of `config`, or else the "nemo" preset.
+        default, the preprocessor of `config`, or else the features that the sources have stored,
+        or else the "nemo" preset.
     estimator : {"pooled", "utterance"}, optional
         What `mean`, `std` and the .npy files hold: the statistics of all frames together, or the
         average of each utterance's own. By default "utterance" if the featurizer normalizes each
@@ -142,7 +143,7 @@ def _choose_features(
 ) -> tuple[Corpus, FeaturizerConfig | None, tuple[Notice, ...]]:
     """Return the corpus to read, the featurizer's config, and the warnings about that config.
 
-    If every source has a feats.scp and no featurizer is asked for, the stored features are read.
+    If every source has stored features and no featurizer is asked for, those are read.
     """
     if not inputs.asks_for_features(featurizer) and (stored := inputs.corpus.stored_features()):
         return stored, None, ()

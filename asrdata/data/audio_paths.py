@@ -91,11 +91,25 @@ def relocate_cut(utterance: Utterance) -> Row:
     cut = copy.deepcopy(utterance.row)
     try:
         utterance.source.format.attach_audio(cut, utterance.source)
+        utterance.source.format.attach_arrays(cut, utterance.source)
         for part in find_stored_parts(cut):
             _relocate_part(part, utterance.source)
     except MALFORMED_ERRORS as error:
         raise describe_malformed_cut(error) from error
     cut["id"] = utterance.id
+    return cut
+
+
+def relocate_features(utterance: Utterance) -> Row:
+    """Copy a cut so that its features load from any working directory, whatever its audio is."""
+    cut = copy.deepcopy(utterance.row)
+    try:
+        utterance.source.format.attach_arrays(cut, utterance.source)
+        for part in find_stored_parts(cut):
+            if "num_features" in part:
+                _relocate_part(part, utterance.source)
+    except MALFORMED_ERRORS as error:
+        raise describe_malformed_cut(error) from error
     return cut
 
 

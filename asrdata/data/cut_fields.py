@@ -120,6 +120,23 @@ def get_custom_fields(cut: Row) -> Row:
     )
 
 
+def list_plain_cuts(cut: Row) -> Iterator[Row]:
+    """Yield the cut itself, or the cuts of a mix's tracks. Padding is left out."""
+    if "tracks" in cut:
+        for track in _list_audible_tracks(cut):
+            yield from list_plain_cuts(track["cut"])
+    elif "feat_value" not in cut:
+        yield cut
+
+
+def has_stored_features(cut: Row) -> bool:
+    """Tell whether a cut points at features. A mix does if its first track with sound does."""
+    try:
+        return bool(next(list_plain_cuts(cut), {}).get("features"))
+    except MALFORMED_ERRORS:
+        return False  # Whoever reads the cut says what is wrong with it.
+
+
 def find_stored_parts(node: Any) -> Iterator[Row]:
     """Yield every mapping that Lhotse would read data through: audio sources and arrays."""
     if isinstance(node, dict):

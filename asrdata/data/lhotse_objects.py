@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from asrdata.audio.samples import Samples
 from asrdata.data.cut_fields import MALFORMED_ERRORS, describe_malformed_cut
@@ -45,6 +46,17 @@ def load_audio(cut: Row) -> tuple[Samples, int]:
     except Exception as error:  # Lhotse lets through whatever its back ends raise.
         cause = str(error).strip().partition("\n")[0]
         raise RowError("undecodable_audio", f"Lhotse cannot load the cut: {cause}") from error
+
+
+def mix_features(cut: Row) -> NDArray[np.floating[Any]]:
+    """Let Lhotse load the stored features of a mix's tracks, and mix them."""
+    mix = to_object(cut)
+    try:
+        return np.asarray(mix.load_features())
+    except Exception as error:  # The features' extractor does the mixing, and may be anyone's.
+        cause = str(error).strip().partition("\n")[0]
+        message = f"Lhotse cannot mix the stored features: {type(error).__name__}: {cause}"
+        raise RowError("bad_features", message) from error
 
 
 def convert_on_load(cut: Row, sample_rate: int | None, channel: int | str | None) -> Row:

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from types import ModuleType
 from typing import Literal
 
 import numpy as np
@@ -15,12 +14,18 @@ from isal import igzip
 from asrdata.config.features import FeaturizerConfig
 from asrdata.data.clips import Clip, describe_overflow
 from asrdata.data.cut_fields import get_custom_fields, list_supervisions, measure_cut
+from asrdata.data.feature_storage import (
+    FRAMES_PER_CHUNK,
+    LILCOM_CHUNKS,
+    NUMPY_FILES,
+    require_lilcom,
+)
 from asrdata.data.formats.cuts import make_converted_cut
 from asrdata.data.formats.json_lines import encode_line
 from asrdata.data.formats.nemo import row_from_clip, to_nemo_fields
 from asrdata.data.passes import Task
 from asrdata.data.utterance import Row
-from asrdata.errors import RowError, UsageError
+from asrdata.errors import RowError
 from asrdata.extraction.featurizing import Frames, featurize_task
 from asrdata.frontend.featurizer import Featurizer, select_lhotse_frames
 from asrdata.kaldi.matrices import encode_matrix
@@ -31,7 +36,7 @@ MANIFEST, CUTS, ARK, LILCOM = "manifest.json", "cuts.jsonl.gz", "feats.ark", "fe
 
 _UNSAFE_IN_NAME = re.compile(r"[\0-\x1f\x7f/\\%]|^\.")
 _MAX_NAME_BYTES = 240
-_LILCOM_TICK_POWER, _LILCOM_FRAMES = -5, 500  # as Lhotse's LilcomChunkyWriter has them
+_LILCOM_TICK_POWER = -5  # as Lhotse's LilcomChunkyWriter has it
 
 
 @dataclass(frozen=True)
@@ -124,10 +129,10 @@ class Extraction:
         if self.compress:
             offset = output.add_to_archive(LILCOM, b"".join(encoded.chunks))
             key = ",".join(map(str, [offset, *map(len, encoded.chunks)]))
-            storage_type, path = "lilcom_chunky", os.path.join(self.folder, LILCOM)
+            storage_type, path = LILCOM_CHUNKS, os.path.join(self.folder, LILCOM)
         else:
             key = output.add_file(encoded)
-            storage_type, path = "numpy_files", self.folder
+            storage_type, path = NUMPY_FILES, self.folder
         features = {
             "type": Featurizer.name,
             "num_frames": encoded.frames,
@@ -181,18 +186,8 @@ def name_feature_file(name: str) -> str:
     return f"{stem}.npy"
 
 
-def require_lilcom() -> ModuleType:
-    """Import lilcom, or say how to install it."""
-    try:
-        import lilcom
-    except ImportError as error:
-        raise UsageError("Lhotse's compression needs lilcom: pip install lilcom") from error
-    module: ModuleType = lilcom
-    return module
-
-
 def _encode_lilcom(features: Frames) -> list[bytes]:
-    compress, size = require_lilcom().compress, _LILCOM_FRAMES
+    compress, size = require_lilcom().compress, FRAMES_PER_CHUNK
     parts = (features[at : at + size].astype(np.float32) for at in range(0, len(features), size))
     return [compress(part, tick_power=_LILCOM_TICK_POWER) for part in parts]
 

@@ -283,5 +283,5 @@ def _apply_audio_options(
 
 def _refuse_shar_arrays(cut: Row) -> None:
     if any(part.get("storage_type") == "shar" for part in find_stored_parts(cut)):
-        message = "the cut has arrays inside Shar, which only CutSet.from_shar can reach"
+        message = "the cut has features or arrays that are missing from the tars of its Shar folder"
         raise RowError("not_convertible", message)

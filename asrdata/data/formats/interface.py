@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import msgspec
 
 from asrdata.audio.location import PIPE_PREFIX, AudioFile
-from asrdata.data.cut_fields import find_stored_parts
+from asrdata.data.cut_fields import find_stored_parts, has_stored_features
 from asrdata.data.ledger import Ledger
 from asrdata.data.paths import locate_audio, resolve_path
 from asrdata.data.row_fields import AUDIO_KEYS, get_shard_number
 from asrdata.data.utterance import Row, Source, Utterance, locate_source
 from asrdata.errors import RowError
-from asrdata.runtime.textfiles import OnTrait, Text
+from asrdata.runtime.textfiles import BrokenFile, OnTrait, Text
 
 if TYPE_CHECKING:
     from asrdata.data.convert import Conversion
@@ -102,7 +102,7 @@ class Format:
         return [locate_source(source)]
 
     def find_feature_source(self, source: Source) -> str | None:
-        """Find a file beside the source that lists the same rows with their stored features."""
+        """Find the file that lists the source's rows with stored features, which may be itself."""
         return None
 
     # Finding audio
@@ -122,6 +122,9 @@ class Format:
 
     def attach_audio(self, cut: Row, source: Source) -> None:
         """Fill in the paths of a cut whose audio the format keeps in a place of its own."""
+
+    def attach_arrays(self, cut: Row, source: Source) -> None:
+        """Do the same for a cut's features and custom arrays. A missing one is left as it is."""
 
     def list_locations(self, source: Source) -> Iterator[str]:
         """Yield the paths and commands that the rows name, as written. Bad rows name some too."""
@@ -145,6 +148,16 @@ class Format:
 def record_traits(source: Source, ledger: Ledger) -> OnTrait:
     """Make the callback that notes in the ledger how a source was saved."""
     return lambda trait: ledger.traits.setdefault((source.path, trait))
+
+
+def starts_with_features(source: Source) -> bool:
+    """Tell whether the first cut of a source points at stored features."""
+    with contextlib.suppress(BrokenFile):  # The command's own reading reports it.
+        for records in source.format.read_blocks(source, Ledger(skip_bad=True)):
+            for _, row in records:
+                if isinstance(row, dict):
+                    return has_stored_features(row)
+    return False
 
 
 def _list_nemo_locations(row: Row, source: Source) -> Iterator[str]:

@@ -13,7 +13,13 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
-from asrdata.data.formats.interface import BadRecord, Format, Records, record_traits
+from asrdata.data.formats.interface import (
+    BadRecord,
+    Format,
+    Records,
+    record_traits,
+    starts_with_features,
+)
 from asrdata.data.ledger import Ledger
 from asrdata.data.utterance import Row, Source, locate_source
 from asrdata.errors import Notice, RowError
@@ -67,6 +73,9 @@ class JsonManifest(Format):
         on_trait = record_traits(source, ledger)
         chunks = read_chunks(locate_source(source), on_trait)
         return read_json_records(chunks, on_trait)
+
+    def find_feature_source(self, source: Source) -> str | None:
+        return source.path if starts_with_features(source) else None
 
     @contextlib.contextmanager
     def open_json_lines(self, source: Source) -> Iterator[Text | None]:

@@ -1,5 +1,6 @@
 """Lhotse's Shar: for each shard a file of cuts, a tar of their audio, and files of other fields."""
 
+import contextlib
 import fnmatch
 import functools
 import os
@@ -11,8 +12,9 @@ from typing import TYPE_CHECKING
 from asrdata.audio.tars import index_tar
 from asrdata.data.clips import Clip
 from asrdata.data.cut_fields import AS_WRITTEN, get_custom_fields, list_supervisions, make_recording
+from asrdata.data.feature_storage import LILCOM_FILES, NUMPY_FILES
 from asrdata.data.formats.cuts import make_original_cut
-from asrdata.data.formats.interface import Format, Records, record_traits
+from asrdata.data.formats.interface import Format, Records, record_traits, starts_with_features
 from asrdata.data.formats.json_lines import (
     encode_line,
     read_json_records,
@@ -38,6 +40,8 @@ if TYPE_CHECKING:
     from asrdata.data.convert import Conversion
 
 _SHAR_CUTS = re.compile(r"cuts\.\d+\.jsonl(\.gz)?")
+_PLACEHOLDER = re.compile(r'"(storage_)?type"\s*:\s*"shar"')
+_SHAR_NUMBER = re.compile(r"\.\d{6,}\.jsonl(\.gz)?$")
 _SHAR_SHARD = re.compile(r"recording\.(\d{6,})\.tar")
 
 
@@ -50,7 +54,9 @@ class Shar(Format):
     writes_shards = True
 
     def recognize(self, path: str, head: str) -> bool:
-        return starts_like_json(head) and _SHAR_CUTS.fullmatch(os.path.basename(path)) is not None
+        is_named = starts_like_json(head) and _SHAR_CUTS.fullmatch(os.path.basename(path))
+        # `lhotse split` gives such names to plain cuts, which have no other field beside them.
+        return bool(is_named) and bool(_PLACEHOLDER.search(head) or _list_other_fields(path))
 
     def find_sources(self, path: str) -> list[str]:
         names = storage.list_folder(path) if storage.is_folder(path) else []
@@ -69,6 +75,9 @@ class Shar(Format):
         path = locate_source(source)
         return list(dict.fromkeys([path, *_list_field_files(path, "*")]))
 
+    def find_feature_source(self, source: Source) -> str | None:
+        return source.path if starts_with_features(source) else None
+
     def attach_audio(self, cut: Row, source: Source) -> None:
         fields = {**(cut.get("custom") or {}), "recording": cut.get("recording")}
         for field, value in fields.items():
@@ -76,7 +85,20 @@ class Shar(Format):
                 continue
             for entry in value.get("sources", []):
                 if entry["type"] == "shar":
-                    entry.update(type="file", source=_find_member(source, field, cut["id"]))
+                    tar, member = _find_member(source, field, cut["id"])
+                    entry.update(type="file", source=f"{tar}/{member}")
+
+    def attach_arrays(self, cut: Row, source: Source) -> None:
+        fields = {**(cut.get("custom") or {}), "features": cut.get("features")}
+        for field, value in fields.items():
+            array = value.get("array", value) if isinstance(value, dict) else None
+            if not isinstance(array, dict) or array.get("storage_type") != "shar":
+                continue
+            with contextlib.suppress(RowError):  # Audio serves without them.
+                tar, member = _find_member(source, field, cut["id"])
+                # Lhotse takes a tar for a folder of files.
+                storage_type = LILCOM_FILES if member.endswith(".llc") else NUMPY_FILES
+                array.update(storage_type=storage_type, storage_path=tar, storage_key=member)
 
     def write(self, conversion: "Conversion") -> None:
         folder, outputs = conversion.path, conversion.outputs
@@ -121,15 +143,21 @@ def _list_field_files(cuts: str, extension: str) -> list[str]:
     return [os.path.join(folder, name) for name in names if not name.startswith(".")]
 
 
-def _find_member(source: Source, field: str, cut_id: str) -> str:
-    """Find a cut's recording, or a custom one, as `shard.tar/member`."""
+def _list_other_fields(cuts: str) -> list[str]:
+    """List the files of a shard's fields other than its cuts. Shar's numbers have six digits."""
+    files = _list_field_files(cuts, "*") if _SHAR_NUMBER.search(cuts) else []
+    return [path for path in files if not os.path.basename(path).startswith("cuts.")]
+
+
+def _find_member(source: Source, field: str, cut_id: str) -> tuple[str, str]:
+    """Find the tar and the member that hold a cut's recording, or another of its fields."""
     tar = os.path.abspath(
         os.path.join(source.working_folder, _name_field_file(source.path, field, "tar"))
     )
     if not storage.is_file(tar):
         raise RowError("missing_audio", f"cannot open {tar}: no such file")
     if name := _index_members_by_cut(tar, storage.take_fingerprint(tar)).get(cut_id):
-        return f"{tar}/{name}"
+        return tar, name
     raise RowError("missing_member", f"{tar} has no audio for the cut {cut_id}")
 
 

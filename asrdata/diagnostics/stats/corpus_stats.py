@@ -9,13 +9,14 @@ import numpy as np
 
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.statistics import ESTIMATORS, Estimator
+from asrdata.data.cut_features import check_features
 from asrdata.data.resumable_passes import ResumablePass
 from asrdata.data.selection import Selection, read_selection
 from asrdata.data.sources import Corpus
 from asrdata.diagnostics.stats.moments import Summary, estimate_standard_error
 from asrdata.diagnostics.stats.result import StatsResult
 from asrdata.diagnostics.stats.totals import Grouping, StatsSettings, Totals, summarize_task
-from asrdata.errors import Notice, counted
+from asrdata.errors import Notice, RowError, counted
 from asrdata.runtime.checkpoint import Workspace
 from asrdata.runtime.parallel import Jobs
 
@@ -121,8 +122,8 @@ def make_stats_result(
 def _find_stored_bins(selection: Selection) -> int:
     """Return the number of bins of the first row whose features can be read, or 0."""
     for utterance in selection.read_utterances():
-        if bins := utterance.row["features"]["num_features"]:
-            return int(bins)
+        with contextlib.suppress(RowError):  # The pass reports it.
+            return check_features(utterance).bins
     return 0
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.config.features import FeaturizerConfig
-from asrdata.data.archived_features import read_stored_features
 from asrdata.data.clips import Clip, describe_overflow
+from asrdata.data.cut_features import load_features
 from asrdata.data.formats.nemo import to_nemo_fields
 from asrdata.data.passes import Task
 from asrdata.data.row_fields import as_text, get_language
@@ -99,8 +99,7 @@ def _measure_task(task: Task, settings: StatsSettings) -> Iterator[tuple[Clip, M
 
 
 def _measure_stored_features(utterance: Utterance, bins: int | None) -> tuple[Clip, Moments]:
-    stated = utterance.row["features"]
-    features = read_stored_features(stated["storage_path"], stated["num_frames"], utterance.source)
+    features = load_features(utterance)
     if features.shape[1] != bins:
         message = f"the features have {features.shape[1]} bins, and the first row's have {bins}"
         raise RowError("bad_features", message)
