@@ -1,18 +1,19 @@
 """From the arguments of a batch diagnostic to the run that it describes."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from asrdata.api.inputs import Inputs, SamplerLike, open_inputs
 from asrdata.api.outputs import open_outputs
 from asrdata.config.nemo.training_config import ConfigLike, load_config
-from asrdata.data.sources import Sources
+from asrdata.data.sources import Corpus, Sources
 from asrdata.diagnostics.batches.run import Run, read_run
 from asrdata.errors import UsageError
 from asrdata.runtime.outputs import Outputs
 from asrdata.runtime.parallel import Jobs
+from asrdata.runtime.storage import PathLike
 from asrdata.sampling.schedule import Method
 from asrdata.sampling.settings import SamplerConfig
 
@@ -36,25 +37,30 @@ class RunOpener:
         sampler: SamplerLike,
         reading: Mapping[str, Any],
     ) -> None:
+        self.is_live = _is_live(sources)
+        self.dataset: Any = None  # the Lhotse dataset of a live loader
         self._live_run = None
-        if _is_live(sources):
+        if self.is_live:
             self._live_run = _describe_live_run(sources, config, sampler, reading)
-            self._inputs = Inputs(self._live_run.corpus, load_config(None), {})
-            self._settings, self._notes = self._live_run.config, self._live_run.notes
+            self.inputs = Inputs(self._live_run.corpus, load_config(None), {})
+            self.settings, self.notes = self._live_run.config, self._live_run.notes
         else:
             files = cast("Sources | None", sources)
-            self._inputs = open_inputs(files, config, reading)
-            self._settings, self._notes = self._inputs.choose_sampler(sampler)
+            self.inputs = open_inputs(files, config, reading)
+            self.settings, self.notes = self.inputs.choose_sampler(sampler)
 
-    @contextlib.contextmanager
-    def open_outputs(self) -> Iterator[Outputs]:
-        with open_outputs(self._inputs, self._settings.memory_profile) as outputs:
-            yield outputs
+    def open_outputs(
+        self, *others: PathLike | None, held_out: Corpus | None = None
+    ) -> AbstractContextManager[Outputs]:
+        """Open the outputs, none of which may replace an input of the run or one of `others`."""
+        return open_outputs(self.inputs, self.settings.memory_profile, *others, held_out=held_out)
 
-    def open_run(self, jobs: Jobs) -> Run:
+    def open_run(self, jobs: Jobs, *, lists_characters: bool = False) -> Run:
         if self._live_run:
             return self._live_run
-        return read_run(self._inputs.corpus, self._settings, self._notes, jobs)
+        return read_run(
+            self.inputs.corpus, self.settings, self.notes, jobs, lists_characters=lists_characters
+        )
 
 
 def _is_live(sources: RunSources) -> bool:
