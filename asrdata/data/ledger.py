@@ -53,7 +53,6 @@ KINDS = {
         "bad", "Correct its times, or trim the original cuts with --trim-to-supervisions."
     ),
     "bad_supervision": Kind("bad", "Correct the supervision, or remove it from the cut."),
-    "bad_prompt": Kind("bad", "Add the field to the row, or to the tags of its input_cfg entry."),
     "mostly_unknown": Kind("bad", "Write the text in the case and script of the vocabulary."),
     "unalignable": Kind("bad", "Correct the transcript, subsample less, or remove the row."),
     "held_out_overlap": Kind("bad", "Remove the row from the training data."),
