@@ -184,6 +184,10 @@ CONFIGS = {
     "references_in_lists": ("padding --config lists.yaml", VALUES),
     "references_in_mappings": ("padding --config mappings.yaml", VALUES),
     "reference_to_its_mapping": ("padding --config inside.yaml", "tags contains itself"),
+    "powers": ("padding --config powers.yaml", "A product in a config is"),
+    "defaults_that_multiply": ("padding --config defaults11.yaml", "defaults name a file is 2,001"),
+    "defaults_in_a_ring": ("padding --config itself.yaml", "itself.yaml: the defaults or an"),
+    "anchors_in_defaults": ("padding --config child.yaml", "anchors.yaml:7: with anchors"),
     "chain_of_references": ("padding --config chain.yaml", "is 51, beyond the limit of 50"),
     "mapping_in_itself": (
         "asrdata.padding(config=(c := {}, c.update(train_ds=c))[0])",
@@ -278,6 +282,11 @@ def write_configs():
     for level in range(1, 26):
         documents[f"include{level}"] = [group(f"include{level - 1}.yaml")] * 10
         documents[f"line{level}"] = [group(f"line{level - 1}.yaml")]
+        parents = [f"defaults{level - 1}@copy{copy}" for copy in range(10)]
+        documents[f"defaults{level}"] = {"defaults": parents}
+    documents["defaults0"] = {"train_ds": lhotse}
+    documents["itself"] = {"defaults": ["itself"]}
+    documents["child"] = {"defaults": ["anchors"]}
     documents["ring_a"] = [group("ring_b.yaml")] * 10
     documents["ring_b"] = [group("./ring_a.yaml")] * 10
     documents["groups"] = {
@@ -304,6 +313,7 @@ def write_configs():
         "strings": multiply("x", lambda v: repr(f"${{{v}}}" * 10)) + paths,
         "lists": multiply("m.json", lambda v: f"[{ten(repr(f'${{{v}}}'))}]") + paths,
         "mappings": multiply("x", lambda v: ten_keys(repr(f"${{{v}}}"))) + tagged("'${v11}'"),
+        "powers": multiply(10, lambda v: repr(f"${{multiply:${{{v}}},${{{v}}}}}")) + paths,
         "inside": "tags: {a: '${tags}'}\n" + tagged("'${tags}'"),
         "chain": multiply("x", lambda v: repr(f"${{{v}}}"), 60) + paths.replace("11", "59"),
         "huge": "train_ds: {manifest_filepath: m.json}\n#".ljust(17_000_000),

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from asrdata.config.datasets import Dataset
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import build
+from asrdata.config.nemo.references import Section, ask_for_overrides
 from asrdata.config.nemo.training_config import ConfigLike, NemoConfig, load_config
 from asrdata.config.presets import make_preset_config
 from asrdata.config.reading import ReadOptions
@@ -29,6 +30,10 @@ SamplerLike: TypeAlias = SamplerConfig | Mapping[str, Any] | None
 FeaturizerLike: TypeAlias = "Featurizer | FeaturizerConfig | Mapping[str, Any] | str | None"
 DeviceLike: TypeAlias = "str | torch.device"
 
+_DATA_KEYS = ("manifest_filepath", "input_cfg", "cuts_path", "shar_path", "tarred_audio_filepaths")
+_BATCH_KEYS = ("batch_size", "batch_duration", "bucket_batch_size", "bucket_duration_bins")
+_BATCH_FIELDS = {"batch_size", "batch_duration", "bucket_batch_sizes", "budget", "memory_profile"}
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -49,7 +54,12 @@ class Inputs:
         if isinstance(sampler, SamplerConfig):
             return sampler, ()
         changes = _drop_none(sampler or {})
+        missing = self.config.list_missing_in_train_ds(*_BATCH_KEYS)
+        if missing and not changes.keys() & _BATCH_FIELDS:
+            raise UsageError(ask_for_overrides(self.config.root.origin, missing))
         fields, config_warnings = self.config.read_sampler_fields("world_size" in changes)
+        if "trainer" in fields:
+            fields["trainer"] = fields["trainer"].apply_choices(changes)
         settings, warnings = choose_sampler(fields, changes)
         if models_config_loader(settings):
             warnings += self._compare_with_config(settings)
@@ -66,7 +76,9 @@ class Inputs:
         preset = changes.pop("preset", None)
         # One of NeMo's versions is a base for the config's fields; another toolkit replaces them.
         is_nemo = preset is None or str(preset).startswith("nemo")
-        fields, warnings = self.config.read_featurizer_fields(preset) if is_nemo else ({}, [])
+        is_only_choice = (preset or changes) and self.config.absent_model
+        reads_config = is_nemo and not is_only_choice
+        fields, warnings = self.config.read_featurizer_fields(preset) if reads_config else ({}, [])
         rate = self.corpus.options.sample_rate
         if rate and ("sample_rate" in self.given or not fields):
             fields["sample_rate"] = rate
@@ -75,9 +87,8 @@ class Inputs:
     def asks_for_features(self, featurizer: FeaturizerLike) -> bool:
         """Whether the caller or the config says anything about features."""
         given = _drop_none(featurizer) if isinstance(featurizer, Mapping) else featurizer
-        return bool(
-            given or self.config.read_featurizer_fields(None)[0] or "sample_rate" in self.given
-        )
+        has_preprocessor = self.config.model.get("preprocessor") or self.config.absent_model
+        return bool(given or has_preprocessor or "sample_rate" in self.given)
 
     def _compare_with_config(self, sampler: SamplerConfig) -> list[Notice]:
         """Warn where the data or the tokens are not those that the config's loader would have."""
@@ -87,17 +98,22 @@ class Inputs:
             warnings.append(Notice("source_not_tarred", message))
         if self.knows_tokenizer:
             return warnings
+        advice = self._advise_on_tokenizer()
         if limits_tokens(sampler):
             raise UsageError(
                 "The config limits tokens (max_tps, min_tps or 2-D bins), and its tokenizer is not "
-                "here. Give the model's with --tokenizer FILE, or --tokenizer chars."
+                f"here. {advice} Or count characters, with --tokenizer chars."
             )
-        if "tokenizer" in self.config.model:
-            message = (
-                "The config's tokenizer is not here, so tokens are characters. See --tokenizer."
-            )
+        if "tokenizer" in self.config.model or self.config.absent_model:
+            message = f"The config's tokenizer is not here, so tokens are characters. {advice}"
             warnings.append(Notice("tokenizer_missing", message))
         return warnings
+
+    def _advise_on_tokenizer(self) -> str:
+        section = self.config.model.get("tokenizer")
+        missing = section.list_missing("dir") if isinstance(section, Section) else []
+        override = f"{missing[0]}=FOLDER or " if missing else ""
+        return f"Give it with {override}--tokenizer FILE."
 
 
 def open_inputs(
@@ -107,8 +123,8 @@ def open_inputs(
     cache_dir: PathLike | None = None,
 ) -> Inputs:
     """Load the config, apply the reading options to it, and open the corpus."""
-    loaded = load_config(config)
     given = _drop_none(reading)
+    loaded = load_config(config, given.pop("overrides", None))
     cache = choose_cache(given.pop("cache", None), cache_dir)
     fields = {
         **loaded.read_reading_fields(),
@@ -119,6 +135,10 @@ def open_inputs(
     data = data_from_arguments(sources) if sources else loaded.data()
     if isinstance(data, Dataset) and sources and loaded.shards() and loaded.data() is None:
         data = replace(data, tarred=loaded.shards())  # The config lacks only its manifest.
+    missing = [] if sources else loaded.list_missing_in_train_ds(*_DATA_KEYS)
+    if data is None and missing:
+        request = ask_for_overrides(loaded.root.origin, missing)
+        raise UsageError(f"There is no data: {request}")
     if data is None:
         raise UsageError(
             "There is no data: name a SOURCE, or set train_ds.manifest_filepath in --config."

@@ -35,7 +35,7 @@ def open_outputs(
         return [inputs.corpus, *filter(None, [held_out]), *_open_config_sources(inputs)]
 
     def list_inputs() -> Iterator[PathLike]:
-        yield from filter(None, (inputs.config.path, *others))
+        yield from filter(None, (*inputs.config.files, *others))
         if inputs.corpus.options.tokenizer not in ("chars", "words"):
             yield inputs.corpus.options.tokenizer
         for key, path in _list_config_paths(inputs):

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from asrdata.cli.launch_line import find_config, split_arguments
 from asrdata.config.nemo.documents import parse_yaml
 from asrdata.config.presets import PRESETS
 from asrdata.limits import LIMITS, check_limit
@@ -123,8 +124,9 @@ sampler = _make_group(
     _option("--drop-last/--no-drop-last", help="[default: off]"),
     _option("--seed", type=int, metavar="N", help="[default: 0]"),
     _option("--world-size", type=int, metavar="RANKS", help="[default: 1]"),
-    _option("--epochs", type=int, metavar="N", help="[default: 1]"),
+    _option("--epochs", type=int, metavar="N", help="[default: the config's trainer's, or 1]"),
     _option("--steps", type=int, metavar="N", help="Per epoch and rank, for endless sources."),
+    _option("--whole-run", is_flag=True, help="Scan all of the trainer's run, however long."),
     _option("--perturb-speed/--no-perturb-speed",
             help="Before sampling, add every row at 0.9 and 1.1 times its speed."),
     _option("--min-speed", type=float, metavar="FACTOR",
@@ -172,9 +174,30 @@ device = click.option("--device", default="cpu", show_default=True, metavar="DEV
 
 
 def sources(command: Command) -> Command:
-    help_text = "A NeMo training YAML, a .nemo archive or a recipe's config. Options override it."
-    command = click.option("--config", metavar="FILE", help=help_text)(command)
-    return click.argument("sources", nargs=-1, metavar="SOURCE...", type=click.Path())(command)
+    """Add the sources, and the parts of a NeMo script's launch line."""
+
+    @functools.wraps(command)
+    def read_launch_line(
+        sources: tuple[str, ...],
+        config: str | None,
+        config_path: str | None,
+        config_name: str | None,
+        **values: Any,
+    ) -> Any:
+        paths, overrides = split_arguments(sources)
+        config = find_config(config, config_path, config_name)
+        return command(sources=paths, config=config, overrides=overrides or None, **values)
+
+    config_help = "A NeMo training YAML, a .nemo archive or a recipe's config. Options override it."
+    decorators = [
+        click.argument("sources", nargs=-1, metavar="SOURCE... [KEY=VALUE]...", type=click.Path()),
+        click.option("--config", metavar="FILE", help=config_help),
+        click.option("--config-path", "-cp", metavar="DIR", help="The folder of --config-name."),
+        click.option("--config-name", "-cn", metavar="NAME", help="The config, as Hydra names it."),
+    ]
+    for decorate in reversed(decorators):
+        decorate(read_launch_line)
+    return read_launch_line
 
 
 def pick_worker_arguments(running: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from asrdata.config.fields import build, check_numbers
-from asrdata.config.nemo.documents import to_plain_values
+from asrdata.config.nemo.references import to_plain_values
 from asrdata.errors import UsageError
 
 

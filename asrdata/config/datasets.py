@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from asrdata.config.fields import check_number
-from asrdata.config.nemo.documents import to_plain_values
 from asrdata.config.nemo.input_cfg_size import check_input_cfg, open_input_cfg
+from asrdata.config.nemo.references import Section, ask_for_overrides, to_plain_values
 from asrdata.errors import UsageError, unknown_name
 
 _DATASET_TYPES = ("nemo", "nemo_tarred", "lhotse", "lhotse_shar", "group")
@@ -127,6 +127,8 @@ def _read_entry(entry: Mapping[str, Any], base: str, depth: int) -> Data:
         raise unknown_name("input_cfg type", entry.get("type"), _DATASET_TYPES)
     data = read_section_data(entry, base, depth=depth + 1)
     if data is None:
+        if isinstance(entry, Section) and (missing := entry.list_missing()):
+            raise UsageError(ask_for_overrides(entry.origin, missing))
         raise UsageError(f"An input_cfg entry of type {entry['type']} names no data.")
     return _inherit_entry_settings(data, entry)
 

@@ -3,7 +3,7 @@
 import inspect
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict, TypeVar
 
@@ -23,6 +23,9 @@ class ReadKwargs(TypedDict, total=False):
 
     Parameters
     ----------
+    overrides : list of str, optional
+        Hydra's overrides of `config`, as on the launch line of a NeMo script, such as
+        ``["trainer.devices=8", "++model.train_ds.use_lhotse=true"]``.
     min_duration, max_duration : float, optional
         Leave out utterances that are shorter, or longer, than this many seconds. 0 and infinity
         lift the limits of a config.
@@ -59,6 +62,7 @@ class ReadKwargs(TypedDict, total=False):
     >>> result = asrdata.padding("train.json", **reading)
     """
 
+    overrides: Sequence[str] | None
     min_duration: float | None
     max_duration: float | None
     skip_bad: bool | None

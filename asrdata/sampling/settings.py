@@ -9,6 +9,7 @@ from typing import Any, Literal
 from asrdata.config.budget import Budget, Limit, parse_limits
 from asrdata.config.fields import check_choice, check_flags, check_number, check_numbers
 from asrdata.config.nemo.loader import NemoLoader
+from asrdata.config.nemo.trainer import TrainerSettings
 from asrdata.errors import UsageError
 from asrdata.limits import check_limit
 from asrdata.reprs import describe_settings
@@ -62,9 +63,12 @@ class SamplerConfig:
     world_size : int, default 1
         The number of ranks.
     epochs : int, default 1
-        The number of epochs to describe.
+        The number of epochs to describe. A config's trainer chooses it, unless this or `steps` is
+        given.
     steps : int, optional
         The most steps of each rank in an epoch, for sources that have no end.
+    whole_run : bool, default False
+        Describe all of the run that a config's trainer gives, however long it is.
     perturb_speed : bool, default False
         Before sampling, add every row at 0.9 and 1.1 times its speed.
     min_speed : float, optional
@@ -77,6 +81,8 @@ class SamplerConfig:
         "lhotse" records the real sampler, in place of replaying it.
     nemo : NemoLoader, optional
         The rest of a NeMo loader's settings. Reading a config fills it; do not set it by hand.
+    trainer : TrainerSettings, optional
+        When a config's trainer stops. Reading a config fills it; do not set it by hand.
 
     Examples
     --------
@@ -104,12 +110,14 @@ class SamplerConfig:
     world_size: int = 1
     epochs: int = 1
     steps: int | None = None
+    whole_run: bool = False
     perturb_speed: bool = False
     min_speed: float | None = None
     concatenate: float | None = None
     concatenate_gap: float = 1.0
     engine: Literal["auto", "lhotse"] = "auto"
     nemo: NemoLoader | None = None
+    trainer: TrainerSettings | None = None
 
     def __post_init__(self) -> None:
         check_numbers(self, "batch_duration", "quadratic_duration", "min_speed", "concatenate")
@@ -119,7 +127,7 @@ class SamplerConfig:
         )
         check_numbers(self, "seed", whole=True, minimum=-math.inf)
         check_numbers(self, "concatenate_gap", minimum=0)
-        check_flags(self, "sync_buckets", "shuffle", "drop_last", "perturb_speed")
+        check_flags(self, "sync_buckets", "shuffle", "drop_last", "perturb_speed", "whole_run")
         check_choice("sampler", self.kind, (None, *SAMPLERS))
         check_choice("engine", self.engine, ENGINES)
         check_limit("epochs × world_size", int(self.epochs) * int(self.world_size))

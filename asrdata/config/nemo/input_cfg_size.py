@@ -8,8 +8,9 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from asrdata.config.nemo.documents import Section, load_document
+from asrdata.config.nemo.documents import load_document
 from asrdata.config.nemo.expansion import SizeChecker
+from asrdata.config.nemo.references import Section
 from asrdata.errors import UsageError
 from asrdata.limits import check_limit
 from asrdata.runtime import storage

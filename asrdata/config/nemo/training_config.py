@@ -1,52 +1,127 @@
 """Everything that we take from a NeMo training YAML, a `.nemo` archive or a recipe's config."""
 
-import dataclasses
+import functools
 import os
-import re
-import tarfile
-from collections.abc import Mapping
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from asrdata.config.datasets import Data, list_paths, read_section_data
-from asrdata.config.features import FeaturizerConfig
-from asrdata.config.fields import check_number
-from asrdata.config.nemo.documents import Section, load_document, to_plain_values
+from asrdata.config.nemo.documents import is_archive, load_document
 from asrdata.config.nemo.expansion import SizeChecker
 from asrdata.config.nemo.loader import is_unlimited, read_sampler_fields, uses_lhotse
-from asrdata.errors import Notice, UsageError, unknown_name
+from asrdata.config.nemo.preprocessor import find_other_preprocessor, read_preprocessor
+from asrdata.config.nemo.references import Section, ask_for_overrides, get_subsection
+from asrdata.config.nemo.trainer import read_trainer_fields
+from asrdata.errors import Notice, UsageError
 from asrdata.runtime import storage
 from asrdata.runtime.storage import PathLike
 
 ConfigLike = PathLike | Mapping[str, Any]
 
-_NEMO_PREPROCESSOR = "AudioToMelSpectrogramPreprocessor"
-# In training, NeMo has these on; our presets leave them off until asked.
-_NEMO_TRAINING_DEFAULTS = {"dither": 1e-5, "pad_to": 16}
-_FIXED = ("fixed_mean", "fixed_std")
-_HARMLESS_KEYS = ("_target_", "cls", "rng", "nb_max_freq", "use_grads", "max_duration")
-_NOT_MODELLED = (
-    "exact_pad",
-    "nb_augmentation_prob",
-    "stft_exact_pad",
-    "use_torchaudio",
-)
+_ROOT_KEYS = {"model", "data", "preprocessor", "train_ds"}
+# What NeMo's fine-tuning script takes from its config. The rest of the model is the archive's.
+_FINE_TUNING_KEYS = ("train_ds", "validation_ds", "test_ds", "optim", "spec_augment", "sample_rate")
 
 
 @dataclass(frozen=True)
 class NemoConfig:
-    """A loaded config. Each part is read when a command asks for it."""
+    """A loaded config, with its overrides. Each part is read when a command asks for it."""
 
     root: Section
     path: str | None = None
+    included_files: tuple[str, ...] = ()  # by Hydra's defaults
 
     @property
+    def files(self) -> tuple[str, ...]:
+        """The files that the config is composed of."""
+        return (*filter(None, [self.path]), *self.included_files)
+
+    @property
+    def composed(self) -> Any:
+        """A copy of the whole config as OmegaConf's object, with its references unresolved."""
+        from omegaconf import OmegaConf
+
+        return OmegaConf.create(self.root.written)
+
+    @functools.cached_property
     def model(self) -> Mapping[str, Any]:
-        return _get_subsection(self.root, "model") or self.root
+        """The model's settings. In fine-tuning, most are those of the model that it starts from."""
+        own = self._own_model
+        if self.pretrained is None:
+            return own
+        changes = {key: own[key] for key in _FINE_TUNING_KEYS if key in own}
+        if get_subsection(own, "tokenizer").get("update_tokenizer"):
+            changes["tokenizer"] = own["tokenizer"]
+        if get_subsection(own, "char_labels").get("update_labels"):
+            changes["labels"] = own["char_labels"].get("labels")
+        # The data that the archive was trained on is no part of this run.
+        no_data = dict.fromkeys(("train_ds", "validation_ds", "test_ds"))
+        return _overlay(changes, no_data, self.pretrained.model)
+
+    @functools.cached_property
+    def train_ds(self) -> Mapping[str, Any]:
+        if self._is_speech_lm:  # Its data module knows only the Lhotse loader.
+            return _overlay({"use_lhotse": True}, self._train_section)
+        return self._train_section
 
     @property
-    def train_ds(self) -> Mapping[str, Any]:
-        return _get_subsection(self.model, "train_ds")
+    def trainer(self) -> Mapping[str, Any]:
+        return get_subsection(self.root, "trainer")
+
+    @functools.cached_property
+    def pretrained(self) -> "NemoConfig | None":
+        """The config of the model that fine-tuning starts from, if its archive is here.
+
+        A config that describes a model itself takes only the weights from `init_from_nemo_model`.
+        """
+        path = None if self._describes_model else self.root.get("init_from_nemo_model")
+        if not isinstance(path, str) or not storage.is_file(path):
+            return None
+        if not is_archive(path):
+            raise UsageError(f"init_from_nemo_model: {path} is not a .nemo archive.")
+        return load_config(path)
+
+    @property
+    def archive(self) -> str | None:
+        """The `.nemo` archive that holds the files of the model's tokenizer, if one does."""
+        if self.pretrained is None:
+            return self.path if self.path and is_archive(self.path) else None
+        is_replaced = get_subsection(self._own_model, "tokenizer").get("update_tokenizer")
+        return None if is_replaced else self.pretrained.archive
+
+    @property
+    def absent_model(self) -> str | None:
+        """Name the model that the run starts from, if its settings cannot be read here."""
+        if self._describes_model or self.pretrained:
+            return None
+        for key in "init_from_nemo_model", "init_from_pretrained_model":
+            if isinstance(name := self.root.get(key), str):
+                return f"{key}={name}"
+        name = self._own_model.get("pretrained_asr")
+        return f"model.pretrained_asr={name}" if name else None
+
+    @property
+    def feature_obstacle(self) -> str | None:
+        """Say why we cannot compute the model's features, if we cannot."""
+        if target := find_other_preprocessor(self.model):
+            return f"{self.root.origin}: {target} is not a log-mel preprocessor."
+        if self.absent_model:
+            return (
+                f"{self.root.origin}: the features are those of {self.absent_model}, which is not "
+                "here. Give its .nemo file as ++init_from_nemo_model=FILE, or choose the "
+                "features with --preset or --set."
+            )
+        return None
+
+    def list_missing(self) -> list[str]:
+        """Name every `???` of the config, as an override names it."""
+        return self.root.list_missing()
+
+    def list_missing_in_train_ds(self, *keys: str) -> list[str]:
+        """Name each `???` that these keys of `train_ds` wait for."""
+        return _list_missing(self._train_section, *keys)
 
     def data(self) -> Data | None:
         """Read where the training data is, if the config says so."""
@@ -74,98 +149,18 @@ class NemoConfig:
     def read_sampler_fields(self, knows_world_size: bool) -> tuple[dict[str, Any], list[Notice]]:
         """Read fields of `SamplerConfig`, and warn of what they cannot express."""
         fields, warnings = read_sampler_fields(self.train_ds)
-        trainer = _get_subsection(self.root, "trainer")
-        if ranks := _read_world_size(trainer):
-            fields["world_size"] = ranks
-        elif "devices" in trainer and not knows_world_size:
-            warnings.append(
-                Notice(
-                    "unknown_world_size",
-                    "trainer.devices does not say how many ranks there are, so this is for one. "
-                    "Give --world-size.",
-                )
-            )
-        # Lightning reads an integer as a number of batches and a float as a share of them.
-        if isinstance(limit := trainer.get("limit_train_batches"), int) and limit > 0:
-            fields["steps"] = limit
-        elif isinstance(limit, float) and limit < 1:
-            warnings.append(
-                Notice(
-                    "unmodelled_limit_train_batches",
-                    "A fraction in limit_train_batches is not modelled. Give --steps.",
-                )
-            )
-        return fields, warnings
+        trainer_fields, trainer_warnings = read_trainer_fields(self.trainer, knows_world_size)
+        return fields | trainer_fields, warnings + trainer_warnings
 
     def read_featurizer_fields(
         self, preset: str | None = None
     ) -> tuple[dict[str, Any], list[Notice]]:
         """Read fields of `FeaturizerConfig`, with warnings. No preprocessor gives no fields."""
-        section = _get_subsection(self.model, "preprocessor")
-        if not section:
-            return {}, []
-        target = str(section.get("_target_") or section.get("cls") or _NEMO_PREPROCESSOR)
-        if not target.endswith(_NEMO_PREPROCESSOR):
-            raise UsageError(f"{self.root.origin}: {target} is not a log-mel preprocessor.")
-        given = to_plain_values(_get_subsection(section, "params") or section)
-        fields: dict[str, Any] = dict(_NEMO_TRAINING_DEFAULTS)
-        warnings: list[Notice] = []
-        is_periodic = False
-        known = [field.name for field in dataclasses.fields(FeaturizerConfig)]
-        rate = given.get("sample_rate") or FeaturizerConfig.sample_rate
-        for key in ("window_size", "window_stride"):
-            if samples := given.pop(f"n_{key}", None):
-                check_number(f"n_{key}", samples, whole=True)
-                check_number("sample_rate", rate, whole=True)
-                given[key] = (samples + 1e-6) / rate  # seconds are truncated back to samples
-        for key, value in given.items():
-            if key == "normalize" and isinstance(value, dict):
-                fields |= {
-                    key: "fixed",
-                    **{name: _take_first_row(value.get(name)) for name in _FIXED},
-                }
-            elif key == "stft_conv":  # It meant a periodic window, until NeMo 1.8 ignored it.
-                is_periodic = bool(value) and preset == "nemo-pre-1.0"
-            elif key == "window" and value in (None, "none"):
-                fields[key] = "rectangular"
-            elif key == "pad_to" and value == "max":
-                warnings.append(
-                    Notice(
-                        "unmodelled_pad_to",
-                        "preprocessor.pad_to is max, and asrdata pads to the longest.",
-                    )
-                )
-                fields[key] = 0
-            elif key in known:
-                fields[key] = value
-            elif key in _NOT_MODELLED:
-                if value:
-                    warnings.append(
-                        Notice(
-                            "unmodelled_preprocessor_key",
-                            f"preprocessor.{key} is set, and asrdata does not model it.",
-                        )
-                    )
-            elif key not in _HARMLESS_KEYS:
-                raise unknown_name("preprocessor key", key, known)
-        if is_periodic:
-            fields["window"] = "hann_periodic"
-        if preset is None and (trained_with := self._guess_older_preset("params" in section)):
-            warnings.append(
-                Notice(
-                    "older_nemo",
-                    "These are the features of today's NeMo. The model seems to have been trained "
-                    f"with those of the preset {trained_with}.",
-                )
-            )
-        return fields, warnings
-
-    def _guess_older_preset(self, has_old_layout: bool) -> str | None:
-        """Guess which earlier NeMo trained the model. Fine-tuning may keep an old version."""
-        if has_old_layout:
-            return "nemo-pre-1.0"
-        version = re.match(r"(\d{1,9})\.(\d{1,9})", str(self.model.get("nemo_version")))
-        return "nemo-2.4" if version and (int(version[1]), int(version[2])) < (2, 5) else None
+        if obstacle := self.feature_obstacle:
+            raise UsageError(obstacle)
+        if missing := _list_missing(get_subsection(self.model, "preprocessor")):
+            raise UsageError(ask_for_overrides(self.root.origin, missing))
+        return read_preprocessor(self.model, preset)
 
     def labels(self) -> list[str] | None:
         """Read the alphabet of a character model."""
@@ -176,27 +171,55 @@ class NemoConfig:
 
     def tokenizer(self) -> str | None:
         """Find the file of the model's tokenizer, if the config has one and it is here."""
-        section = _get_subsection(self.model, "tokenizer")
+        section = get_subsection(self.model, "tokenizer")
         if not section or section.get("type") == "agg":
             return None
-        if self.path and tarfile.is_tarfile(self.path):
-            return self.path
+        if self.archive:
+            return self.archive
         model = os.path.join(str(section.get("dir")), "tokenizer.model")
         return model if storage.is_file(model) else None
 
+    @property
+    def _own_model(self) -> Mapping[str, Any]:
+        return get_subsection(self.root, "model") or self.root
 
-def load_config(config: ConfigLike | None) -> NemoConfig:
-    """Load a config from a file or a mapping. None gives one that says nothing."""
+    @property
+    def _describes_model(self) -> bool:
+        return "preprocessor" in self._own_model
+
+    @property
+    def _is_speech_lm(self) -> bool:
+        """Whether the config has the layout of NeMo's speechlm2, with the data beside the model."""
+        return "train_ds" not in self._own_model and "train_ds" in get_subsection(self.root, "data")
+
+    @property
+    def _train_section(self) -> Mapping[str, Any]:
+        holder = get_subsection(self.root, "data") if self._is_speech_lm else self._own_model
+        return get_subsection(holder, "train_ds")
+
+
+def load_config(config: ConfigLike | None, overrides: Sequence[str] | None = None) -> NemoConfig:
+    """Load a config from a file or a mapping, and apply the overrides. None says nothing."""
+    _check_overrides(config, overrides)
     if config is None:
         return NemoConfig(Section({}))
     path = None if isinstance(config, Mapping) else os.fspath(config)
     if path is None:
         SizeChecker(dict, list, tuple).check(config, "The config")
-    document = _convert_to_builtins(config) if path is None else load_document(path)
-    if isinstance(document, dict):
-        loaded = NemoConfig(Section(document, origin=path or "config"), path)
-        if "train_ds" in loaded.model or "preprocessor" in loaded.model:
-            return loaded
+        document = _convert_to_builtins(config, keeps_references=bool(overrides))
+    else:
+        document = load_document(path)
+    if not isinstance(document, dict):
+        document = {}
+    included_files: tuple[str, ...] = ()
+    # Without these, Hydra would take half a second to give the document back as it is.
+    if overrides or isinstance(document.get("defaults"), list):
+        from asrdata.config.nemo.composition import compose_config
+
+        document, included_files = compose_config(document, path, overrides or ())
+    loaded = NemoConfig(Section(document, origin=path or "config"), path, included_files)
+    if "train_ds" in loaded._own_model or loaded._describes_model or loaded._is_speech_lm:
+        return loaded
     raise UsageError(
         f"{path or 'The config'} has neither a train_ds nor a preprocessor section, "
         "at the top or under model."
@@ -205,16 +228,30 @@ def load_config(config: ConfigLike | None) -> NemoConfig:
 
 def wrap_section(name: str, config: ConfigLike) -> ConfigLike:
     """Make a whole config of a mapping that is just the section `name`."""
-    if isinstance(config, Mapping) and not {"model", "preprocessor", "train_ds"} & set(config):
+    if isinstance(config, Mapping) and not _ROOT_KEYS & set(config):
         return {name: config}
     return config
 
 
-def _convert_to_builtins(config: Any) -> Any:
+def _check_overrides(config: ConfigLike | None, overrides: Sequence[str] | None) -> None:
+    if not overrides:
+        return
+    if isinstance(overrides, str | Mapping) or not all(isinstance(o, str) for o in overrides):
+        raise UsageError('overrides must be a list of texts, such as ["trainer.devices=8"].')
+    if config is None:
+        raise UsageError(
+            f"There is no file {overrides[0]!r}. If it is meant as an override, give the --config "
+            "that it changes."
+        )
+
+
+def _convert_to_builtins(config: Any, keeps_references: bool = False) -> Any:
     """Convert any mapping, OmegaConf's too, to plain dicts and lists."""
     if type(config).__module__.startswith("omegaconf"):
         from omegaconf import OmegaConf, errors
 
+        if keeps_references and config._get_parent() is None:
+            return OmegaConf.to_container(config)  # They must see what the overrides change.
         try:  # A section's references may lead out of it, where only OmegaConf can follow.
             return OmegaConf.to_container(config, resolve=True)
         except errors.OmegaConfBaseException:
@@ -226,24 +263,10 @@ def _convert_to_builtins(config: Any) -> Any:
     return os.fspath(config) if isinstance(config, os.PathLike) else config
 
 
-def _read_world_size(trainer: Mapping[str, Any]) -> int | None:
-    """Count the ranks. Return None for `-1`, `auto`, or what only the launcher can fill in."""
-    try:
-        devices, nodes = trainer.get("devices"), trainer.get("num_nodes") or 1
-        if isinstance(devices, str) and "," in devices:
-            devices = [index for index in devices.split(",") if index.strip()]
-        count = len(devices) if isinstance(devices, list) else int(str(devices))
-        return count * int(nodes) if count > 0 else None
-    except (UsageError, ValueError, TypeError, OverflowError):
-        return None
+def _overlay(*layers: Any) -> Mapping[str, Any]:
+    """Make one view of several mappings, in which the first that has a key gives its value."""
+    return ChainMap(*layers)
 
 
-def _take_first_row(values: Any) -> Any:
-    """Flatten NeMo's statistics, which may come as a row for each utterance of a batch."""
-    is_nested = isinstance(values, list) and values and isinstance(values[0], list)
-    return values[0] if is_nested else values
-
-
-def _get_subsection(section: Mapping[str, Any], key: str) -> Mapping[str, Any]:
-    value = section.get(key)
-    return value if isinstance(value, Mapping) else {}
+def _list_missing(section: Mapping[str, Any], *keys: str) -> list[str]:
+    return section.list_missing(*keys) if isinstance(section, Section) else []

@@ -198,10 +198,11 @@ class _RunTotals:
         self._kept_rows = kept_rows
         self._note_epoch(first)
 
-    def add(self, epoch: EpochTotals) -> None:
+    def add(self, epoch: EpochTotals, is_whole: bool) -> None:
         self.batches += epoch.batches
         self.seen |= epoch.seen
-        self._note_epoch(epoch)
+        if is_whole:  # An epoch in which the trainer stops says nothing of an epoch's length.
+            self._note_epoch(epoch)
 
     def _note_epoch(self, epoch: EpochTotals) -> None:
         self.steps.append(epoch.steps)
@@ -225,8 +226,8 @@ def measure_padding(run: Run, max_padding: float | None, jobs: int | None) -> Pa
     epochs = filter(None, run.map_epochs(summarize, jobs, max(run.config.epochs, len(starts))))
     first = next(epochs)
     totals = _RunTotals(first, int(np.count_nonzero(schedule.kept)))
-    for later in epochs:
-        totals.add(later)
+    for number, later in enumerate(epochs, 1):
+        totals.add(later, run.is_whole_epoch(number))
 
     batches = totals.batches
     padded_seconds = batches.padded_seconds.sum()

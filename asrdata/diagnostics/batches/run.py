@@ -3,13 +3,14 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeVar
 
 from asrdata.config.reading import ReadOptions
 from asrdata.data.ledger import RowCounts
 from asrdata.data.sources import Corpus
 from asrdata.data.table import read_table
+from asrdata.diagnostics.batches.run_length import RunLength, choose_scan, cut_epoch
 from asrdata.errors import AsrDataError, Notice
 from asrdata.reprs import ShortRepr
 from asrdata.runtime import progress
@@ -39,6 +40,7 @@ class RunSettings(ShortRepr):
     method: str  # replay, recording or simulation
     method_note: str
     particulars: tuple[str, ...] = ()  # in words, the settings that only this sampler has
+    length: RunLength | None = None  # of the whole run, if a config's trainer gives one
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -49,6 +51,7 @@ class RunSettings(ShortRepr):
             "sampler": {**self.sampler.to_dict(), "bins": self.bins, "steps": self.steps},
             "method": self.method,
             "method_note": self.method_note,
+            "length": self.length and asdict(self.length),
         }
 
 
@@ -59,6 +62,8 @@ class Run:
     loading: Loading | None = None  # if it is the run of a loader of ours
     method: Method | None = None  # if something is known that the schedule does not know
     removed: tuple[int, ...] = ()  # rows of the table, left out to see what difference that makes
+    length: RunLength | None = None
+    last_epoch_steps: int | None = None  # if the trainer's max_steps ends the last epoch early
 
     @property
     def supply(self) -> Supply:
@@ -93,15 +98,20 @@ class Run:
             method=method.name,
             method_note=method.note,
             particulars=tuple(schedule.describe()),
+            length=self.length,
         )
 
     @functools.cached_property
     def warnings(self) -> tuple[Notice, ...]:
         return (*self.notes, *self.supply.warnings, *self.schedule.list_warnings())
 
+    def is_whole_epoch(self, number: int) -> bool:
+        return self.last_epoch_steps is None or number != self.config.epochs - 1
+
     def with_sampler(self, config: SamplerConfig) -> "Run":
         """Give the run of another sampler on the same rows, without reading them again."""
-        return self._remake(config, self.supply.options)
+        run = self if config == self.config else replace(self, length=None, last_epoch_steps=None)
+        return run._remake(config, self.supply.options)
 
     def without(self, rows: RowNumbers) -> "Run":
         """Give the run as it would be if these rows were removed from the manifest."""
@@ -122,6 +132,8 @@ class Run:
 
         def summarize_epoch(number: int) -> Summary:
             pieces = self.schedule.pieces(number)
+            if not self.is_whole_epoch(number):
+                pieces = cut_epoch(pieces, self.last_epoch_steps)
             first = list(itertools.islice(pieces, 1))
             if not first and number < self.config.epochs:
                 raise AsrDataError(
@@ -157,4 +169,5 @@ def read_run(
     find_schedule_class(config).check_settings(corpus, config)  # before a long read
     table = read_table(corpus, jobs=jobs, lists_characters=lists_characters)
     supply = select_rows(table, config)
-    return Run(make_schedule(supply, config), notes)
+    scan = choose_scan(make_schedule(supply, config))
+    return Run(scan.schedule, notes, length=scan.length, last_epoch_steps=scan.last_epoch_steps)

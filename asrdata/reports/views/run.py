@@ -48,6 +48,29 @@ def list_run_facts(rows: RowCounts, settings: "RunSettings") -> Facts:
         ("Sources", ", ".join(sources[:3]) + more),
         ("Data", f"{describe_rows(rows)}; tokens: {settings.reading.tokenizer}"),
         ("Sampler", ", ".join(part for part in described if isinstance(part, str))),
-        ("Run", f"{run}{limit}"),
+        *_list_length_facts(settings, f"{run}{limit}"),
         ("Method", f"{settings.method}. {settings.method_note}"),
     ]
+
+
+def _list_length_facts(settings: "RunSettings", scanned: str) -> Facts:
+    """Describe the trainer's whole run, and say which part of it was scanned."""
+    length, trainer = settings.length, settings.sampler.trainer
+    if length is None or trainer is None:
+        return [("Run", scanned)]
+    about = "" if length.is_counted else "about "
+    whole = (
+        f"{about}{counted(length.optimizer_steps, 'optimizer step')} in "
+        f"{counted(length.epochs, 'epoch')} on {counted(settings.sampler.world_size, 'rank')}"
+    )
+    if trainer.has_max_time:
+        whole += ", unless max_time ends it sooner"
+    update = f"{length.hours_per_update:,.3g} h per update"
+    if trainer.accumulation > 1:
+        update += f" of {trainer.accumulation:,} batches on each rank"
+    facts = [("Run", whole), ("Audio seen", f"{update}; {about}{length.hours:,.1f} h in all")]
+    if length.is_scanned_whole:
+        return facts
+    share = length.scanned_batches / length.batches
+    part = f"the first {share:.2%} of the run: {scanned}. --whole-run scans all of it."
+    return [*facts, ("Scanned", part)]

@@ -56,7 +56,8 @@ class OwnLoaderSchedule(LoaderSchedule):
         elif self._loading.drops_characters:
             doubt = "tokens are counted with the characters that are not in `labels`"
         else:
-            return Method("replay", "The very batches of this loader.")
+            note = "The very batches of this loader, at the durations that its rows state."
+            return Method("replay", note)
         return Method("simulation", f"The rows are this loader's, but not their lengths: {doubt}.")
 
     def measure(self, piece: Epoch, number: int) -> BatchShapes:
