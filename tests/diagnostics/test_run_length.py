@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader
 
 import asrdata
 from asrdata.diagnostics.batches import run_length
-from tests.helpers import durations, read_rows, write_lengths
+from tests.helpers import durations, read_rows, write_lengths, write_rows
 
 TRAIN_DS = {
     "manifest_filepath": "m.json",
@@ -127,10 +127,8 @@ def test_of_a_long_run_a_stated_part_is_scanned(trainer, train_ds, monkeypatch, 
 
 
 def test_the_terminal_names_the_part_and_how_to_get_the_rest(cli):
-    with open("c.yaml", "w") as file:
-        file.write(
-            "train_ds: {manifest_filepath: m.json, batch_size: 10}\ntrainer: {max_epochs: 1000}"
-        )
+    lines = "train_ds: {manifest_filepath: m.json, batch_size: 10}", "trainer: {max_epochs: 1000}"
+    write_rows("c.yaml", lines)
     printed = cli("padding", "--config", "c.yaml").out
     assert "about 10,000 optimizer steps in 1,000 epochs on 1 rank" in printed
     assert "the first 10.00% of the run: 100 epochs on 1 rank. --whole-run" in printed

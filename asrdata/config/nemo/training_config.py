@@ -67,6 +67,13 @@ class NemoConfig:
         return self._train_section
 
     @property
+    def train_ds_key(self) -> str:
+        """The name by which an override reaches `train_ds`."""
+        if self._is_speech_lm:
+            return "data.train_ds"
+        return "train_ds" if self._own_model is self.root else "model.train_ds"
+
+    @property
     def trainer(self) -> Mapping[str, Any]:
         return get_subsection(self.root, "trainer")
 

@@ -168,6 +168,10 @@ def read_run(
     """Read the corpus into a table, and make the sampler's schedule over it."""
     find_schedule_class(config).check_settings(corpus, config)  # before a long read
     table = read_table(corpus, jobs=jobs, lists_characters=lists_characters)
-    supply = select_rows(table, config)
+    return make_run(select_rows(table, config), config, notes)
+
+
+def make_run(supply: Supply, config: SamplerConfig, notes: tuple[Notice, ...] = ()) -> Run:
+    """Make the sampler's run over the rows, as long as its trainer's or a part of that."""
     scan = choose_scan(make_schedule(supply, config))
     return Run(scan.schedule, notes, length=scan.length, last_epoch_steps=scan.last_epoch_steps)
