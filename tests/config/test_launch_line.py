@@ -60,7 +60,7 @@ def configs(in_empty_folder):
     ],
 )
 def test_defaults_groups_and_overrides_compose_as_in_hydra(overrides):
-    with hydra.initialize_config_dir(os.path.abspath("conf"), version_base="1.1"):
+    with hydra.initialize_config_dir(os.path.abspath("conf"), version_base="1.3"):
         expected = OmegaConf.to_container(hydra.compose("run", overrides), resolve=True)
         # Inside a script that Hydra runs, too.
         assert to_plain_values(load_config("conf/run.yaml", overrides).root) == expected

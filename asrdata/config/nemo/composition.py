@@ -110,6 +110,10 @@ class _Repository(ConfigRepository):
             self._open_source(entry.provider, entry.path) for entry in config_search_path.get_path()
         ]
 
+    def config_exists(self, config_path: str) -> bool:
+        is_ours = config_path == _PRIMARY or config_path.startswith("hydra/")
+        return is_ours or super().config_exists(config_path)
+
     def load_config(self, config_path: str) -> ConfigResult | None:
         self._loads += 1
         check_limit("the number of times that defaults name a file", self._loads)
