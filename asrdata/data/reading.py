@@ -130,9 +130,11 @@ def parse_row(row: Any, source: Source, line: int) -> Utterance:
         if source.tags and "tracks" not in row and isinstance(row.get("custom", {}), dict):
             row["custom"] = {**row.get("custom", {}), **source.tags}
         return parse_cut(row, source, line)
-    if source.tags:
-        row.update(source.tags)
-    return parse_nemo_row(row, source, line)
+    if not source.tags:
+        return parse_nemo_row(row, source, line)
+    language = row.get(source.options.lang_field)
+    row.update(source.tags)
+    return replace(parse_nemo_row(row, source, line), untagged_language=language)
 
 
 def _make_ids_unique(block: Block, ids: IdRegistry, on_rename: OnRename | None) -> None:

@@ -54,6 +54,7 @@ class Utterance(msgspec.Struct, frozen=True, gc=False):
     line: int
     is_cut: bool = False
     skipped: bool = False  # marked with `_skipme`
+    untagged_language: Any = None  # what a NeMo row said, where a tag has replaced its language
 
     @property
     def channel(self) -> int | None:

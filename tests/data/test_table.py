@@ -8,6 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ from asrdata.data.cut_fields import list_supervisions
 from asrdata.data.ids import file_stem, join_file_stems, join_ids
 from asrdata.data.ledger import Ledger
 from asrdata.data.reading import stream_utterances
-from asrdata.data.row_fields import get_shard_number, get_stated_rate
+from asrdata.data.row_fields import get_shard_number
 from asrdata.data.table import Origin, decoders, read_table, scanning
 from asrdata.data.table.row_text import find_line_ends
 from asrdata.errors import AsrDataError
@@ -47,17 +48,28 @@ ODD_VALUES = [
     *(None, True, False, 0, 3, -1, 0.0, 2.5, 1e-40, 1e8, 2**31, 10**30),
     *("", "2", "no", "pass", "a", "a-dup1", "a\0", "d\\.b", "d.e/f", ".g", "h/", [], ["a.wav"], {}),
 ]
+ALT_TEXT = {"de": {"text": "eins", "lang": "de"}}
 ODD_FIELDS = [
     *(
         {key: value}
         for key in (
             *("audio_filepath", "duration", "text", "offset", "id", "_skipme", "shard_id", "type"),
             *("validation_status", "sample_rate", "sampling_rate", "start", "supervisions"),
-            *("tracks", "recording", "custom"),
+            *("tracks", "recording", "custom", "alt_text", "token_labels"),
         )
         for value in ODD_VALUES
     ),
-    *({"custom": {"_skipme": value}} for value in ODD_VALUES),
+    {"audio_filepath": "a-sub1.wav"},
+    {"alt_text": ALT_TEXT},
+    *(
+        {"custom": {key: value}}
+        for key in ("_skipme", "validation_status", "alt_text")
+        for value in (*ODD_VALUES, ALT_TEXT)
+    ),
+    *(
+        {"supervisions": [{**SPOKEN, "custom": custom}]}
+        for custom in (None, [], {"x": 1}, {"cer": 0.5}, {"context_speaker_similarity": "x"})
+    ),
     *(
         {"supervisions": [*others, {**SPOKEN, key: value}]}
         for key in SPOKEN
@@ -104,6 +116,21 @@ def describe_ledger(ledger):
     return ledger.rows, ledger.problems(), ledger.tallies(), set(ledger.traits), ledger.sources
 
 
+def describe_fields(table):
+    """List what a table knows of the fields that NeMo's loaders act on."""
+    alt_texts = table.alt_texts
+    return (
+        table.nemo_quirks,
+        table.classic_quirks,
+        [
+            [labels.names[c] for c in labels.codes]
+            for labels in (table.statuses, alt_texts.statuses)
+        ],
+        repr([table.cer.tolist(), table.speaker_similarity.tolist()]),
+        [alt_texts.rows.tolist(), alt_texts.tokens.tolist()],
+    )
+
+
 def check_table(corpus, jobs=1, **keywords):
     """Hold a table against the careful reader, and return it."""
     ledger = Ledger(skip_bad=True)
@@ -123,12 +150,8 @@ def check_table(corpus, jobs=1, **keywords):
     assert table.supervisions.tolist() == list(map(len, spans))
     assert table.shards.tolist() == [shard_numbers[shard] for shard in shards]
     assert set(table.characters) == set("".join(u.text or "" for u in expected))
-    assert (decoders.OFFSET_QUIRK in table.nemo_quirks) == any(
-        u.offset and not u.source.shards and get_stated_rate(u.row) for u in expected
-    )
-    assert (decoders.STATUS_QUIRK in table.nemo_quirks) == any(
-        u.row.get("validation_status", "pass") != "pass" for u in expected
-    )
+    with mock.patch.object(scanning, "decode_block", return_value=None):
+        assert describe_fields(table) == describe_fields(read_table(corpus, jobs=1))
     assert table.find_origins(rows) == [Origin(u.id, u.source.path, u.line) for u in expected]
     assert b"".join(table.encode_ids()) == "".join(f"{u.id}\0" for u in expected).encode()
     if not ledger.count("stop"):

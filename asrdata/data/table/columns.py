@@ -1,6 +1,7 @@
 """The arrays of a table: how they are put together from blocks, and how they lie in a file."""
 
 import itertools
+import math
 import mmap
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,9 +15,11 @@ from numpy.typing import NDArray
 from asrdata.data.cache import Buffer
 from asrdata.data.ids import PackedIds, find_suffixes
 from asrdata.data.ledger import Entries, Ledger, Problem
+from asrdata.data.table.labels import LabelCodes, Labels
 
-LAYOUT_VERSION = 1  # Raise it whenever the same sources would give other columns.
+LAYOUT_VERSION = 2  # Raise it whenever the same sources would give other columns.
 NO_SHARD = -1
+SCORES = ("cer", "context_speaker_similarity")  # the numbers by which NeMo filters cuts
 
 Integers = NDArray[np.int64]
 
@@ -29,6 +32,12 @@ _ARRAY_TYPES: dict[str, type[np.generic]] = {
     "supervisions": np.int32,  # likewise
     "shards": np.int32,  # empty if all are 0
     "suffixes": np.int32,  # the N of a repeated id's -dupN; empty if no id repeats
+    "statuses": np.int32,  # codes of labels; empty if no row has a validation_status
+    **dict.fromkeys(SCORES, np.float64),  # NaN where a row states none; empty if none does
+    # One value for each alt_text:
+    "alt_rows": np.int64,
+    "alt_tokens": np.int32,
+    "alt_statuses": np.int32,
     # The first row of each block, and its packed ids. Both bounds end with the total.
     "block_rows": np.int64,
     "id_bounds": np.int64,
@@ -57,6 +66,18 @@ class TextBlock:
     checksum: int | None = None  # None if these very bytes lie in the source's file
 
 
+@dataclass(frozen=True)
+class AltTexts:
+    """The further texts of some rows, in order. NeMo's Lhotse loader makes an example of each."""
+
+    rows: Integers  # the row that each belongs to
+    tokens: NDArray[np.int32]
+    statuses: Labels  # Each has its own validation_status, and not its row's.
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
 @dataclass
 class RowBlock:
     """The columns of a block's usable rows."""
@@ -73,6 +94,9 @@ class RowBlock:
     # Rows marked with _skipme are left out, but hold on to their ids.
     claimed_ids: PackedIds | None = None
     is_used: NDArray[np.bool_] | None = None  # for each of claimed_ids
+    statuses: Labels | None = None
+    scores: dict[str, NDArray[np.float64]] = field(default_factory=dict)
+    alt_texts: AltTexts | None = None
     nemo_quirks: frozenset[str] = frozenset()
     characters: str = ""
     reads_other_files: bool = False  # A duration or a text came from outside the source.
@@ -107,6 +131,7 @@ class Summary(msgspec.Struct):
     entries: Entries
     paths: list[str]
     traits: list[tuple[str, str]]
+    statuses: list[str | None]
     nemo_quirks: list[str]
     characters: str
     reads_other_files: bool
@@ -162,10 +187,11 @@ class ColumnBuilder:
         self._claims: dict[int, tuple[PackedIds, NDArray[np.bool_]]] = {}  # by block
         self._shard_numbers: dict[tuple[int, int], int] = {}
         self._stopped_sources: set[int] = set()
+        self._statuses = LabelCodes()
         self._nemo_quirks: set[str] = set()
         self._characters: set[str] = set()
         self._reads_other_files = False
-        self._row_count = self._line_count = self._text_bytes = 0
+        self._row_count = self._alt_text_count = self._line_count = self._text_bytes = 0
 
     def add(self, block: ScannedBlock) -> None:
         if block.source_number in self._stopped_sources:
@@ -191,6 +217,7 @@ class ColumnBuilder:
             entries=self._ledger.entries(),
             paths=list(self._ledger.sources),
             traits=list(self._ledger.traits),
+            statuses=self._statuses.names,
             nemo_quirks=sorted(self._nemo_quirks),
             characters="".join(sorted(self._characters)),
             reads_other_files=self._reads_other_files,
@@ -226,6 +253,7 @@ class ColumnBuilder:
         self._buffers["ids"] += rows.ids
         self._id_hashes += rows.id_hashes.data
         self._reads_other_files |= rows.reads_other_files
+        self._nemo_quirks |= rows.nemo_quirks
         if not count:
             return
         positions = np.arange(count) if rows.positions is None else rows.positions
@@ -236,10 +264,35 @@ class ColumnBuilder:
         self._add_shards(rows, source_number)
         self._append("seconds", rows.seconds)
         self._append("tokens", rows.tokens)
-        self._nemo_quirks |= rows.nemo_quirks
+        self._add_fields(rows)
+        if rows.alt_texts:
+            self._add_alt_texts(rows.alt_texts)
         self._characters.update(rows.characters)
         self._row_count += count
         source.rows += count
+
+    def _add_fields(self, rows: RowBlock) -> None:
+        places = range(self._row_count, self._row_count + len(rows.seconds))
+        self._add_optional("statuses", self._statuses.renumber(rows.statuses), places, 0)
+        for name in SCORES:
+            self._add_optional(name, rows.scores.get(name), places, math.nan)
+
+    def _add_alt_texts(self, alt_texts: AltTexts) -> None:
+        places = range(self._alt_text_count, self._alt_text_count + len(alt_texts))
+        self._append("alt_rows", alt_texts.rows + self._row_count)
+        self._append("alt_tokens", alt_texts.tokens)
+        self._add_optional("alt_statuses", self._statuses.renumber(alt_texts.statuses), places, 0)
+        self._alt_text_count = places.stop
+
+    def _add_optional(
+        self, name: str, values: NDArray[Any] | None, places: range, default: float
+    ) -> None:
+        """Fill these places of a column that stays empty until some block has values for it."""
+        if not self._buffers[name]:
+            if values is None:
+                return
+            self._append(name, np.full(places.start, default))
+        self._append(name, np.full(len(places), default) if values is None else values)
 
     def _add_offsets(self, name: str, values: Integers) -> None:
         """Store values that mostly rise by 1 from row to row, by the rows at which they do not."""

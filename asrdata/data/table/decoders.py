@@ -6,24 +6,28 @@ does not fit, the whole block is left to that path. tests/data/test_table.py hol
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 from numpy.typing import NDArray
 
 from asrdata.data.formats.json_lines import decode_lines
 from asrdata.data.ids import JoinedIds, derived_id, join_file_stems, join_ids
 from asrdata.data.row_fields import get_stated_rate
 from asrdata.data.table.columns import NO_SHARD
+from asrdata.data.table.quirks import (
+    OFFSET_QUIRK,
+    SHARED_MEMBER_QUIRK,
+    has_quirky_tags,
+    share_members,
+)
+from asrdata.data.transcripts import Transcript
 from asrdata.data.utterance import Source
 from asrdata.limits import LIMITS
-
-OFFSET_QUIRK = "rows with an offset and a sample rate"
-STATUS_QUIRK = "rows with a validation_status"
 
 _MAX_SECONDS = LIMITS["a time in a row"].largest
 _MAX_DEPTH = int(LIMITS["the depth of a row"].largest)
@@ -47,6 +51,9 @@ class DecodedRows:
     texts: list[str]
     spans: list[list[float]] | None = None  # the supervisions' durations, if they tell anything
     shards: list[int] | None = None
+    statuses: list[str | None] | None = None
+    scores: dict[str, NDArray[np.float64]] = field(default_factory=dict)
+    alt_texts: list[tuple[int, Transcript]] = field(default_factory=list)  # each after its row
     nemo_quirks: frozenset[str] = frozenset()
 
 
@@ -69,7 +76,9 @@ class _PlainNemoRow(Struct, gc=False):
     id: None = None
     offset: None = None
     skipme: Literal["", 0] | None = msgspec.field(default=None, name="_skipme")
-    validation_status: Literal["pass"] = "pass"
+    validation_status: Literal["pass"] | UnsetType = UNSET
+    alt_text: None = None
+    token_labels: None = None
 
 
 class _NemoRow(Struct, gc=False):
@@ -80,15 +89,23 @@ class _NemoRow(Struct, gc=False):
     id: str | int | None = None
     offset: _Time | None = None
     skipme: str | int | bool | None = msgspec.field(default=None, name="_skipme")
-    validation_status: str | None = "pass"
+    validation_status: str | UnsetType = UNSET
+    alt_text: None = None
+    token_labels: None = None
     sampling_rate: float | None = None
     sample_rate: float | None = None
+
+
+class _SupervisionCustom(Struct, gc=False):
+    cer: _Absent = 0
+    context_speaker_similarity: _Absent = 0
 
 
 class _Supervision(Struct, gc=False):
     duration: _Time
     start: _SignedTime = 0.0
     text: str | None = None
+    custom: _SupervisionCustom | None = None
 
 
 class _Factor(Struct, gc=False):
@@ -125,6 +142,8 @@ class _Recording(Struct, gc=False):
 
 class _Custom(Struct, gc=False):
     skipme: Literal["", 0] | None = msgspec.field(default=None, name="_skipme")
+    validation_status: _Absent = 0
+    alt_text: None = None
 
 
 class _Cut(Struct, gc=False):
@@ -138,8 +157,6 @@ class _Cut(Struct, gc=False):
     tracks: _Absent = 0
     audio_filepath: _Absent = 0
     sampling_rate: _Absent = 0
-    sample_rate: _Absent = 0
-    validation_status: _Absent = 0
     shard_id: _Absent = 0
 
 
@@ -151,7 +168,9 @@ _Collect = Callable[[list[Any], Source], DecodedRows | None]
 def decode_block(text: bytes, line_ends: NDArray[np.int64], source: Source) -> DecodedRows | None:
     """Decode lines that are all ordinary rows of one kind. Returns None for any other block."""
     text_field = source.options.text_field
-    if text_field in _NEMO_KEYS - {"text"} or source.tags.keys() & {*_NEMO_KEYS, text_field}:
+    if text_field in _NEMO_KEYS - {"text"} or source.tags.keys() & _NEMO_KEYS:
+        return None
+    if has_quirky_tags(source):
         return None
     attempts: list[tuple[type[Struct], _Collect]] = [
         (_BareRow, _collect_plain_rows),
@@ -229,8 +248,6 @@ def _collect_nemo_rows(rows: list[_NemoRow], source: Source) -> DecodedRows | No
         for row in rows
     ]
     decoded = _collect_lengths(rows, join_ids(ids), source)
-    if any(row.validation_status != "pass" for row in rows):
-        decoded.nemo_quirks |= {STATUS_QUIRK}
     rates = {row.sampling_rate or row.sample_rate for row in rows if row.offset}
     if not source.shards and any(get_stated_rate({"sample_rate": rate}) for rate in rates):
         decoded.nemo_quirks |= {OFFSET_QUIRK}
@@ -244,6 +261,12 @@ def _collect_lengths(
     decoded = DecodedRows(ids, seconds, [row.text for row in rows])
     if source.shards is not None and source.shard is None:
         decoded.shards = [row.shard_id for row in rows]
+    if source.shards is not None and share_members([row.audio_filepath for row in rows]):
+        decoded.nemo_quirks |= {SHARED_MEMBER_QUIRK}
+    if not isinstance(rows[0], _BareRow):
+        statuses = list(map(attrgetter("validation_status"), rows))
+        if statuses.count(UNSET) < len(rows):
+            decoded.statuses = [None if status is UNSET else status for status in statuses]
     return decoded
 
 

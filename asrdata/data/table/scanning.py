@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from asrdata.data.cut_fields import CUT_TYPES, list_supervisions
+from asrdata.data.cut_fields import CUT_TYPES
 from asrdata.data.formats.interface import Records, record_traits
 from asrdata.data.formats.json_lines import decode_lines
 from asrdata.data.ids import hash_ids, join_ids, pack_ids
@@ -19,9 +19,12 @@ from asrdata.data.reading import (
     parse_records,
     read_records,
 )
-from asrdata.data.row_fields import get_shard_number, get_stated_rate, is_skipped
-from asrdata.data.table.columns import NO_SHARD, ColumnBuilder, Columns, RowBlock, ScannedBlock
-from asrdata.data.table.decoders import OFFSET_QUIRK, STATUS_QUIRK, DecodedRows, decode_block
+from asrdata.data.row_fields import is_skipped
+from asrdata.data.table.columns import AltTexts, ColumnBuilder, Columns, RowBlock, ScannedBlock
+from asrdata.data.table.decoders import DecodedRows, decode_block
+from asrdata.data.table.describing import describe_utterances, get_status
+from asrdata.data.table.labels import Labels
+from asrdata.data.table.quirks import find_quirks
 from asrdata.data.table.row_text import (
     encode_records,
     find_line_ends,
@@ -30,6 +33,7 @@ from asrdata.data.table.row_text import (
     read_byte_range,
 )
 from asrdata.data.tokenizers import Tokenizer
+from asrdata.data.transcripts import Transcript
 from asrdata.data.utterance import Source
 from asrdata.runtime import progress
 from asrdata.runtime.parallel import (
@@ -104,8 +108,13 @@ class Scanner:
             tokens=np.fromiter(map(len, pieces), np.int32, count),
             ids=pack_ids(decoded.ids),
             id_hashes=hash_ids(decoded.ids),
+            scores=decoded.scores,
             nemo_quirks=decoded.nemo_quirks,
         )
+        if decoded.statuses is not None:
+            rows.statuses = Labels.collect(decoded.statuses)
+        if decoded.alt_texts:
+            rows.alt_texts = self._measure_alt_texts(decoded.alt_texts)
         if decoded.spans is not None:
             supervised = np.fromiter(map(sum, decoded.spans), np.float64, count)
             counts = np.fromiter(map(len, decoded.spans), np.int32, count)
@@ -116,6 +125,15 @@ class Scanner:
         if self.lists_characters:
             rows.characters = _list_characters("".join(decoded.texts))
         return rows
+
+    def _measure_alt_texts(self, alt_texts: list[tuple[int, Transcript]]) -> AltTexts:
+        transcripts = [transcript for _, transcript in alt_texts]
+        pieces = self.tokenizer.split([transcript.text for transcript in transcripts])
+        return AltTexts(
+            rows=np.array([index for index, _ in alt_texts], np.int64),
+            tokens=np.fromiter(map(len, pieces), np.int32, len(transcripts)),
+            statuses=Labels.collect([get_status(transcript.fields) for transcript in transcripts]),
+        )
 
     def _scan_sources(
         self, sources: Sequence[Source], sizes: Sequence[int], jobs: Jobs
@@ -193,7 +211,8 @@ class Scanner:
         """Take the careful path, row by row. Returns the usable rows both ways."""
         claiming = parse_records(records, source, ledger)
         used = drop_skipped_rows(claiming, ledger)
-        rows = self.make_columns(_describe_utterances(used, source))
+        rows = self.make_columns(describe_utterances(used, source))
+        rows.nemo_quirks |= find_quirks(claiming, source)
         rows.reads_other_files = any(_may_read_other_file(row) for _, row in records)
         if len(used) < len(claiming):
             claimed = join_ids([utterance.id for utterance in claiming])
@@ -251,28 +270,6 @@ def _may_read_other_file(row: object) -> bool:
         return not (is_cut or is_skipped(row)) and not float(row.get("duration") or 0)
     except (TypeError, ValueError, OverflowError):
         return False  # It is a bad row whatever other files hold.
-
-
-def _describe_utterances(block: Block, source: Source) -> DecodedRows:
-    decoded = DecodedRows(
-        ids=join_ids([utterance.id for utterance in block]),
-        seconds=np.array([utterance.duration for utterance in block], np.float64),
-        texts=[utterance.text or "" for utterance in block],
-    )
-    if any(utterance.is_cut for utterance in block):
-        decoded.spans = [
-            [span["duration"] for span in list_supervisions(u.row)] if u.is_cut else [u.duration]
-            for u in block
-        ]
-    if source.shards is not None:
-        decoded.shards = [
-            NO_SHARD if shard is None else shard for shard in map(get_shard_number, block)
-        ]
-    elif any(utterance.offset and get_stated_rate(utterance.row) for utterance in block):
-        decoded.nemo_quirks |= {OFFSET_QUIRK}
-    if any(utterance.row.get("validation_status", "pass") != "pass" for utterance in block):
-        decoded.nemo_quirks |= {STATUS_QUIRK}
-    return decoded
 
 
 def _list_characters(text: str) -> str:

@@ -21,8 +21,10 @@ from asrdata.data.ledger import Ledger
 from asrdata.data.reading import Block
 from asrdata.data.row_fields import get_stated_id
 from asrdata.data.sources import Corpus
-from asrdata.data.table.columns import Columns, Integers
+from asrdata.data.table import quirks
+from asrdata.data.table.columns import AltTexts, Columns, Integers
 from asrdata.data.table.fetching import RowReader
+from asrdata.data.table.labels import Labels
 from asrdata.data.utterance import Utterance
 
 AnyRows = NDArray[np.integer[Any]]
@@ -53,8 +55,17 @@ class Table:
         self.dataset_rows: tuple[int, ...] = tuple(
             np.diff(self._first_rows[dataset_bounds]).tolist()
         )
-        # The kinds of row that NeMo's Lhotse loader drops or shortens.
-        self.nemo_quirks = frozenset(columns.summary.nemo_quirks)
+        # How many lines, with those of the rows that are left out. NeMo weights manifests by that.
+        lines = np.cumsum([0, *(source.line_count for source in columns.summary.sources)])
+        self.dataset_lines: tuple[int, ...] = tuple(np.diff(lines[dataset_bounds]).tolist())
+        # The kinds of row that NeMo's Lhotse loader, and its classic one, treat otherwise than we.
+        found = set(columns.summary.nemo_quirks)
+        if set(columns.summary.statuses) - {None, "pass"}:
+            found.add(quirks.STATUS_QUIRK)
+        if len(self.alt_texts):
+            found.add(quirks.ALT_TEXT_QUIRK)
+        self.nemo_quirks = quirks.OF_LHOTSE_LOADER & found
+        self.classic_quirks = quirks.OF_CLASSIC_LOADER & found
         self.characters = columns.summary.characters  # of all texts, if they were asked for
 
     def __len__(self) -> int:
@@ -82,6 +93,27 @@ class Table:
     def shards(self) -> NDArray[np.int32]:
         """Rows of one file, or of one tar, share a number."""
         return self._find_column("shards", default=0)
+
+    @property
+    def statuses(self) -> Labels:
+        """The `validation_status` of the rows that NeMo's filter looks at."""
+        return self._find_labels("statuses", self._summary.statuses, len(self))
+
+    @property
+    def cer(self) -> NDArray[np.float64]:
+        """What a cut's first supervision states, and otherwise NaN. NeMo looks nowhere else."""
+        return self._find_scores("cer")
+
+    @property
+    def speaker_similarity(self) -> NDArray[np.float64]:
+        """The `context_speaker_similarity`, likewise."""
+        return self._find_scores("context_speaker_similarity")
+
+    @property
+    def alt_texts(self) -> AltTexts:
+        rows = self._arrays["alt_rows"]
+        statuses = self._find_labels("alt_statuses", self._summary.statuses, len(rows))
+        return AltTexts(rows, self._arrays["alt_tokens"], statuses)
 
     def find_origins(self, rows: AnyRows) -> list[Origin]:
         """Give the id, source and line of each row, without opening any source."""
@@ -161,6 +193,14 @@ class Table:
     def _find_column(self, name: str, default: int) -> NDArray[np.int32]:
         stored = self._arrays[name]
         return stored if len(stored) else np.broadcast_to(np.int32(default), len(self))
+
+    def _find_scores(self, name: str) -> NDArray[np.float64]:
+        stored = self._arrays[name]
+        return stored if len(stored) else np.broadcast_to(np.nan, len(self))
+
+    def _find_labels(self, name: str, names: list[str | None], count: int) -> Labels:
+        stored = self._arrays[name]
+        return Labels(tuple(names), stored if len(stored) else np.broadcast_to(np.int32(0), count))
 
     def _look_up(self, name: str, rows: AnyRows) -> Integers:
         """Give the position or the line of each row."""
