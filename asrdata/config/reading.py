@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict, TypeVar
 
 from asrdata.config.fields import check_flags, check_numbers
+from asrdata.config.tokenizers import TokenizerLike, name_tokenizer
 from asrdata.errors import UsageError
 from asrdata.limits import check_limit
 
@@ -31,9 +32,10 @@ class ReadKwargs(TypedDict, total=False):
         lift the limits of a config.
     skip_bad : bool, default False
         Go on without bad rows, and report them. Otherwise they raise `BadRowsError`.
-    tokenizer : path or {"chars", "words"}, default "chars"
-        How tokens are counted. A path names a SentencePiece model, a tokenizer.json or a .nemo
-        archive.
+    tokenizer : path, tokenizer, callable or {"chars", "words"}, default "chars"
+        How tokens are counted. A path names a SentencePiece model, a tokenizer.json, a folder with
+        either, or a .nemo archive. A loaded tokenizer may be one of SentencePiece, tokenizers,
+        transformers or NeMo. A function takes a text, and returns its tokens or their number.
     text_field : str, default "text"
         The key of the transcript in a NeMo row.
     lang_field : str, default "lang"
@@ -66,7 +68,7 @@ class ReadKwargs(TypedDict, total=False):
     min_duration: float | None
     max_duration: float | None
     skip_bad: bool | None
-    tokenizer: Literal["chars", "words"] | str | os.PathLike[str] | None
+    tokenizer: TokenizerLike | None
     text_field: str | None
     lang_field: str | None
     remap: Mapping[str, str] | None
@@ -99,7 +101,7 @@ class ReadOptions:
     min_duration: float | None = None  # seconds per utterance, inclusive
     max_duration: float | None = None
     skip_bad: bool = False
-    tokenizer: str = "chars"
+    tokenizer: str = "chars"  # Any other than a path is a `TokenizerName`.
     text_field: str = "text"
     lang_field: str = "lang"
     remap: Mapping[str, str] = field(default_factory=dict)  # old path prefix -> new
@@ -126,7 +128,8 @@ class ReadOptions:
         is_index = isinstance(self.channel, int) and self.channel >= 0
         if not is_index and self.channel not in (None, "average"):
             raise UsageError(f"channel must be 0, 1, ... or 'average', not {self.channel!r}.")
-        for name in ("tokenizer", "tarred", "tar_index", "file_root"):
+        object.__setattr__(self, "tokenizer", name_tokenizer(self.tokenizer))
+        for name in ("tarred", "tar_index", "file_root"):
             if isinstance(path := getattr(self, name), os.PathLike):
                 object.__setattr__(self, name, os.fspath(path))
 

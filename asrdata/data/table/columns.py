@@ -91,7 +91,7 @@ class RowBlock:
     shards: NDArray[np.int32] | None = None  # as stated; None if all rows lie together
     positions: Integers | None = None  # within the block's text; None if each line is a row
     lines: Integers | None = None  # in the source; None if they are the lines of the text
-    # Rows marked with _skipme are left out, but hold on to their ids.
+    # Rows that are marked with _skipme, or give no tokens, are left out but hold on to their ids.
     claimed_ids: PackedIds | None = None
     is_used: NDArray[np.bool_] | None = None  # for each of claimed_ids
     statuses: Labels | None = None

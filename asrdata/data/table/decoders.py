@@ -51,6 +51,7 @@ class DecodedRows:
     texts: list[str]
     spans: list[list[float]] | None = None  # the supervisions' durations, if they tell anything
     shards: list[int] | None = None
+    transcripts: list[Transcript] | None = None  # only for a tokenizer that goes by their fields
     statuses: list[str | None] | None = None
     scores: dict[str, NDArray[np.float64]] = field(default_factory=dict)
     alt_texts: list[tuple[int, Transcript]] = field(default_factory=list)  # each after its row

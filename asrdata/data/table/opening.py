@@ -52,7 +52,8 @@ def read_table(
         return scanner.scan_corpus(sources, sizes, jobs)
 
     cache, is_large = corpus.cache, sum(sizes) >= MIN_CACHED_BYTES
-    if cache and is_large and all(source.format.has_self_contained_rows for source in sources):
+    is_self_contained = all(source.format.has_self_contained_rows for source in sources)
+    if cache and is_large and is_self_contained and scanner.tokenizer.identity:
         columns = _read_through_cache(cache, lambda: _list_inputs(sources, scanner), scan_corpus)
     else:
         columns = scan_corpus()

@@ -24,7 +24,7 @@ from asrdata.data.table.columns import AltTexts, ColumnBuilder, Columns, RowBloc
 from asrdata.data.table.decoders import DecodedRows, decode_block
 from asrdata.data.table.describing import describe_utterances, get_status
 from asrdata.data.table.labels import Labels
-from asrdata.data.table.quirks import find_quirks
+from asrdata.data.table.quirks import BAD_ALT_TEXT_QUIRK, find_quirks
 from asrdata.data.table.row_text import (
     encode_records,
     find_line_ends,
@@ -33,7 +33,7 @@ from asrdata.data.table.row_text import (
     read_byte_range,
 )
 from asrdata.data.tokenizers import Tokenizer
-from asrdata.data.transcripts import Transcript
+from asrdata.data.transcripts import Transcript, read_transcript
 from asrdata.data.utterance import Source
 from asrdata.runtime import progress
 from asrdata.runtime.parallel import (
@@ -92,6 +92,8 @@ class Scanner:
     def scan_corpus(self, sources: Sequence[Source], sizes: Sequence[int], jobs: Jobs) -> Columns:
         """Read these sources, whose files have these sizes in bytes."""
         builder = ColumnBuilder([source.path for source in sources])
+        if self.tokenizer.identity is None:  # The caller's own code runs in no other process.
+            jobs = 1
         blocks = self._scan_sources(sources, sizes, jobs)
         with progress.task("Reading lengths") as advance, contextlib.closing(blocks):
             for block in blocks:
@@ -102,7 +104,10 @@ class Scanner:
     def make_columns(self, decoded: DecodedRows) -> RowBlock:
         """Count the tokens of some rows, and pack the rest of what they state."""
         count = len(decoded.texts)
-        pieces = self.tokenizer.split(decoded.texts) if count else ()
+        if decoded.transcripts is None:
+            pieces = self.tokenizer.split(decoded.texts) if count else ()
+        else:
+            pieces = self.tokenizer.split_transcripts(decoded.transcripts)
         rows = RowBlock(
             seconds=decoded.seconds,
             tokens=np.fromiter(map(len, pieces), np.int32, count),
@@ -115,6 +120,9 @@ class Scanner:
             rows.statuses = Labels.collect(decoded.statuses)
         if decoded.alt_texts:
             rows.alt_texts = self._measure_alt_texts(decoded.alt_texts)
+            rules = self.tokenizer.rules
+            if rules and any(rules.find_fault(text) for _, text in decoded.alt_texts):
+                rows.nemo_quirks |= {BAD_ALT_TEXT_QUIRK}
         if decoded.spans is not None:
             supervised = np.fromiter(map(sum, decoded.spans), np.float64, count)
             counts = np.fromiter(map(len, decoded.spans), np.int32, count)
@@ -128,7 +136,7 @@ class Scanner:
 
     def _measure_alt_texts(self, alt_texts: list[tuple[int, Transcript]]) -> AltTexts:
         transcripts = [transcript for _, transcript in alt_texts]
-        pieces = self.tokenizer.split([transcript.text for transcript in transcripts])
+        pieces = self.tokenizer.split_transcripts(transcripts)
         return AltTexts(
             rows=np.array([index for index, _ in alt_texts], np.int64),
             tokens=np.fromiter(map(len, pieces), np.int32, len(transcripts)),
@@ -183,7 +191,7 @@ class Scanner:
     ) -> ScannedBlock:
         line_ends = find_line_ends(text)
         block = ScannedBlock(number, measure_text(text, line_ends, is_in_file=is_in_file))
-        if decoded := decode_block(text, line_ends, source):
+        if not self.tokenizer.rules and (decoded := decode_block(text, line_ends, source)):
             block.rows, block.rows_read = self.make_columns(decoded), len(line_ends)
             return block
         ledger = _ProblemList()
@@ -211,14 +219,30 @@ class Scanner:
         """Take the careful path, row by row. Returns the usable rows both ways."""
         claiming = parse_records(records, source, ledger)
         used = drop_skipped_rows(claiming, ledger)
-        rows = self.make_columns(describe_utterances(used, source))
+        if self.tokenizer.rules:
+            used = self._drop_untokenizable_rows(used, ledger)
+        decoded = describe_utterances(used, source)
+        if self.tokenizer.rules:
+            decoded.transcripts = list(map(read_transcript, used))
+        rows = self.make_columns(decoded)
         rows.nemo_quirks |= find_quirks(claiming, source)
         rows.reads_other_files = any(_may_read_other_file(row) for _, row in records)
         if len(used) < len(claiming):
             claimed = join_ids([utterance.id for utterance in claiming])
             rows.claimed_ids, rows.id_hashes = pack_ids(claimed), hash_ids(claimed)
-            rows.is_used = np.array([not utterance.skipped for utterance in claiming])
+            used_objects = set(map(id, used))
+            rows.is_used = np.array([id(utterance) in used_objects for utterance in claiming])
         return rows, used
+
+    def _drop_untokenizable_rows(self, block: Block, ledger: Ledger) -> Block:
+        """Move the rows that lack a language, or a field of the prompt, to the ledger."""
+        usable = []
+        for utterance in block:
+            if fault := self.tokenizer.find_fault(utterance, with_alt_texts=False):
+                ledger.add(utterance.problem(fault.kind, fault.message))
+            else:
+                usable.append(utterance)
+        return usable
 
 
 def _divide_into_tasks(sources: Sequence[Source], sizes: Sequence[int]) -> Iterator[list[_Part]]:
