@@ -12,6 +12,7 @@ from asrdata.config.nemo.references import Section, ask_for_overrides
 from asrdata.config.nemo.training_config import ConfigLike, NemoConfig, load_config
 from asrdata.config.presets import make_preset_config
 from asrdata.config.reading import ReadOptions
+from asrdata.config.tokenizers import add_prompt
 from asrdata.data.cache import choose_cache
 from asrdata.data.sources import Corpus, Sources, data_from_arguments, open_corpus
 from asrdata.errors import AsrDataWarning, Notice, UsageError
@@ -126,10 +127,11 @@ def open_inputs(
     given = _drop_none(reading)
     loaded = load_config(config, given.pop("overrides", None))
     cache = choose_cache(given.pop("cache", None), cache_dir)
+    tokenizer = given["tokenizer"] if "tokenizer" in given else loaded.tokenizer() or "chars"
     fields = {
         **loaded.read_reading_fields(),
-        **_drop_none({"tokenizer": loaded.tokenizer()}),
         **given,
+        "tokenizer": add_prompt(tokenizer, loaded.prompt_format),
     }
     options = build(ReadOptions, fields, "option")
     data = data_from_arguments(sources) if sources else loaded.data()

@@ -239,11 +239,9 @@ def _choose_sampler(inputs: Inputs, changes: dict[str, Any]) -> tuple[SamplerCon
 def _load_id_tokenizer(inputs: Inputs) -> Tokenizer:
     name = inputs.corpus.options.tokenizer
     tokenizer = load_tokenizer(name)
-    if (name != "chars" and not tokenizer.vocabulary) or (
-        "tokenizer" in inputs.config.model and not inputs.knows_tokenizer
-    ):
+    if "tokenizer" in inputs.config.model and not inputs.knows_tokenizer:
         raise UsageError("Token ids need labels, or the model's tokenizer: give tokenizer=FILE.")
-    return tokenizer
+    return tokenizer if name == "chars" else tokenizer.require_ids()
 
 
 def _choose_window_rows(train_ds: Mapping[str, Any], config: SamplerConfig) -> int:

@@ -11,6 +11,7 @@ from typing import Any
 
 from asrdata.api.inputs import Inputs
 from asrdata.config.reading import ReadOptions
+from asrdata.config.tokenizers import list_tokenizer_files
 from asrdata.data.patterns import list_possible_paths
 from asrdata.data.row_files import list_row_files
 from asrdata.data.sources import Corpus, data_from_arguments, open_corpus
@@ -36,8 +37,7 @@ def open_outputs(
 
     def list_inputs() -> Iterator[PathLike]:
         yield from filter(None, (*inputs.config.files, *others))
-        if inputs.corpus.options.tokenizer not in ("chars", "words"):
-            yield inputs.corpus.options.tokenizer
+        yield from list_tokenizer_files(inputs.corpus.options.tokenizer)
         for key, path in _list_config_paths(inputs):
             yield path
             if key == "dir":

@@ -29,6 +29,7 @@ KINDS = {
     "missing_field": Kind("bad", "Add the field to the row."),
     "bad_value": Kind("bad", "Correct the value."),
     "missing_text": Kind("bad", "Correct text_filepath, or put the text in the row."),
+    "untokenizable": Kind("bad", "Correct the row, its tags, or lang_field."),
     "missing_audio": Kind("bad", "Correct the path, or give --remap OLD=NEW if the data moved."),
     "remote_audio": Kind("bad", "Fetch it and give --remap, or convert with --trust-manifest."),
     "command_source": Kind("bad", "Give --allow-pipes if you trust the file's commands."),

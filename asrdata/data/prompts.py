@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from asrdata.data.ledger import excerpt
-from asrdata.data.transcripts import get_fields, list_alt_texts
+from asrdata.data.transcripts import UNTOKENIZABLE, get_fields, list_alt_texts
 from asrdata.data.utterance import Utterance
 from asrdata.errors import RowError
 
@@ -89,12 +89,12 @@ def _read_field(
     choices: Collection[str] | None = None,
 ) -> str:
     if key not in fields and default is None:
-        raise RowError("bad_prompt", f"there is no {key}, which the prompt needs")
+        raise RowError(UNTOKENIZABLE, f"there is no {key}, which the prompt needs")
     value = fields.get(key, default)
     if not isinstance(value, str):
         hint = "; in YAML, put yes and no in quotes" if isinstance(value, bool) else ""
-        raise RowError("bad_prompt", f"{key} must be a string, not {excerpt(value)}{hint}")
+        raise RowError(UNTOKENIZABLE, f"{key} must be a string, not {excerpt(value)}{hint}")
     if choices is not None and value not in choices:
         message = f"{key} must be one of {', '.join(choices)}, not {excerpt(value)}"
-        raise RowError("bad_prompt", message)
+        raise RowError(UNTOKENIZABLE, message)
     return value

@@ -10,6 +10,8 @@ from asrdata.data.ledger import excerpt
 from asrdata.data.utterance import Utterance
 from asrdata.errors import RowError
 
+UNTOKENIZABLE = "untokenizable"  # the kind of problem of a row from which NeMo makes no tokens
+
 
 class Transcript(msgspec.Struct, frozen=True, gc=False):
     """A text, with all that may decide its tokens."""
@@ -53,7 +55,7 @@ def list_alt_texts(fields: Mapping[str, Any]) -> list[Transcript]:
         return []
     if not isinstance(entries, dict) or not all(map(_is_alt_text, entries.values())):
         message = f"alt_text must map names to entries with text and lang, not {excerpt(entries)}"
-        raise RowError("bad_value", message)
+        raise RowError(UNTOKENIZABLE, message)
     return [Transcript(entry["text"] or "", entry["lang"], entry) for entry in entries.values()]
 
 

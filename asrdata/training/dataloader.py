@@ -77,7 +77,7 @@ class BatchReader(Dataset[Batch]):
                 cuts.append(read_tars_by_offset(to_object(make_original_cut(clip))))
             except RowError as error:
                 raise clip.utterance.error(error) from error
-        tokens = self.tokenizer.split([clip.utterance.text or "" for clip in clips])
+        tokens = self.tokenizer.split_utterances([clip.utterance for clip in clips])
         batch = collate(audio, tokens, cuts, None)
         if self.featurizer is None:
             return batch

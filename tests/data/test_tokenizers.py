@@ -124,11 +124,9 @@ def test_a_row_without_a_known_language_is_a_bad_row_even_if_a_tag_gives_one():
     entry = {"type": "nemo", "manifest_filepath": "m.json", "tags": {"lang": "de"}}
     corpus = open_corpus(rows, write_aggregate(), input_cfg=[entry])
     assert read_table(corpus).tokens.tolist() == [EN_TOKENS]
-    assert sorted(fault.split(": ")[0] for fault in list_faults(corpus)) == [
-        "bad_value m.json:3",
-        "bad_value m.json:4",
-        "missing_field m.json:2",
-    ]
+    absent, unknown, _ = list_faults(corpus)
+    assert absent.startswith("untokenizable m.json:2: the aggregate tokenizer needs the row's lang")
+    assert unknown.endswith("m.json:3: the aggregate tokenizer has no language 'fr', only en, de")
 
 
 @pytest.mark.parametrize(("prompt_format", "added"), [("canary", 6), ("canary2", 10), (None, 0)])
@@ -148,7 +146,7 @@ def test_what_a_prompt_lacks_is_named():
     causes = ["no source_lang", "pnc must be a string", "not 'sing'", "special token '<|xx|>'"]
     assert len(faults) == len(causes)
     for line, (fault, cause) in enumerate(zip(faults, causes, strict=True), 2):
-        assert fault.startswith(f"bad_prompt m.json:{line}: ")
+        assert fault.startswith(f"untokenizable m.json:{line}: ")
         assert cause in fault
 
 
@@ -235,7 +233,7 @@ def test_a_function_serves_the_commands_that_read_audio():
     write_audio("a.wav")
     write_rows("m.json", [row(text="ab")] * 3)
     reading = {"tokenizer": lambda text: list(text.encode())}
-    assert asrdata.check("m.json", decode=True, jobs=2, **reading).rows.utterances == 3
+    assert asrdata.check("m.json", audio="decode", jobs=2, **reading).rows == 3
     assert json.dumps(asrdata.stats("m.json", output="stats", jobs=2, **reading).to_dict())
     train_ds = {"manifest_filepath": "m.json", "batch_size": 3, "num_workers": 1}
     (batch,) = asrdata.make_dataloader(train_ds, **reading)

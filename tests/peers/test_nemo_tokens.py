@@ -33,7 +33,8 @@ def make_fields(chance):
     return {
         "text": " ".join(chance.choices(choices, k=chance.randrange(8))),
         **{key: chance.choice(list(TEXTS)) for key in ("source_lang", "target_lang", "lang")},
-        **{"pnc": "yes", "taskname": "asr"},
+        "pnc": "yes",
+        "taskname": "asr",
         **{key: chance.choice(FIELDS[key]) for key in optional},
     }
 

@@ -38,7 +38,7 @@ def list_tokens(model):
     loader = open_loader(model["train_ds"], TokenizerOwner(model["tokenizer"]).tokenizer)
     try:
         cuts = [cut for batch in loader for cut in batch]
-    except (AssertionError, KeyError, RuntimeError, TypeError):
+    except (AssertionError, AttributeError, KeyError, RuntimeError, TypeError):
         return None
     return [
         (cut.input_ids if cut.has_custom("input_ids") else cut.supervisions[0].tokens).tolist()

@@ -13,6 +13,7 @@ from asrdata.config.nemo.expansion import SizeChecker
 from asrdata.config.nemo.loader import is_unlimited, read_sampler_fields, uses_lhotse
 from asrdata.config.nemo.preprocessor import find_other_preprocessor, read_preprocessor
 from asrdata.config.nemo.references import Section, ask_for_overrides, get_subsection
+from asrdata.config.nemo.tokenizer import read_tokenizer
 from asrdata.config.nemo.trainer import read_trainer_fields
 from asrdata.errors import Notice, UsageError
 from asrdata.runtime import storage
@@ -177,14 +178,13 @@ class NemoConfig:
         return [str(label) for label in labels] if isinstance(labels, list) else None
 
     def tokenizer(self) -> str | None:
-        """Find the file of the model's tokenizer, if the config has one and it is here."""
-        section = get_subsection(self.model, "tokenizer")
-        if not section or section.get("type") == "agg":
-            return None
-        if self.archive:
-            return self.archive
-        model = os.path.join(str(section.get("dir")), "tokenizer.model")
-        return model if storage.is_file(model) else None
+        """Find the model's tokenizer, if the config has one and its files are here."""
+        return read_tokenizer(self.model, self.archive)
+
+    @property
+    def prompt_format(self) -> object:
+        """The format of the prompt whose tokens NeMo's sampler counts, or None."""
+        return self.train_ds.get("prompt_format") if uses_lhotse(self.train_ds) else None
 
     @property
     def _own_model(self) -> Mapping[str, Any]:

@@ -2,7 +2,7 @@
 
 import functools
 import numbers
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from asrdata.data.ledger import excerpt
@@ -78,7 +78,7 @@ def _read_tokens(name: str, result: Any) -> Tokens:
         return [None] * int(result)
     elif hasattr(result, "tolist"):  # an array or a tensor
         tokens = result.tolist()
-    elif isinstance(result, Sized) and not isinstance(result, Mapping):
+    elif hasattr(result, "__len__") and not isinstance(result, Mapping):
         tokens = list(getattr(result, "ids", result))  # Hugging Face's Encoding has `ids`.
     else:
         tokens = None

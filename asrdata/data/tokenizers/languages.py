@@ -11,7 +11,7 @@ from asrdata.config.tokenizers import SPECIAL_LANGUAGE
 from asrdata.data.ledger import excerpt
 from asrdata.data.prompts import END_OF_TEXT, fill_prompt
 from asrdata.data.tokenizers.tokenizer import FieldRules, Tokenizer, Tokens
-from asrdata.data.transcripts import Transcript
+from asrdata.data.transcripts import UNTOKENIZABLE, Transcript
 from asrdata.errors import RowError, UsageError
 
 _ANY_LANGUAGE = "*"  # the only member of a tokenizer that is not an aggregate
@@ -183,7 +183,7 @@ class _Splitter:
             return _ANY_LANGUAGE
         if language is None:
             raise RowError(
-                "missing_field",
+                UNTOKENIZABLE,
                 "the aggregate tokenizer needs the row's language, under the key that lang_field "
                 "names; NeMo does not take it from a tag",
             )
@@ -194,7 +194,7 @@ class _Splitter:
                 return _WITH_REGION[language]
         known = ", ".join(name for name in members if name != SPECIAL_LANGUAGE)
         message = f"the aggregate tokenizer has no language {excerpt(language)}, only {known}"
-        raise RowError("bad_value", message)
+        raise RowError(UNTOKENIZABLE, message)
 
     def _look_up(self, special_tokens: Sequence[str]) -> list[Any]:
         ids = self.languages.special_ids
@@ -204,4 +204,4 @@ class _Splitter:
             return [ids[token] for token in special_tokens]
         except KeyError as error:
             message = f"Canary's tokenizer has no special token {excerpt(error.args[0])}"
-            raise RowError("bad_prompt", message) from None
+            raise RowError(UNTOKENIZABLE, message) from None

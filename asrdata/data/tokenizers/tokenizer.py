@@ -73,6 +73,8 @@ class Tokenizer:
         """Refuse a tokenizer whose tokens are not a model's ids. A function shows that in use."""
         if self.vocabulary:
             return self
+        if self.identity:
+            raise _describe_lack_of_ids(self.name)
         return self._convert_tokens(functools.partial(_check_ids, self.name))
 
     def _convert_tokens(self, convert: Callable[[Tokens], Tokens]) -> "Tokenizer":
@@ -119,11 +121,15 @@ def _invent_ids(tokens: Tokens) -> list[int]:
 
 def _check_ids(name: str, tokens: Tokens) -> Tokens:
     if not all(isinstance(token, numbers.Integral) for token in tokens):
-        raise UsageError(
-            f"Token ids need labels, or the model's tokenizer, and {name} gives no ids. "
-            "Give tokenizer=FILE, or a function that returns a list of integers."
-        )
+        raise _describe_lack_of_ids(name)
     return tokens
+
+
+def _describe_lack_of_ids(name: str) -> UsageError:
+    return UsageError(
+        f"Token ids need labels, or the model's tokenizer, and {name} gives no ids. "
+        "Give tokenizer=FILE, or a function that returns a list of integers."
+    )
 
 
 def _look_up_characters(ids: dict[str, int], unknown_id: int, texts: list[str]) -> list[list[int]]:

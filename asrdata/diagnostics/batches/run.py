@@ -47,7 +47,7 @@ class RunSettings(ShortRepr):
             "sources": list(self.sources),
             "min_duration": self.reading.min_duration,
             "max_duration": self.reading.max_duration,
-            "tokenizer": self.reading.tokenizer,
+            "tokenizer": str(self.reading.tokenizer),
             "sampler": {**self.sampler.to_dict(), "bins": self.bins, "steps": self.steps},
             "method": self.method,
             "method_note": self.method_note,

@@ -132,7 +132,7 @@ class ItemMaker:
         utterances = [self._utterances[row] for row in rows.tolist()]
         origins = run.supply.find_origins(rows)
         texts = [utterance.text or "" for utterance in utterances]
-        tokens = self._tokenizer.split(texts)
+        tokens = self._tokenizer.split_utterances(utterances)
         speeds = run.pool.speeds_of(rows).tolist()
         slowest = run.config.min_speed or 1.0
         return [
