@@ -15,7 +15,7 @@ from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.formats.json_lines import encode_line
 from asrdata.data.ledger import KINDS
-from asrdata.data.sources import Corpus, Sources
+from asrdata.data.sources import Corpus, Sources, holds_objects
 from asrdata.diagnostics.check.corpus_checks import check_corpus
 from asrdata.diagnostics.check.repair import (
     list_rejections,
@@ -115,7 +115,7 @@ def check(
         loss=loss,
     )
     held_out = None
-    if against:
+    if holds_objects(against) or against:
         shared = {name: getattr(inputs.corpus.options, name) for name in _SHARED_WITH_HELD_OUT}
         held_out = replace(open_inputs(against, None, shared).corpus, cache=inputs.corpus.cache)
     for source in inputs.corpus:

@@ -14,7 +14,7 @@ from asrdata.config.presets import make_preset_config
 from asrdata.config.reading import ReadOptions
 from asrdata.config.tokenizers import add_prompt
 from asrdata.data.cache import choose_cache
-from asrdata.data.sources import Corpus, Sources, data_from_arguments, open_corpus
+from asrdata.data.sources import Corpus, Sources, data_from_arguments, holds_objects, open_corpus
 from asrdata.errors import AsrDataWarning, Notice, UsageError
 from asrdata.results import join_warnings
 from asrdata.runtime.storage import PathLike
@@ -134,6 +134,10 @@ def open_inputs(
         "tokenizer": add_prompt(tokenizer, loaded.prompt_format),
     }
     options = build(ReadOptions, fields, "option")
+    if holds_objects(sources):
+        from asrdata.live.cut_sets import open_cut_sets
+
+        return Inputs(open_cut_sets(sources, options), loaded, given, replaces_config_data=True)
     data = data_from_arguments(sources) if sources else loaded.data()
     if isinstance(data, Dataset) and sources and loaded.shards() and loaded.data() is None:
         data = replace(data, tarred=loaded.shards())  # The config lacks only its manifest.

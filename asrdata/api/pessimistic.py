@@ -88,7 +88,7 @@ def pessimistic(
     True
     """
     check_jobs(jobs)
-    opener = RunOpener(sources, config, sampler, reading)
+    opener = RunOpener(sources, config, sampler, reading, compares_epochs=False)
     with opener.open_outputs() as outputs:
         outputs.claim_file(csv)
         if output is not None:

@@ -4,15 +4,13 @@ from typing import Literal
 
 from typing_extensions import Unpack
 
-from asrdata.api.inputs import FeaturizerLike, SamplerLike, emit_warnings, open_inputs
-from asrdata.api.outputs import open_outputs
+from asrdata.api.inputs import FeaturizerLike, SamplerLike, emit_warnings
+from asrdata.api.runs import RunOpener, RunSources
 from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.config.reading import ReadKwargs, document_reading_options
-from asrdata.data.sources import Sources
 from asrdata.diagnostics.batches.padding import measure_padding
 from asrdata.diagnostics.batches.pessimistic import find_worst_batches
-from asrdata.diagnostics.batches.run import read_run
 from asrdata.diagnostics.check.corpus_checks import check_corpus
 from asrdata.diagnostics.check.row_checks import CheckSettings, collect_characters
 from asrdata.reports.verdict import ReportResult
@@ -22,7 +20,7 @@ from asrdata.runtime.storage import PathLike
 
 @document_reading_options
 def report(
-    sources: Sources | None = None,
+    sources: RunSources = None,
     *,
     output: PathLike,
     config: ConfigLike | None = None,
@@ -81,17 +79,17 @@ def report(
     """
     from asrdata.reports.page import render_page
 
-    inputs = open_inputs(sources, config, reading)
+    opener = RunOpener(sources, config, sampler, reading)
+    inputs = opener.inputs
     features, featurizer_notes = inputs.choose_featurizer(featurizer)
     labels = collect_characters(inputs.config.labels())
     settings = CheckSettings(audio=audio, featurizer=features, labels=labels)
-    sampling, notes = inputs.choose_sampler(sampler)
     with (
         open_workers(jobs, executor, scheduler) as workers,
-        open_outputs(inputs, sampling.memory_profile) as outputs,
+        opener.open_outputs() as outputs,
     ):
         outputs.claim_file(output)
-        run = read_run(inputs.corpus, sampling, notes, workers)
+        run = opener.open_run(workers)
         if stats:
             # This imports torch, which a report without statistics does not need.
             from asrdata.diagnostics.check_and_stats import check_and_compute_stats

@@ -2,29 +2,34 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from asrdata.api.inputs import Inputs, SamplerLike, open_inputs
 from asrdata.api.outputs import open_outputs
+from asrdata.config.fields import build
 from asrdata.config.nemo.training_config import ConfigLike, load_config
+from asrdata.config.reading import ReadOptions
 from asrdata.data.sources import Corpus, Sources
 from asrdata.diagnostics.batches.run import Run, read_run
 from asrdata.errors import UsageError
 from asrdata.runtime.outputs import Outputs
 from asrdata.runtime.parallel import Jobs
 from asrdata.runtime.storage import PathLike
-from asrdata.sampling.schedule import Method
 from asrdata.sampling.settings import SamplerConfig
 
 if TYPE_CHECKING:
-    from torch.utils.data import DataLoader
+    from torch.utils.data import DataLoader, IterableDataset, Sampler
 
-    from asrdata.training.sampler import PlannedSampler
+    from asrdata.live.samplers import LiveLoader
 
-RunSources: TypeAlias = "Sources | DataLoader[Any] | PlannedSampler | None"
+RunSources: TypeAlias = "Sources | DataLoader[Any] | Sampler[Any] | IterableDataset[Any] | None"
 
 _LENGTH_OF_RUN = ("epochs", "steps")
+_CHOOSING_ROWS = ("min_duration", "max_duration", "trim_to_supervisions")
+_BRINGS_ITS_OWN = (
+    "A loader or sampler brings its own data and settings. Only the length of the run can be "
+    "added: sampler={'epochs': ..., 'steps': ...}."
+)
 
 
 class RunOpener:
@@ -36,13 +41,22 @@ class RunOpener:
         config: ConfigLike | None,
         sampler: SamplerLike,
         reading: Mapping[str, Any],
+        *,
+        compares_epochs: bool = True,
     ) -> None:
+        """A live sampler is read here. Unless `compares_epochs`, one epoch of it may be enough."""
         self.is_live = _is_live(sources)
         self.dataset: Any = None  # the Lhotse dataset of a live loader
         self._live_run = None
         if self.is_live:
-            self._live_run = _describe_live_run(sources, config, sampler, reading)
-            self.inputs = Inputs(self._live_run.corpus, load_config(None), {})
+            from asrdata.live.samplers import LiveLoader
+
+            live, length = LiveLoader.unwrap(sources), _read_length_of_run(sampler, config)
+            given = {name: value for name, value in reading.items() if value is not None}
+            self._live_run = _read_live_run(live, length, given, compares_epochs)
+            # The loader of `make_dataloader` has a dataset that takes no cuts.
+            self.dataset = None if self._live_run.loading else live.dataset
+            self.inputs = Inputs(self._live_run.corpus, load_config(None), given)
             self.settings, self.notes = self._live_run.config, self._live_run.notes
         else:
             files = cast("Sources | None", sources)
@@ -65,34 +79,34 @@ class RunOpener:
 
 def _is_live(sources: RunSources) -> bool:
     """Whether the sources are a loader or a sampler, which is told without importing torch."""
-    return hasattr(sources, "sampler") or hasattr(sources, "set_epoch")
+    return any(hasattr(sources, sign) for sign in ("sampler", "set_epoch", "state_dict"))
 
 
-def _describe_live_run(
-    source: RunSources, config: ConfigLike | None, sampler: SamplerLike, reading: Mapping[str, Any]
+def _read_live_run(
+    live: "LiveLoader", length: dict[str, Any], given: Mapping[str, Any], compares_epochs: bool
 ) -> Run:
-    """Take the schedule that a loader trains with. The loader is left as it is."""
+    """Describe a live sampler, which is left as it is. `given` has the reading options."""
+    from asrdata.diagnostics.batches.live_run import describe_own_loader, read_live_run
     from asrdata.training.dataloader import RequestSampler
     from asrdata.training.sampler import PlannedSampler
 
-    live_sampler = getattr(source, "sampler", source)
-    if not isinstance(live_sampler, PlannedSampler | RequestSampler):
-        raise UsageError(
-            f"A {type(live_sampler).__name__} cannot be described. Give its manifest, the result "
-            "of make_dataloader or a PlannedSampler, or use asrdata.find_pessimistic_batches."
-        )
+    if isinstance(live.sampler, PlannedSampler | RequestSampler):
+        if given:
+            raise UsageError(_BRINGS_ITS_OWN)
+        return describe_own_loader(live, length)
+    if "overrides" in given:
+        raise UsageError(_BRINGS_ITS_OWN)
+    if refused := sorted(given.keys() & set(_CHOOSING_ROWS)):
+        raise UsageError(f"{_BRINGS_ITS_OWN} In place of {refused[0]}, filter or map its cuts.")
+    fields = {name: value for name, value in given.items() if name != "cache"}
+    options = build(ReadOptions, fields, "option")
+    return read_live_run(live, options, length, compares_epochs=compares_epochs)
+
+
+def _read_length_of_run(sampler: SamplerLike, config: ConfigLike | None) -> dict[str, Any]:
+    """Take the only settings that can be added to a live sampler's own."""
     given = sampler.to_dict() if isinstance(sampler, SamplerConfig) else sampler or {}
-    changes = {name: value for name, value in given.items() if value is not None}
-    has_options = any(value is not None for value in reading.values())
-    if config is not None or has_options or changes.keys() - set(_LENGTH_OF_RUN):
-        raise UsageError(
-            "A loader or sampler brings its own data and settings. Only the length of the run can "
-            "be added: sampler={'epochs': ..., 'steps': ...}."
-        )
-    position = live_sampler._position
-    position.update_ranks()
-    run = Run(position.remake_schedule(**changes), loading=position.loading)
-    if getattr(live_sampler, "_transforms", None):
-        note = "The rows are this sampler's, before the functions given to its `map`."
-        return replace(run, method=Method("simulation", note))
-    return run
+    length = {name: value for name, value in given.items() if value is not None}
+    if config is not None or length.keys() - set(_LENGTH_OF_RUN):
+        raise UsageError(_BRINGS_ITS_OWN)
+    return length

@@ -21,7 +21,7 @@ from asrdata.data.paths import (
     split_archive_offset,
 )
 from asrdata.data.utterance import Row, Source, Utterance
-from asrdata.errors import RowError
+from asrdata.errors import RowError, UsageError
 
 _PLAIN_CUT_KEYS = {"id", "type", "start", "duration", "channel"}
 _PLAIN_CUT_KEYS |= {"supervisions", "recording", "custom"}
@@ -129,6 +129,11 @@ def _is_in_place(utterance: Utterance) -> bool:
 
 
 def _relocate_part(part: Row, source: Source) -> None:
+    if source.copy and str(part.get("storage_type") or part["type"]).startswith("memory"):
+        raise UsageError(
+            f"{source.path} holds audio or features in memory, so only its lengths can be read. "
+            "Write them to files first, with cuts.save_audios() or cuts.to_shar()."
+        )
     if "storage_type" in part:
         for key in ("storage_path", "storage_key"):
             if _runs_command(location := str(part.get(key, ""))):

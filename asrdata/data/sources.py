@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Union
 
 from asrdata.config.datasets import Data, Dataset, Mix, list_datasets, read_input_cfg
 from asrdata.config.reading import ReadOptions
@@ -25,7 +26,11 @@ from asrdata.runtime import storage
 from asrdata.runtime.storage import PathLike
 from asrdata.runtime.textfiles import read_head
 
-Sources = PathLike | Sequence[PathLike]
+if TYPE_CHECKING:
+    from lhotse import CutSet
+
+Paths = PathLike | Sequence[PathLike]
+Sources = Union[PathLike, "CutSet", Sequence[Union[PathLike, "CutSet"]]]
 
 _TABLE_HEADER = re.compile(r"[\w\" ]+([,;\t][\w\" ]+)+\r?\n")
 _INPUT_CFG = re.compile(r"^(input_cfg\s*:|[ \t]*-[ \t]+(&\w|\w+\s*:|\{\s*type))", re.MULTILINE)
@@ -80,7 +85,14 @@ class Corpus:
         return replace(self, files=files)
 
 
-def data_from_arguments(sources: Sources) -> Data:
+def holds_objects(sources: Any) -> bool:
+    """Tell whether sources are, or include, live objects such as CutSets. Lhotse is not needed."""
+    parts = sources if isinstance(sources, list | tuple) else [sources]
+    signs = "is_lazy", "supervisions", "sampler", "state_dict"
+    return any(hasattr(part, sign) for part in parts for sign in signs)
+
+
+def data_from_arguments(sources: Paths) -> Data:
     """Describe sources that are read one after the other. An `input_cfg` brings its weights."""
     given = [sources] if isinstance(sources, str | os.PathLike) else sources
     paths = [path for source in given for path in list_existing_paths(os.fspath(source))]

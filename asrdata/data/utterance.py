@@ -16,6 +16,7 @@ from asrdata.runtime.storage import locate_path
 if TYPE_CHECKING:
     from asrdata.data.formats.interface import Format
     from asrdata.data.formats.nemo_tarred import Shards
+    from asrdata.data.table.row_text import TextCopy
 
 Row = dict[str, Any]
 
@@ -34,10 +35,13 @@ class Source:
     shard: int | None = None  # the number in the name of a sharded manifest
     tags: Mapping[str, Any] = field(default_factory=dict)
     working_folder: str = field(default_factory=os.getcwd)  # the caller's; a worker has another
+    copy: "TextCopy | None" = None  # the file that holds a CutSet; `path` is then only a name
 
 
 def locate_source(source: Source) -> str:
     """Return a path that opens the source even if the working directory has changed since."""
+    if source.copy is not None:
+        return source.copy.path
     return locate_path(source.path, source.working_folder)
 
 

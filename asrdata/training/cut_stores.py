@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,8 +18,10 @@ from asrdata.audio.headers import read_info
 from asrdata.config.datasets import Data, Dataset, Mix
 from asrdata.config.fields import check_number
 from asrdata.config.reading import ReadOptions
+from asrdata.data.audio_paths import relocate_features
 from asrdata.data.cache import Cache
 from asrdata.data.clips import ReadInfo
+from asrdata.data.cut_fields import has_stored_features
 from asrdata.data.formats.cuts import make_stated_cut, make_trusted_cut
 from asrdata.data.ids import join_ids
 from asrdata.data.lhotse_objects import to_object
@@ -29,13 +33,17 @@ from asrdata.data.table.fetching import ReadRows, read_marked_lines
 from asrdata.data.table.row_text import TextCopy, find_line_ends, measure_text
 from asrdata.data.table.scanning import Scanner
 from asrdata.data.tokenizers import load_tokenizer
-from asrdata.data.utterance import Source, Utterance
+from asrdata.data.utterance import Row, Source, Utterance
 from asrdata.errors import AsrDataError, AsrDataWarning, RowError, UsageError
+from asrdata.live.cut_sets import copy_cuts, read_to_the_end
+from asrdata.live.encoding import CutEncoder
+from asrdata.live.stages import list_read_files
 from asrdata.runtime.parallel import split_into_blocks
-from asrdata.sampling.epoch import RowNumbers
+from asrdata.sampling.epoch import RowNumbers, make_bounds
 from asrdata.training.cutsets import describe_unloadable, read_tars_by_offset
 
 _BLOCK_CUTS = 1024
+_AUDIO_IS_GONE = ("missing_audio", "missing_member")
 _CUT_KEY = "cut"  # The row of an utterance from a CutSet holds the cut itself.
 
 
@@ -62,8 +70,24 @@ class CutStore:
                 raise utterance.error(error) from error
         return cuts
 
+    def read_as_files(self) -> Table:
+        """Give a table of the same rows whose sources are files, as the diagnostics need it."""
+        if not self._holds_cuts:
+            return self.table
+        corpus = self.table.corpus
+        bounds = itertools.pairwise(make_bounds(self.table.dataset_rows).tolist())
+        files = []
+        for source, (start, stop) in zip(corpus, bounds, strict=True):
+            blocks = self.table.fetch_blocks(np.arange(start, stop))
+            cuts = (utterance.row[_CUT_KEY] for block in blocks for utterance in block)
+            files.append((copy_cuts(cuts, CutEncoder(None), corpus.options, source.path),))
+        copied = replace(corpus, files=tuple(files), cache=None)
+        return read_table(copied, jobs=1, lists_characters=corpus.options.tokenizer == "chars")
+
     def _make_cut(self, utterance: Utterance, read_header: ReadInfo) -> Cut:
-        if self._trust_manifest or utterance.is_cut:  # A cut describes its own audio.
+        if utterance.is_cut:  # It describes its own audio.
+            fields, doubt = _locate_cut(utterance)
+        elif self._trust_manifest:
             fields, doubt = make_trusted_cut(utterance), None
         else:
             fields, doubt = make_stated_cut(utterance, read_header)
@@ -72,6 +96,23 @@ class CutStore:
             self._has_warned = True
             warnings.warn(describe_unloadable(utterance, doubt), AsrDataWarning, stacklevel=4)
         return cut
+
+
+def _locate_cut(utterance: Utterance) -> tuple[Row, RowError | None]:
+    """Find a cut's audio and stored features, either of which will do. Also returns any caveat."""
+    try:
+        cut = make_trusted_cut(utterance)
+        has_audio = "recording" in cut
+    except RowError as error:
+        if error.kind not in _AUDIO_IS_GONE or not has_stored_features(utterance.row):
+            raise
+        cut, has_audio = {**relocate_features(utterance), "id": utterance.id}, False
+    if (cut.get("features") or {}).get("storage_type") != "shar":
+        return cut, None
+    caveat = RowError("bad_features", "the cut's features are in no tar of its Shar folder")
+    if not has_audio:
+        raise caveat
+    return cut, caveat
 
 
 def open_store(
@@ -93,7 +134,8 @@ def open_store(
     data: Data
     if True in are_cut_sets:
         files = tuple((Source(f"CutSet {number}", options),) for number in range(len(parts)))
-        data = Mix((Dataset(patterns=()),) * len(parts), tuple(weights or [None] * len(parts)))
+        datasets = (Dataset(patterns=(), listed_in=tuple(list_read_files(part))) for part in parts)
+        data = Mix(tuple(datasets), tuple(weights or [None] * len(parts)))
         corpus = Corpus(data, files, options, cache)
         reader = _CutSetRows(parts, corpus)
         table = Table(corpus, reader.columns, reader)
@@ -105,7 +147,10 @@ def open_store(
     else:
         data = data_from_arguments(parts)
     table = read_table(open_corpus(data, options, cache), random_access=True)
-    return CutStore(table, trust_manifest=trust_manifest)
+    store = CutStore(table, trust_manifest=trust_manifest)
+    if any(source.format.keeps_audio_in_shards for source in table.corpus):
+        store.fetch_cuts(np.zeros(1, np.int32))  # A field whose tars are missing shows now.
+    return store
 
 
 class _CutSetRows:
@@ -167,8 +212,8 @@ def _scan_cut_sets(
     """Add all cuts to the builder, and yield the text of those that are lazy."""
     for number, cut_set in enumerate(cut_sets):
         builder.add(ScannedBlock(number))
-        first_line = 1
-        for cuts in split_into_blocks(cut_set, _BLOCK_CUTS):
+        first_line, encoder = 1, CutEncoder(cut_set)
+        for cuts in split_into_blocks(read_to_the_end(cut_set), _BLOCK_CUTS):
             decoded = DecodedRows(
                 ids=join_ids([cut.id for cut in cuts]),
                 seconds=np.array([cut.duration for cut in cuts], np.float64),
@@ -179,20 +224,20 @@ def _scan_cut_sets(
             first_line += len(cuts)
             block = ScannedBlock(number, rows=rows, rows_read=len(cuts))
             if cut_set.is_lazy:
-                text = b"\n".join(map(_encode_cut, cuts))
+                text = b"\n".join([_encode_cut(cut, encoder) for cut in cuts])
                 block.text = measure_text(text, find_line_ends(text), is_in_file=False)
                 yield text + b"\n"
             builder.add(block)
 
 
-def _encode_cut(cut: Cut) -> bytes:
-    try:
-        return json.dumps(cut.to_dict()).encode()
-    except TypeError as error:
+def _encode_cut(cut: Cut, encoder: CutEncoder) -> bytes:
+    line = encoder.encode(cut)
+    if encoder.lost:
         raise UsageError(
-            f"The cut {cut.id} holds data in memory, which cannot be copied to a file ({error}). "
-            "Give the path of its Shar folder or manifest instead."
-        ) from error
+            f"The cut {cut.id} holds {encoder.lost}, which cannot be copied to a file. Give the "
+            "path of its Shar folder or manifest instead, or cuts.to_eager()."
+        )
+    return line
 
 
 def _join_text(cut: Cut) -> str:

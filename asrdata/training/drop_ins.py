@@ -1,25 +1,31 @@
 """Lhotse's two sampler diagnostics, with more in them and without side effects."""
 
 import dataclasses
+import logging
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from asrdata.config.fields import check_number
+from asrdata.config.reading import ReadOptions
 from asrdata.data.tokenizers import Tokenizer, load_tokenizer
 from asrdata.errors import AsrDataWarning, Notice, counted
 from asrdata.limits import check_limit
+from asrdata.live.copies import copy_stages
+from asrdata.live.generators import preserve_generators
+from asrdata.live.recording import ENDLESS_CAP, SAFETY_CAP
+from asrdata.live.replaying import CannotReplay
+from asrdata.live.stages import is_endless
 from asrdata.runtime.parallel import split_into_blocks
 from asrdata.runtime.storage import PathLike
 from asrdata.sampling.criteria import CRITERIA, Criterion, evaluate
 from asrdata.sampling.shapes import BatchShapes
-from asrdata.training.sampler_copies import copy_sampler, looks_endless, preserve_global_generators
+from asrdata.training.replayed_scan import replay_worst_batches
 
-ENDLESS_CAP = 10_000  # batches per epoch, for a sampler that is known to have no end
-SAFETY_CAP = 500_000  # for any other, in case its source is endless in a way of its own
+_log = logging.getLogger("asrdata")
 
 
 def find_pessimistic_batches(
@@ -35,6 +41,9 @@ def find_pessimistic_batches(
 
     This replaces Lhotse's function of the same name. It covers this rank's batches from the start
     of the sampler's current epoch. It runs on a copy, so the sampler stays as it is.
+
+    If the cuts come in the same order on every pass, they are read once and all epochs are
+    replayed. Otherwise the sampler is run for each. The logger "asrdata" says which, at level INFO.
 
     Parameters
     ----------
@@ -58,7 +67,7 @@ def find_pessimistic_batches(
     Returns
     -------
     batches : dict of str to lhotse.CutSet
-        The worst batch under each criterion.
+        The worst batch under each criterion. One that is the worst under several is one object.
     values : dict of str to float
         Each criterion's value for that batch.
 
@@ -73,14 +82,25 @@ def find_pessimistic_batches(
     check_number("epochs", epochs, whole=True)
     if isinstance(max_batches, int):
         check_limit("max_batches", max_batches)
-    cap = max_batches or (ENDLESS_CAP if looks_endless(sampler) else SAFETY_CAP)
+    criteria = {**CRITERIA, **(criteria or {})}
     counter = load_tokenizer(str(tokenizer))
     batches: dict[str, Any] = {}
     values: dict[str, float] = {}
-    with preserve_global_generators():
-        for chunk in split_into_blocks(_scan_batches(sampler, batch_tuple_index, epochs, cap), 32):
+    with preserve_generators(sampler):
+        candidates: Iterable[Any]
+        try:
+            if max_batches:
+                raise CannotReplay("max_batches asks for only a part of it")
+            options = ReadOptions(tokenizer=tokenizer)  # type: ignore[arg-type]
+            candidates = replay_worst_batches(sampler, epochs, options, criteria)
+            _log.info("Replayed %s from one pass over the cuts.", counted(epochs, "epoch"))
+        except CannotReplay as reason:
+            _log.info("Recording the sampler, because %s.", reason)
+            cap = max_batches or (ENDLESS_CAP if is_endless(sampler) else SAFETY_CAP)
+            candidates = _scan_batches(sampler, batch_tuple_index, epochs, cap)
+        for chunk in split_into_blocks(candidates, 32):
             shapes = _measure_cut_sets(chunk, counter)
-            for name, criterion in {**CRITERIA, **(criteria or {})}.items():
+            for name, criterion in criteria.items():
                 scores = evaluate(name, criterion, shapes)
                 if name not in values or scores.max() > values[name]:
                     batches[name], values[name] = chunk[scores.argmax()], scores.max().item()
@@ -128,7 +148,7 @@ def report_padding_ratio_estimate(
     check_number("n_samples", n_samples, whole=True)
     counter = load_tokenizer(str(tokenizer))
     durations, supervised, tokens = [], [], []
-    with preserve_global_generators():
+    with preserve_generators(sampler):
         for batch in islice(_scan_batches(sampler, batch_tuple_index, 1, None), n_samples):
             durations.append(np.sort([cut.duration for cut in batch])[::-1])
             supervised.append(np.array(_sum_supervisions(batch), float))
@@ -156,7 +176,7 @@ def report_padding_ratio_estimate(
 
 
 def _scan_batches(sampler: Any, tuple_index: int, epochs: int, cap: int | None) -> Iterator[Any]:
-    scanned = copy_sampler(sampler)
+    scanned = copy_stages(sampler)
     for further in range(epochs):
         if further and hasattr(scanned, "set_epoch"):
             scanned.set_epoch(getattr(sampler, "epoch", 0) + further)

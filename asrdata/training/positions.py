@@ -103,10 +103,11 @@ class Position:
             if getattr(warning, "code", None) in _TRAINING_WARNINGS:
                 yield warning
 
-    def remake_schedule(self, **changes: Any) -> Schedule:
-        """Make the current schedule again, with some of its settings changed."""
+    def remake_schedule(self, table: Table | None = None, **changes: Any) -> Schedule:
+        """Make the current schedule again, with some settings changed or on a copy of its table."""
         config = replace(self.schedule.config, **changes)
-        schedule = make_schedule(self._supply, config, self.loading)
+        supply = self._supply if table is None else select_rows(table, config)
+        schedule = make_schedule(supply, config, self.loading)
         is_newest = self.schedule is self._newest_schedule
         return schedule if is_newest else schedule.as_first_released()
 

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from lhotse import CutSet
@@ -14,6 +15,7 @@ from asrdata.config.fields import build
 from asrdata.config.reading import ReadKwargs, ReadOptions, document_reading_options
 from asrdata.data.cache import choose_cache
 from asrdata.errors import AsrDataWarning, Notice, UsageError
+from asrdata.live.samplers import list_maps
 from asrdata.runtime.storage import PathLike
 from asrdata.sampling.epoch import RowNumbers
 from asrdata.sampling.settings import SamplerConfig
@@ -21,6 +23,7 @@ from asrdata.training.cut_stores import open_store
 from asrdata.training.lightning import Place, find_training_pass
 from asrdata.training.positions import Position
 from asrdata.training.ranks import RankFinder, SplitByRank
+from asrdata.training.taking_over import take_cuts, take_settings
 
 
 @document_reading_options
@@ -135,6 +138,50 @@ class PlannedSampler(CutSampler, SplitByRank):  # type: ignore[misc]
             )
         for note in notes:
             warnings.warn(note, AsrDataWarning, stacklevel=2)
+
+    @classmethod
+    def from_sampler(cls, sampler: CutSampler, **changes: Any) -> "PlannedSampler":
+        """Take over the cuts and the limits of a Lhotse sampler, which stays as it is.
+
+        Its filters, maps, number of buckets, seed, ranks and epoch carry over too. Its place within
+        the epoch does not, and neither does `drop_last`, since no batch is left part-filled.
+
+        Parameters
+        ----------
+        sampler : lhotse.dataset.CutSampler
+            A DynamicBucketingSampler, DynamicCutSampler, SimpleCutSampler or BucketingSampler over
+            one CutSet that has an end.
+        **changes
+            Arguments of `PlannedSampler`, which override the sampler's settings. A `budget` or a
+            `memory_profile` replaces its limits.
+
+        Returns
+        -------
+        PlannedSampler
+            A sampler whose padded batches never exceed those limits.
+
+        Examples
+        --------
+        >>> from lhotse.dataset import DynamicCutSampler
+        >>> theirs = DynamicCutSampler(asrdata.read_cuts("train.json"), max_cuts=8)
+        >>> max(map(len, asrdata.PlannedSampler.from_sampler(theirs))) <= 8
+        True
+        """
+        cuts, settings = take_cuts(sampler), take_settings(sampler, changes)
+        bins, sizes = settings.pop("bins", None), settings.pop("bucket_batch_sizes", None)
+        if sizes:
+            settings["batch_size"] = max(sizes)
+        planned = cls(cuts, **settings)
+        if sizes:  # A size for each bucket is not among the arguments.
+            position = planned._position
+            config = replace(
+                position.schedule.config, batch_size=None, bins=bins, bucket_batch_sizes=sizes
+            )
+            planned._position = Position(planned._store.table, config, position._rank_finder)
+        for transform in list_maps(sampler):
+            planned.map(transform)
+        planned.set_epoch(sampler.epoch)
+        return planned
 
     def __len__(self) -> int:
         self._update_ranks()

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from lhotse.dataset import DynamicCutSampler
 
 import asrdata
 from asrdata.errors import UsageError
@@ -91,5 +90,3 @@ def test_what_a_loader_cannot_be_asked_is_refused(manifest):
         asrdata.padding(loader, sampler={"batch_size": 8})
     with pytest.raises(UsageError, match="its own data and settings"):
         asrdata.padding(loader, max_duration=3)
-    with pytest.raises(UsageError, match="find_pessimistic_batches"):
-        asrdata.pessimistic(DynamicCutSampler(asrdata.read_cuts(manifest), max_cuts=2))

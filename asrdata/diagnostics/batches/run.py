@@ -82,6 +82,11 @@ class Run:
         return self.supply.counts
 
     @property
+    def reshapes_batches(self) -> bool:
+        """Whether the model gets other cuts than a batch's rows, known only by their shape."""
+        return bool(self.config.concatenate)
+
+    @property
     def corpus(self) -> Corpus:
         return replace(self.supply.table.corpus, options=self.supply.options)
 

@@ -30,9 +30,9 @@ from asrdata.diagnostics.oom.step_inputs import make_batch, make_fake_batch
 from asrdata.diagnostics.oom.tensor_memory import TensorTracker
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.frontend.featurizer import Featurizer
+from asrdata.live.generators import preserve_generators
 from asrdata.runtime import storage
 from asrdata.runtime.devices import torch_device
-from asrdata.training.sampler_copies import preserve_global_generators
 
 _OUT_OF_MEMORY = (
     *("DefaultCPUAllocator", "std::bad_alloc", "CUDA out of memory", "CUDA error: out of memory"),
@@ -177,7 +177,7 @@ class InProcessProber:
 def open_in_process_prober(
     settings: ProbeSettings, warm_up: Sequence[Item]
 ) -> Iterator[InProcessProber]:
-    with preserve_global_generators():
+    with preserve_generators():
         runner = StepRunner(settings, warm_up)
         gpus = [runner.device.name] if runner.device.name.startswith("cuda") else []
         restore = take_snapshot()

@@ -1,0 +1,135 @@
+"""The run of a live sampler. Lhotse's is replayed from one pass over its cuts, or else recorded."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from asrdata.config.reading import ReadOptions
+from asrdata.data.table import Table
+from asrdata.diagnostics.batches.run import Run
+from asrdata.errors import counted
+from asrdata.live.recording import record_sampler
+from asrdata.live.replaying import CannotReplay, make_replay, read_once
+from asrdata.live.samplers import (
+    LiveLoader,
+    fills_buckets_in_a_thread,
+    has_limit,
+    list_maps,
+    read_settings,
+)
+from asrdata.live.transforms import Effects, model_transforms
+from asrdata.sampling.building import find_schedule_class, make_schedule
+from asrdata.sampling.schedule import Method
+from asrdata.sampling.schedules.recorded import RecordedSchedule
+from asrdata.sampling.settings import SamplerConfig
+from asrdata.sampling.supply import select_rows
+
+_THREAD_DOUBT = "With concurrent=True, the real batches depend on the timing of a thread."
+
+
+@dataclass(frozen=True)
+class LiveRun(Run):
+    """A run whose schedule does not follow from its `config` alone."""
+
+    method_when_changed: Method | None = None  # with other settings, or without some rows
+
+    @property
+    def reshapes_batches(self) -> bool:
+        schedule = self.schedule
+        is_mapped = isinstance(schedule, RecordedSchedule) and schedule.changes_cuts
+        return is_mapped or super().reshapes_batches
+
+    def _remake(self, config: SamplerConfig, options: ReadOptions) -> Run:
+        return replace(super()._remake(config, options), method=self.method_when_changed)
+
+
+def read_live_run(
+    live: LiveLoader, options: ReadOptions, length: Mapping[str, Any], *, compares_epochs: bool
+) -> Run:
+    """Describe all ranks of a sampler from epoch 0 on. It is left as it is.
+
+    `length` may have `epochs` and `steps`. `compares_epochs` asks for at least two epochs.
+    """
+    fields = {**read_settings(live.sampler), **length, "world_size": live.world_size}
+    effects = model_transforms(live.cut_transforms)
+    if fills_buckets_in_a_thread(live.sampler):
+        effects.doubts.append(_THREAD_DOUBT)
+    reason = live.explain_recording()
+    if reason is None:
+        try:
+            return _replay(live, options, SamplerConfig(**fields, **effects.fields), effects)
+        except CannotReplay as obstacle:
+            reason = str(obstacle)
+    settings = SamplerConfig(**length)
+    epochs = max(settings.epochs, 2 if compares_epochs else 1)
+    table, recording = record_sampler(live, options, epochs, settings.steps)
+    if not has_limit(fields):
+        fields["batch_size"] = max(int(epoch.sizes.max(initial=1)) for epoch in recording.sampled)
+    # The recording has been through the sampler's maps. A run with other settings has not.
+    all_effects = model_transforms([*list_maps(live.sampler), *live.cut_transforms])
+    config = SamplerConfig(**fields, **all_effects.fields)
+    schedule = RecordedSchedule(
+        select_rows(table, config),
+        config,
+        recording,
+        loading=SamplerConfig(**effects.fields),
+        name=live.name,
+        reason=reason,
+    )
+    return LiveRun(
+        schedule,
+        notes=effects.list_warnings(),
+        method=effects.qualify(schedule.method),
+        method_when_changed=all_effects.qualify(_describe_stand_in(live)),
+    )
+
+
+def describe_own_loader(live: LiveLoader, length: Mapping[str, Any]) -> Run:
+    """Take the schedule that a `PlannedSampler` or a `PlannedLoader` trains with."""
+    position, store = live.sampler._position, getattr(live.sampler, "_store", None)
+    position.update_ranks()
+    # A `min_speed` would make it plan other batches than it does.
+    effects = model_transforms(live.cut_transforms, models_speed=False)
+    table = None if store is None else store.read_as_files()
+    schedule = position.remake_schedule(table, **length, **effects.fields)
+    method = schedule.method
+    if list_maps(live.sampler):
+        note = "The rows are this sampler's, before the functions given to its `map`."
+        method = Method("simulation", note)
+    elif table is not None and len(table) < len(store.table):
+        method = Method("simulation", "This sampler also draws the cuts that are left out here.")
+    method = effects.qualify(method)
+    doubt = None if method == schedule.method else method
+    return Run(schedule, effects.list_warnings(), position.loading, doubt)
+
+
+def _replay(live: LiveLoader, options: ReadOptions, config: SamplerConfig, effects: Effects) -> Run:
+    one_pass = read_once(live.sampler, options, epoch=0)
+    if not one_pass.has_all_cuts:
+        return _simulate_without_bad_cuts(live, one_pass.table, config, effects)
+    schedule = make_replay(live.sampler, one_pass, config)
+    confirmed = counted(len(one_pass.first_batches), "batch")
+    note = f"The cuts were read once, and this {live.name} confirmed its first {confirmed}."
+    method = replace(schedule.method, note=f"{schedule.method.note} {note}")
+    follows_from_config = type(schedule) is find_schedule_class(config)
+    when_changed = schedule.method if follows_from_config else _describe_stand_in(live)
+    return LiveRun(
+        schedule,
+        notes=effects.list_warnings(),
+        method=effects.qualify(method),
+        method_when_changed=effects.qualify(when_changed),
+    )
+
+
+def _simulate_without_bad_cuts(
+    live: LiveLoader, table: Table, config: SamplerConfig, effects: Effects
+) -> Run:
+    note = f"This {live.name} also draws the cuts that are left out here, so its batches differ."
+    schedule = make_schedule(select_rows(table, config), config)
+    return Run(
+        schedule, effects.list_warnings(), method=effects.qualify(Method("simulation", note))
+    )
+
+
+def _describe_stand_in(live: LiveLoader) -> Method:
+    return Method("simulation", f"These settings on one pass over the cuts of this {live.name}.")

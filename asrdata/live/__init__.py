@@ -1,0 +1,1 @@
+"""Lhotse's live objects as sources: CutSets, samplers, and the loaders around them."""

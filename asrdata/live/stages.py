@@ -1,0 +1,121 @@
+"""What can be told of a CutSet or a sampler from the stages that its cuts pass through.
+
+A stage is a sampler, a CutSet or one of Lhotse's lazy iterators. Nothing is iterated here.
+"""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from lhotse.cut import Cut
+
+from asrdata.runtime import storage
+
+# The attributes under which a stage keeps those that it reads from.
+LINKS = (
+    *("cuts", "source_cuts", "data_source", "_orig_items", "samplers", "bucket_samplers"),
+    *("data", "iterator", "iterators", "source", "sources"),
+)
+# These give the same cuts in the same order on every pass, if their inputs and functions do.
+_REPEATING = frozenset(
+    (
+        *("CutSet", "LazyManifestIterator", "LazyJsonlIterator", "LazySharIterator"),
+        *("LazyFilter", "LazyMapper", "LazyFlattener", "LazySlicer", "LazyRepeater"),
+        *("LazyIteratorChain", "LazyIteratorMultiplexer", "LazyIndexedManifestIterator"),
+    )
+)
+_ENDLESS = ("StatelessSampler", "LazyInfiniteApproximateMultiplexer")
+
+
+def get_kind(stage: Any) -> str | None:
+    """Get the name of a stage's class, if that is one of Lhotse's own and not a subclass."""
+    stage_class = type(stage)
+    return stage_class.__name__ if stage_class.__module__.startswith("lhotse.") else None
+
+
+def is_list_of_cuts(value: Any) -> bool:
+    return isinstance(value, list | tuple) and (not value or isinstance(value[0], Cut))
+
+
+def list_inputs(stage: Any) -> list[Any]:
+    """List the stages that a stage reads from. The cuts of an eager CutSet are not among them."""
+    state = getattr(stage, "__dict__", {})
+    inputs: list[Any] = []
+    for value in (state.get(link) for link in LINKS):
+        if value is None or isinstance(value, dict) or is_list_of_cuts(value):
+            continue
+        inputs += value if isinstance(value, list | tuple) else [value]
+    return [one for one in inputs if not is_list_of_cuts(one)]
+
+
+def walk_stages(stage: Any) -> Iterator[Any]:
+    """Yield a stage, and all that it reads from."""
+    yield stage
+    for source in list_inputs(stage):
+        yield from walk_stages(source)
+
+
+def repeats_for_ever(stage: Any) -> bool:
+    """Tell whether this very stage is one that never ends."""
+    kind = get_kind(stage)
+    return kind in _ENDLESS or (kind == "LazyRepeater" and stage.times is None)
+
+
+def is_endless(stage: Any) -> bool:
+    """Tell whether a stage is known to have no end."""
+    if repeats_for_ever(stage):
+        return True
+    inputs = [is_endless(source) for source in list_inputs(stage)]
+    ends_with_first = get_kind(stage) == "ZipSampler" or vars_of(stage).get("stop_early")
+    return bool(inputs) and all(inputs) if ends_with_first else any(inputs)
+
+
+def has_foreign_stage(stage: Any) -> bool:
+    """Tell whether some stage is neither Lhotse's nor ours, and so may do anything."""
+    return not all(get_kind(one) or _is_ours(one) for one in walk_stages(stage))
+
+
+def explain_changing_order(cuts: Any) -> str | None:
+    """Say why a CutSet may give other cuts on each pass. None means that no stage of it does."""
+    if is_endless(cuts):
+        return "its cuts never end"
+    for stage in walk_stages(cuts):
+        kind, state = get_kind(stage), vars_of(stage)
+        if kind == "LazyShuffler" or state.get("shuffle_iters") or state.get("shuffle_shards"):
+            return "its cuts are shuffled anew on each pass"
+        if kind not in _REPEATING and not _is_ours(stage):
+            return f"its cuts come through a {type(stage).__name__}, whose order may change"
+        if state.get("split_for_dataloading") or state.get("slice_length"):
+            return "each pass reads only a part of its shards"
+        is_seeded = kind == "LazyIteratorMultiplexer" or state.get("shuffle")
+        if is_seeded and not isinstance(stage.seed, int):
+            return f"its cuts are mixed with the seed {stage.seed!r}"
+    return None
+
+
+def list_read_files(stage: Any) -> Iterator[str]:
+    """Yield the local files that the stages read, which no output may replace."""
+    for one in walk_stages(stage):
+        if _is_ours(one):
+            yield from one.corpus.input_paths()
+            continue
+        state = vars_of(one)
+        shard_files = (path for shard in list_shar_shards(one) for path in shard.values())
+        for path in state.get("path"), *(state.get("paths") or ()), *shard_files:
+            if isinstance(path, str | os.PathLike) and storage.is_file(path):
+                yield os.path.abspath(path)
+
+
+def list_shar_shards(stage: Any) -> list[dict[str, Any]]:
+    """List the path of each field in each shard, if the stage reads Shar."""
+    return list(stage.shards) if get_kind(stage) == "LazySharIterator" else []
+
+
+def vars_of(stage: Any) -> dict[str, Any]:
+    state: dict[str, Any] = getattr(stage, "__dict__", {})
+    return state
+
+
+def _is_ours(stage: Any) -> bool:
+    """Tell whether a stage is the iterator of `read_cuts`, which gives a corpus in its order."""
+    return type(stage).__module__.startswith("asrdata.") and "corpus" in vars_of(stage)
