@@ -91,6 +91,8 @@ reading = _make_group(
     _option("--file-root", metavar="DIR", help="Where relative paths start, as for a file_list."),
     _option("--sample-rate", type=int, metavar="HZ", help="Resample audio to this rate."),
     _option("--channel", callback=_parse_channel, metavar="N|average", help="Make audio mono."),
+    _option("--trim-to-supervisions", is_flag=True,
+            help="Read each supervision of a cut as an utterance."),
     _option("--allow-pipes", is_flag=True, help="Let commands in the sources run."),
     _option("--cache/--no-cache", help="Keep a large corpus's lengths on disk.  [default: on]"),
 )

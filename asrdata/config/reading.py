@@ -52,6 +52,9 @@ class ReadKwargs(TypedDict, total=False):
         Resample the audio to this rate, in Hz.
     channel : int or "average", optional
         Make the audio mono: take this channel, counted from 0, or the average of all.
+    trim_to_supervisions : bool, default False
+        Read each supervision of a cut as an utterance of its own, as Lhotse's
+        ``trim_to_supervisions(keep_overlapping=False)`` does.
     allow_pipes : bool, default False
         Whether shell commands in the sources may run, as in Kaldi's wav.scp.
     cache : bool, default True
@@ -77,6 +80,7 @@ class ReadKwargs(TypedDict, total=False):
     file_root: str | os.PathLike[str] | None
     sample_rate: int | None
     channel: int | Literal["average"] | None
+    trim_to_supervisions: bool | None
     allow_pipes: bool | None
     cache: bool | None
 
@@ -111,6 +115,7 @@ class ReadOptions:
     sample_rate: int | None = None
     channel: int | str | None = None
     allow_pipes: bool = False
+    trim_to_supervisions: bool = False
 
     def __post_init__(self) -> None:
         if self.max_duration == math.inf:  # The way to lift a config's limit.
@@ -118,7 +123,7 @@ class ReadOptions:
         check_numbers(self, "min_duration", minimum=0)
         check_numbers(self, "max_duration")
         check_numbers(self, "sample_rate", whole=True)
-        check_flags(self, "skip_bad", "allow_pipes")
+        check_flags(self, "skip_bad", "allow_pipes", "trim_to_supervisions")
         if (self.min_duration or 0) > (self.max_duration or math.inf):
             raise UsageError(
                 f"min_duration ({self.min_duration}) is above max_duration ({self.max_duration})."

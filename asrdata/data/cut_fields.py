@@ -6,11 +6,13 @@ from typing import Annotated, Any
 import msgspec
 
 from asrdata.audio.samples import to_samples
+from asrdata.data.ledger import excerpt
 from asrdata.data.utterance import Row
 from asrdata.errors import RowError
 
 CUT_TYPES = ("MonoCut", "MultiCut", "MixedCut", "PaddingCut", "Cut")
 MALFORMED_ERRORS = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
+_SLACK_SECONDS = 0.01  # Times are often rounded to two decimals, and no word is so short.
 
 
 # In `custom`: the row's own path and duration, where the cut's differ, for an exact way back.
@@ -111,6 +113,35 @@ def list_supervisions(cut: Row, channel: int | str | None = None) -> list[Row]:
     )
 
 
+def list_channels(part: Row) -> list[int]:
+    """List the channels of a plain cut or of a supervision."""
+    return _as_list(part.get("channel", 0))
+
+
+def check_supervision_is_inside(supervision: Row, cut: Row) -> None:
+    """Refuse a supervision that hangs out of its plain cut by more than rounding explains."""
+    start, end = supervision["start"], supervision["start"] + supervision["duration"]
+    if start < -_SLACK_SECONDS or end > cut["duration"] + _SLACK_SECONDS:
+        raise RowError(
+            "supervision_outside_cut",
+            f"the supervision {excerpt(supervision['id'])} runs from {start:g} to {end:g} s, "
+            f"outside audio that lasts {cut['duration']:g} s",
+        )
+
+
+def check_text_is_own(cut: Row) -> None:
+    """Refuse a cut with text that is spoken partly outside it, or on another channel."""
+    check_cut(cut)
+    try:
+        for part in list_plain_cuts(cut):
+            for supervision in part.get("supervisions") or []:
+                if supervision.get("text"):
+                    check_supervision_is_inside(supervision, part)
+                    _check_channel_is_shared(supervision, part)
+    except MALFORMED_ERRORS as error:
+        raise describe_malformed_cut(error) from error
+
+
 def get_custom_fields(cut: Row) -> Row:
     """Get a cut's custom fields. A mix has those of its first track that has any."""
     if "tracks" not in cut:
@@ -176,6 +207,15 @@ def unescape_value(value: Any) -> Any:
     """Undo `escape_value`."""
     is_wrapped = isinstance(value, dict) and value.keys() == {LITERAL_KEY}
     return value[LITERAL_KEY] if is_wrapped else value
+
+
+def _check_channel_is_shared(supervision: Row, cut: Row) -> None:
+    if "channel" in supervision and set(list_channels(supervision)).isdisjoint(list_channels(cut)):
+        raise RowError(
+            "bad_supervision",
+            f"the supervision {excerpt(supervision['id'])} is on channel {supervision['channel']}, "
+            f"and the cut on {cut.get('channel', 0)}",
+        )
 
 
 def _as_list(channels: Any) -> list[Any]:

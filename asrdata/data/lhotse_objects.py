@@ -8,7 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.audio.samples import Samples
-from asrdata.data.cut_fields import MALFORMED_ERRORS, describe_malformed_cut
+from asrdata.data.cut_fields import (
+    MALFORMED_ERRORS,
+    check_supervision_is_inside,
+    describe_malformed_cut,
+    list_plain_cuts,
+)
 from asrdata.data.utterance import Row
 from asrdata.errors import RowError
 
@@ -57,6 +62,24 @@ def mix_features(cut: Row) -> NDArray[np.floating[Any]]:
         cause = str(error).strip().partition("\n")[0]
         message = f"Lhotse cannot mix the stored features: {type(error).__name__}: {cause}"
         raise RowError("bad_features", message) from error
+
+
+def trim_mix(cut: Row) -> list[Row]:
+    """Let Lhotse make one cut of each supervision of a mix."""
+    for part in list_plain_cuts(cut):
+        for supervision in part.get("supervisions") or []:
+            check_supervision_is_inside(supervision, part)
+    try:
+        cuts = [
+            one.to_dict() for one in to_object(cut).trim_to_supervisions(keep_overlapping=False)
+        ]
+    except AssertionError as error:
+        raise RowError("bad_supervision", f"Lhotse cannot trim the mix: {error}") from error
+    for trimmed in cuts:
+        # Lhotse names the tracks at random, and a source must give the same rows on every reading.
+        for number, track in enumerate(trimmed.get("tracks", ())):
+            track["cut"]["id"] = f"{trimmed['id']}-{number}"
+    return cuts
 
 
 def convert_on_load(cut: Row, sample_rate: int | None, channel: int | str | None) -> Row:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from asrdata.audio.headers import read_info
 from asrdata.data.clips import inspect_audio
 from asrdata.data.cut_fields import CUT_TYPES
+from asrdata.data.cut_trimming import trim_records
 from asrdata.data.formats.cuts import parse_cut
 from asrdata.data.formats.interface import BadRecord, Records
 from asrdata.data.formats.nemo import parse_nemo_row
@@ -111,7 +112,10 @@ def read_records(source: Source, ledger: Ledger) -> Iterator[Records]:
     """Read the rows of one source as they are written, each with its line."""
     ledger.sources.setdefault(source.path)
     try:
-        yield from source.format.read_blocks(source, ledger)
+        blocks = source.format.read_blocks(source, ledger)
+        if source.options.trim_to_supervisions:
+            blocks = (trim_records(records, source, ledger) for records in blocks)
+        yield from blocks
     except BrokenFile as error:
         ledger.add(describe_broken_file(error, source))
 

@@ -96,6 +96,8 @@ class ResumablePass(Generic[Part, State]):
             for name, value in vars(selection.table.corpus.options).items()
             if name not in _OPTIONS_THAT_MAY_CHANGE
         }
+        if not options["trim_to_supervisions"]:  # The first release's digests lack it.
+            del options["trim_to_supervisions"]
         settings = _compute_digest(__version__, self.settings, len(selection), options)
         if storage.exists(workspace.checkpoint):
             saved = _load_checkpoint(workspace)

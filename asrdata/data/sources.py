@@ -13,6 +13,7 @@ from asrdata.data.cache import Cache
 from asrdata.data.formats import load_default_format, load_formats
 from asrdata.data.formats.interface import Format
 from asrdata.data.formats.json_lines import starts_like_json
+from asrdata.data.formats.lhotse_manifests import FileOfRows, pair_manifests
 from asrdata.data.formats.nemo_tarred import (
     Shards,
     find_shards,
@@ -129,11 +130,14 @@ def _list_sources(dataset: Dataset, options: ReadOptions) -> tuple[Source, ...]:
     named = [path for name in dataset.patterns for path in list_existing_paths(name, dataset.base)]
     # The manifests of one tarred set share one index of its members.
     find_shards_in = functools.cache(functools.partial(find_shards, dataset, options))
-    sources = []
+    files = []
     for path in (file for name in named for file in _find_files_of_rows(name)):
         format = _recognize_format(path)
         if format is None:
             raise UsageError(f"{path} is an input_cfg list: name it under input_cfg.")
+        files.append(FileOfRows(path, format))
+    sources = []
+    for path, format, companions in pair_manifests(files):
         source = Source(
             path,
             options,
@@ -141,6 +145,7 @@ def _list_sources(dataset: Dataset, options: ReadOptions) -> tuple[Source, ...]:
             folder=os.path.abspath(options.file_root or os.path.dirname(path)),
             shards=find_shards_in(find_tarred_folder(path)),
             shard=parse_manifest_number(path),
+            companions=companions,
             tags=dataset.tags,
         )
         sources.append(source)

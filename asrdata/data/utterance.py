@@ -33,6 +33,7 @@ class Source:
     folder: str = ""  # absolute; relative paths in the rows are tried here first
     shards: "Shards | None" = None  # the tars whose members the rows name
     shard: int | None = None  # the number in the name of a sharded manifest
+    companions: tuple[str, ...] = ()  # other files that the rows refer to, such as recordings
     tags: Mapping[str, Any] = field(default_factory=dict)
     working_folder: str = field(default_factory=os.getcwd)  # the caller's; a worker has another
     copy: "TextCopy | None" = None  # the file that holds a CutSet; `path` is then only a name

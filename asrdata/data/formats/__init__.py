@@ -22,6 +22,10 @@ class Registration(NamedTuple):
 # A later format is asked first whether it recognizes a file, so that it can be a special case of
 # an earlier one.
 FORMATS = {
+    "lhotse-recordings": Registration(
+        "asrdata.data.formats.lhotse_manifests:RecordingManifest", is_writable=False
+    ),
+    "lhotse-manifests": Registration("asrdata.data.formats.lhotse_manifests:SupervisionManifest"),
     "cuts": Registration("asrdata.data.formats.cuts:CutManifest"),
     "nemo": Registration("asrdata.data.formats.nemo:NemoManifest"),
     "tarred": Registration("asrdata.data.formats.nemo_tarred:NemoTarredSet"),

@@ -39,7 +39,7 @@ from asrdata.errors import Notice, RowError
 if TYPE_CHECKING:
     from asrdata.data.convert import Conversion
 
-_CUT_TYPE = re.compile(r'"type"\s*:\s*"(Mono|Multi|Mixed|Padding)Cut"')
+CUT_TYPE = re.compile(r'"type"\s*:\s*"(Mono|Multi|Mixed|Padding)Cut"')
 _IN_THE_CUT = ("audio_filepath", "duration", "text")
 
 _LHOTSE_NEEDS_JSONL = Notice(
@@ -53,7 +53,7 @@ class CutManifest(JsonManifest):
     """JSON lines with one of Lhotse's cuts on each."""
 
     def recognize(self, path: str, head: str) -> bool:
-        return starts_like_json(head) and _CUT_TYPE.search(head) is not None
+        return starts_like_json(head) and CUT_TYPE.search(head) is not None
 
     def write(self, conversion: "Conversion") -> None:
         write_manifest(conversion, conversion.map_rows(make_converted_cut, make_trusted_cut))

@@ -79,6 +79,9 @@ class JsonManifest(Format):
 
     @contextlib.contextmanager
     def open_json_lines(self, source: Source) -> Iterator[Text | None]:
+        if source.options.trim_to_supervisions:  # A line may then hold many rows.
+            yield None
+            return
         with open_text(locate_source(source)) as text:
             head = next(text.chunks, b"")
             chunks = itertools.chain([head], text.chunks)
@@ -95,6 +98,11 @@ def write_manifest(conversion: "Conversion", blocks: Iterable[list[Row]]) -> Non
     with conversion.outputs.open(conversion.path) as stream:
         for rows in blocks:
             stream.write(_encoder.encode_lines(rows))
+    warn_of_tars(conversion)
+
+
+def warn_of_tars(conversion: "Conversion") -> None:
+    """Warn if an output that holds no audio of its own points into tars."""
     if conversion.corpus.is_tarred:
         conversion.warnings.append(_POINTS_INTO_TARS)
 

@@ -85,7 +85,7 @@ def _parse_audio_paths(row: Row) -> tuple[str, ...]:
     key = find_audio_key(row)
     if key is None:
         if "recording_id" in row or "sources" in row:
-            hint = "join Lhotse's recordings and supervisions with `lhotse cut simple` first"
+            hint = "Lhotse's recordings and supervisions must each be in a file of their own"
         else:
             hint = f"its keys are {excerpt(list(row))}"
         raise RowError("missing_field", f"the row has no audio_filepath; {hint}")

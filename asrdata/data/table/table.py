@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from asrdata.data.cut_trimming import describe_untrimmed_cut, is_untrimmed
 from asrdata.data.ids import (
     PackedIds,
     add_suffix,
@@ -17,7 +18,7 @@ from asrdata.data.ids import (
     pick_ids,
     unpack_ids,
 )
-from asrdata.data.ledger import Ledger
+from asrdata.data.ledger import LISTED, Ledger, Problem
 from asrdata.data.reading import Block
 from asrdata.data.row_fields import get_stated_id
 from asrdata.data.sources import Corpus
@@ -174,7 +175,20 @@ class Table:
         ledger.sources = dict.fromkeys(self._summary.paths)
         ledger.traits = dict.fromkeys(self._summary.traits)
         ledger.absorb(self._summary.entries)
+        self._note_untrimmed_cuts(ledger)
         return ledger
+
+    def _note_untrimmed_cuts(self, ledger: Ledger) -> None:
+        if self.supervised_seconds is self.seconds:
+            return
+        seconds, supervisions = self.seconds, self.supervisions
+        rows = np.flatnonzero(is_untrimmed(seconds, supervisions, self.supervised_seconds))
+        listed, unlisted = rows[:LISTED], rows[LISTED:]
+        for row, origin in zip(listed, self.find_origins(listed), strict=True):
+            length = float(seconds[row])
+            message = describe_untrimmed_cut(length, int(supervisions[row]))
+            ledger.add(Problem("untrimmed_cut", origin.source, origin.line, message, length))
+        ledger.add_unlisted("untrimmed_cut", len(unlisted), float(seconds[unlisted].sum()))
 
     def _complete_block(self, block: Block, rows: AnyRows) -> Block:
         """Add what a row does not state by itself: a duration from its audio, and a unique id."""
