@@ -24,7 +24,7 @@ option = $(if $(value $(2)),$(1) $(call quote,$(value $(2))))
 out = $(call quote,$(or $(value OUT),data/$*))
 
 .PHONY: help install install-peers install-nemo demo test test-peers test-installation \
-	test-lower-bounds lint format bench bench-scale $(PEER_RELEASES:%=install-%)
+	test-lower-bounds lint format bench bench-scale icefall-librispeech $(PEER_RELEASES:%=install-%)
 
 help:
 	@echo "make install            create the environment (VENV=$(VENV)) and install asrdata"
@@ -34,6 +34,8 @@ help:
 	@echo "make report-<corpus>    padding and worst batches, and OUT/report.html"
 	@echo "make stats-<corpus>     normalization statistics, in OUT/stats"
 	@echo "                        <corpus> is one of: $(RECIPES). ARGS=... adds options."
+	@echo "make icefall-librispeech CORPUS=<folder> MUSAN=<folder>"
+	@echo "                        write what icefall's recipe reads to OUT=data/icefall (PARTS=a,b)"
 	@echo "make test, make lint    the tests; ruff, mypy and import-linter"
 	@echo "make format             fix what ruff can"
 	@echo "make test-peers         install NeMo, DALI, SpeechBrain and Lhotse 2, and test against them"
@@ -120,6 +122,11 @@ bench-scale: install
 $(RECIPES:%=prepare-%): prepare-%: install
 	@$(ASRDATA) prepare $* $(call option,,CORPUS) --output $(out) $(call option,--parts,PARTS) \
 		$(call option,--mirror,MIRROR) $(call option,--transcripts,TRANSCRIPTS) $(ARGS)
+
+icefall-librispeech: install
+	@test -n $(call quote,$(value CORPUS)) || { echo "Name LibriSpeech's folder: CORPUS=..." >&2; exit 2; }
+	@$(ASRDATA) icefall-librispeech $(call option,,CORPUS) $(call option,--musan,MUSAN) \
+		--output $(call quote,$(or $(value OUT),data/icefall)) $(call option,--parts,PARTS) $(ARGS)
 
 # The training parts that were prepared, or else whatever parts there are.
 manifests = set -- $(out)/train*.json; test -e "$$1" || set -- $(out)/*.json; \

@@ -11,7 +11,7 @@ from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.fields import check_choice
 from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.config.reading import ReadKwargs, document_reading_options
-from asrdata.data.convert import check_conversion, convert_corpus
+from asrdata.data.convert import ConvertSettings, check_conversion, convert_corpus
 from asrdata.data.formats import list_writable_formats
 from asrdata.data.ledger import RowCounts
 from asrdata.data.sources import Sources
@@ -71,10 +71,13 @@ def convert(
     sources: Sources | None = None,
     *,
     output: PathLike,
-    to: Literal["cuts", "nemo", "tarred", "shar", "kaldi"] | str = "cuts",
+    to: Literal["cuts", "nemo", "tarred", "shar", "kaldi", "lhotse-manifests"] | str = "cuts",
     config: ConfigLike | None = None,
     trust_manifest: bool = False,
     shards: int | None = None,
+    perturb_speed: bool = False,
+    shuffle: bool = False,
+    seed: int = 0,
     jobs: int | None = None,
     executor: ExecutorLike = None,
     scheduler: str | None = None,
@@ -89,8 +92,9 @@ def convert(
         directory, an input_cfg list or DALI's file_list. By default, the training data of `config`.
     output : path
         A file for "cuts" and "nemo", and a folder for the other formats.
-    to : {"cuts", "nemo", "tarred", "shar", "kaldi"}, default "cuts"
-        Lhotse cuts, a NeMo manifest, NeMo's tarred set, Lhotse Shar or a Kaldi data directory.
+    to : {"cuts", "nemo", "tarred", "shar", "kaldi", "lhotse-manifests"}, default "cuts"
+        Lhotse cuts, a NeMo manifest, NeMo's tarred set, Lhotse Shar, a Kaldi data directory, or
+        Lhotse's recordings and supervisions.
     config : path or mapping, optional
         A NeMo training config or a .nemo archive. It supplies whatever the other arguments leave
         out.
@@ -99,6 +103,13 @@ def convert(
         that the row states, or else `sample_rate`, or else 16 kHz.
     shards : int, optional
         The number of shards for "tarred" and "shar". By default, one for each 1,000 rows.
+    perturb_speed : bool, default False
+        Add a copy of every row at 0.9 and at 1.1 times its speed, with Lhotse's ids such as
+        ``a_sp0.9``. The copies count as rows.
+    shuffle : bool, default False
+        Write the rows in a random order.
+    seed : int, default 0
+        The seed of that order.
     jobs : int, optional
         The number of parallel workers, by default one for each core. It never changes the result.
     executor : concurrent.futures.Executor or distributed.Client, optional
@@ -123,16 +134,20 @@ def convert(
     check_choice("format", to, list_writable_formats())
     inputs = open_inputs(sources, config, reading)
     corpus = inputs.corpus
-    check_conversion(
-        to, output, trust_manifest=trust_manifest, shards=shards, given_options=inputs.given
+    settings = ConvertSettings(
+        to=to,
+        trust_manifest=trust_manifest,
+        shards=shards,
+        perturb_speed=perturb_speed,
+        shuffle=shuffle,
+        seed=seed,
     )
+    check_conversion(settings, output, inputs.given)
     with (
         open_workers(jobs, executor, scheduler) as workers,
         open_outputs(inputs) as outputs,
     ):
-        written = convert_corpus(
-            corpus, to, output, outputs, trust_manifest=trust_manifest, shards=shards, jobs=workers
-        )
+        written = convert_corpus(corpus, settings, output, outputs, workers)
     emit_warnings(written.warnings)
     return ConvertResult(
         str(output), to, written.shards, corpus.names, written.rows, written.warnings

@@ -32,6 +32,7 @@ def features(
     output: PathLike,
     format: Literal["npy", "ark", "lhotse"] = "npy",
     compress: bool = False,
+    perturb_speed: bool = False,
     config: ConfigLike | None = None,
     featurizer: FeaturizerLike = None,
     device: DeviceLike = "cpu",
@@ -55,6 +56,9 @@ def features(
         A NumPy file for each utterance, a Kaldi archive, or Lhotse cuts with features attached.
     compress : bool, default False
         Store "ark" or "lhotse" with lossy compression.
+    perturb_speed : bool, default False
+        Add a copy of every row at 0.9 and at 1.1 times its speed, with Lhotse's ids such as
+        ``a_sp0.9``. The copies count as rows.
     config : path or mapping, optional
         A NeMo training config or a .nemo archive. It supplies whatever the other arguments leave
         out.
@@ -109,7 +113,9 @@ def features(
     if format == "ark":
         check_archive_path(os.path.join(extraction.folder, ARK))
     with open_workers(jobs, executor, scheduler) as workers, open_outputs(inputs) as outputs:
-        result = store_features(inputs.corpus, extraction, Path(output), outputs, workers)
+        result = store_features(
+            inputs.corpus, extraction, Path(output), outputs, workers, perturb_speed=perturb_speed
+        )
     result = add_warnings(result, first=notes)
     emit_warnings(result.warnings)
     return result

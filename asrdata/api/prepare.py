@@ -61,7 +61,7 @@ class PrepareResult(Result):
 
 
 def prepare(
-    recipe: Literal["librispeech", "an4", "aishell", "folder"] | str,
+    recipe: Literal["librispeech", "an4", "aishell", "musan", "folder"] | str,
     corpus: PathLike | None = None,
     *,
     output: PathLike,
@@ -80,7 +80,7 @@ def prepare(
 
     Parameters
     ----------
-    recipe : {"librispeech", "an4", "aishell", "folder"}
+    recipe : {"librispeech", "an4", "aishell", "musan", "folder"}
         The layout of the corpus. "folder" is any folder of audio with transcripts.
     corpus : path, optional
         The folder of the unpacked corpus. By default it is downloaded into `<output>/download`.

@@ -31,7 +31,8 @@ def scan(request: ScanRequest) -> list[Part]:
         )
         warnings.append(Notice("unreadable_formats", message))
     part = pair_recordings(root.name or "audio", audio, transcripts)
-    return [replace(part, warnings=tuple(warnings))]
+    is_transcribed = any(transcript.text for _, transcript in part.pairs)
+    return [replace(part, warnings=tuple(warnings), is_transcribed=is_transcribed)]
 
 
 def _choose_transcripts(

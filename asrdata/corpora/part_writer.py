@@ -127,6 +127,8 @@ class PartWriter:
         with self._outputs.open(manifest) as rows_file, self._outputs.open(cuts) as cuts_file:
             for clip, cut in clips:
                 rows_file.write(encode_line({**clip.utterance.row, "duration": clip.duration}))
+                if not part.is_transcribed:  # Mixed in as noise, it must add no text to the speech.
+                    cut["supervisions"] = []
                 cuts_file.write(encode_line(cut))
                 count, seconds = count + 1, seconds + clip.duration
                 speakers.add(clip.utterance.row.get("speaker"))
@@ -200,6 +202,8 @@ def _digest_inputs(part: Part, skip_bad: bool) -> str:
     digest = hashlib.sha256(
         ascii((__version__, _AUDIO_RULES, skip_bad, part.without_text, part.warnings)).encode()
     )
+    if not part.is_transcribed:
+        digest.update(b"no supervisions")
     for path, transcript in [*part.pairs, *(("", t) for t in part.without_audio)]:
         digest.update(ascii((path, _read_size_and_time(path), transcript)).encode())
     return digest.hexdigest()

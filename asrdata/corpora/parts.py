@@ -33,6 +33,7 @@ class Part:
     without_text: list[str]  # paths
     without_audio: list[Transcript]
     warnings: tuple[Notice, ...] = ()
+    is_transcribed: bool = True  # If not, its texts are empty and its cuts have no supervisions.
 
 
 def pair_recordings(name: str, audio: Mapping[str, str], transcripts: Iterable[Transcript]) -> Part:
@@ -45,6 +46,12 @@ def pair_recordings(name: str, audio: Mapping[str, str], transcripts: Iterable[T
         without_text=[path for key, path in audio.items() if key not in keys],
         without_audio=[text for text in transcripts if text.key not in audio],
     )
+
+
+def make_untranscribed_part(name: str, audio: Iterable[str]) -> Part:
+    """Make a part of recordings that have no text, such as noise."""
+    pairs = [(path, Transcript(path, "", path, 1)) for path in audio]
+    return Part(name, pairs, without_text=[], without_audio=[], is_transcribed=False)
 
 
 def find_files(folder: Path, suffixes: tuple[str, ...] = AUDIO_SUFFIXES) -> Iterator[str]:

@@ -5,5 +5,6 @@ RECIPE_MODULES = {
     "librispeech": "asrdata.corpora.librispeech",
     "an4": "asrdata.corpora.an4",
     "aishell": "asrdata.corpora.aishell",
+    "musan": "asrdata.corpora.musan",
     "folder": "asrdata.corpora.folder",
 }

@@ -1,5 +1,6 @@
 """One streaming pass from a corpus to a file or folder in another format."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterator
@@ -8,8 +9,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from asrdata.config.datasets import Mix
-from asrdata.config.fields import check_number
+from asrdata.config.fields import check_flags, check_number
 from asrdata.data.clips import Clip
+from asrdata.data.cut_fields import check_text_is_own
+from asrdata.data.cut_trimming import note_untrimmed_cuts
 from asrdata.data.formats import list_writable_formats, load_format
 from asrdata.data.ledger import Ledger, RowCounts
 from asrdata.data.passes import Task, map_clips, run_pass
@@ -29,7 +32,7 @@ ROWS_PER_SHARD = 1000
 _TRUSTED_TASK_ROWS = 32
 _BLOCK_ROWS = 64
 _WEIGHTS_ARE_DROPPED = Notice(
-    "weights_dropped", "Each row is written once, in source order: the output has no weights."
+    "weights_dropped", "Each row is written once: the output has no weights."
 )
 
 
@@ -40,6 +43,18 @@ class Written:
     rows: RowCounts
     shards: int | None
     warnings: tuple[Notice, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvertSettings:
+    """The arguments of `convert` that say what to write. It describes each."""
+
+    to: str
+    trust_manifest: bool = False
+    shards: int | None = None
+    perturb_speed: bool = False
+    shuffle: bool = False
+    seed: int = 0
 
 
 @dataclass(kw_only=True)
@@ -54,8 +69,8 @@ class Conversion:
     outputs: Outputs
     jobs: Jobs
     ledger: Ledger
-    trust_manifest: bool
-    shards: int | None  # as asked for; after `map_shards`, as written
+    settings: ConvertSettings
+    shards: int | None = None  # how many `map_shards` has given
     warnings: list[Notice] = field(default_factory=list)
     utterances_written: int = 0
     seconds_written: float = 0.0
@@ -75,7 +90,7 @@ class Conversion:
     ) -> Iterator[list[Value]]:
         """Yield in blocks what `from_clip` makes of the rows, or `from_utterance` without audio."""
         results: Iterator[tuple[float, Value]]
-        if self.trust_manifest:
+        if self.settings.trust_manifest:
             utterances = self._work_on_utterances(from_utterance)
             results = ((utterance.duration, value) for utterance, value in utterances)
         else:
@@ -88,17 +103,14 @@ class Conversion:
 
     def count_shards(self) -> int:
         """Count the rows, and return the number of shards that they will fill."""
-        self._selection = read_selection(self.corpus, self.jobs)
-        self.ledger = self._selection.ledger
-        total = len(self._selection)
-        return min(total, self.shards or math.ceil(total / ROWS_PER_SHARD))
+        total = len(self._select_rows())
+        return min(total, self.settings.shards or math.ceil(total / ROWS_PER_SHARD))
 
     def map_shards(
         self, work: Callable[[Clip], Value], shards: int
     ) -> Iterator[Iterator[tuple[Clip, Value]]]:
-        """Split `map_clips` into as many equal shards as `count_shards` gave, in source order."""
-        assert self._selection is not None
-        total = len(self._selection)
+        """Split `map_clips` into as many equal shards as `count_shards` gave."""
+        total = len(self._select_rows())
         clips = self.map_clips(work, decoding=True, title="Packing")
         positions = itertools.count()
         self.shards = 0
@@ -110,15 +122,31 @@ class Conversion:
         """Account for the rows, once all are handed out. Raise if any is bad, or none is left."""
         return self.ledger.close(self.utterances_written, self.seconds_written)
 
+    def _select_rows(self) -> Selection:
+        """Read the corpus into a table, once, and arrange its rows as the settings say."""
+        if self._selection is None:
+            settings = self.settings
+            selection = read_selection(self.corpus, self.jobs, random_access=settings.shuffle)
+            if settings.perturb_speed:
+                selection = selection.perturb_speed()
+            if settings.shuffle:
+                selection = selection.shuffle(settings.seed)
+            self._selection, self.ledger = selection, selection.ledger
+        return self._selection
+
+    def _read_utterances(self) -> tuple[Iterator[Utterance], int | None]:
+        """Give the rows to write, and their number if they had to be counted first."""
+        if self._selection is not None or self.settings.perturb_speed or self.settings.shuffle:
+            selection = self._select_rows()
+            return selection.read_utterances(), len(selection)
+        return note_untrimmed_cuts(read_utterances(self.corpus, self.ledger), self.ledger), None
+
     def _work_on_clips(
         self, work: Callable[[Clip], Value], decoding: bool, title: str
     ) -> Iterator[tuple[Clip, Value]]:
-        if self._selection is None:
-            utterances, total = read_utterances(self.corpus, self.ledger), None
-        else:
-            utterances, total = self._selection.read_utterances(), len(self._selection)
+        utterances, total = self._read_utterances()
         return map_clips(
-            work,
+            functools.partial(_work_on_own_text, work),
             utterances,
             self.ledger,
             jobs=self.jobs,
@@ -130,59 +158,61 @@ class Conversion:
     def _work_on_utterances(
         self, work: Callable[[Utterance], Value]
     ) -> Iterator[tuple[Utterance, Value]]:
-        def do_task(task: Task) -> list[tuple[Utterance, Value]]:
-            return list(task.map_utterances(work))
+        def check_and_work(utterance: Utterance) -> Value:
+            if utterance.is_cut:
+                check_text_is_own(utterance.row)
+            return work(utterance)
 
-        utterances = read_utterances(self.corpus, self.ledger)
+        def do_task(task: Task) -> list[tuple[Utterance, Value]]:
+            return list(task.map_utterances(check_and_work))
+
+        utterances, _ = self._read_utterances()
         tasks = map(Task, split_into_blocks(utterances, _TRUSTED_TASK_ROWS))
         # Without audio there is nothing to wait for, so more workers would only slow it down.
         for results in run_pass(do_task, tasks, self.ledger, jobs=1, title="Converting"):
             yield from results
 
 
+def _work_on_own_text(work: Callable[[Clip], Value], clip: Clip) -> Value:
+    if clip.utterance.is_cut:
+        check_text_is_own(clip.utterance.row)
+    return work(clip)
+
+
 def check_conversion(
-    to: str,
-    output: PathLike,
-    *,
-    trust_manifest: bool,
-    shards: int | None,
-    given_options: Collection[str],
+    settings: ConvertSettings, output: PathLike, given_options: Collection[str]
 ) -> None:
     """Refuse arguments that do not go with the format. `given_options` names reading options."""
-    format = load_format(to)
-    if trust_manifest and format.writes_folder:
-        raise UsageError(f"--to {to} needs the audio, so it cannot be used with --trust-manifest.")
-    if shards is not None:
-        check_number("shards", shards, whole=True)
+    to, format = settings.to, load_format(settings.to)
+    check_flags(settings, "perturb_speed", "shuffle")
+    check_number("seed", settings.seed, whole=True, minimum=-math.inf)
+    if settings.trust_manifest and (format.writes_folder or settings.perturb_speed):
+        reason = f"--to {to}" if format.writes_folder else "--perturb-speed"
+        raise UsageError(f"{reason} needs the audio, so it cannot be used with --trust-manifest.")
+    if settings.shards is not None:
+        check_number("shards", settings.shards, whole=True)
         if not format.writes_shards:
             names = [name for name in list_writable_formats() if load_format(name).writes_shards]
             raise UsageError(f"--shards goes with --to {' or --to '.join(names)}.")
-    format.check_options(given_options)
+    flags = [name for name in ("perturb_speed", "shuffle") if getattr(settings, name)]
+    format.check_options([*given_options, *flags])
     if not format.writes_folder and str(output).endswith("/"):
         raise UsageError(f"--to {to} writes one file, and {output} names a folder.")
 
 
 def convert_corpus(
-    corpus: Corpus,
-    to: str,
-    output: PathLike,
-    outputs: Outputs,
-    *,
-    trust_manifest: bool,
-    shards: int | None,
-    jobs: Jobs,
+    corpus: Corpus, settings: ConvertSettings, output: PathLike, outputs: Outputs, jobs: Jobs
 ) -> Written:
-    """Write a corpus in the format named `to`, with arguments that `check_conversion` passed."""
+    """Write a corpus in another format, with settings that `check_conversion` passed."""
     conversion = Conversion(
         corpus=corpus,
         path=Path(output),
         outputs=outputs,
         jobs=jobs,
         ledger=Ledger(skip_bad=corpus.options.skip_bad),
-        trust_manifest=trust_manifest,
-        shards=shards,
+        settings=settings,
     )
-    format = load_format(to)
+    format = load_format(settings.to)
     format.write(conversion)
     rows = conversion.count_rows()
     of_output, of_rows = conversion.warnings, conversion.ledger.warnings()

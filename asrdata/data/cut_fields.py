@@ -131,7 +131,6 @@ def check_supervision_is_inside(supervision: Row, cut: Row) -> None:
 
 def check_text_is_own(cut: Row) -> None:
     """Refuse a cut with text that is spoken partly outside it, or on another channel."""
-    check_cut(cut)
     try:
         for part in list_plain_cuts(cut):
             for supervision in part.get("supervisions") or []:

@@ -4,7 +4,7 @@ It works on the cuts' JSON. Only a mix goes through Lhotse itself.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -23,12 +23,12 @@ from asrdata.data.cut_fields import (
 )
 from asrdata.data.formats.interface import BadRecord, Records
 from asrdata.data.ledger import Ledger, Problem, excerpt
-from asrdata.data.utterance import Row, Source
+from asrdata.data.utterance import Row, Source, Utterance
 from asrdata.errors import RowError, counted
 
 # Utterances are shorter than this, so a longer cut with room for trimming is most likely a whole
 # recording.
-LONG_CUT_SECONDS = 30.0
+_LONG_CUT_SECONDS = 30.0
 _KEPT_OVERRUN_SECONDS = 1e-3  # Lhotse leaves a supervision as it is if it overruns by no more.
 
 
@@ -94,11 +94,22 @@ def make_bad_record(error: Exception, row: Row) -> BadRecord:
 def is_untrimmed(seconds: Any, supervisions: Any, supervised_seconds: Any) -> Any:
     """Tell whether a cut, or each of an array, looks like a long recording and not an utterance."""
     is_mostly_unsupervised = (supervisions == 1) & (supervised_seconds < seconds / 2)
-    return (seconds > LONG_CUT_SECONDS) & ((supervisions > 1) | is_mostly_unsupervised)
+    return (seconds > _LONG_CUT_SECONDS) & ((supervisions > 1) | is_mostly_unsupervised)
 
 
 def describe_untrimmed_cut(seconds: float, supervisions: int) -> str:
     return f"the cut lasts {seconds:g} s, and has {counted(supervisions, 'supervision')}"
+
+
+def note_untrimmed_cuts(utterances: Iterable[Utterance], ledger: Ledger) -> Iterator[Utterance]:
+    """Pass utterances on, and note in the ledger those that look like long recordings."""
+    for utterance in utterances:
+        if utterance.is_cut and utterance.duration > _LONG_CUT_SECONDS:
+            spans = [supervision["duration"] for supervision in list_supervisions(utterance.row)]
+            if is_untrimmed(utterance.duration, len(spans), sum(spans)):
+                message = describe_untrimmed_cut(utterance.duration, len(spans))
+                ledger.add(utterance.problem("untrimmed_cut", message))
+        yield utterance
 
 
 def _trim_cut(cut: Row, source: Source) -> Iterator[Row | BadRecord]:

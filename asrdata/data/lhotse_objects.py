@@ -17,6 +17,9 @@ from asrdata.data.cut_fields import (
 from asrdata.data.utterance import Row
 from asrdata.errors import RowError
 
+# The last three are a PaddingCut's.
+_FEATURE_KEYS = ("features", "num_frames", "num_features", "frame_shift")
+
 
 def to_object(cut: Row) -> Any:
     """Build the Lhotse cut that this JSON would give if it were read from a file."""
@@ -70,16 +73,29 @@ def trim_mix(cut: Row) -> list[Row]:
         for supervision in part.get("supervisions") or []:
             check_supervision_is_inside(supervision, part)
     try:
-        cuts = [
-            one.to_dict() for one in to_object(cut).trim_to_supervisions(keep_overlapping=False)
-        ]
+        objects = to_object(cut).trim_to_supervisions(keep_overlapping=False)
     except AssertionError as error:
         raise RowError("bad_supervision", f"Lhotse cannot trim the mix: {error}") from error
+    cuts = [trimmed.to_dict() for trimmed in objects]
     for trimmed in cuts:
         # Lhotse names the tracks at random, and a source must give the same rows on every reading.
         for number, track in enumerate(trimmed.get("tracks", ())):
             track["cut"]["id"] = f"{trimmed['id']}-{number}"
     return cuts
+
+
+def perturb_speed(cut: Row, speed: float) -> Row:
+    """Let Lhotse make a cut that is played at another speed. It has no stored features."""
+    perturbed: Row = to_object(_drop_features(cut)).perturb_speed(speed).to_dict()
+    return perturbed
+
+
+def _drop_features(cut: Row) -> Row:
+    """Drop them ourselves, since Lhotse would log a warning for every cut."""
+    if "tracks" in cut:
+        tracks = [{**track, "cut": _drop_features(track["cut"])} for track in cut["tracks"]]
+        return {**cut, "tracks": tracks}
+    return {key: value for key, value in cut.items() if key not in _FEATURE_KEYS}
 
 
 def convert_on_load(cut: Row, sample_rate: int | None, channel: int | str | None) -> Row:

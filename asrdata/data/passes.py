@@ -15,6 +15,7 @@ from asrdata.audio.samples import Samples, resample
 from asrdata.data.clips import Clip, inspect_audio, load_audio, load_mono_samples
 from asrdata.data.ledger import Ledger, Problem
 from asrdata.data.reading import Block
+from asrdata.data.speed_perturbation import PerturbedUtterance, perturb_clip
 from asrdata.data.utterance import Utterance
 from asrdata.errors import RowError
 from asrdata.runtime import progress
@@ -65,6 +66,8 @@ class Task:
 
     def inspect(self, utterance: Utterance) -> Clip:
         """Hold an utterance against its audio. Segments of one file share its header."""
+        if isinstance(utterance, PerturbedUtterance):
+            return perturb_clip(self.inspect(utterance.original), utterance.speed)
         return inspect_audio(utterance, self._read_header)
 
     def decode(self, clip: Clip) -> Samples:

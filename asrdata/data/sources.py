@@ -13,7 +13,7 @@ from asrdata.data.cache import Cache
 from asrdata.data.formats import load_default_format, load_formats
 from asrdata.data.formats.interface import Format
 from asrdata.data.formats.json_lines import starts_like_json
-from asrdata.data.formats.lhotse_manifests import FileOfRows, pair_manifests
+from asrdata.data.formats.lhotse_manifests.pairing import FileOfRows, pair_manifests
 from asrdata.data.formats.nemo_tarred import (
     Shards,
     find_shards,

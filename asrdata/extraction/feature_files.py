@@ -4,7 +4,7 @@ import hashlib
 import io
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -12,8 +12,14 @@ import numpy as np
 from isal import igzip
 
 from asrdata.config.features import FeaturizerConfig
+from asrdata.config.presets import name_feature_type
 from asrdata.data.clips import Clip, describe_overflow
-from asrdata.data.cut_fields import get_custom_fields, list_supervisions, measure_cut
+from asrdata.data.cut_fields import (
+    check_text_is_own,
+    get_custom_fields,
+    list_supervisions,
+    measure_cut,
+)
 from asrdata.data.feature_storage import (
     FRAMES_PER_CHUNK,
     LILCOM_CHUNKS,
@@ -21,13 +27,13 @@ from asrdata.data.feature_storage import (
     require_lilcom,
 )
 from asrdata.data.formats.cuts import make_converted_cut
-from asrdata.data.formats.json_lines import encode_line
+from asrdata.data.formats.json_lines import encode_line, read_our_first_row
 from asrdata.data.formats.nemo import row_from_clip, to_nemo_fields
 from asrdata.data.passes import Task
 from asrdata.data.utterance import Row
-from asrdata.errors import RowError
+from asrdata.errors import Notice, RowError
 from asrdata.extraction.featurizing import Frames, featurize_task
-from asrdata.frontend.featurizer import Featurizer, select_lhotse_frames
+from asrdata.frontend.featurizer import select_lhotse_frames
 from asrdata.kaldi.matrices import encode_matrix
 from asrdata.kaldi.writer import make_key
 from asrdata.runtime.checkpoint import Workspace
@@ -101,17 +107,35 @@ class Extraction:
     def write_task(self, results: list[EncodedFeatures], workspace: Workspace) -> None:
         """Write what a task gave. This runs in the caller, which knows the archive's offsets."""
         output = _TaskOutput(workspace.size(self.archive or ""))
+        feature_type = self._choose_feature_type(workspace)
         for encoded in results:
             if self.format == "ark":
                 output.add_row(encoded, self._store_in_ark(encoded, output))
             elif self.format == "npy":
                 output.add_row(encoded, os.path.join(self.folder, output.add_file(encoded)))
             else:
-                output.extend(CUTS, encode_line(self._store_for_lhotse(encoded, output)))
+                output.extend(
+                    CUTS, encode_line(self._store_for_lhotse(encoded, feature_type, output))
+                )
         extended = {name: b"".join(parts) for name, parts in output.extended.items()}
         if CUTS in extended:  # Gzip streams may simply follow each other.
             extended[CUTS] = igzip.compress(extended[CUTS], 1, mtime=0)
         workspace.write_step(extended, output.added)
+
+    def warn_of_old_type(self, workspace: Workspace) -> Iterator[Notice]:
+        """Warn if the cuts cannot be mixed, only because an earlier release began to write them."""
+        if self._choose_feature_type(workspace) != name_feature_type(self.config):
+            yield Notice(
+                "features_not_mixable",
+                "An earlier asrdata began these features, under a type that Lhotse cannot mix "
+                "with noise. For mixing, run the same command once more.",
+            )
+
+    def _choose_feature_type(self, workspace: Workspace) -> str:
+        """Choose Lhotse's name for the features. A resumed run keeps the one that it began with."""
+        if workspace.size(CUTS) and (cut := read_our_first_row(workspace.locate(CUTS))):
+            return str(cut["features"]["type"])
+        return name_feature_type(self.config)
 
     def _store_in_ark(self, encoded: EncodedFeatures, output: "_TaskOutput") -> str:
         """Add a matrix to the archive and its tables, and return its place as an scp has it."""
@@ -123,7 +147,9 @@ class Extraction:
         output.extend("utt2num_frames", f"{key} {encoded.frames}\n".encode())
         return location
 
-    def _store_for_lhotse(self, encoded: EncodedFeatures, output: "_TaskOutput") -> Row:
+    def _store_for_lhotse(
+        self, encoded: EncodedFeatures, feature_type: str, output: "_TaskOutput"
+    ) -> Row:
         """Store features as Lhotse does, and return the cut that points to them."""
         cut = encoded.row
         if self.compress:
@@ -134,7 +160,7 @@ class Extraction:
             key = output.add_file(encoded)
             storage_type, path = NUMPY_FILES, self.folder
         features = {
-            "type": Featurizer.name,
+            "type": feature_type,
             "num_frames": encoded.frames,
             "num_features": self.config.bins,
             "frame_shift": self.config.frame_seconds,
@@ -146,6 +172,8 @@ class Extraction:
             "storage_key": key,
             "channels": cut["channel"],
         }
+        if "recording" not in cut:  # Lhotse then holds the supervisions against this id.
+            features["recording_id"] = cut["id"]
         return {**cut, "features": features}
 
 
@@ -199,6 +227,8 @@ def _encode_npy(features: Frames) -> bytes:
 
 
 def _make_manifest_row(clip: Clip, folder: str) -> Row:
+    if clip.utterance.is_cut:
+        check_text_is_own(clip.utterance.row)
     try:
         return row_from_clip(clip, folder)
     except RowError:  # No path stands for its audio, and the features need none.

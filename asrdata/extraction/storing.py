@@ -91,7 +91,13 @@ class _Totals:
 
 
 def store_features(
-    corpus: Corpus, extraction: Extraction, output: Path, outputs: Outputs, jobs: Jobs
+    corpus: Corpus,
+    extraction: Extraction,
+    output: Path,
+    outputs: Outputs,
+    jobs: Jobs,
+    *,
+    perturb_speed: bool = False,
 ) -> FeaturesResult:
     """Featurize a corpus into the folder `output`, going on from a checkpoint if there is one."""
     metadata_files = {}
@@ -125,6 +131,8 @@ def store_features(
             check_utterance=None if extraction.archive else check_feature_file,
         )
         selection = read_selection(corpus, jobs)
+        if perturb_speed:
+            selection = selection.perturb_speed()
         with prepare_featurizing(jobs, extraction.device) as jobs:
             totals = features_pass.run(selection, jobs, workspace)
         result = FeaturesResult(
@@ -136,7 +144,7 @@ def store_features(
             featurizer=extraction.config,
             sources=corpus.names,
             rows=selection.ledger.close(totals.utterances, totals.seconds),
-            warnings=tuple(selection.ledger.warnings()),
+            warnings=(*selection.ledger.warnings(), *extraction.warn_of_old_type(workspace)),
         )
         stored = {"format_version": FEATURES_FORMAT_VERSION, **result.to_dict()}
         del stored["schema_version"]

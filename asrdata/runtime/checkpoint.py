@@ -82,6 +82,10 @@ class Workspace:
         """Return how many bytes a growing file has so far."""
         return self._sizes.get(name, 0)
 
+    def locate(self, name: str) -> Path:
+        """Return the place of a growing file, for reading what it has so far."""
+        return self._growing / name
+
     def write_step(self, extended: Mapping[str, bytes], added: Mapping[str, bytes]) -> None:
         """Append to the files in `extended`, and create those in `added`.
 

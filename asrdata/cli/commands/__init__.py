@@ -22,6 +22,7 @@ _COMMANDS = (
     features.compare,
     tools.cache,
     tools.demo,
+    corpora.icefall_librispeech,
 )
 
 

@@ -49,14 +49,37 @@ def prepare(running: Group, **arguments: Any) -> None:
 )
 @click.option("--trust-manifest", is_flag=True, help="Open no audio: believe the rows.")
 @click.option("--shards", type=int, metavar="N", help="[default: one for each 1,000 rows]")
+@click.option("--perturb-speed", is_flag=True, help="Add every row at 0.9 and 1.1 times its speed.")
+@click.option("--shuffle", is_flag=True, help="Write the rows in a random order.")
+@click.option("--seed", default=0, show_default=True, metavar="N", help="For --shuffle.")
 @options.reading
 @options.running_anywhere
 def convert(reading: Group, running: Group, **arguments: Any) -> None:
-    """Write sources as Lhotse cuts, a NeMo manifest, a tarred set, Shar or a Kaldi directory."""
+    """Write sources in one of Lhotse's, NeMo's or Kaldi's formats."""
     from asrdata.reports.views.elements import render_summary
 
     run_and_print(
         lambda: asrdata.convert(**arguments, **reading, **options.pick_worker_arguments(running)),
         render_summary,
+        running,
+    )
+
+
+@click.command(cls=options.GroupedCommand, hidden=True)
+@click.argument("corpus", type=click.Path())
+@click.option("-o", "--output", required=True, metavar="DIR", help="icefall's data folder.")
+@click.option("--musan", metavar="DIR", help="The noise. Without it, there are no noise cuts.")
+@click.option("--parts", default="", metavar="A,B", help="Only these parts of LibriSpeech.")
+@click.option("--skip-bad", is_flag=True, help="Go on without unreadable audio, and report it.")
+@options.device
+@options.running_anywhere
+def icefall_librispeech(running: Group, **arguments: Any) -> None:
+    """Write what icefall's LibriSpeech recipe reads. `make icefall-librispeech` runs this."""
+    from asrdata.api.icefall import prepare_for_icefall
+    from asrdata.reports.views.corpora import render_steps
+
+    run_and_print(
+        lambda: prepare_for_icefall(**arguments, **options.pick_worker_arguments(running)),
+        lambda result: render_steps(result.steps),
         running,
     )

@@ -49,6 +49,7 @@ def stats(features: Group, reading: Group, running: Group, **arguments: Any) -> 
     "--format", type=click.Choice(["npy", "ark", "lhotse"]), default="npy", show_default=True
 )
 @click.option("--compress", is_flag=True, help="Lossy: Kaldi's compression, or Lhotse's lilcom.")
+@click.option("--perturb-speed", is_flag=True, help="Add every row at 0.9 and 1.1 times its speed.")
 @options.device
 @options.features
 @options.reading

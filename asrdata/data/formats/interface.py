@@ -138,7 +138,7 @@ class Format:
     # Writing
 
     def check_options(self, given: Collection[str]) -> None:
-        """Refuse those reading options, given by name, that the output could not carry."""
+        """Refuse those options, given by name, that the output could not carry."""
 
     def write(self, conversion: "Conversion") -> None:
         """Claim `conversion.path`, and write the rows that the conversion hands out."""

@@ -50,6 +50,11 @@ class NemoManifest(JsonManifest):
                 "or --channel. Use --to tarred, or set sample_rate and channel_selector in "
                 "train_ds."
             )
+        if "perturb_speed" in given:
+            raise UsageError(
+                "A NeMo manifest points at the files as they are, so it cannot carry "
+                "--perturb-speed. Use --to tarred, or set perturb_speed in train_ds."
+            )
 
     def write(self, conversion: "Conversion") -> None:
         folder = os.path.abspath(conversion.path.parent)

@@ -1,4 +1,4 @@
-"""The result of `prepare`."""
+"""The results of `prepare`, and of preparing for icefall."""
 
 from typing import TYPE_CHECKING
 
@@ -6,6 +6,7 @@ from asrdata.reports.views.elements import TextTable, View, render_table
 
 if TYPE_CHECKING:
     from asrdata.corpora.part_writer import PreparedPart
+    from asrdata.corpora.steps import StepRecord
 
 
 def render_prepare(parts: "tuple[PreparedPart, ...]") -> View:
@@ -23,3 +24,10 @@ def render_prepare(parts: "tuple[PreparedPart, ...]") -> View:
     ]
     headings = "<part", "utterances", "hours", "speakers", "<NeMo manifest", "<Lhotse cuts", "<"
     yield from render_table(TextTable(headings, rows))
+
+
+def render_steps(steps: "tuple[StepRecord, ...]") -> View:
+    rows = [
+        (step.files[0], f"{step.rows:,}", "up to date" if step.up_to_date else "") for step in steps
+    ]
+    yield from render_table(TextTable(("<file", "rows", "<"), rows))

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
 from asrdata.data.formats.interface import Format, Records
@@ -59,6 +59,10 @@ class KaldiDirectory(Format):
             with contextlib.suppress(BrokenFile):  # The command's own reading reports it.
                 for block in read_entry_blocks(table):
                     yield from (os.fsdecode(entry.value) for entry in block)
+
+    def check_options(self, given: Collection[str]) -> None:
+        if "shuffle" in given:
+            raise UsageError("Kaldi's tables must be sorted, so --to kaldi cannot take --shuffle.")
 
     def write(self, conversion: "Conversion") -> None:
         write_directory(conversion)
