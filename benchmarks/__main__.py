@@ -21,6 +21,7 @@ from benchmarks.data import (
     lengths_manifest,
     long_manifest,
 )
+from benchmarks.icefall import icefall
 from benchmarks.measure import (
     Cost,
     print_heading,
@@ -233,6 +234,7 @@ SUITES = {
     "sampler": [sampler],
     "stats": [stats],
     "kaldi": [kaldi],
+    "icefall": [icefall],
     "hours": [hours_pessimistic, hours_padding, hours_tune],
 }
 

@@ -44,6 +44,33 @@ def lhotse_rank(cuts):
     return lambda: sum(map(len, sampler))
 
 
+def lhotse_icefall(corpus, musan, output):
+    os.environ["OMP_NUM_THREADS"] = "1"  # One thread in each of its processes, as icefall has it.
+    from lhotse import CutSet, Fbank, FbankConfig, LilcomChunkyWriter, combine
+    from lhotse.recipes import prepare_librispeech
+    from lhotse.recipes.musan import scan_recordings
+
+    jobs, output = len(os.sched_getaffinity(0)), Path(output)
+
+    def store(cuts, name):
+        extractor = Fbank(FbankConfig(num_mel_bins=80))
+        stored = cuts.compute_and_store_features(
+            extractor, output / name, jobs, storage_type=LilcomChunkyWriter, progress_bar=False
+        )
+        stored.to_file(output / f"{name}.jsonl.gz")
+        return stored
+
+    def work():
+        parts = prepare_librispeech(corpus, output_dir=output, num_jobs=jobs)
+        cuts = CutSet.from_manifests(**parts["train-clean-100"])
+        stored = store(cuts + cuts.perturb_speed(0.9) + cuts.perturb_speed(1.1), "speech")
+        stored.to_eager().shuffle().to_file(output / "shuffled.jsonl.gz")
+        noise = CutSet.from_manifests(combine(map(scan_recordings, Path(musan).iterdir())))
+        store(noise.cut_into_windows(10.0).filter(lambda cut: cut.duration > 5).to_eager(), "noise")
+
+    return work
+
+
 def planned_rank(source):
     from asrdata import PlannedSampler
 

@@ -102,6 +102,18 @@ def prepare(mirror, **options):
     return {part.name: part.utterances for part in result.parts}
 
 
+def test_musan_is_one_archive_of_three_parts(server):
+    members = {f"musan/{part}/a/{part}-a-0.wav": wav_bytes() for part in ("music", "noise")}
+    content = write_tar(Path("musan.tgz"), members, "w:gz").read_bytes()
+    server.files["/resources/17/musan.tar.gz"] = content
+    with pytest.raises(AsrDataError, match="MUSAN part"):
+        asrdata.prepare("musan", output="out", mirror=server.url, parts="noises")
+    assert server.starts == []
+    result = asrdata.prepare("musan", output="out", mirror=server.url)
+    assert {part.name: part.utterances for part in result.parts} == {"music": 1, "noise": 1}
+    assert [warning.code for warning in result.warnings] == ["no_checksum"]
+
+
 def test_mini_is_the_default_and_is_fetched_once(server):
     assert prepare(server.url) == prepare(server.url) == {"dev-clean-2": 1, "train-clean-5": 1}
     assert server.starts == [0, 0]
