@@ -153,7 +153,7 @@ def test_audio_never_gets_the_words_of_its_neighbour(calls, to):
 
 def test_nor_when_the_manifest_is_trusted_or_features_are_stored(calls):
     calls[0].cut_into_windows(12).to_file("windows.jsonl")
-    with pytest.raises(BadRowsError, match="mono-2' runs from 10.0003 to 15.124 s"):
+    with pytest.raises(BadRowsError, match=r"mono-2' runs from 10.0003 to 15.124 s"):
         asrdata.convert("windows.jsonl", output="m.json", to="nemo", trust_manifest=True)
     with pytest.raises(BadRowsError, match="--trim-to-supervisions"):
         asrdata.features("windows.jsonl", output="npy")

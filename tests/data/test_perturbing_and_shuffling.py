@@ -49,7 +49,7 @@ def test_perturbed_cuts_are_lhotses(cuts):
     assert result.rows.hours == pytest.approx(sum(cut.duration for cut in expected) / 3600)
     written = [cut.to_dict() for cut in CutSet.from_file("out.jsonl")]
     assert written == [cut.to_dict() for cut in expected]
-    with pytest.raises(UsageError, match="out.jsonl:2: 'a_sp0.9' is perturbed already"):
+    with pytest.raises(UsageError, match=r"out.jsonl:2: 'a_sp0.9' is perturbed already"):
         asrdata.convert("out.jsonl", output="again.jsonl", perturb_speed=True)
 
 
@@ -82,7 +82,7 @@ def test_what_an_output_cannot_carry_is_refused(arguments, cause):
 def test_a_bad_row_is_counted_with_its_copies():
     write_audio("a.wav")
     write_rows("m.json", [row(), row("gone.wav")])
-    with pytest.raises(BadRowsError, match="m.json:2: at 0.9 times its speed, cannot open"):
+    with pytest.raises(BadRowsError, match=r"m.json:2: at 0.9 times its speed, cannot open"):
         asrdata.convert("m.json", output="out.jsonl", perturb_speed=True)
     rows = asrdata.convert("m.json", output="out.jsonl", perturb_speed=True, skip_bad=True).rows
     assert (rows.rows, rows.utterances, rows.left_out["missing_audio"].rows) == (6, 3, 3)
