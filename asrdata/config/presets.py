@@ -7,8 +7,6 @@ from typing import Any
 from asrdata.config.features import FeaturizerConfig
 from asrdata.errors import unknown_name
 
-OWN_FEATURE_TYPE = "asrdata"  # the name under which Lhotse knows our featurizer
-
 _NEMO_2_4: dict[str, Any] = {"edge": "reflect", "frame_count": "floor+1"}
 _DALI: dict[str, Any] = {
     **_NEMO_2_4,
@@ -103,22 +101,3 @@ def make_preset_config(name: str, fields: Mapping[str, Any]) -> FeaturizerConfig
     if name not in PRESETS:
         raise unknown_name("preset", name, PRESETS)
     return FeaturizerConfig.from_dict({**PRESETS[name], **fields})
-
-
-def name_feature_type(config: FeaturizerConfig) -> str:
-    """Name features for Lhotse, which finds by that name how to mix them with noise.
-
-    Kaldi's kinds get the names of Lhotse's own extractors, which work where asrdata is not
-    installed. Lhotse mixes "kaldi-fbank" as the natural logarithm of power, so it must be that.
-    """
-    is_log_power = (
-        config.mag_power == 2
-        and config.log
-        and config.log_base == math.e
-        and (config.output_shift, config.output_scale) == (0, 1)
-        and config.normalize is None
-        and config.frame_splicing == 1
-    )
-    if config.mel_scale != "kaldi" or not is_log_power:
-        return OWN_FEATURE_TYPE
-    return "kaldi-mfcc" if config.n_mfcc else "kaldi-fbank"

@@ -77,9 +77,11 @@ class StepRunner:
         stamps = self._stamp_files([*step.outputs, *step.side_outputs])
         is_up_to_date = bool(done and done.inputs == inputs and done.outputs == stamps)
         if done is None or not is_up_to_date:
-            done = self._state[name] = self._make(step, inputs)
-            self._outputs.write(self._folder / _STATE_FILE, msgspec.json.encode(self._state))
+            done = self._make(step, inputs)
+            state = {**self._state, name: done}
+            self._outputs.write(self._folder / _STATE_FILE, msgspec.json.encode(state))
             self._outputs.publish()
+            self._state = state  # Until now, the earlier one told which files may be replaced.
         warnings = tuple(Notice(code, text) for code, text in done.warnings)
         return StepRecord(tuple(map(str, step.outputs)), done.rows, warnings, is_up_to_date)
 

@@ -25,10 +25,14 @@ def to_object(cut: Row) -> Any:
     """Build the Lhotse cut that this JSON would give if it were read from a file."""
     from lhotse.cut.set import deserialize_cut
 
+    from asrdata.data.shar_arrays import read_arrays_by_offset
+
     try:
-        return deserialize_cut(_copy_json(cut))
+        built = deserialize_cut(_copy_json(cut))
+        read_arrays_by_offset(built)
     except (*MALFORMED_ERRORS, AssertionError) as error:
         raise describe_malformed_cut(error) from error
+    return built
 
 
 def _copy_json(cut: Row) -> Any:

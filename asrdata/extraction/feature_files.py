@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -12,7 +13,6 @@ import numpy as np
 from isal import igzip
 
 from asrdata.config.features import FeaturizerConfig
-from asrdata.config.presets import name_feature_type
 from asrdata.data.clips import Clip, describe_overflow
 from asrdata.data.cut_fields import (
     check_text_is_own,
@@ -33,7 +33,7 @@ from asrdata.data.passes import Task
 from asrdata.data.utterance import Row
 from asrdata.errors import Notice, RowError
 from asrdata.extraction.featurizing import Frames, featurize_task
-from asrdata.frontend.featurizer import select_lhotse_frames
+from asrdata.frontend.featurizer import Featurizer, select_lhotse_frames
 from asrdata.kaldi.matrices import encode_matrix
 from asrdata.kaldi.writer import make_key
 from asrdata.runtime.checkpoint import Workspace
@@ -202,6 +202,25 @@ class _TaskOutput:
     def add_row(self, encoded: EncodedFeatures, location: str) -> None:
         place = {"id": encoded.id, "feature_file": location, "num_frames": encoded.frames}
         self.extend(MANIFEST, encode_line({**encoded.row, **place}))
+
+
+def name_feature_type(config: FeaturizerConfig) -> str:
+    """Name features for Lhotse, which finds by that name how to mix them with noise.
+
+    Kaldi's kinds get the names of Lhotse's own extractors, which work where asrdata is not
+    installed. Lhotse mixes "kaldi-fbank" as the natural logarithm of power, so it must be that.
+    """
+    is_log_power = (
+        config.mag_power == 2
+        and config.log
+        and config.log_base == math.e
+        and (config.output_shift, config.output_scale) == (0, 1)
+        and config.normalize is None
+        and config.frame_splicing == 1
+    )
+    if config.mel_scale != "kaldi" or not is_log_power:
+        return Featurizer.name
+    return "kaldi-mfcc" if config.n_mfcc else "kaldi-fbank"
 
 
 def name_feature_file(name: str) -> str:

@@ -13,7 +13,7 @@ from torch.utils.dlpack import from_dlpack
 
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.nemo.training_config import ConfigLike, load_config, wrap_section
-from asrdata.config.presets import OWN_FEATURE_TYPE, make_preset_config, name_feature_type
+from asrdata.config.presets import make_preset_config
 from asrdata.config.statistics import Estimator, with_statistics
 from asrdata.errors import AsrDataError, AsrDataWarning, UsageError
 from asrdata.frontend import stages
@@ -40,14 +40,13 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
     True
     """
 
-    name = OWN_FEATURE_TYPE
+    name = "asrdata"
     config_type = FeaturizerConfig
 
     def __init__(self, config: FeaturizerConfig | None = None) -> None:
         torch.nn.Module.__init__(self)
         self.config = config or FeaturizerConfig()
         self.constants = stages.Constants(self.config)
-        self.name = name_feature_type(self.config)  # Lhotse stores it as the features' type.
 
     @classmethod
     def from_preset(cls, name: str, **fields: Any) -> "Featurizer":
@@ -275,7 +274,7 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
     def to_dict(self) -> dict[str, Any]:
         """Return the config's fields and Lhotse's `feature_type`, as plain values."""
         fields = {k: list(v) if isinstance(v, tuple) else v for k, v in vars(self.config).items()}
-        return {**fields, "feature_type": OWN_FEATURE_TYPE}
+        return {**fields, "feature_type": self.name}
 
 
 register_extractor(Featurizer)

@@ -232,7 +232,7 @@ def test_cuts_with_features_and_no_audio():
     assert asrdata.check("m.jsonl", audio="decode").passed
     assert converted("m.jsonl")[0].load_features().shape == (100, 80)
     with pytest.raises(BadRowsError, match="features but no audio"):
-        asrdata.stats("m.jsonl")
+        asrdata.stats("m.jsonl", featurizer="nemo")
 
 
 def test_a_shar_folder_from_lhotse_is_a_source():

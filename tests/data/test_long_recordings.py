@@ -7,6 +7,7 @@ import lhotse
 import numpy as np
 import pytest
 from lhotse import CutSet, Recording, RecordingSet, SupervisionSegment, SupervisionSet
+from lhotse.utils import fastcopy
 
 import asrdata
 from asrdata import BadRowsError, UsageError
@@ -58,7 +59,8 @@ def test_trimmed_rows_can_be_fetched_from_the_table(calls):
     expected = {cut.id: cut.to_dict() for cut in trim(calls)}
     for sources in BOTH, "whole.jsonl":
         sampler = asrdata.PlannedSampler(sources, batch_duration=20, trim_to_supervisions=True)
-        assert {cut.id: cut.to_dict() for batch in sampler for cut in batch} == expected
+        fetched = [fastcopy(cut, custom=None) for batch in sampler for cut in batch]
+        assert {cut.id: cut.to_dict() for cut in fetched} == expected
 
 
 def test_manifests_of_any_name_and_order_are_joined(calls):
@@ -140,8 +142,8 @@ def test_long_cuts_get_the_advice_to_trim(calls, cli):
 
 @pytest.mark.parametrize("to", ["cuts", "nemo", "tarred", "shar", "kaldi", "lhotse-manifests"])
 def test_audio_never_gets_the_words_of_its_neighbour(calls, to):
-    windows = calls[0].cut_into_windows(12)
-    without_text = windows[0].with_id("unspoken").transform_text(lambda _: "")
+    windows = calls[0].cut_into_windows(12).to_eager()
+    without_text = windows.transform_text(lambda _: "").to_eager()[0].with_id("unspoken")
     other_channel = trim(calls)["stereo-1"]
     other_channel.channel = 0
     CutSet([*windows, without_text, other_channel]).to_file("windows.jsonl")

@@ -10,7 +10,7 @@ from lhotse.dataset import CutMix, K2SpeechRecognitionDataset
 from lhotse.supervision import AlignmentItem
 
 import asrdata
-from asrdata import BadRowsError, Featurizer, UsageError
+from asrdata import BadRowsError, UsageError
 from tests.helpers import read_rows, row, write_audio, write_lengths, write_rows
 from tests.interrupting import interrupt_after_first_task
 
@@ -141,10 +141,9 @@ def test_perturbed_features_are_those_that_lhotse_computes(cuts):
     ],
 )
 def test_features_take_lhotses_type_only_where_its_mixing_is_right(cuts, preset, fields, expected):
-    featurizer = Featurizer.from_preset(preset, **fields)
-    stored = cuts.subset(first=1).compute_and_store_features(featurizer, "f", progress_bar=False)
-    assert stored[0].features.type == expected
-    assert featurizer.to_dict()["feature_type"] == "asrdata"
+    featurizer = {"preset": preset, **fields}
+    result = asrdata.features("cuts.jsonl", output="out", format="lhotse", featurizer=featurizer)
+    assert {cut["features"]["type"] for cut in read_rows(result.manifest)} == {expected}
 
 
 def test_a_resumed_run_keeps_the_type_that_it_began_with(monkeypatch):

@@ -1,6 +1,7 @@
 """Features that cuts point at, held against what Lhotse itself loads."""
 
 import os
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -66,13 +67,27 @@ def test_features_load_as_in_lhotse_without_their_audio(writer):
 
 
 @pytest.mark.parametrize("compression", ["numpy", "lilcom"])
-def test_features_in_shar_serve_stats_and_convert(compression):
+def test_features_in_shar_load_and_serve_stats(compression):
+    cuts = store_features()
+    for cut in cuts:
+        cut.speaker = NumpyFilesWriter("arrays").store_array(cut.id, np.ones(3))
+        cut.pitch = NumpyFilesWriter("pitch").store_array(cut.id, np.ones(cut.num_frames), 0.01, 0)
     os.mkdir("shar")
-    store_features().to_shar("shar", {"recording": "wav", "features": compression}, shard_size=1)
-    expected = [cut.load_features() for cut in CutSet.from_shar(in_dir="shar")]
-    asrdata.convert("shar", output="cuts.jsonl")
-    for cut, features in zip(CutSet.from_file("cuts.jsonl"), expected, strict=True):
-        np.testing.assert_array_equal(cut.load_features(), features)
+    arrays = dict.fromkeys(["features", "speaker", "pitch"], compression)
+    cuts.to_shar("shar", {"recording": "wav", **arrays}, shard_size=1)
+    theirs = list(CutSet.from_shar(in_dir="shar"))
+    expected = [cut.load_features() for cut in theirs]
+    readings = [pickle.loads(pickle.dumps(list(asrdata.read_cuts("shar"))))]
+    if compression == "lilcom":
+        readings.append(CutSet.from_file(asrdata.convert("shar", output="cuts.jsonl").output))
+    else:
+        with pytest.raises(asrdata.BadRowsError, match="arrays inside Shar"):
+            asrdata.convert("shar", output="cuts.jsonl")
+    for reading in readings:
+        for ours, original in zip(reading, theirs, strict=True):
+            for load in "load_features", "load_speaker", "load_pitch":
+                ends = [getattr(cut.truncate(offset=1.0), load)() for cut in (ours, original)]
+                np.testing.assert_array_equal(*ends)
     for path in Path("shar").glob("recording.*"):
         path.unlink()
     result = asrdata.stats("shar")

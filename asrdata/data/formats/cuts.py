@@ -20,6 +20,7 @@ from asrdata.data.cut_fields import (
     make_recording,
     measure_cut,
 )
+from asrdata.data.feature_storage import NUMPY_FILES
 from asrdata.data.formats.json_lines import JsonManifest, starts_like_json, write_manifest
 from asrdata.data.ids import file_stem
 from asrdata.data.ledger import excerpt
@@ -56,7 +57,7 @@ class CutManifest(JsonManifest):
         return starts_like_json(head) and CUT_TYPE.search(head) is not None
 
     def write(self, conversion: "Conversion") -> None:
-        write_manifest(conversion, conversion.map_rows(make_converted_cut, make_trusted_cut))
+        write_manifest(conversion, conversion.map_rows(_convert_clip, _convert_utterance))
         if not conversion.path.name.endswith((".jsonl", ".jsonl.gz")):
             conversion.warnings.append(_LHOTSE_NEEDS_JSONL)
 
@@ -132,11 +133,28 @@ def _check_transform(transform: Row) -> None:
 # Writing
 
 
+def _convert_clip(clip: Clip) -> Row:
+    return _require_loadable_arrays(make_converted_cut(clip), clip.utterance)
+
+
+def _convert_utterance(utterance: Utterance) -> Row:
+    return _require_loadable_arrays(make_trusted_cut(utterance), utterance)
+
+
+def _require_loadable_arrays(cut: Row, utterance: Utterance) -> Row:
+    """Refuse a cut from Shar whose arrays plain Lhotse could not load. It can load lilcom's."""
+    if utterance.source.format.keeps_audio_in_shards:
+        for part in find_stored_parts(cut):
+            kind, path = part.get("storage_type"), str(part.get("storage_path"))
+            if kind == "shar" or (kind == NUMPY_FILES and path.endswith(".tar")):
+                message = "the cut has arrays inside Shar, which only CutSet.from_shar can reach"
+                raise RowError("not_convertible", message)
+    return cut
+
+
 def make_converted_cut(clip: Clip) -> Row:
     """Make a clip's cut, at the rate and with the channel that the source's options ask for."""
     cut = make_original_cut(clip)
-    if clip.utterance.source.format.keeps_audio_in_shards:
-        _refuse_shar_arrays(cut)
     rate = clip.sample_rate if clip.files else None
     return _apply_audio_options(
         cut, clip.utterance, rate, len(clip.channels) if clip.files else None
@@ -279,9 +297,3 @@ def _apply_audio_options(
     if options.sample_rate in (None, rate) and (options.channel is None or channels == 1):
         return cut
     return lhotse_objects.convert_on_load(cut, options.sample_rate, options.channel)
-
-
-def _refuse_shar_arrays(cut: Row) -> None:
-    if any(part.get("storage_type") == "shar" for part in find_stored_parts(cut)):
-        message = "the cut has features or arrays that are missing from the tars of its Shar folder"
-        raise RowError("not_convertible", message)

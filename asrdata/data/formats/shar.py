@@ -96,7 +96,7 @@ class Shar(Format):
                 continue
             with contextlib.suppress(RowError):  # Audio serves without them.
                 tar, member = _find_member(source, field, cut["id"])
-                # Lhotse takes a tar for a folder of files.
+                # As with audio, the tar stands for a folder of files.
                 storage_type = LILCOM_FILES if member.endswith(".llc") else NUMPY_FILES
                 array.update(storage_type=storage_type, storage_path=tar, storage_key=member)
 
