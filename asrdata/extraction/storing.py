@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,20 +10,24 @@ from typing import Any
 from asrdata.config.features import FeaturizerConfig
 from asrdata.data.ledger import RowCounts
 from asrdata.data.resumable_passes import ResumablePass
-from asrdata.data.selection import read_selection
+from asrdata.data.selection import Selection, read_selection
 from asrdata.data.sources import Corpus
 from asrdata.data.utterance import Utterance
 from asrdata.errors import Notice, counted
 from asrdata.extraction.earlier_outputs import RECORD, EarlierOutputs
-from asrdata.extraction.feature_files import EncodedFeatures, Extraction, name_feature_file
+from asrdata.extraction.feature_files import LILCOM, EncodedFeatures, Extraction, name_feature_file
 from asrdata.extraction.featurizing import prepare_featurizing
 from asrdata.results import Result, result_dict
 from asrdata.runtime import storage
 from asrdata.runtime.checkpoint import open_workspace
 from asrdata.runtime.outputs import Outputs
-from asrdata.runtime.parallel import Jobs
+from asrdata.runtime.parallel import Cluster, Jobs, start_processes, worker_count
 
 FEATURES_FORMAT_VERSION = 1
+
+_USEFUL_THREADS = 3  # Compression and Python take about a quarter of the time, under the GIL.
+_SECONDS_PER_PROCESS = 3600  # of audio, which takes about twice as long as starting a process
+_MAX_PROCESSES = 32  # Each holds its own torch.
 
 
 @dataclass(frozen=True, repr=False)
@@ -133,7 +138,10 @@ def store_features(
         selection = read_selection(corpus, jobs)
         if perturb_speed:
             selection = selection.perturb_speed()
-        with prepare_featurizing(jobs, extraction.device) as jobs:
+        with (
+            _choose_workers(extraction, selection, jobs) as jobs,
+            prepare_featurizing(jobs, extraction.device) as jobs,
+        ):
             totals = features_pass.run(selection, jobs, workspace)
         result = FeaturesResult(
             output=str(output),
@@ -151,3 +159,14 @@ def store_features(
         metadata_files[RECORD] = json.dumps(stored, indent=1).encode() + b"\n"
         workspace.publish(metadata_files, extraction.indexes)
     return result
+
+
+def _choose_workers(
+    extraction: Extraction, selection: Selection, jobs: Jobs
+) -> AbstractContextManager[Jobs]:
+    """Start processes in place of threads, where those would queue up for lilcom and its GIL."""
+    if extraction.archive != LILCOM or extraction.device != "cpu" or isinstance(jobs, Cluster):
+        return nullcontext(jobs)
+    seconds = selection.table.seconds[selection.rows].sum() * len(selection.speeds)
+    count = min(worker_count(jobs), int(seconds / _SECONDS_PER_PROCESS), _MAX_PROCESSES)
+    return start_processes(count) if count > _USEFUL_THREADS else nullcontext(jobs)

@@ -1,9 +1,9 @@
 """`make icefall-librispeech`, on a tiny corpus."""
 
 import os
+import shlex
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -149,11 +149,13 @@ def test_what_icefall_will_miss_is_named(cli):
     assert "librispeech_cuts_dev-clean.jsonl.gz" in ran.out
 
 
-def test_make_passes_its_variables_on_whatever_they_hold():
+def test_make_passes_its_variables_on_whatever_they_hold(cli):
     os.rename("LibriSpeech", "it's $here")
-    variables = {"CORPUS": "it's $here", "MUSAN": "no such", "OUT": "a b"}
-    words = [f"{name}={os.path.abspath(path)}" for name, path in variables.items()]
-    make = ["make", "-C", ROOT, "-o", "install", f"VENV={sys.prefix}", "icefall-librispeech"]
-    ran = subprocess.run([*make, *words], capture_output=True, text=True)
-    assert f"Cannot open {os.path.abspath('no such')}: no such folder" in ran.stderr
-    assert Path("a b/prepared/librispeech/dev-clean.json").is_file()
+    variables = "CORPUS=it's $here", "MUSAN=musan", "OUT=a b", "PARTS=dev-clean"
+    make = ["make", "-sn", "-C", ROOT, "-o", "install", "icefall-librispeech", *variables]
+    words = shlex.split(subprocess.check_output(make, text=True).replace("\\\n", ""))
+    assert cli(*words[words.index("icefall-librispeech") :]).code == 0
+    assert sorted(path.name for path in Path("a b/fbank").glob("*.gz")) == [
+        "librispeech_cuts_dev-clean.jsonl.gz",
+        "musan_cuts.jsonl.gz",
+    ]

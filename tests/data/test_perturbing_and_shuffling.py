@@ -11,7 +11,7 @@ from lhotse.supervision import AlignmentItem
 
 import asrdata
 from asrdata import BadRowsError, UsageError
-from tests.helpers import read_rows, row, write_audio, write_lengths, write_rows
+from tests.helpers import read_rows, row, snapshot, write_audio, write_lengths, write_rows
 from tests.interrupting import interrupt_after_first_task
 
 pytestmark = pytest.mark.filterwarnings("ignore::asrdata.AsrDataWarning")
@@ -144,6 +144,16 @@ def test_features_take_lhotses_type_only_where_its_mixing_is_right(cuts, preset,
     featurizer = {"preset": preset, **fields}
     result = asrdata.features("cuts.jsonl", output="out", format="lhotse", featurizer=featurizer)
     assert {cut["features"]["type"] for cut in read_rows(result.manifest)} == {expected}
+
+
+def test_processes_store_the_same_bytes_as_threads(cuts, monkeypatch):
+    options = {"format": "lhotse", "compress": True, "perturb_speed": True, "jobs": 4}
+    asrdata.features("cuts.jsonl", output="out", **options)
+    in_threads = snapshot("out")
+    monkeypatch.setattr("asrdata.extraction.storing._SECONDS_PER_PROCESS", 1)
+    monkeypatch.delattr("asrdata.extraction.feature_files.featurize_task")  # in this process only
+    asrdata.features("cuts.jsonl", output="out", **options)
+    assert snapshot("out") == in_threads
 
 
 def test_a_resumed_run_keeps_the_type_that_it_began_with(monkeypatch):
