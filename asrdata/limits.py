@@ -59,6 +59,14 @@ LIMITS: Mapping[str, Limit] = {
     "num_workers": Limit(1024),
     "min_speed": Limit(1, smallest=0.01, advice="It is a factor, such as 0.9."),
     **_each("concatenate concatenate_gap", Limit(1_000_000)),
+    **_each("max_utts max_open_streams semi_sort_sampler_seed", _INT64),
+    **_each("max_cer min_context_speaker_similarity", _FLOAT64),
+    **_each("truncate_duration pad_min_duration", Limit(10_000_000, smallest=1e-3)),
+    **_each("cut_into_windows_duration cut_into_windows_hop", Limit(10_000_000, smallest=1e-3)),
+    **_each("reweight_temperature randomization_factor bucketing_weights", Limit(1000)),
+    "the number of rows that a loader adds": Limit(
+        200_000_000, advice="Look at its windows, its bucketing_weights or its batch_size."
+    ),
     "the number of bins": Limit(100_000),
     "a number in a budget": Limit(1e30, smallest=1e-30),
     "the length of a budget": Limit(1000),

@@ -1,6 +1,6 @@
 """`make_dataloader`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -8,13 +8,15 @@ from typing_extensions import Unpack
 
 from asrdata.api.inputs import FeaturizerLike, Inputs, emit_warnings, open_inputs
 from asrdata.config.augmentation import Noise, read_augmentor, read_spec_augment
-from asrdata.config.datasets import Mix
+from asrdata.config.datasets import Mix, list_datasets
 from asrdata.config.fields import check_number
+from asrdata.config.nemo.keys import list_unapplied_keys
+from asrdata.config.nemo.sections import uses_lhotse
 from asrdata.config.nemo.training_config import ConfigLike, wrap_section
 from asrdata.config.reading import ReadKwargs, document_reading_options
-from asrdata.data.ledger import excerpt
+from asrdata.data.ledger import escape_control_codes, excerpt
 from asrdata.data.selection import read_selection
-from asrdata.data.table import read_table
+from asrdata.data.table import Table, read_table
 from asrdata.data.tokenizers import Alphabet, Tokenizer, load_tokenizer
 from asrdata.data.utterance import ASSUMED_SAMPLE_RATE, Utterance
 from asrdata.errors import Notice, UsageError, counted
@@ -29,20 +31,8 @@ if TYPE_CHECKING:
     from asrdata.training.augment import Preparation
     from asrdata.training.dataloader import PlannedLoader
 
-# These are about keys that the diagnostics do not follow in NeMo's loader, and that ours applies.
-_DIAGNOSTIC_WARNINGS = (
-    "buckets_unused",
-    "unmodelled_augmentor",
-    "unmodelled_trim_silence",
-    "unmodelled_use_dali",
-)
-_NOT_APPLIED = (
-    "perturb_speed",
-    "concatenate_samples",
-    "noise_path",
-    "rir_enabled",
-    "normalize_transcripts",
-)
+# These are about what NeMo's loaders do with a key. Ours applies it, or says that it does not.
+_DIAGNOSTIC_WARNINGS = ("buckets_unused", "text_filters_idle", "tps_filters_idle")
 
 
 @document_reading_options
@@ -119,6 +109,8 @@ def make_dataloader(
     tokenizer = _load_id_tokenizer(inputs)
     counts_characters = corpus.options.tokenizer == "chars"
     table = read_table(corpus, tokenizer, lists_characters=counts_characters, random_access=True)
+    if uses_lhotse(train_ds):
+        notes += _warn_of_unapplied_fields(table)
     alphabet = None
     if counts_characters:
         alphabet = Alphabet(table.characters, inputs.config.labels(), train_ds.get("unk_index", -1))
@@ -154,6 +146,14 @@ def make_dataloader(
         num_workers=workers,
         pin_memory=bool(train_ds.get("pin_memory")),
     )
+
+
+def _warn_of_unapplied_fields(table: Table) -> Iterator[Notice]:
+    """Name the fields by which NeMo's Lhotse loader would add rows, or leave some out."""
+    if len(table.alt_texts):
+        yield Notice("not_applied", "The rows' alt_text is not applied: each has its one text.")
+    if table.statuses.differ_from("pass").any():
+        yield Notice("not_applied", "The rows' validation_status is not applied: all are used.")
 
 
 def _list_alphabet_warnings(alphabet: Alphabet, inputs: Inputs) -> list[Notice]:
@@ -223,14 +223,19 @@ def _choose_sampler(inputs: Inputs, changes: dict[str, Any]) -> tuple[SamplerCon
         raise UsageError(
             "Replace bucketing_batch_size with batch_duration: we bucket by ourselves."
         )
+    if train_ds.get("multi_config"):
+        raise UsageError("make_dataloader takes no multi_config. Give it one of the sub-configs.")
     config, notes = inputs.choose_sampler(changes)
+    if config.nemo and "shuffle" not in train_ds and changes.get("shuffle") is None:
+        config = replace(config, shuffle=False)  # It is NeMo's models that fill in true.
     seed = changes.get("seed", train_ds.get("seed") or config.seed)
     settings = choose_loader_sampler(config, is_blend=isinstance(inputs.corpus.data, Mix))
     settings = replace(settings, seed=seed if isinstance(seed, int) else 0)
+    datasets = list_datasets(inputs.corpus.data)
+    in_entries = (f"input_cfg.{key}" for dataset in datasets for key in dataset.unmodelled)
     ignored = [
-        Notice("not_applied", f"train_ds.{key} is not applied.")
-        for key in _NOT_APPLIED
-        if train_ds.get(key)
+        Notice("not_applied", escape_control_codes(f"train_ds.{key} is not applied."))
+        for key in (*list_unapplied_keys(train_ds), *in_entries)
     ]
     relevant = [note for note in notes if note.code not in _DIAGNOSTIC_WARNINGS]
     return settings, [*relevant, *ignored]

@@ -1,17 +1,23 @@
 """Where the data is: datasets, and weighted mixes of them, as NeMo's configs name them."""
 
+import math
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from asrdata.config.fields import check_number
 from asrdata.config.nemo.input_cfg_size import check_input_cfg, open_input_cfg
+from asrdata.config.nemo.keys import (
+    ENTRY_TYPES,
+    UNREADABLE_ENTRY_TYPES,
+    list_unmodelled_entry_keys,
+)
 from asrdata.config.nemo.references import Section, ask_for_overrides, to_plain_values
+from asrdata.config.nemo.sections import open_sub_configs
 from asrdata.errors import UsageError, unknown_name
-
-_DATASET_TYPES = ("nemo", "nemo_tarred", "lhotse", "lhotse_shar", "group")
-_LOADER_KEYS = ("shard_seed", "force_finite", "metadata_only", "max_open_streams", "slice_length")
+from asrdata.limits import LIMITS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +32,7 @@ class Dataset:
     tags: Mapping[str, Any] = field(default_factory=dict)  # fields added to every row
     base: str = ""  # the folder of the file that named it, for paths not found from here
     listed_in: tuple[str, ...] = ()  # the input_cfg files that lead to it
-    has_loader_settings: bool = False  # its input_cfg entry has a seed, or the like, of its own
+    unmodelled: tuple[str, ...] = ()  # what its input_cfg entries set, and we do not follow
 
 
 @dataclass(frozen=True)
@@ -35,9 +41,31 @@ class Mix:
 
     parts: tuple["Dataset | Mix", ...]
     weights: tuple[float | None, ...]
+    stated_weights: tuple[float, ...] | None = None  # if `reweight_temperature` has changed them
+    max_open_streams: int | None = None
+    is_path_list: bool = False  # It is a list of manifests or Shar folders, and no `input_cfg`.
 
 
 Data = Dataset | Mix
+
+
+@dataclass(frozen=True)
+class _Mixing:
+    """What NeMo passes down from `train_ds` to its entries, and from those to theirs."""
+
+    temperatures: tuple[float, ...] = ()  # for this level, and for each one below
+    max_open_streams: int | None = None
+
+    def apply(self, section: Mapping[str, Any]) -> "_Mixing":
+        """Let a section's own keys replace those that it inherits."""
+        mixing = self
+        if "reweight_temperature" in section:
+            mixing = replace(mixing, temperatures=_read_temperatures(section))
+        if "max_open_streams" in section:
+            if (streams := section["max_open_streams"]) is not None:
+                check_number("max_open_streams", streams, whole=True)
+            mixing = replace(mixing, max_open_streams=streams)
+        return mixing
 
 
 def list_datasets(data: Data) -> Iterator[Dataset]:
@@ -56,16 +84,64 @@ def has_weights(data: Data) -> bool:
     return is_weighted or any(map(has_weights, data.parts))
 
 
+def restore_stated_weights(data: Data) -> Data:
+    """Give the data as it would be without `reweight_temperature`."""
+    if isinstance(data, Dataset):
+        return data
+    parts = tuple(map(restore_stated_weights, data.parts))
+    weights = data.stated_weights or data.weights
+    return replace(data, parts=parts, weights=weights, stated_weights=None)
+
+
 def read_section_data(
-    section: Mapping[str, Any], base: str, *, mix_lists: bool = True, depth: int = 0
+    section: Mapping[str, Any], base: str, *, mix_lists: bool = True
 ) -> Data | None:
-    """Read where the data of a `train_ds` section or of an `input_cfg` entry is.
+    """Read where the data of a section such as `train_ds` is.
 
     NeMo's Lhotse loader mixes a list of manifests; its classic loader (`mix_lists=False`) joins
     them, unless the list is nested, which makes each entry a bucket.
     """
+    if mix_lists and section.get("multi_config"):
+        return _read_sub_configs(section, base)
     if (entries := section.get("input_cfg")) is not None:
-        return read_input_cfg(entries, base, depth)
+        data, levels = _read_group(entries, base, _Mixing().apply(section), is_top=True)
+        temperatures = section.get("reweight_temperature")
+        if isinstance(temperatures, list) and len(temperatures) != levels:
+            raise UsageError(
+                f"reweight_temperature has {len(temperatures)} values, and input_cfg has {levels} "
+                "levels. Give one for each level, or a single number."
+            )
+        return data
+    data = _read_paths(section, base, _Mixing().apply(section), mix_lists=mix_lists)
+    if data is None and section.get("hf_data_cfg") is not None:
+        raise UsageError(
+            "The config's data is a Hugging Face dataset (hf_data_cfg), which asrdata does not "
+            "read. Export it to a manifest, and name that as a SOURCE."
+        )
+    return data
+
+
+def read_input_cfg(entries: Any, base: str) -> Data:
+    """Read NeMo's list of datasets and groups, or the file at a path that holds such a list."""
+    return _read_group(entries, base, _Mixing(), is_top=True)[0]
+
+
+def _read_sub_configs(section: Mapping[str, Any], base: str) -> Data:
+    """Read a `multi_config` as a mix that has a part for each sub-config."""
+    parts = []
+    for name, own in open_sub_configs(section).items():
+        data = read_section_data(own, base)
+        if data is None:
+            raise UsageError(f"The sub-config {name} of the multi_config names no data.")
+        parts.append(_pass_down_fields(data, own))
+    if not parts:
+        raise UsageError("multi_config is set, but there is no sub-config beside it.")
+    return Mix(tuple(parts), (None,) * len(parts))
+
+
+def _read_paths(
+    section: Mapping[str, Any], base: str, mixing: _Mixing, *, mix_lists: bool = True
+) -> Data | None:
     keys = ("shar_path", "cuts_path", "manifest_filepath")
     paths = next((section[key] for key in keys if section.get(key) is not None), None)
     if paths is None:
@@ -91,29 +167,53 @@ def read_section_data(
         parts.append(
             Dataset(patterns=patterns, tarred=list_paths(shards and shards[position]), base=base)
         )
-    return Mix(tuple(parts), tuple(weights))
+    streams = mixing.max_open_streams if mix_lists else None
+    return Mix(tuple(parts), tuple(weights), max_open_streams=streams, is_path_list=True)
 
 
-def read_input_cfg(entries: Any, base: str, depth: int = 0) -> Data:
-    """Read NeMo's list of datasets and groups, or the file at a path that holds such a list."""
+def _read_group(entries: Any, base: str, mixing: _Mixing, *, is_top: bool) -> tuple[Data, int]:
+    """Read an `input_cfg`, and count its levels."""
+    path = None
     if isinstance(entries, str):
         entries, path = open_input_cfg(entries, base)
-        return _record_listing_file(_read_entries(entries, os.path.dirname(path), depth), path)
-    return _read_entries(entries, base, depth)
-
-
-def _read_entries(entries: Any, base: str, depth: int) -> Data:
+        base = os.path.dirname(path)
     if not (entries and isinstance(entries, list) and all(isinstance(e, Mapping) for e in entries)):
         raise UsageError("input_cfg must be a list of entries, each with a type and its paths.")
-    if depth == 0:
+    if is_top:
         check_input_cfg(entries, base)
-    parts = tuple(_read_entry(entry, base, depth) for entry in entries)
+    below = replace(mixing, temperatures=mixing.temperatures[1:])
+    parts, levels = zip(*(_read_entry(entry, base, below) for entry in entries), strict=True)
     weights = [entry.get("weight") for entry in entries]
     if None in weights and any(weight is not None for weight in weights):
         raise UsageError("In input_cfg, give every entry of a list a weight, or none of them.")
-    if len(parts) == 1:
-        return parts[0]
-    return Mix(parts, tuple(1.0 if weight is None else _read_weight(weight) for weight in weights))
+    data = parts[0] if len(parts) == 1 else _mix_parts(parts, weights, mixing)
+    return (data if path is None else _record_listing_file(data, path)), 1 + max(levels)
+
+
+def _mix_parts(parts: tuple[Data, ...], weights: list[Any], mixing: _Mixing) -> Mix:
+    stated = tuple(1.0 if weight is None else _read_weight(weight) for weight in weights)
+    mix = Mix(parts, stated, max_open_streams=mixing.max_open_streams)
+    temperature = mixing.temperatures[0] if mixing.temperatures else 1.0
+    if temperature == 1:
+        return mix
+    # In logarithms, since the powers themselves may be beyond a float.
+    exponents = [temperature * math.log(weight) for weight in stated]
+    largest = max(exponents)
+    powers = [max(math.exp(exponent - largest), sys.float_info.min) for exponent in exponents]
+    total = sum(powers)
+    return replace(mix, weights=tuple(power / total for power in powers), stated_weights=stated)
+
+
+def _read_temperatures(section: Mapping[str, Any]) -> tuple[float, ...]:
+    """Read a temperature for each level. A single number is for all levels."""
+    given = section["reweight_temperature"]
+    if given is None:
+        return ()
+    levels = int(LIMITS["the depth of an input_cfg"].largest) + 1
+    temperatures = given if isinstance(given, list) else [given] * levels
+    for temperature in temperatures:
+        check_number("reweight_temperature", temperature, minimum=-math.inf)
+    return tuple(temperatures)
 
 
 def _record_listing_file(data: Data, path: str) -> Data:
@@ -122,31 +222,48 @@ def _record_listing_file(data: Data, path: str) -> Data:
     return replace(data, listed_in=(path, *data.listed_in))
 
 
-def _read_entry(entry: Mapping[str, Any], base: str, depth: int) -> Data:
-    if entry.get("type") not in _DATASET_TYPES:
-        raise unknown_name("input_cfg type", entry.get("type"), _DATASET_TYPES)
-    data = read_section_data(entry, base, depth=depth + 1)
+def _read_entry(entry: Mapping[str, Any], base: str, inherited: _Mixing) -> tuple[Data, int]:
+    """Read an entry of an `input_cfg`, and count the levels below it."""
+    kind = entry.get("type")
+    if kind in UNREADABLE_ENTRY_TYPES:
+        raise UsageError(
+            f"asrdata reads rows of audio from manifests and cuts, and not input_cfg entries of "
+            f"type {kind}. Leave them out with an override, or name the audio's sources."
+        )
+    if not isinstance(kind, str) or kind not in ENTRY_TYPES:
+        raise unknown_name("input_cfg type", kind, ENTRY_TYPES)
+    mixing = inherited.apply(entry)
+    data: Data | None
+    if (entries := entry.get("input_cfg")) is not None:
+        data, levels = _read_group(entries, base, mixing, is_top=False)
+    else:
+        data, levels = _read_paths(entry, base, mixing), 0
     if data is None:
         if isinstance(entry, Section) and (missing := entry.list_missing()):
             raise UsageError(ask_for_overrides(entry.origin, missing))
-        raise UsageError(f"An input_cfg entry of type {entry['type']} names no data.")
-    return _inherit_entry_settings(data, entry)
-
-
-def _inherit_entry_settings(data: Data, entry: Mapping[str, Any]) -> Data:
-    if isinstance(data, Mix):
-        return replace(
-            data, parts=tuple(_inherit_entry_settings(part, entry) for part in data.parts)
-        )
+        raise UsageError(f"An input_cfg entry of type {kind} names no data.")
     tags = to_plain_values(entry.get("tags") or {})
     if not isinstance(tags, dict):
         raise UsageError(f"The tags of an input_cfg entry must be a mapping, not {tags!r}.")
+    return _pass_down_fields(data, entry, tags, tuple(list_unmodelled_entry_keys(entry))), levels
+
+
+def _pass_down_fields(
+    data: Data,
+    section: Mapping[str, Any],
+    tags: Mapping[str, Any] | None = None,
+    unmodelled: tuple[str, ...] = (),
+) -> Data:
+    """Give every dataset below a section what that section says of it."""
+    if isinstance(data, Mix):
+        parts = (_pass_down_fields(part, section, tags, unmodelled) for part in data.parts)
+        return replace(data, parts=tuple(parts))
     return replace(
         data,
-        text_field=data.text_field or entry.get("text_field"),
-        lang_field=data.lang_field or entry.get("lang_field"),
-        tags={**data.tags, **tags},
-        has_loader_settings=data.has_loader_settings or any(key in entry for key in _LOADER_KEYS),
+        text_field=data.text_field or section.get("text_field"),
+        lang_field=data.lang_field or section.get("lang_field"),
+        tags={**data.tags, **(tags or {})},
+        unmodelled=(*data.unmodelled, *unmodelled),
     )
 
 

@@ -45,7 +45,7 @@ def choose_loader_sampler(config: SamplerConfig, *, is_blend: bool) -> SamplerCo
         config,
         kind="fixed" if is_fixed else "planned",
         drop_last=config.drop_last and is_fixed,
-        nemo=config.nemo and replace(config.nemo, use_lhotse=False),
+        nemo=config.nemo and config.nemo.keep_token_limits(),
         steps=None,
         perturb_speed=False,
         concatenate=None,
@@ -60,7 +60,7 @@ def models_config_loader(config: SamplerConfig) -> bool:
 def limits_tokens(config: SamplerConfig) -> bool:
     """Whether a config's loader keeps or buckets rows by their tokens."""
     loader = config.nemo
-    return config.has_token_bins or bool(loader and (loader.max_tps or loader.min_tps))
+    return config.has_token_bins or bool(loader and loader.limits_tokens)
 
 
 def list_chosen_fields(config: SamplerConfig) -> dict[str, Any]:

@@ -21,4 +21,4 @@ SAMPLERS = {
         "asrdata.sampling.schedules.planned:PlannedSchedule", has_buckets=True, takes_budget=True
     ),
 }
-ENGINES = ("auto", "lhotse")
+ENGINES = ("auto", "lhotse", "nemo")

@@ -15,7 +15,6 @@ from asrdata.sampling.bins import Bins, BucketContents, Buckets, summarize_bucke
 from asrdata.sampling.epoch import Epoch, Integers, join_pieces, join_small_pieces
 from asrdata.sampling.settings import SamplerConfig
 from asrdata.sampling.shapes import BatchShapes, measure_batches
-from asrdata.sampling.streams import Datasets
 from asrdata.sampling.supply import Supply
 
 
@@ -49,13 +48,13 @@ class Schedule(ABC):
     holds_whole_epoch = True  # Drawing an epoch takes memory for all of its rows.
 
     def __init__(self, supply: Supply, config: SamplerConfig) -> None:
-        self.check_settings(supply.table.corpus, config)
+        self.check_settings(supply.corpus, config)
         check_limit("epochs × rows", int(config.epochs) * len(supply.pool))
         self.supply = supply
         self.config = config
         self.pool = supply.pool
         self.kept = supply.kept
-        self.datasets = Datasets.of(supply.table)
+        self.datasets = supply.datasets
         self.buckets: Buckets = np.broadcast_to(np.int32(0), len(self.pool))  # of each row
         self.eligible = self.kept  # the rows that reach the sampler: those that also fit a bucket
 

@@ -3,12 +3,12 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from asrdata.config.budget import Budget, Limit, parse_limits
 from asrdata.config.fields import check_choice, check_flags, check_number, check_numbers
-from asrdata.config.nemo.loader import NemoLoader
+from asrdata.config.nemo.loader_settings import NemoLoader
 from asrdata.config.nemo.trainer import TrainerSettings
 from asrdata.errors import UsageError
 from asrdata.limits import check_limit
@@ -77,8 +77,9 @@ class SamplerConfig:
         The `duration_factor` of Lhotse's `CutConcatenate`, if it joins cuts after sampling.
     concatenate_gap : float, default 1.0
         The seconds between joined cuts.
-    engine : {"auto", "lhotse"}, default "auto"
-        "lhotse" records the real sampler, in place of replaying it.
+    engine : {"auto", "lhotse", "nemo"}, default "auto"
+        "lhotse" records the real sampler, in place of replaying it. "nemo" records the real loader
+        of a NeMo config, and needs NeMo.
     nemo : NemoLoader, optional
         The rest of a NeMo loader's settings. Reading a config fills it; do not set it by hand.
     trainer : TrainerSettings, optional
@@ -115,7 +116,7 @@ class SamplerConfig:
     min_speed: float | None = None
     concatenate: float | None = None
     concatenate_gap: float = 1.0
-    engine: Literal["auto", "lhotse"] = "auto"
+    engine: Literal["auto", "lhotse", "nemo"] = "auto"
     nemo: NemoLoader | None = None
     trainer: TrainerSettings | None = None
 
@@ -173,7 +174,7 @@ class SamplerConfig:
                 raise UsageError(
                     f"The {self.kind} sampler takes batch_size and no duration per batch."
                 )
-        elif not (self.batch_duration or self.batch_size or self.bucket_batch_sizes or own_limits):
+        elif not (self.has_lhotse_limit or own_limits or self._leaves_limits_to_sub_configs):
             object.__setattr__(self, "batch_duration", DEFAULT_BATCH_SECONDS)
         if self.memory_profile is not None:
             object.__setattr__(self, "memory_profile", os.fspath(self.memory_profile))
@@ -207,13 +208,26 @@ class SamplerConfig:
         return SAMPLERS[str(self.kind)].takes_budget
 
     @property
+    def has_lhotse_limit(self) -> bool:
+        """Whether a batch is limited by a setting that Lhotse's samplers have."""
+        return bool(self.batch_duration or self.batch_size or self.bucket_batch_sizes)
+
+    @property
+    def _leaves_limits_to_sub_configs(self) -> bool:
+        return bool(self.nemo and self.nemo.sub_configs) and not self.takes_budget
+
+    @property
     def has_token_bins(self) -> bool:
         """Whether `bins` holds pairs of seconds and tokens."""
         return self.bins is not None and isinstance(self.bins[0], tuple)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields as a dict."""
-        return asdict(self)
+        if self.nemo is None:
+            return asdict(self)
+        fields = asdict(replace(self, nemo=replace(self.nemo, section=None)))
+        del fields["nemo"]["section"]  # It is the user's own config.
+        return fields
 
 
 def _as_tuple(name: str, values: Any) -> tuple[Any, ...]:

@@ -2,30 +2,40 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.config.datasets import Data, Dataset, Mix, list_datasets
+from asrdata.data.sources import Corpus
 from asrdata.data.table import Table
-from asrdata.runtime.jit import compiled
-from asrdata.sampling.epoch import Integers, RowNumbers, make_bounds
+from asrdata.errors import AsrDataError
+from asrdata.sampling.epoch import PIECE_ROWS, Integers, RowNumbers, make_bounds
 from asrdata.sampling.pool import Counts, Mask, Pool
-from asrdata.sampling.twister import make_python_generator
+from asrdata.sampling.row_streams import (
+    DatasetStream,
+    FewOpenStreams,
+    FlattenedStream,
+    MixedStream,
+    RowStream,
+    Runs,
+)
 
 Value = TypeVar("Value")
 
-_NEVER_EMPTY = 2**62
+_MOST_FRUITLESS_ROWS = 64 * PIECE_ROWS
 
 
-class RowStream(Protocol):
-    size: int  # the rows of one pass
+class _Leaf(NamedTuple):
+    """One dataset, ready to be read."""
 
-    def take(self, count: int) -> RowNumbers:
-        """Take the next rows. A stream gives fewer than `count` only at its end."""
+    runs: Runs
+    is_tarred: bool
+    files: int
+    lines: int  # Its weight by default. NeMo also counts the rows that it skips.
 
 
 @dataclass(frozen=True)
@@ -34,11 +44,28 @@ class Datasets:
 
     data: Data
     sizes: tuple[int, ...]
-    shards: Counts  # for each row
+    shards: Counts  # for each row of the table
+    first_row: int
+    are_tarred: tuple[bool, ...]
+    file_counts: tuple[int, ...]
+    line_counts: tuple[int, ...]
 
     @classmethod
-    def of(cls, table: Table) -> "Datasets":
-        return cls(table.corpus.data, table.dataset_rows, table.shards)
+    def of(cls, table: Table, corpus: Corpus, first_dataset: int = 0) -> "Datasets":
+        """Describe a corpus that is the table's, or a run of its datasets."""
+        own = slice(first_dataset, first_dataset + len(corpus.files))
+        return cls(
+            data=corpus.data,
+            sizes=table.dataset_rows[own],
+            shards=table.shards,
+            first_row=sum(table.dataset_rows[:first_dataset]),
+            are_tarred=tuple(
+                any(source.shards or source.format.keeps_audio_in_shards for source in files)
+                for files in corpus.files
+            ),
+            file_counts=tuple(map(len, corpus.files)),
+            line_counts=table.dataset_lines[own],
+        )
 
     @property
     def is_blend(self) -> bool:
@@ -47,56 +74,74 @@ class Datasets:
     @property
     def slices(self) -> list[slice]:
         """The rows of each dataset."""
-        return [slice(*pair) for pair in itertools.pairwise(make_bounds(self.sizes).tolist())]
+        bounds = make_bounds(self.sizes) + self.first_row
+        return [slice(*pair) for pair in itertools.pairwise(bounds.tolist())]
 
     def open_stream(
         self,
+        pool: Pool,
         *,
         seed: int,
         is_endless: bool,
-        speeds: int = 1,
+        perturbs_speed: bool,
         shard_shuffler: np.random.Generator | None = None,
     ) -> RowStream:
         """Open the stream of the pool's rows that Lhotse would read."""
         orders = self._order_datasets(shard_shuffler)
-        copies = []
-        for copy in range(speeds):
-            first_row = copy * len(self.shards)
-            leaves = [_DatasetStream(*order, first_row, is_endless) for order in orders]
-            copies.append(_mix_datasets(self.data, leaves, seed, is_endless))
-        if speeds == 1:
-            return copies[0]
-        return _MixedStream(copies, [1.0] * speeds, 0, is_endless)  # NeMo gives this mix no seed.
+        leaves = list(map(_Leaf, orders, self.are_tarred, self.file_counts, self.line_counts))
+
+        def open_at_speed(number: int) -> RowStream:
+            shift = number * pool.rows_per_speed
+            if not pool.texts:
+                return _open_data(self.data, leaves, shift, seed, is_endless)
+            rows = _open_data(self.data, leaves, 0, seed, is_endless)
+            own = pool.texts.parents.searchsorted([self.first_row, self.slices[-1].stop])
+            return FlattenedStream(rows, pool.texts, rows.size + int(own[1] - own[0]), shift)
+
+        if perturbs_speed:
+            copies = [open_at_speed(number) for number in range(len(pool.speeds))]
+            stream: RowStream = MixedStream(copies, [1.0] * len(copies), 0)  # NeMo gives no seed.
+        else:
+            stream = open_at_speed(0)
+        return FlattenedStream(stream, pool.windows, len(pool)) if pool.windows else stream
+
+    def find_shares(self, counts: Sequence[int] | None = None) -> list[float]:
+        """Find the share of draws that each dataset gets, if it has so many rows."""
+        return _find_shares(self.data, self.sizes if counts is None else counts)
 
     def expect_repeats(self, pool: Pool, kept: Mask) -> NDArray[np.float64] | None:
         """Give how often each row is due in an epoch of as many rows as are kept.
 
         Returns None if that is once for every row.
         """
-        counts = [int(np.count_nonzero(pool.by_speed(kept)[:, rows])) for rows in self.slices]
-        repeats = np.array(_find_shares(self.data, counts)) * sum(counts) / np.maximum(counts, 1)
+        counts = self._count_by_dataset(pool, kept)
+        repeats = np.array(self.find_shares(counts)) * sum(counts) / np.maximum(counts, 1)
         if np.allclose(repeats[np.array(counts) > 0], 1):
             return None
-        return np.resize(np.repeat(repeats, self.sizes), len(kept))
+        of_rows = np.zeros(pool.table_size)
+        of_rows[self.first_row : self.slices[-1].stop] = np.repeat(repeats, self.sizes)
+        return pool.spread(of_rows)
 
     def find_eligible_share(self, pool: Pool, eligible: Mask) -> float:
         """Find the share of an endless stream's rows that reach the sampler."""
-        parts = (pool.by_speed(eligible)[:, rows] for rows in self.slices)
-        passing = [part.mean() if part.size else 0.0 for part in parts]
-        return float(np.dot(_find_shares(self.data, list(self.sizes)), passing))
+        forms = self._count_by_dataset(pool, np.broadcast_to(True, len(pool)))
+        passing = np.divide(self._count_by_dataset(pool, eligible), np.maximum(forms, 1))
+        return float(np.dot(self.find_shares(), passing))
 
-    def _order_datasets(
-        self, shuffler: np.random.Generator | None
-    ) -> list[tuple[Integers, Integers, RowNumbers | None]]:
-        """Give, for each dataset, the starts and sizes of the runs in which it is read."""
-        if shuffler is None:
-            runs = ((rows.start, rows.stop - rows.start) for rows in self.slices)
-            return [(np.array([start]), np.array([size]), None) for start, size in runs]
-        orders: list[tuple[Integers, Integers, RowNumbers | None]] = []
+    def _count_by_dataset(self, pool: Pool, chosen: Mask) -> list[int]:
+        by_row = pool.count_by_table_row(chosen)
+        return [int(by_row[rows].sum()) for rows in self.slices]
+
+    def _order_datasets(self, shuffler: np.random.Generator | None) -> list[Runs]:
+        """Give, for each dataset, the runs in which it is read."""
+        if shuffler is None and not _splits_into_shards(self.data):
+            spans = ((rows.start, rows.stop - rows.start) for rows in self.slices)
+            return [Runs(np.array([start]), np.array([size])) for start, size in spans]
+        orders = []
         for rows, numbers, starts, sizes in self._rows_by_shard:
-            places = shuffler.permutation(self._shard_count)
-            order = np.argsort(places[numbers], kind="stable")
-            orders.append((starts[order], sizes[order], rows))
+            places = shuffler.permutation(self._shard_count)[numbers] if shuffler else numbers
+            order = np.argsort(places, kind="stable")
+            orders.append(Runs(starts[order], sizes[order], rows))
         return orders
 
     @functools.cached_property
@@ -122,83 +167,61 @@ class Datasets:
 def read_chunks(stream: RowStream, eligible: Mask, size: int) -> Iterator[tuple[RowNumbers, bool]]:
     """Read `size` rows at a time. Gives those that are eligible, and whether they are the last."""
     is_last = False
+    fruitless = 0
     while not is_last:
         rows = stream.take(size)
         is_last = len(rows) < size
-        yield rows[eligible[rows]], is_last
+        rows = rows[eligible[rows]]
+        fruitless = 0 if len(rows) else fruitless + size
+        if stream.is_endless and fruitless > _MOST_FRUITLESS_ROWS + len(eligible):
+            raise AsrDataError(
+                "The sampler would wait for ever: the datasets that it keeps open have no row that "
+                "passes the filters. Leave them out, or remove max_open_streams."
+            )
+        yield rows, is_last
 
 
-class _DatasetStream:
-    """Runs of consecutive places, one after the other. A place is a row, or an index of `rows`."""
-
-    def __init__(
-        self,
-        starts: Integers,
-        sizes: Integers,
-        rows: RowNumbers | None,
-        first_row: int,
-        is_endless: bool,
-    ) -> None:
-        self._ends = np.cumsum(sizes)
-        self._shifts = starts - (self._ends - sizes)
-        self._rows = rows
-        self._first_row = first_row
-        self._is_endless = is_endless
-        self._position = 0
-        self.size = int(sizes.sum())
-
-    def take(self, count: int) -> RowNumbers:
-        if not (self._is_endless and self.size):
-            count = min(count, self.size - self._position)
-        if not count:
-            return np.zeros(0, np.int32)
-        places = np.arange(self._position, self._position + count)
-        self._position += count
-        if self._is_endless:
-            places %= self.size
-        if len(self._ends) == 1:
-            places += self._shifts[0]
-        else:
-            places += self._shifts[np.searchsorted(self._ends, places, "right")]
-        rows = places.astype(np.int32) if self._rows is None else self._rows[places]
-        return rows + np.int32(self._first_row)
-
-
-class _MixedStream:
-    """Lhotse's `CutSet.mux`."""
-
-    def __init__(
-        self, parts: Sequence[RowStream], weights: Sequence[float], seed: int, is_endless: bool
-    ) -> None:
-        self._parts = parts
-        self._weights = np.array(weights, np.float64)
-        self._generator = make_python_generator(seed)
-        self._spare_draws = np.zeros(0)
-        self._left = np.array(
-            [_NEVER_EMPTY if is_endless and part.size else part.size for part in parts], np.int64
-        )
-        self.size = sum(part.size for part in parts)
-
-    def take(self, count: int) -> RowNumbers:
-        count = min(count, sum(self._left.tolist()))
-        # Each part may use up one draw, when it is found to be empty.
-        missing = max(0, count + len(self._parts) - len(self._spare_draws))
-        draws = np.concatenate([self._spare_draws, self._generator.random_sample(missing)])
-        choices, used = _choose_parts(draws, self._weights, self._left, count)
-        self._spare_draws = draws[used:].copy()
-        counts = np.bincount(choices, minlength=len(self._parts))
-        taken = [part.take(int(own)) for part, own in zip(self._parts, counts, strict=True)]
-        return _interleave_parts(np.concatenate(taken), make_bounds(counts), choices)
-
-
-def _mix_datasets(
-    data: Data, datasets: Sequence[RowStream], seed: int, is_endless: bool
+def _open_data(
+    data: Data, leaves: Sequence[_Leaf], first_row: int, seed: int, is_endless: bool
 ) -> RowStream:
     if isinstance(data, Dataset):
-        return datasets[0]
-    parts = [_mix_datasets(part, own, seed, is_endless) for part, own in _group(data, datasets)]
-    weights = [weight or part.size for weight, part in zip(data.weights, parts, strict=True)]
-    return _MixedStream(parts, weights, seed, is_endless)
+        return DatasetStream(leaves[0].runs, first_row, is_endless)
+    if data.max_open_streams and is_endless:
+        openers, weights = zip(*_list_openers(data, leaves, first_row, seed), strict=True)
+        return FewOpenStreams(openers, weights, data.max_open_streams, seed)
+    parts = [
+        _open_data(part, own, first_row, seed, is_endless) for part, own in _group(data, leaves)
+    ]
+    return MixedStream(parts, _list_weights(data, leaves), seed)
+
+
+def _list_weights(mix: Mix, leaves: Sequence[_Leaf]) -> list[float]:
+    lines = (sum(leaf.lines for leaf in own) for _, own in _group(mix, leaves))
+    return [weight or count for weight, count in zip(mix.weights, lines, strict=True)]
+
+
+def _list_openers(
+    mix: Mix, leaves: Sequence[_Leaf], first_row: int, seed: int
+) -> Iterator[tuple[Callable[[], RowStream], float]]:
+    """Give the streams among which `max_open_streams` chooses, each with its weight."""
+    for weight, (part, own) in zip(_list_weights(mix, leaves), _group(mix, leaves), strict=True):
+        if not mix.is_path_list:  # An entry repeats by itself if it is tarred, or a mix.
+            is_endless = isinstance(part, Mix) or own[0].is_tarred
+            yield functools.partial(_open_data, part, own, first_row, seed, is_endless), weight
+        elif own[0].is_tarred and own[0].files > 1:  # Each shard has the weight of its dataset.
+            starts, sizes, rows = own[0].runs
+            for shard in range(len(starts)):
+                runs = Runs(starts[shard : shard + 1], sizes[shard : shard + 1], rows)
+                yield functools.partial(DatasetStream, runs, first_row, False), weight
+        else:
+            yield functools.partial(DatasetStream, own[0].runs, first_row, False), weight
+
+
+def _splits_into_shards(data: Data) -> bool:
+    if isinstance(data, Dataset):
+        return False
+    is_split = data.is_path_list and data.max_open_streams is not None
+    return is_split or any(map(_splits_into_shards, data.parts))
 
 
 def _find_shares(data: Data, counts: Sequence[int]) -> list[float]:
@@ -223,37 +246,3 @@ def _group(mix: Mix, of_datasets: Sequence[Value]) -> Iterator[tuple[Data, list[
     remaining = iter(of_datasets)
     for part in mix.parts:
         yield part, [next(remaining) for _ in list_datasets(part)]
-
-
-@compiled
-def _choose_parts(
-    draws: NDArray[np.float64], weights: NDArray[np.float64], left: Integers, count: int
-) -> tuple[Counts, int]:
-    """Choose the part for each of `count` rows, and say how many draws that took.
-
-    A part leaves the mix when it is drawn and found empty, which uses up that draw.
-    """
-    choices = np.zeros(count, np.int32)
-    cumulative = np.cumsum(weights)
-    made = used = 0
-    while made < count and used < len(draws):
-        point = draws[used] * cumulative[-1]
-        used += 1
-        part = min(int(np.searchsorted(cumulative, point, "right")), len(left) - 1)
-        if left[part]:
-            left[part] -= 1
-            choices[made] = part
-            made += 1
-        else:
-            weights[part] = 0.0
-            cumulative = np.cumsum(weights)
-    return choices[:made], used
-
-
-@compiled
-def _interleave_parts(by_part: RowNumbers, starts: Integers, choices: Counts) -> RowNumbers:
-    rows = np.empty(len(choices), np.int32)
-    for position, part in enumerate(choices):
-        rows[position] = by_part[starts[part]]
-        starts[part] += 1
-    return rows

@@ -1,19 +1,25 @@
-"""What a sampler is given: the table's rows, at each speed, after the filters."""
+"""What a sampler is given: the table's rows, in all their forms, after the filters."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from asrdata.config.budget import Budget, read_profile
 from asrdata.config.reading import ReadOptions
+from asrdata.data.cropping import crop_utterance, replace_text
 from asrdata.data.ledger import LISTED, RowCounts, escape_control_codes
+from asrdata.data.sources import Corpus
 from asrdata.data.table import Origin, Table
 from asrdata.data.utterance import ASSUMED_SAMPLE_RATE, Utterance
 from asrdata.errors import AsrDataError, Notice, counted
-from asrdata.sampling.epoch import RowNumbers
+from asrdata.sampling.epoch import Integers, RowNumbers
+from asrdata.sampling.filters import apply_filters
+from asrdata.sampling.forms import make_pool
+from asrdata.sampling.parts import Part, list_parts
 from asrdata.sampling.pool import Mask, Pool
 from asrdata.sampling.settings import SamplerConfig
+from asrdata.sampling.streams import Datasets
 
 
 @dataclass(frozen=True)
@@ -24,18 +30,54 @@ class Supply:
     kept: Mask  # for each row of the pool, whether it passes the filters
     counts: RowCounts
     warnings: tuple[Notice, ...]  # about the rows that reading or a filter left out
+    removed: tuple[int, ...] = ()  # rows of the table that are left out on request
+    part: Part | None = None  # if this is the supply of one sub-config of a `multi_config`
+
+    @property
+    def corpus(self) -> Corpus:
+        """The sources that the sampler reads."""
+        return self.part.corpus if self.part else self.table.corpus
+
+    @property
+    def datasets(self) -> Datasets:
+        first = self.part.first_dataset if self.part else 0
+        return Datasets.of(self.table, self.corpus, first)
+
+    def narrow(self, part: Part) -> "Supply":
+        """Give the supply of one part. Its rows keep their numbers."""
+        kept = self.kept & _find_rows_of_part(self.pool, part)
+        if not kept.any():
+            sources = ", ".join(part.corpus.names)
+            raise AsrDataError(f"No row of {sources} passes the filters of its sub-config.")
+        return replace(self, options=part.corpus.options, kept=kept, part=part)
 
     def find_origins(self, rows: RowNumbers) -> list[Origin]:
-        """Say where rows came from. A perturbed row has Lhotse's suffix, such as `_sp0.9`."""
+        """Say where rows came from.
+
+        The id of a further form has a suffix: `_alt1` for a text, and Lhotse's `_sp0.9` for a speed
+        and `-2` for a window.
+        """
         origins = self.table.find_origins(self.pool.table_rows_of(rows))
-        return [
-            origin if speed == 1 else replace(origin, id=f"{origin.id}_sp{speed}")
-            for origin, speed in zip(origins, self.pool.speeds_of(rows).tolist(), strict=True)
-        ]
+        texts, windows = self._number_texts(rows).tolist(), self._number_windows(rows)
+        speeds = self.pool.speeds_of(rows).tolist()
+        for index, origin in enumerate(origins):
+            suffix = f"_alt{texts[index]}" if texts[index] else ""
+            suffix += f"_sp{speeds[index]}" if speeds[index] != 1 else ""
+            suffix += f"-{windows[index]}" if windows[index] else ""
+            origins[index] = replace(origin, id=origin.id + suffix) if suffix else origin
+        return origins
 
     def fetch_utterances(self, rows: RowNumbers) -> list[Utterance]:
-        """Fetch rows as their sources state them, whatever their speed."""
-        return self.table.fetch_utterances(self.pool.table_rows_of(rows))
+        """Fetch rows with the text and the span that are sampled, but at their own speed."""
+        pool = self.pool
+        utterances = self.table.fetch_utterances(pool.table_rows_of(rows))
+        if pool.texts:
+            utterances = list(map(replace_text, utterances, self._number_texts(rows).tolist()))
+        if pool.starts is not None:
+            speeds = pool.speeds_of(rows)
+            starts, seconds = pool.starts[rows] * speeds, pool.seconds[rows] * speeds
+            utterances = list(map(crop_utterance, utterances, starts.tolist(), seconds.tolist()))
+        return utterances
 
     def make_budget(self, config: SamplerConfig) -> Budget:
         """Make the budget of `config`, and check that each kept row fits it by itself."""
@@ -62,6 +104,17 @@ class Supply:
             "\n  ".join(lines) + "\nRaise the budget, set max_duration, or remove them."
         )
 
+    def _number_texts(self, rows: RowNumbers) -> Integers:
+        if not self.pool.texts:
+            return np.zeros(len(rows), np.int64)
+        places = self.pool.alt_texts_of(rows)
+        numbers = self.pool.texts.number_copies(places + self.pool.table_size)
+        return np.where(places < 0, 0, numbers)
+
+    def _number_windows(self, rows: RowNumbers) -> list[int]:
+        windows = self.pool.windows
+        return windows.number_copies(rows).tolist() if windows else [0] * len(rows)
+
 
 def select_rows(
     table: Table,
@@ -75,32 +128,31 @@ def select_rows(
     Both are for seeing what difference they would make.
     """
     options = options or table.corpus.options
-    pool = Pool(table.seconds, table.tokens, table.supervised_seconds, table.supervisions)
-    if config.perturb_speed:
-        pool = pool.perturb_speed(options.sample_rate or ASSUMED_SAMPLE_RATE)
+    parts = list_parts(table, config, options)
+    pool, is_padded = make_pool(table, parts, options.sample_rate or ASSUMED_SAMPLE_RATE)
     ledger = table.copy_ledger()
-    kept = np.ones(len(pool), bool)
-    for name, is_filtered in _apply_filters(pool, options, config):
-        # The ledger counts the table's rows, and not their copies at other speeds.
-        lost = pool.by_speed(is_filtered & kept)[0]
-        ledger.add_unlisted(name, int(lost.sum()), float(table.seconds[lost].sum()))
-        kept &= ~is_filtered
-    pool.by_speed(kept)[:, list(removed)] = False
-    originals = pool.by_speed(kept)[0]
+    kept = np.zeros(len(pool), bool)
+    for part in parts:
+        own = _find_rows_of_part(pool, part)
+        for name, is_filtered in apply_filters(table, pool, part, own, is_padded):
+            # The ledger counts the table's rows, and not their further forms.
+            lost = (is_filtered & own)[: len(table)]
+            ledger.add_unlisted(name, int(lost.sum()), float(table.seconds[lost].sum()))
+            own &= ~is_filtered
+        kept |= own
+    if removed:
+        kept &= ~pool.spread(np.isin(np.arange(len(table)), removed))
+    originals = kept[: len(table)]
     counts = ledger.close(
         int(np.count_nonzero(originals)), float(table.seconds.sum(where=originals))
     )
-    return Supply(table, options, pool, kept, counts, tuple(ledger.warnings()))
+    return Supply(table, options, pool, kept, counts, tuple(ledger.warnings()), tuple(removed))
 
 
-def _apply_filters(
-    pool: Pool, options: ReadOptions, config: SamplerConfig
-) -> Iterator[tuple[str, Mask]]:
-    """Give each filter's name, and the rows that it removes."""
-    yield from options.duration_filters(pool.seconds).items()
-    loader = config.nemo
-    if loader and loader.min_tps:
-        yield "min_tps", pool.tokens / pool.seconds < loader.min_tps
-    # A tuple has a limit for each bucket, and is applied when rows are put into buckets.
-    if loader and loader.max_tps and not isinstance(loader.max_tps, tuple):
-        yield "max_tps", pool.tokens / pool.seconds > loader.max_tps
+def _find_rows_of_part(pool: Pool, part: Part) -> Mask:
+    is_own = np.zeros(pool.table_size, bool)
+    is_own[part.rows] = True
+    is_own = pool.spread(is_own)
+    if len(pool.speeds) > 1 and not part.config.perturb_speed:  # Another part has asked for them.
+        is_own &= pool.speeds_of(np.arange(len(pool), dtype=np.int32)) == 1
+    return is_own

@@ -218,7 +218,7 @@ def test_what_would_pass_unnoticed_gets_a_warning(train_ds, trainer, warning):
 def test_what_we_do_not_follow_is_no_replay():
     exact = {"batch_duration": 100, "shard_seed": 0}
     assert padding(**exact).settings.method == "replay"
-    assert padding(**exact, truncate_duration=5).settings.method == "simulation"
+    assert padding(**exact, slice_length=5).settings.method == "simulation"
     write_rows("m.json", [row(offset=1.0, sampling_rate=16_000)])
     assert "offset and a sample rate" in padding(**exact).settings.method_note
 

@@ -10,7 +10,7 @@ from typing import Any
 from asrdata.config.datasets import Data, list_paths, read_section_data
 from asrdata.config.nemo.documents import is_archive, load_document
 from asrdata.config.nemo.expansion import SizeChecker
-from asrdata.config.nemo.loader import is_unlimited, read_sampler_fields, uses_lhotse
+from asrdata.config.nemo.loader import convert_types, is_unlimited, read_sampler_fields, uses_lhotse
 from asrdata.config.nemo.preprocessor import find_other_preprocessor, read_preprocessor
 from asrdata.config.nemo.references import Section, ask_for_overrides, get_subsection
 from asrdata.config.nemo.tokenizer import read_tokenizer
@@ -64,8 +64,8 @@ class NemoConfig:
     @functools.cached_property
     def train_ds(self) -> Mapping[str, Any]:
         if self._is_speech_lm:  # Its data module knows only the Lhotse loader.
-            return _overlay({"use_lhotse": True}, self._train_section)
-        return self._train_section
+            return convert_types(_overlay({"use_lhotse": True}, self._train_section))
+        return convert_types(self._train_section)
 
     @property
     def train_ds_key(self) -> str:
@@ -145,7 +145,10 @@ class NemoConfig:
     def read_reading_fields(self) -> dict[str, Any]:
         """Read fields of `ReadOptions`."""
         keys = ("min_duration", "max_duration", "text_field", "lang_field")
-        fields = {key: self.train_ds.get(key) for key in keys}
+        # In a multi_config, only the sub-configs' own count.
+        fields = (
+            {} if self.train_ds.get("multi_config") else {k: self.train_ds.get(k) for k in keys}
+        )
         fields = {key: value for key, value in fields.items() if not is_unlimited(value)}
         # NeMo also takes a list or a field's name. Audio that needs those is then refused.
         channel = self.train_ds.get("channel_selector")
@@ -156,7 +159,7 @@ class NemoConfig:
 
     def read_sampler_fields(self, knows_world_size: bool) -> tuple[dict[str, Any], list[Notice]]:
         """Read fields of `SamplerConfig`, and warn of what they cannot express."""
-        fields, warnings = read_sampler_fields(self.train_ds)
+        fields, warnings = read_sampler_fields(self.train_ds, self.model, self.trainer)
         trainer_fields, trainer_warnings = read_trainer_fields(self.trainer, knows_world_size)
         return fields | trainer_fields, warnings + trainer_warnings
 

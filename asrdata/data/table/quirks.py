@@ -10,8 +10,6 @@ from asrdata.data.row_fields import AUDIO_KEYS, RATE_KEYS, get_stated_rate
 from asrdata.data.utterance import Source, Utterance
 
 OFFSET_QUIRK = "rows with an offset and a sample rate"
-STATUS_QUIRK = "rows with a validation_status"
-ALT_TEXT_QUIRK = "rows with an alt_text"
 BAD_ALT_TEXT_QUIRK = "rows with an alt_text that NeMo cannot use"
 BAD_SCORE_QUIRK = "cuts whose cer or context_speaker_similarity is not a number"
 FALSE_SKIPME_QUIRK = 'rows whose _skipme is a word such as "false"'
@@ -27,8 +25,6 @@ NO_DURATION_QUIRK = "rows without a duration"
 OF_LHOTSE_LOADER = frozenset(
     {
         OFFSET_QUIRK,  # It takes the duration for the file's, and so cuts the row short.
-        STATUS_QUIRK,
-        ALT_TEXT_QUIRK,
         BAD_ALT_TEXT_QUIRK,
         BAD_SCORE_QUIRK,
         FALSE_SKIPME_QUIRK,  # It drops them.

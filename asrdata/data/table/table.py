@@ -61,10 +61,6 @@ class Table:
         self.dataset_lines: tuple[int, ...] = tuple(np.diff(lines[dataset_bounds]).tolist())
         # The kinds of row that NeMo's Lhotse loader, and its classic one, treat otherwise than we.
         found = set(columns.summary.nemo_quirks)
-        if set(columns.summary.statuses) - {None, "pass"}:
-            found.add(quirks.STATUS_QUIRK)
-        if len(self.alt_texts):
-            found.add(quirks.ALT_TEXT_QUIRK)
         self.nemo_quirks = quirks.OF_LHOTSE_LOADER & found
         self.classic_quirks = quirks.OF_CLASSIC_LOADER & found
         self.characters = columns.summary.characters  # of all texts, if they were asked for
@@ -115,6 +111,15 @@ class Table:
         rows = self._arrays["alt_rows"]
         statuses = self._find_labels("alt_statuses", self._summary.statuses, len(rows))
         return AltTexts(rows, self._arrays["alt_tokens"], statuses)
+
+    @property
+    def source_slices(self) -> list[slice]:
+        """The rows of each source."""
+        return [slice(*pair) for pair in itertools.pairwise(self._first_rows.tolist())]
+
+    def find_lines(self, rows: AnyRows) -> Integers:
+        """Give each row's line in its source."""
+        return self._look_up("line", rows)
 
     def find_origins(self, rows: AnyRows) -> list[Origin]:
         """Give the id, source and line of each row, without opening any source."""

@@ -259,7 +259,7 @@ def _recommend_buckets(points: Sequence[TradeOff]) -> TradeOff:
 
 
 def _choose_duration_limits(run: Run) -> list[float]:
-    originals = run.pool.by_speed(run.supply.kept)[0]
+    originals = run.supply.kept[: run.pool.table_size]
     seconds = np.sort(run.supply.table.seconds[originals])[::-1]
     counts = {min(math.ceil(share * len(seconds)), len(seconds) - 1) for share in _TRIMMED_SHARES}
     limits = {math.ceil(seconds[count] * 10) / 10 for count in counts}
@@ -268,7 +268,7 @@ def _choose_duration_limits(run: Run) -> list[float]:
 
 def _find_outliers(run: Run, budget: Budget) -> Iterator[Outlier]:
     """Find the rows that force the smallest batches."""
-    rows = np.flatnonzero(run.pool.by_speed(run.supply.kept)[0]).astype(np.int32)
+    rows = np.flatnonzero(run.supply.kept[: run.pool.table_size]).astype(np.int32)
     seconds, tokens = run.pool.seconds[rows], run.pool.tokens[rows]
     sizes = budget.max_size(seconds, tokens)
     worst = np.lexsort((-seconds, sizes))[:_OUTLIERS]

@@ -28,7 +28,7 @@ class FixedSchedule(StreamedSchedule):
         first_step = 0
         for rows in self._read_stretches():
             if self.config.shuffle:
-                rows = rows[_draw_torch_permutation(len(rows), twister)]
+                rows = rows[draw_torch_permutation(len(rows), twister)]
             stretch = self._batch_for_ranks(rows)
             yield from cut_into_pieces(replace(stretch, steps=stretch.steps + first_step))
             first_step += len(stretch) // self.config.world_size
@@ -42,7 +42,7 @@ class FixedSchedule(StreamedSchedule):
 
     def advise_on_sorted_rows(self) -> str | None:
         if self.config.shuffle and self.reads_shards:
-            return "raise shuffle_n"
+            return "write the shards again from it, since NeMo shuffles only their order"
         return super().advise_on_sorted_rows()
 
     def _read_stretches(self) -> Iterator[RowNumbers]:
@@ -80,7 +80,7 @@ def cut_by_size(rows: RowNumbers, size: int, drop_last: bool) -> Epoch:
 
 
 @compiled
-def _draw_torch_permutation(count: int, twister: Twister) -> RowNumbers:
+def draw_torch_permutation(count: int, twister: Twister) -> RowNumbers:
     order = np.arange(count).astype(np.int32)
     for here in range(count - 1):
         there = here + draw_word(twister) % (count - here)

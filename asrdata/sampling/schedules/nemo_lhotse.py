@@ -1,18 +1,22 @@
 """NeMo's Lhotse loader, which may run a sampler of its own in each rank or each worker."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from asrdata.config.datasets import list_datasets
-from asrdata.config.nemo.loader import NemoLoader
-from asrdata.errors import Notice
+from asrdata.config.datasets import Mix, list_datasets
+from asrdata.config.nemo.loader_settings import NemoLoader
+from asrdata.errors import Notice, counted
 from asrdata.limits import check_limit
 from asrdata.sampling.epoch import PIECE_ROWS, BatchQueue, Epoch, interleave_pieces, merge_by_step
+from asrdata.sampling.filters import filters_by_fields
+from asrdata.sampling.pool import Mask
 from asrdata.sampling.schedules.bucketing import BucketingSchedule
 from asrdata.sampling.schedules.lhotse import LhotseSchedule
 from asrdata.sampling.schedules.nemo import NemoSchedule
+from asrdata.sampling.stated_durations import find_misstated_row
 
 # Up to this many ranks, each one's sampler is run. Beyond that, a few samplers serve all ranks.
 _MOST_OWN_SAMPLERS = 8
@@ -23,54 +27,107 @@ class NemoLhotseSchedule(NemoSchedule):
     sampler: LhotseSchedule
 
     def __init__(self, sampler: LhotseSchedule, loader: NemoLoader) -> None:
-        table = sampler.supply.table
-        # NeMo samples some rows otherwise than they say, and we follow what they say.
-        unmodelled = set(table.nemo_quirks)
-        if any(dataset.has_loader_settings for dataset in list_datasets(table.corpus.data)):
-            unmodelled.add("loader settings inside input_cfg")
-        added = sorted(unmodelled.difference(loader.unmodelled))
-        loader = replace(loader, unmodelled=(*loader.unmodelled, *added))
+        datasets = list_datasets(sampler.supply.corpus.data)
+        in_entries = (f"input_cfg.{key}" for dataset in datasets for key in dataset.unmodelled)
+        loader = replace(loader, unmodelled=tuple(dict.fromkeys((*loader.unmodelled, *in_entries))))
         super().__init__(sampler, loader)
-        self.config = replace(self.config, nemo=loader)
+        self._samples_in_workers = loader.samples_in_workers(self.is_tarred)
         self._workers = max(int(loader.num_workers), 1)
-        differs_by_worker = self.is_tarred and loader.num_workers > 0
+        differs_by_worker = self._samples_in_workers and loader.num_workers > 0
         self._has_own_seeds = loader.shard_seed == "trng" or (
             loader.shard_seed == "randomized" and differs_by_worker
         )
-        if self.is_tarred:
+        has_shards = self.is_tarred or max(self.datasets.file_counts) > 1
+        self._shuffles_shards = has_shards and self.config.shuffle
+        if self._samples_in_workers:
             samplers = int(self.config.world_size) * self._workers
             rows = len(self.pool) + (int(self.config.buffer_size) if self.is_endless else 0)
             check_limit("world_size × num_workers", samplers)
             check_limit("samplers × rows", samplers * rows)
 
     def draw_pieces(self, number: int) -> Iterator[Epoch]:
-        if self.is_tarred:
-            ranks = [self._draw_tarred_rank(number, rank) for rank in range(self.config.world_size)]
+        if self._samples_in_workers:
+            ranks = [self._draw_in_workers(number, rank) for rank in range(self.config.world_size)]
             return interleave_pieces(ranks, self._count_steps_at_once(len(ranks)))
         if self._has_own_seeds:
             return self._draw_with_own_seeds(number)
-        return self.sampler.draw_pieces(number)
+        return self.sampler.run_sampler(self.config, number, shuffle_shards=self._shuffles_shards)
+
+    def list_row_quirks(self) -> list[str]:
+        table, loader = self.supply.table, self.loader
+        quirks = [*sorted(table.nemo_quirks), *self.list_unreadable(readable_traits=("gzip",))]
+        if loader.mixes_noise and filters_by_fields(table, self.pool, loader):
+            quirks.append("rows that pass a filter only when noise is mixed in")
+        if self._is_cropped.any() and table.supervised_seconds is not table.seconds:
+            quirks.append("cropped cuts whose supervisions do not span them")
+        counted_prompt = getattr(self.supply.options.tokenizer, "prompt_format", None)
+        if loader.limits_tokens or self.config.has_token_bins:
+            if loader.prompt_format != counted_prompt:
+                quirks.append("the tokens of prompts")
+            if (table.supervisions > 1).any():  # NeMo counts those of each by itself.
+                quirks.append("the tokens of cuts with several supervisions")
+        return quirks
 
     def find_doubt(self) -> str | None:
         config, seed = self.config, self.loader.shard_seed
+        if self.is_tarred:
+            return "tarred shards are shuffled and shared out inside the loader's workers"
+        if self._samples_in_workers:
+            return "each of the loader's workers runs a sampler of its own"
         if not isinstance(seed, int) and (config.shuffle or self.datasets.is_blend):
             return f"shard_seed is {seed}; an integer makes it repeatable"
         if isinstance(self.sampler, BucketingSchedule) and self.loader.concurrent_bucketing:
             return "a thread fills the buckets; concurrent_bucketing: false makes it repeatable"
-        if config.shuffle and any(len(files) > 1 for files in self.supply.table.corpus.files):
+        if self._shuffles_shards:
             return "NeMo reads the files of a pattern in a random order"
-        return None
+        return self._misstated_row
+
+    def describe(self) -> list[str]:
+        pool, loader = self.pool, self.loader
+        forms = []
+        if pool.texts:
+            forms.append(counted(len(pool.texts), "alternative text"))
+        if loader.truncate_duration:
+            forms.append(f"truncated at {loader.truncate_duration:g} s")
+        if loader.cut_into_windows_duration:
+            forms.append(f"windows of {loader.cut_into_windows_duration:g} s")
+        if loader.pad_min_duration:
+            forms.append(f"padded to {loader.pad_min_duration:g} s")
+        return [*super().describe(), *forms]
 
     def list_warnings(self) -> Iterator[Notice]:
+        yield from self._warn_of_seeds()
+        yield from self._warn_of_cropped_text()
+        yield from self._warn_of_unopened_streams()
+        yield from super().list_warnings()
+
+    def advise_on_missed_rows(self) -> str | None:
+        if self._has_own_seeds and self.config.world_size > 1:
+            return "Set shard_seed to an integer."
+        return super().advise_on_missed_rows()
+
+    @functools.cached_property
+    def _misstated_row(self) -> str | None:
+        return find_misstated_row(self.supply.table, self.datasets.slices)
+
+    @functools.cached_property
+    def _is_cropped(self) -> Mask:
+        """For each kept row, whether it is only a part of what its text belongs to."""
+        if self.pool.starts is None:
+            return np.zeros(0, bool)
+        rows = np.flatnonzero(self.kept).astype(np.int32)
+        whole = self.supply.table.seconds[self.pool.table_rows_of(rows)]
+        is_cropped: Mask = self.pool.seconds[rows] < whole / self.pool.speeds_of(rows) - 1e-3
+        return is_cropped
+
+    def _warn_of_seeds(self) -> Iterator[Notice]:
         ranks = self.config.world_size
-        if quirks := sorted(self.supply.table.nemo_quirks):
-            message = f"NeMo drops or shortens {' and '.join(quirks)}: see `asrdata check`."
-            yield Notice("nemo_changes_rows", message)
-        if self.is_tarred:
+        if self._samples_in_workers:
             if not self._has_own_seeds and ranks * self._workers > 1:
+                data = "tarred data" if self.is_tarred else "an iterable dataset"
                 yield Notice(
                     "identical_ranks",
-                    f"With shard_seed: {self.loader.shard_seed} on tarred data, every rank and "
+                    f"With shard_seed: {self.loader.shard_seed} on {data}, every rank and "
                     "worker gets the same batches (100% overlap). Set shard_seed: randomized, "
                     "with num_workers of at least 1.",
                 )
@@ -81,15 +138,35 @@ class NemoLhotseSchedule(NemoSchedule):
                 "differently, so an epoch misses 20 to 35% of the rows and repeats others. "
                 "Set shard_seed to an integer.",
             )
-        yield from super().list_warnings()
 
-    def advise_on_missed_rows(self) -> str | None:
-        if self._has_own_seeds and self.config.world_size > 1:
-            return "Set shard_seed to an integer."
-        return super().advise_on_missed_rows()
+    def _warn_of_cropped_text(self) -> Iterator[Notice]:
+        cropped = int(np.count_nonzero(self._is_cropped))
+        if not cropped or not self.supply.table.tokens.any():
+            return
+        if self.loader.keep_excessive_supervisions:
+            effect = "keep the transcript of the whole row"
+        else:
+            effect = "lose their supervision, and NeMo's ASR datasets fail on a cut without one"
+        yield Notice(
+            "cropped_transcripts",
+            f"NeMo crops {counted(cropped, 'example')} (truncate_duration or "
+            f"cut_into_windows_duration), which {effect}. max_duration leaves long rows out.",
+        )
 
-    def _draw_tarred_rank(self, number: int, rank: int) -> Iterator[Epoch]:
-        """On tarred data each worker samples all shards as if alone, and they take turns."""
+    def _warn_of_unopened_streams(self) -> Iterator[Notice]:
+        data = self.datasets.data
+        if not isinstance(data, Mix) or not data.max_open_streams or data.is_path_list:
+            return
+        if self.is_tarred or any(isinstance(part, Mix) for part in data.parts):
+            yield Notice(
+                "streams_never_close",
+                "Tarred entries and groups of an input_cfg never end, so under max_open_streams "
+                f"each sampler reads only the {min(data.max_open_streams, len(data.parts))} that "
+                "it happens to open first, which may repeat. Remove max_open_streams.",
+            )
+
+    def _draw_in_workers(self, number: int, rank: int) -> Iterator[Epoch]:
+        """Each worker samples all rows as if it were alone, and they take turns."""
         samplers = self.config.world_size * self._workers
         workers = []
         for worker in range(self._workers):
@@ -99,7 +176,7 @@ class NemoLhotseSchedule(NemoSchedule):
             config = replace(self.config, seed=seed, world_size=1)
             workers.append(
                 self.sampler.run_sampler(
-                    config, number, samplers=samplers, shuffle_shards=config.shuffle
+                    config, number, samplers=samplers, shuffle_shards=self._shuffles_shards
                 )
             )
         return interleave_pieces(workers, self._count_steps_at_once(samplers))
@@ -117,7 +194,10 @@ class NemoLhotseSchedule(NemoSchedule):
         queues = []
         for first_rank in range(samplers):
             config = replace(self.config, seed=self._make_seed(number, first_rank, 0))
-            queues.append(BatchQueue(self.sampler.run_sampler(config, number, samplers=samplers)))
+            pieces = self.sampler.run_sampler(
+                config, number, samplers=samplers, shuffle_shards=self._shuffles_shards
+            )
+            queues.append(BatchQueue(pieces))
         picker = np.random.default_rng([abs(self.config.seed), number])
         steps_at_once = self._count_steps_at_once(samplers * ranks)
         while True:

@@ -6,11 +6,13 @@ epoch has the same number of steps.
 """
 
 import copy
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from asrdata.config.datasets import restore_stated_weights
 from asrdata.errors import Notice, counted
 from asrdata.sampling.epoch import Epoch, RowNumbers, assign_in_turn, cut_into_pieces, make_bounds
 from asrdata.sampling.optimal_bins import choose_duration_edges, make_optimal_bins
@@ -23,20 +25,9 @@ from asrdata.sampling.supply import Supply
 class PlannedSchedule(Schedule):
     def __init__(self, supply: Supply, config: SamplerConfig) -> None:
         super().__init__(supply, config)
-        budget = supply.make_budget(config)
+        self._budget = supply.make_budget(config)
         self._assign_buckets()
-        # With weights, how often each row is expected in an epoch.
-        self._repeats = self.datasets.expect_repeats(self.pool, self.kept)
-        rows = np.flatnonzero(self.kept).astype(np.int32)
-        seconds = self.pool.seconds / config.min_speed if config.min_speed else self.pool.seconds
-        tokens = self.pool.tokens
-        groups = make_groups(
-            rows, self.buckets, seconds=seconds, tokens=tokens, repeats=self._repeats, budget=budget
-        )
-        self._groups = self._released_groups = even_out_groups(groups, config.world_size)
-        if self._repeats is None and self._count_repeated_rows():
-            joined = join_shortest_rows(groups, seconds, tokens, budget, config.world_size)
-            self._groups = joined or self._groups
+        self._group_rows()
 
     def draw_pieces(self, number: int) -> Iterator[Epoch]:
         return cut_into_pieces(self._plan_epoch(number))
@@ -84,9 +75,15 @@ class PlannedSchedule(Schedule):
         return {}, buffers
 
     def as_first_released(self) -> Schedule:
-        """Give the schedule that repeats rows whenever its buckets leave a step unfilled."""
+        """Give the schedule that repeats rows whenever its buckets leave a step unfilled.
+
+        It also knows nothing of `reweight_temperature`.
+        """
         released = copy.copy(self)
-        released._groups = self._released_groups
+        if (data := restore_stated_weights(self.datasets.data)) != self.datasets.data:
+            released.datasets = dataclasses.replace(self.datasets, data=data)
+            released._group_rows()
+        released._groups = released._released_groups
         return released
 
     def _assign_buckets(self) -> None:
@@ -96,6 +93,21 @@ class PlannedSchedule(Schedule):
         self.bins, buckets = make_optimal_bins(seconds, tokens, edges, self.config.token_buckets)
         self.buckets = np.zeros(len(self.pool), np.int32)
         self.buckets[self.kept] = buckets
+
+    def _group_rows(self) -> None:
+        config, budget = self.config, self._budget
+        # With weights, how often each row is expected in an epoch.
+        self._repeats = self.datasets.expect_repeats(self.pool, self.kept)
+        rows = np.flatnonzero(self.kept).astype(np.int32)
+        seconds = self.pool.seconds / config.min_speed if config.min_speed else self.pool.seconds
+        tokens = self.pool.tokens
+        groups = make_groups(
+            rows, self.buckets, seconds=seconds, tokens=tokens, repeats=self._repeats, budget=budget
+        )
+        self._groups = self._released_groups = even_out_groups(groups, config.world_size)
+        if self._repeats is None and self._count_repeated_rows():
+            joined = join_shortest_rows(groups, seconds, tokens, budget, config.world_size)
+            self._groups = joined or self._groups
 
     def _count_repeated_rows(self) -> int:
         return sum(group.quota - len(group.rows) for group in self._groups)

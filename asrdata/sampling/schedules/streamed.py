@@ -37,7 +37,7 @@ def reads_for_ever(corpus: Corpus, config: SamplerConfig) -> bool:
 class StreamedSchedule(Schedule):
     def __init__(self, supply: Supply, config: SamplerConfig) -> None:
         super().__init__(supply, config)
-        corpus = supply.table.corpus
+        corpus = supply.corpus
         # Only NeMo's loaders read shards in a way of their own.
         self.reads_shards = config.nemo is not None and corpus.is_tarred
         self.is_endless = reads_for_ever(corpus, config)
@@ -53,14 +53,17 @@ class StreamedSchedule(Schedule):
         config = self.config
         if not self.is_endless:
             return config.steps
-        rows = int(np.count_nonzero(self.eligible))
-        steps = config.steps or math.ceil(rows / self.rows_per_batch / config.world_size)
+        steps = config.steps or self.count_steps_of_one_pass()
         batch_rows = math.ceil(self.rows_per_batch)
         epoch_rows = int(steps) * int(config.world_size) * batch_rows
         check_limit("the size of a batch of an endless source", batch_rows)
         check_limit("the number of rows in an endless epoch", epoch_rows)
         check_limit("epochs × rows", int(config.epochs) * epoch_rows)
         return steps
+
+    def count_steps_of_one_pass(self) -> int:
+        rows = int(np.count_nonzero(self.eligible))
+        return math.ceil(rows / self.rows_per_batch / self.config.world_size)
 
     @functools.cached_property
     def rows_per_batch(self) -> float:
@@ -86,9 +89,10 @@ class StreamedSchedule(Schedule):
         if self.is_endless:
             size = min(int(size * self._draws_per_row) + 1, max(size, PIECE_ROWS))
         stream = self.datasets.open_stream(
+            self.pool,
             seed=seed,
             is_endless=self.is_endless,
-            speeds=len(self.pool.speeds),
+            perturbs_speed=self.config.perturb_speed,
             shard_shuffler=shard_shuffler,
         )
         return read_chunks(stream, self.eligible, size)
