@@ -5,7 +5,6 @@
 
 import io
 import os
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,9 +13,8 @@ import soundfile
 import asrdata
 from asrdata.api.inputs import open_inputs
 from asrdata.config.nemo import keys
-from asrdata.config.nemo.loader_refusals import find_refusals
 from asrdata.diagnostics.batches.run import read_run
-from tests.helpers import durations, read_rows, row, write_audio, write_rows, write_tar
+from tests.helpers import durations, row, write_rows, write_tar
 from tests.peers import loader_configs as configs
 from tests.peers.loader_configs import Dice
 

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-PROMPT_FORMATS: tuple[str, ...] = ()
+from asrdata.config.tokenizers import PROMPT_FORMATS
 
 
 class Treatment(enum.Enum):

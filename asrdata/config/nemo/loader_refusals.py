@@ -7,7 +7,7 @@ from asrdata.config.fields import is_number
 from asrdata.config.nemo.input_cfg_size import check_input_cfg, open_input_cfg
 from asrdata.config.nemo.keys import is_set
 from asrdata.config.nemo.schema import TypedSection
-from asrdata.config.nemo.sections import open_sub_configs, uses_lhotse
+from asrdata.config.nemo.sections import SHARED_BY_SUB_CONFIGS, open_sub_configs, uses_lhotse
 from asrdata.errors import UsageError
 
 # The schema lets none of these be null, or any of the whole numbers be written as a fraction.
@@ -62,7 +62,8 @@ def _check_multi_config(section: Mapping[str, Any], base: str) -> Iterator[str]:
     is_weighted = section.get("sampler_fusion") == "randomized_round_robin"
     in_workers = set()
     for name, own in open_sub_configs(section).items():
-        stated = {key: own[key] for key in own if key in section[name] or own[key] is not None}
+        unset = [key for key in SHARED_BY_SUB_CONFIGS if own[key] is None]
+        stated = {key: own[key] for key in own if key not in unset}
         yield from (
             f"In {name}: {refusal}" for refusal in _check_lhotse_section(stated, base, True)
         )

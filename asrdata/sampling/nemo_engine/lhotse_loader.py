@@ -17,6 +17,7 @@ from asrdata.config.nemo.loader_settings import NemoLoader
 from asrdata.data.cut_fields import list_plain_cuts
 from asrdata.data.row_fields import RATE_KEYS
 from asrdata.data.tokenizers import load_tokenizer
+from asrdata.data.transcripts import Transcript
 from asrdata.errors import AsrDataError
 from asrdata.runtime import storage
 from asrdata.sampling.nemo_engine.sections import DATASET_TAG
@@ -36,7 +37,7 @@ class LhotseRecorder:
         self._section = section
         self._finder = RowFinder(supply.table)
         self._removed = frozenset(supply.removed)
-        self._tokenizer = load_tokenizer(supply.options.tokenizer)
+        self._tokenizer = load_tokenizer(supply.options.tokenizer).without_prompt()
         self._sample_rate = section.get("sample_rate") or 16_000
         loaders = [sub.sampler_fields["nemo"] for sub in loader.sub_configs] or [loader]
         self._has_tokenizer = loaders[0].has_tokenizer
@@ -132,7 +133,8 @@ class LhotseRecorder:
         supervisions = [one for track in tracks for one in track.supervisions]
         counts = [tokens]
         if len(supervisions) != 1:
-            counts = list(map(len, self._tokenizer.split([s.text or "" for s in supervisions])))
+            texts = [Transcript(s.text or "", s.language, {}) for s in supervisions]
+            counts = list(map(len, self._tokenizer.split_transcripts(texts)))
         for supervision, count in zip(supervisions, counts, strict=True):
             supervision.text = "x" * count
             supervision.is_counted = True  # unlike those of the noise that may be mixed in
