@@ -233,7 +233,7 @@ def test_a_source_fills_in_a_tarred_configs_missing_manifest():
     assert "tarred" in asrdata.padding("m.json", config={"train_ds": train_ds}).settings.method_note
 
 
-def test_the_classic_loader_shuffles_tarred_rows_only_within_its_buffer():
+def test_the_classic_loader_shuffles_the_shards_and_not_their_rows():
     train_ds = {
         "manifest_filepath": tarred("t", np.sort(durations(2000)), 2),
         "batch_size": 16,
@@ -242,7 +242,8 @@ def test_the_classic_loader_shuffles_tarred_rows_only_within_its_buffer():
     small, large = (
         asrdata.padding(config={"train_ds": {**train_ds, "shuffle_n": n}}) for n in (8, 2048)
     )
-    assert small.audio < 0.1 < 0.5 < large.audio
+    assert small.audio == large.audio < 0.1
+    assert "NeMo shuffles only their order" in large.warnings[0]
 
 
 def test_an_infinite_max_duration_lifts_the_configs():
