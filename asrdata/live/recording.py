@@ -37,6 +37,7 @@ from asrdata.live.samplers import (
     list_maps,
 )
 from asrdata.live.stages import is_endless, list_read_files, vars_of, walk_stages
+from asrdata.live.tokens import count_tokens
 from asrdata.runtime import progress
 from asrdata.sampling.epoch import Epoch, assign_in_turn, interleave_ranks, make_bounds
 from asrdata.sampling.pool import Pool
@@ -176,9 +177,9 @@ class _Recorder:
         number = self._numbers.get(_identify(cut))
         if number is not None and self._seconds[number] == cut.duration:
             return number
-        (tokens,) = self._tokenizer.split([join_text(cut)])
+        (tokens,) = count_tokens([cut], [join_text(cut)], self._tokenizer)
         spans = [span.duration for span in cut.supervisions]
-        self._forms.append((cut.duration, len(tokens), sum(spans), len(spans)))
+        self._forms.append((cut.duration, tokens, sum(spans), len(spans)))
         return -len(self._forms)
 
 

@@ -38,6 +38,7 @@ from asrdata.errors import AsrDataError, AsrDataWarning, RowError, UsageError
 from asrdata.live.cut_sets import copy_cuts, read_to_the_end
 from asrdata.live.encoding import CutEncoder
 from asrdata.live.stages import list_read_files
+from asrdata.live.tokens import list_transcripts
 from asrdata.runtime.parallel import split_into_blocks
 from asrdata.sampling.epoch import RowNumbers, make_bounds
 from asrdata.training.cutsets import describe_unloadable, read_tars_by_offset
@@ -219,6 +220,7 @@ def _scan_cut_sets(
                 seconds=np.array([cut.duration for cut in cuts], np.float64),
                 texts=list(map(_join_text, cuts)),
             )
+            decoded.transcripts = list_transcripts(cuts, decoded.texts, scanner.tokenizer)
             rows = scanner.make_columns(decoded)
             rows.lines = np.arange(first_line, first_line + len(cuts))
             first_line += len(cuts)

@@ -11,6 +11,7 @@ import numpy as np
 
 from asrdata.config.fields import check_number
 from asrdata.config.reading import ReadOptions
+from asrdata.config.tokenizers import TokenizerLike, name_tokenizer
 from asrdata.data.tokenizers import Tokenizer, load_tokenizer
 from asrdata.errors import AsrDataWarning, Notice, counted
 from asrdata.limits import check_limit
@@ -19,8 +20,8 @@ from asrdata.live.generators import preserve_generators
 from asrdata.live.recording import ENDLESS_CAP, SAFETY_CAP
 from asrdata.live.replaying import CannotReplay
 from asrdata.live.stages import is_endless
+from asrdata.live.tokens import count_tokens
 from asrdata.runtime.parallel import split_into_blocks
-from asrdata.runtime.storage import PathLike
 from asrdata.sampling.criteria import CRITERIA, Criterion, evaluate
 from asrdata.sampling.shapes import BatchShapes
 from asrdata.training.replayed_scan import replay_worst_batches
@@ -34,7 +35,7 @@ def find_pessimistic_batches(
     *,
     epochs: int = 1,
     max_batches: int | None = None,
-    tokenizer: PathLike = "chars",
+    tokenizer: TokenizerLike = "chars",
     criteria: Mapping[str, Criterion] | None = None,
 ) -> tuple[dict[str, Any], dict[str, float]]:
     """Find the worst batch of any Lhotse sampler under each criterion.
@@ -56,9 +57,9 @@ def find_pessimistic_batches(
     max_batches : int, optional
         The most batches to scan in an epoch. By default 10,000 if the sampler is known to have no
         end, and else 500,000.
-    tokenizer : path or {"chars", "words"}, default "chars"
-        How tokens are counted. A path names a SentencePiece model, a tokenizer.json or a .nemo
-        archive.
+    tokenizer : path, tokenizer, callable or {"chars", "words"}, default "chars"
+        How tokens are counted: by a tokenizer's file or folder, by a loaded tokenizer, or by a
+        function from a text to its tokens. See `ReadKwargs`.
     criteria : dict of str to callable, optional
         Further criteria, by name. Each takes arrays with one entry for each batch (`size`,
         `longest_seconds`, `longest_tokens`, `total_seconds`, `total_tokens` and others) and returns
@@ -83,7 +84,7 @@ def find_pessimistic_batches(
     if isinstance(max_batches, int):
         check_limit("max_batches", max_batches)
     criteria = {**CRITERIA, **(criteria or {})}
-    counter = load_tokenizer(str(tokenizer))
+    counter = load_tokenizer(tokenizer)
     batches: dict[str, Any] = {}
     values: dict[str, float] = {}
     with preserve_generators(sampler):
@@ -91,7 +92,7 @@ def find_pessimistic_batches(
         try:
             if max_batches:
                 raise CannotReplay("max_batches asks for only a part of it")
-            options = ReadOptions(tokenizer=tokenizer)  # type: ignore[arg-type]
+            options = ReadOptions(tokenizer=name_tokenizer(tokenizer))
             candidates = replay_worst_batches(sampler, epochs, options, criteria)
             _log.info("Replayed %s from one pass over the cuts.", counted(epochs, "epoch"))
         except CannotReplay as reason:
@@ -114,7 +115,7 @@ def report_padding_ratio_estimate(
     n_samples: int = 1000,
     *,
     batch_tuple_index: int = 0,
-    tokenizer: PathLike = "chars",
+    tokenizer: TokenizerLike = "chars",
 ) -> str:
     """Describe the padding in the first batches of any Lhotse sampler.
 
@@ -129,9 +130,9 @@ def report_padding_ratio_estimate(
         The most batches to measure.
     batch_tuple_index : int, default 0
         Which CutSet to look at, if the sampler yields tuples of them.
-    tokenizer : path or {"chars", "words"}, default "chars"
-        How tokens are counted. A path names a SentencePiece model, a tokenizer.json or a .nemo
-        archive.
+    tokenizer : path, tokenizer, callable or {"chars", "words"}, default "chars"
+        How tokens are counted: by a tokenizer's file or folder, by a loaded tokenizer, or by a
+        function from a text to its tokens. See `ReadKwargs`.
 
     Returns
     -------
@@ -146,7 +147,7 @@ def report_padding_ratio_estimate(
     Per cut: ...
     """
     check_number("n_samples", n_samples, whole=True)
-    counter = load_tokenizer(str(tokenizer))
+    counter = load_tokenizer(tokenizer)
     durations, supervised, tokens = [], [], []
     with preserve_generators(sampler):
         for batch in islice(_scan_batches(sampler, batch_tuple_index, 1, None), n_samples):
@@ -218,7 +219,7 @@ def _sum_supervisions(batch: Any) -> list[float]:
 
 def _count_tokens(batch: Any, tokenizer: Tokenizer) -> list[int]:
     texts = [" ".join(s.text for s in cut.supervisions if s.text is not None) for cut in batch]
-    return list(map(len, tokenizer.split(texts)))
+    return count_tokens(list(batch), texts, tokenizer)
 
 
 def _describe_padding(unit: str, supervised: Any, padded: Any) -> str:
