@@ -134,6 +134,7 @@ LIMITS: Mapping[str, Limit] = {
     "shard_id": Limit(2**31 - 1),
     "the size of a row": Limit(16 << 20),
     "the depth of a row": Limit(100),
+    "the number of values of a field": Limit(1_000_000),  # by which rows are grouped or filtered
     # Patterns
     "the number of files in a pattern": Limit(1_000_000),
     "the number of files in all patterns": Limit(10_000_000),

@@ -8,6 +8,7 @@ from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.fields import check_number
 from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.config.reading import ReadKwargs, document_reading_options
+from asrdata.diagnostics.batches.grouping import check_grouping
 from asrdata.diagnostics.batches.padding import PaddingResult, measure_padding
 from asrdata.reports.csv_export import write_csv
 from asrdata.runtime.parallel import check_jobs
@@ -21,6 +22,7 @@ def padding(
     config: ConfigLike | None = None,
     sampler: SamplerLike = None,
     max_padding: float | None = None,
+    by: str | None = None,
     csv: PathLike | None = None,
     jobs: int | None = None,
     executor: ExecutorLike = None,
@@ -47,6 +49,9 @@ def padding(
         what `config` says. By default, Lhotse's bucketing with 600 seconds in a batch.
     max_padding : float, optional
         A fraction from 0 to 1. If the audio padding exceeds it, the result's `passed` is false.
+    by : str, optional
+        What the result's `exposure` is grouped by: "language", or any tag or field of the rows. By
+        default, the source.
     csv : path, optional
         A file for the result's table, as CSV.
     jobs : int, optional
@@ -79,13 +84,14 @@ def padding(
     """
     if max_padding is not None:
         check_number("max_padding", max_padding, minimum=0)
+    check_grouping(by)
     check_jobs(jobs)
     opener = RunOpener(sources, config, sampler, reading)
     with opener.open_outputs() as outputs:
         outputs.claim_file(csv)
         with open_workers(jobs, executor, scheduler) as workers:
-            run = opener.open_run(workers)
-        result = measure_padding(run, max_padding, jobs)
+            run = opener.open_run(workers, group_by=by)
+        result = measure_padding(run, max_padding, jobs, by)
         write_csv(result, csv, outputs)
     emit_warnings(result.warnings)
     return result

@@ -9,6 +9,7 @@ from asrdata.api.runs import RunOpener, RunSources
 from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.config.reading import ReadKwargs, document_reading_options
+from asrdata.diagnostics.batches.grouping import check_grouping
 from asrdata.diagnostics.batches.padding import measure_padding
 from asrdata.diagnostics.batches.pessimistic import find_worst_batches
 from asrdata.diagnostics.check.corpus_checks import check_corpus
@@ -28,6 +29,7 @@ def report(
     featurizer: FeaturizerLike = None,
     audio: Literal["headers", "decode", "none"] = "headers",
     stats: bool = False,
+    by: str | None = None,
     jobs: int | None = None,
     executor: ExecutorLike = None,
     scheduler: str | None = None,
@@ -55,6 +57,9 @@ def report(
         Whether the check reads each file's header, decodes all its samples, or opens no audio.
     stats : bool, default False
         Add normalization statistics, for which all the audio is decoded.
+    by : str, optional
+        What the table of what the run draws is grouped by: "language", or any tag or field of the
+        rows. By default, the source.
     jobs : int, optional
         The number of parallel workers, by default one for each core. It never changes the result.
     executor : concurrent.futures.Executor or distributed.Client, optional
@@ -79,6 +84,7 @@ def report(
     """
     from asrdata.reports.page import render_page
 
+    check_grouping(by)
     opener = RunOpener(sources, config, sampler, reading)
     inputs = opener.inputs
     features, featurizer_notes = inputs.choose_featurizer(featurizer)
@@ -89,7 +95,7 @@ def report(
         opener.open_outputs() as outputs,
     ):
         outputs.claim_file(output)
-        run = opener.open_run(workers)
+        run = opener.open_run(workers, group_by=by)
         if stats:
             # This imports torch, which a report without statistics does not need.
             from asrdata.diagnostics.check_and_stats import check_and_compute_stats
@@ -101,7 +107,7 @@ def report(
         result = ReportResult(
             output=str(output),
             check=checks,
-            padding=measure_padding(run, None, jobs),
+            padding=measure_padding(run, None, jobs, by),
             pessimistic=find_worst_batches(run, None, jobs),
             stats=statistics,
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from asrdata.api.inputs import Inputs, SamplerLike, open_inputs
@@ -69,12 +70,13 @@ class RunOpener:
         """Open the outputs, none of which may replace an input of the run or one of `others`."""
         return open_outputs(self.inputs, self.settings.memory_profile, *others, held_out=held_out)
 
-    def open_run(self, jobs: Jobs, *, lists_characters: bool = False) -> Run:
+    def open_run(
+        self, jobs: Jobs, *, lists_characters: bool = False, group_by: str | None = None
+    ) -> Run:
         if self._live_run:
             return self._live_run
-        return read_run(
-            self.inputs.corpus, self.settings, self.notes, jobs, lists_characters=lists_characters
-        )
+        corpus = replace(self.inputs.corpus, group_by=group_by)
+        return read_run(corpus, self.settings, self.notes, jobs, lists_characters=lists_characters)
 
 
 def _is_live(sources: RunSources) -> bool:

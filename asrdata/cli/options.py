@@ -172,6 +172,9 @@ audio = _make_group(
 )
 # fmt: on
 
+by = click.option(
+    "--by", metavar="NAME", help="Show exposure by language, or any tag or field, not by source."
+)
 csv = click.option("--csv", metavar="FILE", help="Also write the result's table as CSV.")
 device = click.option("--device", default="cpu", show_default=True, metavar="DEVICE")
 

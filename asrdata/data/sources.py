@@ -46,6 +46,7 @@ class Corpus:
     files: tuple[tuple[Source, ...], ...]
     options: ReadOptions
     cache: Cache | None = None  # where its table may be kept
+    group_by: str | None = None  # a tag or field, whose values the table is to keep
 
     def __iter__(self) -> Iterator[Source]:
         return (source for dataset in self.files for source in dataset)

@@ -14,14 +14,20 @@ from asrdata.diagnostics.batches.run import Run
 from asrdata.errors import counted
 from asrdata.reports import plots
 from asrdata.reports.verdict import ReportResult
-from asrdata.reports.views import features, padding, pessimistic
+from asrdata.reports.views import exposure, features, padding, pessimistic
 from asrdata.reports.views import run as run_view
 from asrdata.reports.views.elements import TextTable
 from asrdata.reports.views.run import FORMULAS
 
 _PROBLEMS_LISTED = 50
 _TEXT_CHARACTERS = 240
-_VIEWS = {"features": features, "padding": padding, "pessimistic": pessimistic, "run": run_view}
+_VIEWS = {
+    "exposure": exposure,
+    "features": features,
+    "padding": padding,
+    "pessimistic": pessimistic,
+    "run": run_view,
+}
 _PLOTTED = ("padded_duration", "padded_attention", "padded_lattice")
 
 

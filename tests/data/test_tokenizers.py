@@ -240,3 +240,25 @@ def test_a_function_serves_the_commands_that_read_audio():
     assert batch.tokens.tolist() == [[97, 98]] * 3
     with pytest.raises(UsageError, match="gives no ids"):
         asrdata.make_dataloader(train_ds, tokenizer=str.split)
+
+
+def test_live_cuts_are_counted_by_their_language():
+    from lhotse.dataset import SimpleCutSampler
+
+    langs = {name: {"type": "bpe", "model_path": f"nemo:{name}.model"} for name in TEXTS}
+    config = yaml.safe_dump({"tokenizer": {"type": "agg", "langs": langs}}).encode()
+    models = {f"{name}.model": train_model(name) for name in TEXTS}
+    write_tar("m.nemo", {"model_config.yaml": config, **models})
+    write_audio("a.wav")
+    cuts = asrdata.read_cuts(write_rows("m.json", [row(text=TEXT, lang=name) for name in TEXTS]))
+    cuts = cuts.to_eager()
+    padding = pytest.approx(1 - (EN_TOKENS + DE_TOKENS) / (2 * DE_TOKENS))
+    planned = asrdata.PlannedSampler(cuts, batch_size=2, num_buckets=1, tokenizer="m.nemo")
+    result = asrdata.padding(planned, by="language")
+    assert result.tokens == padding
+    assert [group.name for group in result.exposure] == ["en", "de"]
+    sampler = SimpleCutSampler(cuts, max_cuts=2)
+    assert asrdata.padding(sampler, tokenizer="m.nemo").tokens == padding
+    for tokenizer, expected in ("m.nemo", DE_TOKENS), (lambda text: text.split(), 9):
+        _, values = asrdata.find_pessimistic_batches(sampler, tokenizer=tokenizer)
+        assert values["longest_transcript"] == expected

@@ -13,6 +13,7 @@ from asrdata.cli.output import run_and_print
 @options.command
 @options.sources
 @click.option("--max-padding", type=float, metavar="FRACTION", help="Exit with 1 above this.")
+@options.by
 @options.csv
 @options.sampler
 @options.reading

@@ -51,6 +51,7 @@ def check(
 @options.sources
 @click.option("-o", "--output", required=True, metavar="FILE.html", help="Where to write.")
 @click.option("--stats", is_flag=True, help="Add normalization statistics.")
+@options.by
 @options.audio
 @options.sampler
 @options.reading

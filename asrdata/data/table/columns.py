@@ -34,10 +34,12 @@ _ARRAY_TYPES: dict[str, type[np.generic]] = {
     "suffixes": np.int32,  # the N of a repeated id's -dupN; empty if no id repeats
     "statuses": np.int32,  # codes of labels; empty if no row has a validation_status
     **dict.fromkeys(SCORES, np.float64),  # NaN where a row states none; empty if none does
+    "groups": np.int32,  # codes of labels; empty unless the rows are grouped by a field
     # One value for each alt_text:
     "alt_rows": np.int64,
     "alt_tokens": np.int32,
     "alt_statuses": np.int32,
+    "alt_groups": np.int32,
     # The first row of each block, and its packed ids. Both bounds end with the total.
     "block_rows": np.int64,
     "id_bounds": np.int64,
@@ -97,6 +99,8 @@ class RowBlock:
     statuses: Labels | None = None
     scores: dict[str, NDArray[np.float64]] = field(default_factory=dict)
     alt_texts: AltTexts | None = None
+    groups: Labels | None = None
+    alt_groups: Labels | None = None
     nemo_quirks: frozenset[str] = frozenset()
     characters: str = ""
     reads_other_files: bool = False  # A duration or a text came from outside the source.
@@ -132,6 +136,8 @@ class Summary(msgspec.Struct):
     paths: list[str]
     traits: list[tuple[str, str]]
     statuses: list[str | None]
+    group_by: str | None
+    groups: list[str | None]
     nemo_quirks: list[str]
     characters: str
     reads_other_files: bool
@@ -177,8 +183,8 @@ def fold_checksum(so_far: int | None, block_checksum: int) -> int:
 class ColumnBuilder:
     """Joins blocks, in the order of the corpus, into columns."""
 
-    def __init__(self, paths: Sequence[str]) -> None:
-        self._paths = paths
+    def __init__(self, paths: Sequence[str], group_by: str | None = None) -> None:
+        self._paths, self._group_by = paths, group_by
         self._sources = [SourceSummary() for _ in paths]
         self._ledger = Ledger(skip_bad=True)
         # A large bytearray grows in place, so no column is ever held twice.
@@ -187,7 +193,7 @@ class ColumnBuilder:
         self._claims: dict[int, tuple[PackedIds, NDArray[np.bool_]]] = {}  # by block
         self._shard_numbers: dict[tuple[int, int], int] = {}
         self._stopped_sources: set[int] = set()
-        self._statuses = LabelCodes()
+        self._statuses, self._groups = LabelCodes("validation_status"), LabelCodes(group_by)
         self._nemo_quirks: set[str] = set()
         self._characters: set[str] = set()
         self._reads_other_files = False
@@ -218,6 +224,8 @@ class ColumnBuilder:
             paths=list(self._ledger.sources),
             traits=list(self._ledger.traits),
             statuses=self._statuses.names,
+            group_by=self._group_by,
+            groups=self._groups.names,
             nemo_quirks=sorted(self._nemo_quirks),
             characters="".join(sorted(self._characters)),
             reads_other_files=self._reads_other_files,
@@ -266,7 +274,7 @@ class ColumnBuilder:
         self._append("tokens", rows.tokens)
         self._add_fields(rows)
         if rows.alt_texts:
-            self._add_alt_texts(rows.alt_texts)
+            self._add_alt_texts(rows.alt_texts, rows.alt_groups)
         self._characters.update(rows.characters)
         self._row_count += count
         source.rows += count
@@ -274,14 +282,16 @@ class ColumnBuilder:
     def _add_fields(self, rows: RowBlock) -> None:
         places = range(self._row_count, self._row_count + len(rows.seconds))
         self._add_optional("statuses", self._statuses.renumber(rows.statuses), places, 0)
+        self._add_optional("groups", self._groups.renumber(rows.groups), places, 0)
         for name in SCORES:
             self._add_optional(name, rows.scores.get(name), places, math.nan)
 
-    def _add_alt_texts(self, alt_texts: AltTexts) -> None:
+    def _add_alt_texts(self, alt_texts: AltTexts, groups: Labels | None) -> None:
         places = range(self._alt_text_count, self._alt_text_count + len(alt_texts))
         self._append("alt_rows", alt_texts.rows + self._row_count)
         self._append("alt_tokens", alt_texts.tokens)
         self._add_optional("alt_statuses", self._statuses.renumber(alt_texts.statuses), places, 0)
+        self._add_optional("alt_groups", self._groups.renumber(groups), places, 0)
         self._alt_text_count = places.stop
 
     def _add_optional(

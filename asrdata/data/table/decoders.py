@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
 
 import msgspec
 import numpy as np
@@ -16,6 +16,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from numpy.typing import NDArray
 
 from asrdata.data.formats.json_lines import decode_lines
+from asrdata.data.groups import get_group, get_tagged_group, list_group_keys
 from asrdata.data.ids import JoinedIds, derived_id, join_file_stems, join_ids
 from asrdata.data.row_fields import get_stated_rate
 from asrdata.data.table.columns import NO_SHARD
@@ -55,6 +56,8 @@ class DecodedRows:
     statuses: list[str | None] | None = None
     scores: dict[str, NDArray[np.float64]] = field(default_factory=dict)
     alt_texts: list[tuple[int, Transcript]] = field(default_factory=list)  # each after its row
+    groups: list[str | None] | None = None  # only if the rows are grouped by a tag or field
+    alt_groups: list[str | None] | None = None
     nemo_quirks: frozenset[str] = frozenset()
 
 
@@ -166,7 +169,9 @@ _Decode = Callable[[bytes], list[Any]]
 _Collect = Callable[[list[Any], Source], DecodedRows | None]
 
 
-def decode_block(text: bytes, line_ends: NDArray[np.int64], source: Source) -> DecodedRows | None:
+def decode_block(
+    text: bytes, line_ends: NDArray[np.int64], source: Source, group_by: str | None = None
+) -> DecodedRows | None:
     """Decode lines that are all ordinary rows of one kind. Returns None for any other block."""
     text_field = source.options.text_field
     if text_field in _NEMO_KEYS - {"text"} or source.tags.keys() & _NEMO_KEYS:
@@ -178,7 +183,9 @@ def decode_block(text: bytes, line_ends: NDArray[np.int64], source: Source) -> D
         (_PlainNemoRow, _collect_plain_rows),
         (_NemoRow, _collect_nemo_rows),
     ]
-    if not isinstance(source.options.channel, int):  # A channel picks among the supervisions.
+    needs_fields = group_by and not get_tagged_group(group_by, source)
+    # A channel picks among a cut's supervisions, and a cut's fields lie in several places.
+    if not (isinstance(source.options.channel, int) or needs_fields):
         attempts.append((_Cut, _collect_cuts))
     for row_type, collect in attempts:
         try:
@@ -189,8 +196,30 @@ def decode_block(text: bytes, line_ends: NDArray[np.int64], source: Source) -> D
             return None
         if row_type is not _BareRow and not _are_skipped_fields_valid(text, line_ends):
             return None
-        return collect(rows, source)
+        decoded = collect(rows, source)
+        return _add_groups(decoded, text, source, group_by) if decoded and group_by else decoded
     return None
+
+
+def _add_groups(decoded: DecodedRows, text: bytes, source: Source, by: str) -> DecodedRows | None:
+    if tagged := get_tagged_group(by, source):
+        decoded.groups = [tagged] * len(decoded.texts)
+        return decoded
+    keys = list_group_keys(by, source)
+    if not source.tags.keys().isdisjoint(keys):  # An empty tag hides what the row states.
+        return None
+    try:
+        decoded.groups = [get_group(fields, keys) for fields in _make_field_decoder(keys)(text)]
+    except msgspec.DecodeError:
+        return None
+    return decoded
+
+
+@functools.cache
+def _make_field_decoder(keys: tuple[str, ...]) -> _Decode:
+    fields = TypedDict("fields", dict.fromkeys(keys, Any), total=False)  # type: ignore[misc]
+    decode: _Decode = msgspec.json.Decoder(fields).decode_lines
+    return decode
 
 
 @functools.cache

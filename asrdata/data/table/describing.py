@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from asrdata.data.cut_fields import list_supervisions
+from asrdata.data.groups import find_alt_text_group, find_group
 from asrdata.data.ids import join_ids
 from asrdata.data.ledger import excerpt
 from asrdata.data.reading import Block
@@ -21,7 +22,7 @@ from asrdata.errors import RowError
 _MONO_CUT_TYPES = ("MonoCut", "Cut")  # NeMo's filters let all other cuts pass.
 
 
-def describe_utterances(block: Block, source: Source) -> DecodedRows:
+def describe_utterances(block: Block, source: Source, group_by: str | None = None) -> DecodedRows:
     """Collect what some usable rows of a source state."""
     decoded = DecodedRows(
         ids=join_ids([utterance.id for utterance in block]),
@@ -47,6 +48,12 @@ def describe_utterances(block: Block, source: Source) -> DecodedRows:
     for index, fields in enumerate(all_fields):
         if "alt_text" in fields:
             _add_alt_texts(decoded, index, block[index], fields)
+    if group_by:
+        decoded.groups = [find_group(utterance, group_by) for utterance in block]
+        decoded.alt_groups = [
+            find_alt_text_group(alt_text, block[index], group_by)
+            for index, alt_text in decoded.alt_texts
+        ]
     return decoded
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from asrdata.limits import check_limit
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -29,19 +31,19 @@ class Labels:
 class LabelCodes:
     """Gives the labels of many blocks one numbering."""
 
-    def __init__(self) -> None:
+    def __init__(self, field: str | None) -> None:
+        self._field = field
         self._code_of: dict[str | None, int] = {None: 0}
 
     @property
     def names(self) -> list[str | None]:
         return list(self._code_of)
 
-    def __len__(self) -> int:
-        return len(self._code_of) - 1
-
     def renumber(self, labels: Labels | None) -> NDArray[np.int32] | None:
         """Give the codes of a block's labels, or None if it states no label."""
         if labels is None or len(labels.names) == 1:
             return None
         codes = [self._code_of.setdefault(name, len(self._code_of)) for name in labels.names]
+        subject = f"The number of different values of {self._field}"
+        check_limit("the number of values of a field", len(self._code_of) - 1, subject)
         return np.array(codes, np.int32)[labels.codes]

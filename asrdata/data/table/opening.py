@@ -44,7 +44,8 @@ def read_table(
     again and again: it copies the sources in which one cannot seek.
     """
     sources = list(corpus)
-    scanner = Scanner(tokenizer or load_tokenizer(corpus.options.tokenizer), lists_characters)
+    tokenizer = tokenizer or load_tokenizer(corpus.options.tokenizer)
+    scanner = Scanner(tokenizer, lists_characters, corpus.group_by)
     fingerprints = [_take_fingerprint(locate_source(source)) for source in sources]
     sizes = [fingerprint.size for fingerprint in fingerprints]
 
@@ -100,7 +101,7 @@ def _list_inputs(sources: Sequence[Source], scanner: Scanner) -> _Inputs:
         )
         for source in sources
     ]
-    counting = scanner.tokenizer.identity, scanner.lists_characters
+    counting = scanner.tokenizer.identity, scanner.lists_characters, scanner.group_by
     return _Inputs(files, (LAYOUT_VERSION, ways_to_read, counting))
 
 

@@ -88,10 +88,11 @@ class Scanner:
 
     tokenizer: Tokenizer
     lists_characters: bool = False
+    group_by: str | None = None
 
     def scan_corpus(self, sources: Sequence[Source], sizes: Sequence[int], jobs: Jobs) -> Columns:
         """Read these sources, whose files have these sizes in bytes."""
-        builder = ColumnBuilder([source.path for source in sources])
+        builder = ColumnBuilder([source.path for source in sources], self.group_by)
         if self.tokenizer.identity is None:  # The caller's own code runs in no other process.
             jobs = 1
         blocks = self._scan_sources(sources, sizes, jobs)
@@ -118,6 +119,9 @@ class Scanner:
         )
         if decoded.statuses is not None:
             rows.statuses = Labels.collect(decoded.statuses)
+        if decoded.groups is not None:
+            rows.groups = Labels.collect(decoded.groups)
+            rows.alt_groups = Labels.collect(decoded.alt_groups or [])
         if decoded.alt_texts:
             rows.alt_texts = self._measure_alt_texts(decoded.alt_texts)
             rules = self.tokenizer.rules
@@ -191,7 +195,8 @@ class Scanner:
     ) -> ScannedBlock:
         line_ends = find_line_ends(text)
         block = ScannedBlock(number, measure_text(text, line_ends, is_in_file=is_in_file))
-        if not self.tokenizer.rules and (decoded := decode_block(text, line_ends, source)):
+        is_quick = not self.tokenizer.rules  # The quick path reads no language and no prompt.
+        if is_quick and (decoded := decode_block(text, line_ends, source, self.group_by)):
             block.rows, block.rows_read = self.make_columns(decoded), len(line_ends)
             return block
         ledger = _ProblemList()
@@ -221,7 +226,7 @@ class Scanner:
         used = drop_skipped_rows(claiming, ledger)
         if self.tokenizer.rules:
             used = self._drop_untokenizable_rows(used, ledger)
-        decoded = describe_utterances(used, source)
+        decoded = describe_utterances(used, source, self.group_by)
         if self.tokenizer.rules:
             decoded.transcripts = list(map(read_transcript, used))
         rows = self.make_columns(decoded)

@@ -24,6 +24,7 @@ from asrdata.data.row_fields import get_stated_id
 from asrdata.data.sources import Corpus
 from asrdata.data.table import quirks
 from asrdata.data.table.columns import AltTexts, Columns, Integers
+from asrdata.data.table.describing import describe_utterances
 from asrdata.data.table.fetching import RowReader
 from asrdata.data.table.labels import Labels
 from asrdata.data.utterance import Utterance
@@ -49,8 +50,8 @@ class Table:
         self.corpus = corpus
         self._summary, self._arrays, self._reader = columns.summary, columns.arrays, reader
         self._paths = corpus.names
-        source_rows = [source.rows for source in columns.summary.sources]
-        self._first_rows = np.cumsum([0, *source_rows])  # of each source, and the total
+        self.source_rows = tuple(source.rows for source in columns.summary.sources)
+        self._first_rows = np.cumsum([0, *self.source_rows])  # of each source, and the total
         dataset_bounds = np.cumsum([0, *map(len, corpus.files)])
         # How many rows each dataset has.
         self.dataset_rows: tuple[int, ...] = tuple(
@@ -120,6 +121,24 @@ class Table:
     def find_lines(self, rows: AnyRows) -> Integers:
         """Give each row's line in its source."""
         return self._look_up("line", rows)
+
+    def find_groups(self, by: str) -> Labels:
+        """Give the value of a tag or field for each row, and after those for each alt_text.
+
+        Unless it is the corpus's `group_by`, the rows are read again.
+        """
+        if by != self._summary.group_by:
+            groups, alt_groups = [], []
+            for block in self.fetch_blocks():
+                decoded = describe_utterances(block, block[0].source, by)
+                groups += decoded.groups or []
+                alt_groups += decoded.alt_groups or []
+            return Labels.collect(groups + alt_groups)
+        of_rows = self._find_labels("groups", self._summary.groups, len(self))
+        if not len(self.alt_texts):
+            return of_rows
+        of_alt_texts = self._find_labels("alt_groups", self._summary.groups, len(self.alt_texts))
+        return Labels(of_rows.names, np.append(of_rows.codes, of_alt_texts.codes))
 
     def find_origins(self, rows: AnyRows) -> list[Origin]:
         """Give the id, source and line of each row, without opening any source."""

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from asrdata.data.ledger import LISTED, RowCounts
+from asrdata.diagnostics.batches.exposure import Exposure, find_scale, measure_exposure
+from asrdata.diagnostics.batches.exposure_warnings import warn_of_exposure
+from asrdata.diagnostics.batches.grouping import choose_groupings
 from asrdata.diagnostics.batches.pessimistic import warn_of_batch_size
 from asrdata.diagnostics.batches.run import Run, RunSettings
 from asrdata.diagnostics.batches.totals import BatchTotals, EpochStart, EpochTotals, sum_epoch
@@ -83,6 +86,15 @@ class PaddingResult(Result):
         The fraction of a batch's pairs of rows that meet again in the next epoch.
     order_correlation : float
         The correlation between manifest order and training order.
+    exposure : tuple of Exposure
+        For each source, or each value of `by`: its `name`, `rows`, `hours` and `weight`, its
+        `share_of_rows` and `share_of_hours` of what the run draws, the `passes` over its rows, and
+        the share of them that stays `unseen`.
+    exposure_by : str
+        "source", or the tag or field by which `exposure` is grouped.
+    exposure_scale : float
+        How many times as long the whole run is as its scanned part. Above 1, `passes` has been
+        multiplied by it, and `unseen` is that of the scanned part, and so an upper bound.
     max_padding : float or None
         The fraction of audio padding that still passes.
     rows : RowCounts
@@ -116,6 +128,9 @@ class PaddingResult(Result):
     waiting: float
     mates: float | None
     order_correlation: float
+    exposure: tuple[Exposure, ...]
+    exposure_by: str
+    exposure_scale: float
     max_padding: float | None
     rows: RowCounts
     settings: RunSettings
@@ -168,7 +183,7 @@ class PaddingResult(Result):
         same = (
             *("steps", "steps_by_epoch", "limit_train_batches", "batch_size", "budget_use"),
             *("over_budget", "underfilled_batches", "waiting", "mates", "order_correlation"),
-            *("largest_padded_seconds", "max_padding", "passed"),
+            *("largest_padded_seconds", "max_padding", "passed", "exposure_by", "exposure_scale"),
         )
         return result_dict(
             self.warnings,
@@ -178,6 +193,7 @@ class PaddingResult(Result):
             dropped={"rows": self.dropped.rows, **asdict(self.dropped)},
             duplicated={"rows": self.duplicated.rows, **asdict(self.duplicated)},
             buckets=[asdict(bucket) for bucket in self.buckets],
+            exposure=[asdict(group) for group in self.exposure],
             settings=self.settings.to_dict(),
         )
 
@@ -191,6 +207,7 @@ class _RunTotals:
 
     def __init__(self, first: EpochTotals, kept_rows: int) -> None:
         self.batches = first.batches
+        self.draws = first.draws
         self.seen = first.seen.copy()  # for each row, in any epoch
         self.steps: list[tuple[int, ...]] = []
         self.dropped: list[int] = []
@@ -200,6 +217,7 @@ class _RunTotals:
 
     def add(self, epoch: EpochTotals, is_whole: bool) -> None:
         self.batches += epoch.batches
+        self.draws = [so_far + more for so_far, more in zip(self.draws, epoch.draws, strict=True)]
         self.seen |= epoch.seen
         if is_whole:  # An epoch in which the trainer stops says nothing of an epoch's length.
             self._note_epoch(epoch)
@@ -210,8 +228,11 @@ class _RunTotals:
         self.duplicated.append(epoch.drawn_rows - epoch.distinct_rows)
 
 
-def measure_padding(run: Run, max_padding: float | None, jobs: int | None) -> PaddingResult:
+def measure_padding(
+    run: Run, max_padding: float | None, jobs: int | None, by: str | None = None
+) -> PaddingResult:
     schedule = run.schedule
+    groupings = choose_groupings(run.supply.table, by)
     # Mates are counted between the first two epochs, even in a run of one.
     starts = EpochStart(schedule), EpochStart(schedule)
 
@@ -221,7 +242,7 @@ def measure_padding(run: Run, max_padding: float | None, jobs: int | None) -> Pa
             return None
         if number < len(starts):
             pieces = starts[number].keep_from(pieces)
-        return sum_epoch(schedule, number, pieces)
+        return sum_epoch(schedule, number, pieces, groupings)
 
     epochs = filter(None, run.map_epochs(summarize, jobs, max(run.config.epochs, len(starts))))
     first = next(epochs)
@@ -233,6 +254,10 @@ def measure_padding(run: Run, max_padding: float | None, jobs: int | None) -> Pa
     padded_seconds = batches.padded_seconds.sum()
     has_budget = bool(batches.budget_uses)
     has_ranks = run.config.world_size > 1
+    exposures = [
+        measure_exposure(run, grouping, draws, totals.seen)
+        for grouping, draws in zip(groupings, totals.draws, strict=True)
+    ]
     return PaddingResult(
         audio=_find_padding(batches.real_seconds.sum(), padded_seconds),
         tokens=_find_padding(batches.real_tokens.sum(), batches.padded_tokens.sum()),
@@ -248,6 +273,9 @@ def measure_padding(run: Run, max_padding: float | None, jobs: int | None) -> Pa
         waiting=_find_padding(padded_seconds, batches.held_seconds) if has_ranks else 0.0,
         mates=measure_mates(starts[0].pieces, starts[1].pieces, len(run.pool)),
         order_correlation=measure_order_correlation(starts[0].pieces, run.pool),
+        exposure=exposures[-1],
+        exposure_by=groupings[-1].by,
+        exposure_scale=find_scale(run),
         max_padding=max_padding,
         rows=run.rows,
         settings=run.settings,
@@ -256,6 +284,7 @@ def measure_padding(run: Run, max_padding: float | None, jobs: int | None) -> Pa
             *warn_of_batch_size(int(batches.max_size.max())),
             *_warn_of_missed_rows(totals, schedule),
             *_warn_of_uneven_ranks(totals),
+            *warn_of_exposure(run, exposures[0]),
         ),
     )
 

@@ -2,13 +2,15 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from asrdata.diagnostics.batches.exposure import Draws, count_draws
+from asrdata.diagnostics.batches.grouping import Grouping
 from asrdata.runtime.jit import compiled
 from asrdata.sampling.criteria import measure_budget_use
 from asrdata.sampling.epoch import PIECE_ROWS, Epoch, Integers, RowNumbers
@@ -51,6 +53,7 @@ class EpochTotals:
     repeated: Mask
     underfilled: int | None  # counted in epoch 0 only
     drawn_rows: int  # with repeats, and before any concatenation
+    draws: list[Draws]  # for each grouping
 
     @functools.cached_property
     def distinct_rows(self) -> int:
@@ -81,11 +84,16 @@ class EpochStart:
                 return
 
 
-def sum_epoch(schedule: Schedule, number: int, pieces: Iterator[Epoch]) -> EpochTotals:
+def sum_epoch(
+    schedule: Schedule, number: int, pieces: Iterator[Epoch], groupings: Sequence[Grouping] = ()
+) -> EpochTotals:
     steps = np.zeros(schedule.config.world_size, np.int64)
     seen, repeated = np.zeros(len(schedule.pool), bool), np.zeros(len(schedule.pool), bool)
     totals, underfilled, drawn_rows = None, None, 0
+    draws = [count_draws(np.zeros(0, np.int32), grouping, schedule.pool) for grouping in groupings]
     for piece in pieces:
+        for place, grouping in enumerate(groupings):
+            draws[place] += count_draws(piece.rows, grouping, schedule.pool)
         own = _sum_piece(schedule, number, piece)
         totals = own if totals is None else totals + own
         steps += np.bincount(piece.ranks, minlength=len(steps))
@@ -94,7 +102,8 @@ def sum_epoch(schedule: Schedule, number: int, pieces: Iterator[Epoch]) -> Epoch
         if number == 0 and (count := schedule.count_underfilled(piece)) is not None:
             underfilled = (underfilled or 0) + count
     assert totals is not None
-    return EpochTotals(totals, tuple(steps.tolist()), seen, repeated, underfilled, drawn_rows)
+    own_steps = tuple(steps.tolist())
+    return EpochTotals(totals, own_steps, seen, repeated, underfilled, drawn_rows, draws)
 
 
 def _sum_piece(schedule: Schedule, number: int, piece: Epoch) -> BatchTotals:

@@ -12,6 +12,7 @@ from asrdata.reports.views.elements import (
     render_facts,
     render_table,
 )
+from asrdata.reports.views.exposure import shows_exposure, tabulate_exposure
 from asrdata.reports.views.run import list_run_facts
 
 if TYPE_CHECKING:
@@ -29,6 +30,9 @@ def render_padding(result: "PaddingResult") -> View:
     if len(result.buckets) > 1:
         yield ""
         yield from render_table(tabulate_buckets(result))
+    if shows_exposure(result):
+        yield ""
+        yield from render_table(tabulate_exposure(result))
     if not result.passed:
         yield make_text(
             f"Failed: audio padding {result.audio:.2%} is above {result.max_padding:.2%}.",
