@@ -29,6 +29,7 @@ from asrdata.sampling.supply import select_rows
 
 CONFIRMED_BATCHES = 16
 _CUTS_READ_AGAIN = 2000
+_CUTS_PER_COLLECTION = 200_000
 _SUFFIX_OF_A_REPEAT = re.compile(r"([-_]dup\d+)+$")  # the table's, and Lhotse's in a last step
 
 
@@ -57,7 +58,7 @@ def read_once(
     """Read the cuts of a sampler that `explain_recording` has nothing against."""
     (original,) = list_cut_sets(sampler)
     encoder, passes_filter = CutEncoder(original), bytearray()
-    with preserve_generators(sampler) as generators:
+    with preserve_generators(sampler) as generators, _pause_garbage_collection():
         cuts, keeps = copy_stages(original), copy_stages(get_filter(sampler))
         first_batches, stream = _start_real_sampler(sampler, cuts, epoch)
 
@@ -68,6 +69,8 @@ def read_once(
                 passes_filter.append(keeps is None or bool(keeps(cut)))
                 if passes_filter[-1]:
                     yield cut
+                if len(passes_filter) % _CUTS_PER_COLLECTION == 0:
+                    gc.collect(0)  # The user's functions may leave cycles behind.
 
         source = copy_cuts(read_kept_cuts(), encoder, options, "CutSet")
         if needs_exact_cuts and not encoder.is_exact:
@@ -115,7 +118,7 @@ def _start_real_sampler(
         stand_in = CutSet(shared)
     real = copy_stages(sampler, {id(original): stand_in})
     real.set_epoch(epoch)
-    with warnings.catch_warnings(), _pause_garbage_collection():
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # We have our own, which name our options.
         batches = [list(batch.ids) for batch in itertools.islice(real, CONFIRMED_BATCHES)]
     # The sampler refers to itself. Were it left whole, its share of the pass would keep every cut.

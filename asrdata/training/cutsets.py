@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from lhotse import AudioSource, CutSet, Features
+from lhotse import AudioSource, CutSet
 from lhotse.lazy import LazyIteratorChain
 
 from asrdata.audio.headers import read_info
-from asrdata.audio.location import open_bytes, open_sound
+from asrdata.audio.location import open_sound
 from asrdata.audio.samples import Samples, read_samples, to_samples
-from asrdata.data.feature_storage import LILCOM_FILES, NUMPY_FILES
 from asrdata.data.formats.cuts import make_stated_cut, make_trusted_cut
 from asrdata.data.ledger import Ledger
 from asrdata.data.lhotse_objects import to_object
@@ -21,8 +20,6 @@ from asrdata.data.reading import filter_by_duration, stream_utterances
 from asrdata.data.sources import Corpus
 from asrdata.data.utterance import Utterance
 from asrdata.errors import AsrDataWarning, Notice, RowError
-
-_READERS_OF_BYTES = {LILCOM_FILES: "memory_lilcom", NUMPY_FILES: "memory_npy"}
 
 
 def lazy_cuts(corpus: Corpus, trust_manifest: bool) -> CutSet:
@@ -92,26 +89,8 @@ class _TarMember(AudioSource):  # type: ignore[misc]
         return read_samples(file, start, min(count, length - start))
 
 
-class _TarFeatures(Features):  # type: ignore[misc]
-    """Features in a tar, as Shar has them, which are read by offset for the same reason."""
-
-    def load(self, *arguments: Any, **keywords: Any) -> Any:
-        features = Features(**vars(self))
-        if _lie_in_tar(features):  # Lhotse keeps this class when it stores them anew.
-            with open_bytes(locate_audio(f"{self.storage_path}/{self.storage_key}")) as file:
-                features.storage_key = file.read()
-            features.storage_type = _READERS_OF_BYTES[self.storage_type]
-        return features.load(*arguments, **keywords)
-
-
-def _lie_in_tar(features: Features) -> bool:
-    return features.storage_type in _READERS_OF_BYTES and features.storage_path.endswith(".tar")
-
-
 def read_tars_by_offset(cut: Any) -> Any:
     """Make a cut load the members of a tar by their offsets, and return it."""
-    if (features := vars(cut).get("features")) and _lie_in_tar(features):
-        cut.features = _TarFeatures(**vars(features))
     sources = getattr(getattr(cut, "recording", None), "sources", [])
     for position, source in enumerate(sources):
         if source.type == "file" and ".tar/" in source.source:
