@@ -57,7 +57,10 @@ class RunOpener:
             self._live_run = _read_live_run(live, length, given, compares_epochs)
             # The loader of `make_dataloader` has a dataset that takes no cuts.
             self.dataset = None if self._live_run.loading else live.dataset
-            self.inputs = Inputs(self._live_run.corpus, load_config(None), given)
+            corpus = self._live_run.corpus
+            if corpus.options.tokenizer != "chars":  # A loader of ours may bring one.
+                given["tokenizer"] = corpus.options.tokenizer
+            self.inputs = Inputs(corpus, load_config(None), given)
             self.settings, self.notes = self._live_run.config, self._live_run.notes
         else:
             files = cast("Sources | None", sources)
@@ -81,7 +84,9 @@ class RunOpener:
 
 def _is_live(sources: RunSources) -> bool:
     """Whether the sources are a loader or a sampler, which is told without importing torch."""
-    return any(hasattr(sources, sign) for sign in ("sampler", "set_epoch", "state_dict"))
+    is_cut_set = hasattr(sources, "is_lazy")  # In Lhotse 2 it has a state too.
+    signs = "sampler", "set_epoch", "state_dict"
+    return not is_cut_set and any(hasattr(sources, sign) for sign in signs)
 
 
 def _read_live_run(

@@ -113,8 +113,8 @@ def _watch_for_repeats(cuts: Any) -> Iterator[Any]:
 def _check_part(part: Any) -> None:
     if isinstance(part, CutSet | str | os.PathLike):
         return
-    if hasattr(part, "sampler") or hasattr(part, "state_dict"):
+    if hasattr(part, "sampler") or hasattr(part, "set_epoch"):
         advice = "Only padding, pessimistic, tune, oom and report take a sampler or a loader."
     else:
-        advice = "CutSet.from_cuts and CutSet.from_manifests make a CutSet."
+        advice = "Make one with CutSet.from_cuts or CutSet.from_manifests."
     raise UsageError(f"A source is a path or a CutSet, and not a {type(part).__name__}. {advice}")

@@ -14,7 +14,7 @@ import torch
 from asrdata.live.stages import vars_of, walk_stages
 
 _FUNCTION_ATTRIBUTES = ("fn", "apply_fn", "predicate", "_filter_fn", "_transforms", "cut_map_fns")
-_SEARCH_DEPTH = 5
+_SEARCH_DEPTH = 6
 
 
 def is_generator(value: Any) -> bool:
@@ -33,8 +33,7 @@ class SavedGenerators:
         functions = [
             vars_of(one).get(name) for one in walk_stages(stage) for name in _FUNCTION_ATTRIBUTES
         ]
-        found = {id(one): one for one in _find_generators(functions, _SEARCH_DEPTH)}
-        self._generators = [random, np.random, *found.values()]
+        self._generators = [random, np.random, *_find_generators(functions)]
         self._states = list(map(_get_state, self._generators))
         self._torch_state = torch.get_rng_state()
 
@@ -60,12 +59,15 @@ def preserve_generators(stage: Any = None) -> Iterator[SavedGenerators]:
         saved.restore()
 
 
-def _find_generators(values: list[Any], depth: int) -> Iterator[Any]:
-    for value in values:
-        if is_generator(value):
-            yield value
-        elif depth:
-            yield from _find_generators(_list_references(value), depth - 1)
+def _find_generators(functions: list[Any]) -> list[Any]:
+    """Follow references from some functions for a few steps, and list the generators on the way."""
+    seen: dict[int, Any] = {}
+    values = functions
+    for _ in range(_SEARCH_DEPTH):
+        new = {id(value): value for value in values if id(value) not in seen}
+        seen |= new
+        values = [reference for value in new.values() for reference in _list_references(value)]
+    return list(filter(is_generator, seen.values()))
 
 
 def _list_references(value: Any) -> list[Any]:

@@ -234,6 +234,8 @@ def _run_epochs(live: LiveLoader, rank: int, epochs: int) -> Iterator[Iterator[t
     for stage in walk_stages(sampler):
         if vars_of(stage).get("world_size") == live.world_size:
             stage.rank = rank
+            if hasattr(stage, "_keep_rank"):  # A PlannedSampler would ask the job again.
+                stage._keep_rank()
     maps = _Maps(sampler)
     wrapper, loader = (None, None) if live.wrapper is None else _wrap(live, sampler, maps, rank)
     for epoch in range(epochs):

@@ -38,14 +38,15 @@ def is_list_of_cuts(value: Any) -> bool:
 
 
 def list_inputs(stage: Any) -> list[Any]:
-    """List the stages that a stage reads from. The cuts of an eager CutSet are not among them."""
-    state = getattr(stage, "__dict__", {})
+    """List the stages that a stage reads from. The list in an eager CutSet is one stage."""
+    state = vars_of(stage)
     inputs: list[Any] = []
     for value in (state.get(link) for link in LINKS):
-        if value is None or isinstance(value, dict) or is_list_of_cuts(value):
-            continue
-        inputs += value if isinstance(value, list | tuple) else [value]
-    return [one for one in inputs if not is_list_of_cuts(one)]
+        if isinstance(value, list | tuple) and not is_list_of_cuts(value):
+            inputs += value
+        elif value is not None:
+            inputs.append(value)
+    return inputs
 
 
 def walk_stages(stage: Any) -> Iterator[Any]:
@@ -67,12 +68,12 @@ def is_endless(stage: Any) -> bool:
         return True
     inputs = [is_endless(source) for source in list_inputs(stage)]
     ends_with_first = get_kind(stage) == "ZipSampler" or vars_of(stage).get("stop_early")
-    return bool(inputs) and all(inputs) if ends_with_first else any(inputs)
+    return any(inputs) and (all(inputs) or not ends_with_first)
 
 
 def has_foreign_stage(stage: Any) -> bool:
     """Tell whether some stage is neither Lhotse's nor ours, and so may do anything."""
-    return not all(get_kind(one) or _is_ours(one) for one in walk_stages(stage))
+    return not all(get_kind(one) or _is_fixed_source(one) for one in walk_stages(stage))
 
 
 def explain_changing_order(cuts: Any) -> str | None:
@@ -83,7 +84,7 @@ def explain_changing_order(cuts: Any) -> str | None:
         kind, state = get_kind(stage), vars_of(stage)
         if kind == "LazyShuffler" or state.get("shuffle_iters") or state.get("shuffle_shards"):
             return "its cuts are shuffled anew on each pass"
-        if kind not in _REPEATING and not _is_ours(stage):
+        if kind not in _REPEATING and not _is_fixed_source(stage):
             return f"its cuts come through a {type(stage).__name__}, whose order may change"
         if state.get("split_for_dataloading") or state.get("slice_length"):
             return "each pass reads only a part of its shards"
@@ -112,8 +113,13 @@ def list_shar_shards(stage: Any) -> list[dict[str, Any]]:
 
 
 def vars_of(stage: Any) -> dict[str, Any]:
+    """Get the attributes of a stage, which may be a list and so have none."""
     state: dict[str, Any] = getattr(stage, "__dict__", {})
     return state
+
+
+def _is_fixed_source(stage: Any) -> bool:
+    return is_list_of_cuts(stage) or _is_ours(stage)
 
 
 def _is_ours(stage: Any) -> bool:

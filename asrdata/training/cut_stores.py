@@ -25,6 +25,7 @@ from asrdata.data.cut_fields import has_stored_features
 from asrdata.data.formats.cuts import make_stated_cut, make_trusted_cut
 from asrdata.data.ids import join_ids
 from asrdata.data.lhotse_objects import to_object
+from asrdata.data.shar_arrays import read_arrays_by_offset
 from asrdata.data.sources import Corpus, data_from_arguments, open_corpus
 from asrdata.data.table import Table, read_table
 from asrdata.data.table.columns import ColumnBuilder, Integers, ScannedBlock
@@ -204,7 +205,10 @@ class _CutSetRows:
                 "again, or give it the path of the cuts."
             )
         lines = read_marked_lines(self.columns, self._copy.fileno(), 0, positions)
-        return [read_tars_by_offset(deserialize_cut(json.loads(line))) for line in lines]
+        cuts = [read_tars_by_offset(deserialize_cut(json.loads(line))) for line in lines]
+        for cut in cuts:
+            read_arrays_by_offset(cut)
+        return cuts
 
 
 def _scan_cut_sets(

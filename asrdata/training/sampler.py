@@ -325,6 +325,10 @@ class PlannedSampler(CutSampler, SplitByRank):  # type: ignore[misc]
         batches = self._position.share.batches
         return batches.rows[batches.bounds[self._position.step] :]
 
+    def _keep_rank(self) -> None:
+        """Stay the rank that `rank` says, whichever this process is."""
+        self._position._rank_finder = RankFinder(self.rank, self.world_size)
+
     def _update_ranks(self) -> None:
         self._position.update_ranks()
         self.rank = self._position.ranks.rank

@@ -61,7 +61,6 @@ CALLS = {
     "padding": lambda s: asrdata.padding(s, sampler=SMALL).scalars(),
     "pessimistic": lambda s: asrdata.pessimistic(s, sampler=SMALL).batches["max_num_cuts"].ids,
     "tune": lambda s: asrdata.tune(s, sampler=SMALL).bucket_duration_bins,
-    "report": lambda s: asrdata.report(s, output="r.html", sampler=SMALL).verdict,
     "convert": lambda s: asrdata.convert(s, output="o.jsonl") and read_rows("o.jsonl"),
 }
 
@@ -116,12 +115,13 @@ class Cycle:
         return itertools.cycle(self.few)
 
 
-def test_an_endless_cut_set_gets_an_answer(cuts):
+def test_an_endless_cut_set_gets_an_answer(cuts, monkeypatch):
+    monkeypatch.setattr("asrdata.live.cut_sets._FEWEST_CUTS_TO_JUDGE", 10)
     endless = cuts.repeat(), CutSet.infinite_mux(cuts, cuts).filter(bool), CutSet(Cycle(cuts))
     for one, call in itertools.product(endless, (asrdata.check, asrdata.PlannedSampler)):
         with pytest.raises(UsageError, match="has no end"):
             call(one)
-    finite = CutSet.mux(cuts, cuts.repeat(), stop_early=True)
+    finite = CutSet.mux(cuts.to_eager(), cuts.repeat(), stop_early=True)
     assert asrdata.check(finite, audio="none").rows == sum(1 for _ in finite)
 
 

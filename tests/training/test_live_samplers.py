@@ -97,6 +97,10 @@ RECORDED = {
     "round robin": lambda c, **r: RoundRobinSampler(
         bucketing(c, **r), DynamicCutSampler(c.modify_ids(str.upper), max_cuts=9, **r)
     ),
+    "with ours": lambda c, **r: RoundRobinSampler(
+        asrdata.PlannedSampler(c, batch_size=9, num_buckets=2, **r),
+        bucketing(c.to_eager().modify_ids(str.upper), **r),
+    ),
     "subclass": lambda c, **r: OwnSampler(c, max_cuts=4, shuffle=True, **r),
 }
 SAMPLERS = REPLAYED | RECORDED
@@ -215,7 +219,7 @@ def test_eager_cuts_are_not_written_to(cuts):
 
 
 def test_an_endless_sampler_is_given_an_epoch(cuts):
-    sampler = bucketing(CutSet.mux(cuts.repeat(), cuts.modify_ids(str.upper).repeat()))
+    sampler = bucketing(CutSet.mux(cuts.to_eager().repeat(), cuts.modify_ids(str.upper).repeat()))
     result = asrdata.padding(sampler)
     assert result.rows.utterances == 180
     assert "endless_sources" in list_codes(result)
