@@ -73,6 +73,12 @@ def test_manifests_of_any_name_and_order_are_joined(calls):
     assert [len(cut.supervisions) for cut in asrdata.read_cuts("audio.gz")] == [0, 0]
 
 
+def test_empty_supervisions_do_not_turn_speech_into_noise(calls):
+    Path(BOTH[1]).write_bytes(b"")
+    with pytest.raises(asrdata.AsrDataError, match="no_supervision removed 2"):
+        asrdata.padding(BOTH)
+
+
 def test_every_line_of_both_manifests_is_accounted_for(calls):
     good = read_rows(BOTH[1])[0]
     changes = [

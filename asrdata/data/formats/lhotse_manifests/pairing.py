@@ -8,7 +8,6 @@ from typing import NamedTuple
 from asrdata.data.formats import load_format
 from asrdata.data.formats.interface import Format
 from asrdata.data.formats.lhotse_manifests import RecordingManifest, SupervisionManifest
-from asrdata.data.formats.lhotse_manifests.reader import read_first_row
 from asrdata.errors import UsageError
 from asrdata.runtime import storage
 
@@ -30,7 +29,7 @@ def pair_manifests(files: Sequence[FileOfRows]) -> list[FileOfRows]:
     recordings = [file.path for file in files if isinstance(file.format, RecordingManifest)]
     supervisions = [file.path for file in files if isinstance(file.format, SupervisionManifest)]
     named = {os.path.abspath(path): path for path in recordings}
-    partners = {
+    partners: dict[str, tuple[str, ...]] = {
         path: (named[partner],)
         for path in supervisions
         if (partner := os.path.abspath(_rename(path, "supervisions", "recordings"))) in named
@@ -65,7 +64,7 @@ def _find_recordings(supervisions: str) -> str:
 def _find_supervisions(recordings: FileOfRows) -> FileOfRows:
     """Give the supervisions beside a manifest of recordings, or else that manifest itself."""
     partner = _rename(recordings.path, "recordings", "supervisions")
-    if partner != recordings.path and storage.is_file(partner) and read_first_row(partner):
+    if partner != recordings.path and storage.is_file(partner):
         return FileOfRows(partner, load_format("lhotse-manifests"), (recordings.path,))
     return recordings
 
