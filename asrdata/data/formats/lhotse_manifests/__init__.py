@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING
 
 from asrdata.data.formats.cuts import CUT_TYPE
 from asrdata.data.formats.interface import Format, Records
-from asrdata.data.formats.json_lines import (
-    starts_like_json,
-)
+from asrdata.data.formats.json_lines import starts_like_json
 from asrdata.data.formats.lhotse_manifests.reader import (
     RecordingIndex,
     list_companions,

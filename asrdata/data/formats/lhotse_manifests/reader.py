@@ -7,17 +7,11 @@ from typing import Any
 
 import msgspec
 
-from asrdata.data.cut_fields import (
-    MALFORMED_ERRORS,
-    check_cut,
-    list_channels,
-)
+from asrdata.data.cut_fields import MALFORMED_ERRORS, check_cut, list_channels
 from asrdata.data.cut_trimming import make_bad_record, trim_to_supervision
 from asrdata.data.formats import load_format
 from asrdata.data.formats.interface import BadRecord, Records, record_traits
-from asrdata.data.formats.json_lines import (
-    read_json_records,
-)
+from asrdata.data.formats.json_lines import read_json_records
 from asrdata.data.ledger import Ledger, Problem, excerpt
 from asrdata.data.utterance import Row, Source, locate_source
 from asrdata.errors import RowError

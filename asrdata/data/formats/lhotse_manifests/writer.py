@@ -9,16 +9,9 @@ from typing import TYPE_CHECKING, BinaryIO
 import msgspec
 
 from asrdata.data.clips import Clip
-from asrdata.data.cut_fields import (
-    AS_WRITTEN,
-    get_custom_fields,
-)
+from asrdata.data.cut_fields import AS_WRITTEN, get_custom_fields
 from asrdata.data.formats.cuts import make_converted_cut
-from asrdata.data.formats.json_lines import (
-    encode_line,
-    read_our_first_row,
-    warn_of_tars,
-)
+from asrdata.data.formats.json_lines import encode_line, read_our_first_row, warn_of_tars
 from asrdata.data.ids import IdRegistry
 from asrdata.data.utterance import Row
 from asrdata.errors import Notice, RowError
