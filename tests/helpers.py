@@ -92,8 +92,12 @@ def python(*arguments, cwd=None, env=None):
 
 
 def whisper_tiny():
+    return require_model("openai/whisper-tiny")
+
+
+def require_model(name):
     """The model's name, or a skip where it cannot be fetched."""
-    hub, name = pytest.importorskip("huggingface_hub"), "openai/whisper-tiny"
+    hub = pytest.importorskip("huggingface_hub")
     try:
         hub.hf_hub_download(name, "config.json")
     except Exception as error:

@@ -1,44 +1,50 @@
 """`oom`."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from typing_extensions import Unpack
 
-from asrdata.api.inputs import (
-    DeviceLike,
-    FeaturizerLike,
-    Inputs,
-    SamplerLike,
-    emit_warnings,
-    open_inputs,
-)
-from asrdata.api.outputs import open_outputs
+from asrdata.api.inputs import DeviceLike, FeaturizerLike, Inputs, SamplerLike, emit_warnings
+from asrdata.api.runs import RunOpener, RunSources
+from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import check_choice, check_number
 from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.config.reading import ReadKwargs, document_reading_options
-from asrdata.data.sources import Sources
+from asrdata.config.tokenizers import InMemory, TokenizerName
 from asrdata.data.tokenizers import Alphabet, Tokenizer, load_tokenizer
-from asrdata.diagnostics.batches.run import Run, read_run
-from asrdata.diagnostics.oom.candidates import ItemMaker, find_candidates
-from asrdata.diagnostics.oom.checking import check_candidates, make_warm_up_batch
+from asrdata.data.utterance import ASSUMED_SAMPLE_RATE, Utterance
+from asrdata.diagnostics.batches.run import Run
+from asrdata.diagnostics.oom.batch_contents import (
+    fetch_example,
+    find_stored_features,
+    read_supervision_fields,
+)
+from asrdata.diagnostics.oom.batch_tester import BatchTester
+from asrdata.diagnostics.oom.candidates import ItemMaker, choose_short_shape, find_candidates
+from asrdata.diagnostics.oom.checking import check_candidates, describe_updates
 from asrdata.diagnostics.oom.files import claim_files, find_step_file, save_result
+from asrdata.diagnostics.oom.models.hugging_face import load_processor
+from asrdata.diagnostics.oom.models.nemo_choice import choose_nemo_model
 from asrdata.diagnostics.oom.probes import (
     AUTOCAST_TYPES,
-    MODELS,
+    HUGGING_FACE_PREFIX,
+    REFERENCE_MODELS,
     Item,
     Prober,
     ProbeSettings,
+    StoredFeatures,
     parse_bytes,
 )
-from asrdata.diagnostics.oom.recommendation import BatchTester
 from asrdata.diagnostics.oom.result import OomResult
 from asrdata.diagnostics.oom.search import search_sizes
 from asrdata.diagnostics.oom.step_process import open_subprocess_prober
-from asrdata.errors import UsageError
+from asrdata.diagnostics.oom.training_setup import list_setup_warnings, read_training_setup
+from asrdata.errors import Notice, UsageError
 from asrdata.results import join_warnings
 from asrdata.runtime.parallel import check_jobs
 from asrdata.runtime.storage import PathLike
@@ -50,10 +56,10 @@ if TYPE_CHECKING:
 
 @document_reading_options
 def oom(
-    sources: Sources | None = None,
+    sources: RunSources = None,
     *,
     step: "Callable[[torch.device], Callable[[Any], object]] | str | None" = None,
-    model: Literal["conformer-ctc", "conformer-rnnt"] | None = None,
+    model: Literal["nemo", "conformer-ctc", "conformer-rnnt"] | str | None = None,
     dataset: "Dataset[Any] | None" = None,
     output: PathLike | None = None,
     config: ConfigLike | None = None,
@@ -75,18 +81,23 @@ def oom(
 
     Parameters
     ----------
-    sources : path or list of paths, optional
+    sources : path, list of paths, CutSet, sampler or DataLoader, optional
         The rows to read: NeMo manifests, a tarred set, Lhotse cuts, a Shar folder, a Kaldi data
         directory, an input_cfg list or DALI's file_list. By default, the training data of `config`.
+        A Lhotse sampler or a loader brings its own data and settings, so only
+        ``sampler={"epochs": ..., "steps": ...}`` may be added.
     step : callable or str, optional
         A factory: ``step(device)`` returns a function that does one full training step on a
         `Batch`, and may return the loss. A callable runs in this process, and models, optimizers
         and random generators are then put back as they were. Written as ``"file.py:factory"``, it
         runs in a process of its own, which the system may kill.
-    model : {"conformer-ctc", "conformer-rnnt"}, optional
-        A small model of ours to try, in place of `step`.
+    model : str, optional
+        A model to train in place of `step`. "nemo" builds the one of `config`, and
+        "hf:NAME_OR_FOLDER" loads a speech model of Hugging Face. "conformer-ctc" and
+        "conformer-rnnt" are small ones of ours.
     dataset : torch.utils.data.Dataset, optional
-        Your Lhotse dataset. The step then gets ``dataset[cuts]`` in place of a `Batch`.
+        Your Lhotse dataset. The step then gets ``dataset[cuts]`` in place of a `Batch`. By
+        default, the dataset of a loader that is given as `sources`.
     output : path, optional
         A folder for the batches that fail. With `search`, a folder or .json file for the profile.
     config : path or mapping, optional
@@ -97,7 +108,7 @@ def oom(
         what `config` says. By default, Lhotse's bucketing with 600 seconds in a batch.
     featurizer : Featurizer, FeaturizerConfig, dict or str, optional
         The features. A name chooses a preset, and a dict of fields changes what `config` says. By
-        default, the preprocessor of `config`, or else the "nemo" preset.
+        default, the preprocessor of `config`, the cuts' stored features, or the "nemo" preset.
     device : str or torch.device, optional
         Where the step runs: by default on CUDA if there is a GPU, and else on the CPU.
     memory_limit : int or str, optional
@@ -105,7 +116,8 @@ def oom(
     reserve : int or str, default 0
         Bytes, or a size, to set aside from the limit, as for the buffers of DDP.
     autocast : bool or {"bfloat16", "float16"}, default False
-        Run the step in mixed precision. True stands for "bfloat16".
+        Run the step in mixed precision. True stands for "bfloat16". By default, the step runs in
+        the ``trainer.precision`` of `config`.
     synthetic : bool, default False
         Use noise of the same shapes, and open no audio.
     dry_run : bool, default False
@@ -146,10 +158,8 @@ def oom(
     >>> result.fits
     True
     """
-    if (step is None) == (model is None):
-        raise UsageError("Give either --step FILE.py:FACTORY, or --model to try one of ours.")
+    _check_step_or_model(step, model, dataset)
     precision = AUTOCAST_TYPES[0] if autocast is True else autocast or None
-    check_choice("model", model, (None, *MODELS))
     check_choice("autocast", precision, (None, *AUTOCAST_TYPES))
     check_number("frontier", frontier, whole=True, minimum=0)
     check_number("margin", margin, minimum=0)
@@ -158,75 +168,140 @@ def oom(
     if margin >= 1 or limit == 0:
         raise UsageError("margin is a fraction below 1, and memory_limit is above 0.")
     check_jobs(jobs)
-    inputs = open_inputs(sources, config, reading)
-    features, notes = inputs.choose_featurizer(featurizer)
-    run, tokenizer = _read_run_and_tokenizer(inputs, sampler, jobs)
+    opener = RunOpener(
+        sources, config, sampler, _add_model_tokenizer(reading, model), compares_epochs=False
+    )
+    inputs = opener.inputs
+    nemo = choose_nemo_model(inputs.config) if model == "nemo" else None
+    training = read_training_setup(inputs.config, opener.settings.world_size, precision)
+    run = opener.open_run(jobs, lists_characters=inputs.corpus.options.tokenizer == "chars")
+    tokenizer = _choose_tokenizer(run, inputs)
+    if run.loading:  # A loader of `make_dataloader` knows what its batches hold.
+        reader = cast(Any, sources).dataset
+        tokenizer, featurizer = reader.tokenizer, featurizer or reader.preparation.features
+    if dataset is None and model is None and opener.dataset is not None:
+        from asrdata.live.copies import copy_stages
+
+        dataset = copy_stages(opener.dataset)  # Its transforms have generators of their own.
+    example = fetch_example(run)
+    features, stored, notes = _choose_features(inputs, example, featurizer, model, dataset)
     settings = ProbeSettings(
         step=step,
         model=model,
+        nemo=nemo,
+        training=training,
+        world_size=run.config.world_size,
         featurizer=features,
+        stored=stored,
+        sample_rate=_choose_sample_rate(inputs, features, stored),
         vocabulary=tokenizer.vocabulary,
         dataset=dataset,
+        supervision_fields=read_supervision_fields(example),
         device=None if device is None else str(device),
         limit_bytes=limit,
         reserve_bytes=reserve_bytes,
-        autocast=precision,
         dry_run=dry_run,
     )
-    maker = ItemMaker(run, tokenizer, synthetic or dry_run or search)
-    probing = {
-        "step": model or _get_step_name(step),
-        "synthetic": maker.synthetic,
-        "dry_run": dry_run,
-        "autocast": precision,
-        "frontier": frontier,
-    }
-    candidates = {} if search else find_candidates(run, frontier, jobs)
+    maker = ItemMaker(run, tokenizer, synthetic or dry_run or search, dataset)
+    find_run_candidates = functools.partial(find_candidates, frontier=frontier, jobs=jobs)
+    candidates = {} if search else find_run_candidates(run)
     with ExitStack() as opened:
-        further_inputs = run.config.memory_profile, find_step_file(step)
-        outputs = opened.enter_context(open_outputs(inputs, *further_inputs))
+        outputs = opened.enter_context(opener.open_outputs(find_step_file(step)))
         if output is not None:
             claim_files(Path(output), search, candidates, outputs)
-        prober = opened.enter_context(_open_prober(settings, make_warm_up_batch(run, maker)))
+        warm_up = maker.make_synthetic_batch(*choose_short_shape(run))
+        tester = BatchTester(run, opened.enter_context(_open_prober(settings, warm_up)), maker)
+        setup_warnings = list_setup_warnings(training, is_users_step=model is None)
         result = OomResult(
             batches={},
             recommendation=None,
             search=None,
-            device=prober.device,
-            probing=probing,
+            device=tester.device,
+            probing=_describe_probing(settings, maker.synthetic, frontier),
             rows=run.rows,
             settings=run.settings,
-            warnings=join_warnings(notes, run.warnings),
+            warnings=join_warnings(notes, setup_warnings, run.warnings),
         )
         if search:
-            found = search_sizes(
-                run,
-                lambda *shape: prober.probe(maker.make_synthetic_batch(*shape)),
-                prober.device.available_bytes,
-                margin,
-            )
+            found = search_sizes(run, tester.try_shape, tester.device.available_bytes, margin)
             result = replace(result, search=found)
         else:
-            tester = BatchTester(run, prober, maker, frontier, jobs)
-            result = check_candidates(result, tester, candidates)
+            result = check_candidates(result, tester, candidates, find_run_candidates)
+        result = describe_updates(result, tester.outcomes, settings)
         if output is not None:
             result = save_result(result, run, candidates, Path(output), outputs)
     emit_warnings(result.warnings)
     return result
 
 
-def _read_run_and_tokenizer(
-    inputs: Inputs, sampler: SamplerLike, jobs: int | None
-) -> tuple[Run, Tokenizer]:
-    name = inputs.corpus.options.tokenizer
-    run = read_run(
-        inputs.corpus, *inputs.choose_sampler(sampler), jobs, lists_characters=name == "chars"
-    )
+def _check_step_or_model(step: object, model: str | None, dataset: object) -> None:
+    if (step is None) == (model is None):
+        raise UsageError(
+            "Give either --step FILE.py:FACTORY, or a --model: nemo, hf:NAME or one of ours."
+        )
+    if model is None:
+        return
+    if dataset is not None:
+        raise UsageError("dataset= goes with a step of your own. A model makes its own batches.")
+    is_hugging_face = str(model).startswith(HUGGING_FACE_PREFIX) and model != HUGGING_FACE_PREFIX
+    if not is_hugging_face:
+        check_choice("model", model, ("nemo", "hf:NAME_OR_FOLDER", *REFERENCE_MODELS))
+
+
+def _add_model_tokenizer(reading: Mapping[str, Any], model: str | None) -> Mapping[str, Any]:
+    """Count tokens as a Hugging Face model does, unless the caller has chosen a tokenizer."""
+    if reading.get("tokenizer") is not None or not str(model).startswith(HUGGING_FACE_PREFIX):
+        return reading
+    name = str(model).removeprefix(HUGGING_FACE_PREFIX)
+    return {**reading, "tokenizer": TokenizerName(name, InMemory(load_processor(name).tokenizer))}
+
+
+def _choose_tokenizer(run: Run, inputs: Inputs) -> Tokenizer:
+    name = run.supply.options.tokenizer
     if name != "chars":
-        return run, load_tokenizer(name).with_ids()
+        return load_tokenizer(name).with_ids()
     # A character outside the labels still takes its place, so that shapes are as diagnosed.
     alphabet = Alphabet(run.supply.table.characters, inputs.config.labels(), unknown_id=0)
-    return run, alphabet.make_tokenizer()
+    return alphabet.make_tokenizer()
+
+
+def _choose_features(
+    inputs: Inputs,
+    example: Utterance,
+    featurizer: FeaturizerLike,
+    model: str | None,
+    dataset: object,
+) -> tuple[FeaturizerConfig | None, StoredFeatures | None, tuple[Notice, ...]]:
+    """Choose between features that we compute, stored ones and none. Also return warnings."""
+    if model not in (None, *REFERENCE_MODELS):
+        return None, None, ()  # The model computes its own.
+    stored = find_stored_features(example)
+    if stored and (dataset is not None or not inputs.asks_for_features(featurizer)):
+        return None, stored, ()
+    features, warnings = inputs.choose_featurizer(featurizer)
+    return features, None, warnings
+
+
+def _choose_sample_rate(
+    inputs: Inputs, features: FeaturizerConfig | None, stored: StoredFeatures | None
+) -> int:
+    if known := features or stored:
+        return known.sample_rate
+    return inputs.corpus.options.sample_rate or ASSUMED_SAMPLE_RATE
+
+
+def _describe_probing(settings: ProbeSettings, synthetic: bool, frontier: int) -> dict[str, Any]:
+    step = settings.model or settings.step
+    return {
+        "step": step if isinstance(step, str) else getattr(step, "__name__", "a function"),
+        "synthetic": synthetic,
+        "dry_run": settings.dry_run,
+        "autocast": settings.training.autocast,
+        "precision": settings.training.precision,
+        "ddp": settings.model is not None and settings.training.uses_ddp,
+        "stored_features": settings.stored is not None,
+        "frontier": frontier,
+    }
 
 
 def _open_prober(settings: ProbeSettings, warm_up: list[Item]) -> AbstractContextManager[Prober]:
@@ -235,7 +310,3 @@ def _open_prober(settings: ProbeSettings, warm_up: list[Item]) -> AbstractContex
 
         return open_in_process_prober(settings, warm_up)
     return open_subprocess_prober(settings, warm_up)
-
-
-def _get_step_name(step: object) -> str:
-    return step if isinstance(step, str) else getattr(step, "__name__", "a function")

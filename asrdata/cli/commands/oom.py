@@ -16,7 +16,9 @@ from asrdata.cli.output import run_and_print
     "--step", metavar="FILE.py:FACTORY", help="FACTORY(device) returns your training step."
 )
 @click.option(
-    "--model", type=click.Choice(["conformer-ctc", "conformer-rnnt"]), help="Or try ours."
+    "--model",
+    metavar="[nemo|hf:NAME|conformer-ctc|conformer-rnnt]",
+    help="Or train the model of --config, one of Hugging Face, or a small one of ours.",
 )
 @click.option(
     "-o",

@@ -14,6 +14,9 @@ from asrdata.diagnostics.batches.run import Run
 from asrdata.diagnostics.oom.probes import Item
 from asrdata.sampling.epoch import Epoch, Integers, RowNumbers
 
+_SHORT_ROWS = 2  # Batch normalization needs more than one.
+_SHORT_SECONDS = 3.0
+
 
 class Place(NamedTuple):
     """Where in a run a batch occurs."""
@@ -38,6 +41,15 @@ class Candidate:
     place: Place
     shape: Shape
     rows: RowNumbers
+
+
+def choose_short_shape(run: Run) -> Shape:
+    """Choose a batch of short rows, but not the shortest, which may be too short for the model."""
+    pool, kept = run.pool, run.schedule.kept
+    seconds = min(float(np.quantile(pool.seconds[kept], 0.1)), _SHORT_SECONDS)
+    tokens = seconds * np.quantile(pool.tokens[kept] / pool.seconds[kept], 0.1)
+    # An attention decoder needs one token to start from, and another to predict.
+    return Shape(_SHORT_ROWS, seconds, max(2, int(tokens)))
 
 
 def find_candidates(run: Run, frontier: int, jobs: int | None) -> dict[str, Candidate]:
@@ -113,12 +125,17 @@ def _thin_out(front: list[Candidate], count: int) -> list[Candidate]:
 class ItemMaker:
     """Turns a run's rows into what a step can be given."""
 
-    def __init__(self, run: Run, tokenizer: Tokenizer, synthetic: bool) -> None:
+    def __init__(self, run: Run, tokenizer: Tokenizer, synthetic: bool, dataset: object) -> None:
+        transforms = getattr(dataset, "cut_transforms", None) or ()
+        joins_cuts = any(type(transform).__name__ == "CutConcatenate" for transform in transforms)
+        # Joined or mapped cuts exist only as a shape, unless the dataset does the joining itself.
+        is_left_to_dataset = joins_cuts and run.settings.method != "recording"
+        self._knows_only_shapes = run.reshapes_batches and not is_left_to_dataset
         self._run, self._tokenizer, self.synthetic = run, tokenizer, synthetic
         self._utterances: dict[int, Utterance] = {}  # by row
 
     def make_batches(self, candidates: Sequence[Candidate]) -> list[list[Item]]:
-        if self._run.config.concatenate:  # The joined cuts exist only as a shape.
+        if self._knows_only_shapes:
             return [self.make_synthetic_batch(*candidate.shape) for candidate in candidates]
         # One fetch serves all, since it may have to unpack a whole source.
         wanted = {row for candidate in candidates for row in candidate.rows.tolist()}
@@ -139,7 +156,7 @@ class ItemMaker:
             Item(
                 id=origins[index].id,
                 seconds=float(run.pool.seconds[row]) / slowest,
-                tokens=tokens[index],
+                tokens=self._fit_tokens(tokens[index], int(run.pool.tokens[row])),
                 text=texts[index],
                 utterance=None if self.synthetic else utterances[index],
                 speed=speeds[index] * slowest,
@@ -148,10 +165,15 @@ class ItemMaker:
         ]
 
     def make_synthetic_batch(self, size: int, seconds: float, tokens: int) -> list[Item]:
-        """Make rows of noise, with tokens that are never the same twice running, as CTC needs."""
-        ids = [
-            1 + position % min(2, max(self._tokenizer.vocabulary - 1, 1))
-            for position in range(tokens)
-        ]
+        """Make rows of noise that all have this length and this many tokens."""
+        ids = self._fit_tokens([], tokens)
         text = ("ab" * tokens)[:tokens] if self._tokenizer.name == "chars" else "a " * tokens
         return [Item(f"synthetic-{n}", seconds, ids, text.strip()) for n in range(size)]
+
+    def _fit_tokens(self, ids: Sequence[int], count: int) -> list[int]:
+        """Cut or extend ids to the count that the loader has, as with a row's other texts.
+
+        The added ones are never the same twice running, which would cost CTC a frame.
+        """
+        kinds = min(2, max(self._tokenizer.vocabulary - 1, 1))
+        return [*ids[:count], *(1 + position % kinds for position in range(len(ids), count))]

@@ -1,32 +1,23 @@
 """Trying the candidates of a run, and saying what came of it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from asrdata.diagnostics.batches.run import Run
-from asrdata.diagnostics.oom.candidates import Candidate, ItemMaker
-from asrdata.diagnostics.oom.probes import Item
-from asrdata.diagnostics.oom.recommendation import BatchTester
+from asrdata.diagnostics.oom.batch_tester import BatchTester
+from asrdata.diagnostics.oom.candidates import Candidate
+from asrdata.diagnostics.oom.probes import NO_OPTIMIZER_STEP, Outcome, ProbeSettings
+from asrdata.diagnostics.oom.recommendation import recommend_setting
 from asrdata.diagnostics.oom.result import OomResult, describe_probe
 from asrdata.errors import Notice
 from asrdata.results import add_warnings
 
-_WARM_UP_ROWS = 2  # Batch normalization needs more than one.
-_WARM_UP_SECONDS = 3.0
-
-
-def make_warm_up_batch(run: Run, maker: ItemMaker) -> list[Item]:
-    """Make a batch of short rows, but not the shortest, which may be too short for the model."""
-    pool, kept = run.pool, run.schedule.kept
-    seconds = min(float(np.quantile(pool.seconds[kept], 0.1)), _WARM_UP_SECONDS)
-    tokens = seconds * np.quantile(pool.tokens[kept] / pool.seconds[kept], 0.1)
-    return maker.make_synthetic_batch(_WARM_UP_ROWS, seconds, max(1, int(tokens)))
-
 
 def check_candidates(
-    result: OomResult, tester: BatchTester, candidates: Mapping[str, Candidate]
+    result: OomResult,
+    tester: BatchTester,
+    candidates: Mapping[str, Candidate],
+    find_candidates: Callable[[Run], dict[str, Candidate]],
 ) -> OomResult:
     """Add each candidate's outcome to a result and, if one does not fit, a setting that does."""
     outcomes = tester.try_candidates(candidates)
@@ -36,8 +27,29 @@ def check_candidates(
     }
     result = replace(result, batches=batches)
     if not result.fits:
-        result = replace(result, recommendation=tester.recommend(candidates, outcomes))
+        recommendation = recommend_setting(tester, candidates, outcomes, find_candidates)
+        result = replace(result, recommendation=recommendation)
     return add_warnings(result, last=_list_warnings(result, tester.run, candidates))
+
+
+def describe_updates(
+    result: OomResult, outcomes: list[Outcome], settings: ProbeSettings
+) -> OomResult:
+    """Add to a result whether, and how often, the optimizer stepped in the probes."""
+    finished = [outcome for outcome in outcomes if outcome.ending == "finished"]
+    warnings = [outcome.caveat for outcome in finished if outcome.caveat]
+    has_stepped = all(warning.code != NO_OPTIMIZER_STEP for warning in warnings)
+    accumulation = finished[0].accumulation if finished else None
+    if settings.model:  # Each call of such a step stands for the end of a cycle.
+        accumulation = settings.training.accumulation
+    elif accumulation == 1 and settings.training.accumulation > 1:
+        message = (
+            "The config accumulates gradients, and the step does not. Training may need as much "
+            "again as the gradients take."
+        )
+        warnings.append(Notice("step_does_not_accumulate", message))
+    facts = {"optimizer_stepped": has_stepped if finished else None, "accumulation": accumulation}
+    return add_warnings(replace(result, probing=result.probing | facts), first=warnings)
 
 
 def _list_warnings(

@@ -1,19 +1,24 @@
 """What is asked of a training step and what comes back. No torch: this crosses processes."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from asrdata.config.features import FeaturizerConfig
 from asrdata.data.utterance import Utterance
+from asrdata.diagnostics.oom.models.nemo_choice import NemoChoice
+from asrdata.diagnostics.oom.training_setup import TrainingSetup
 from asrdata.errors import Notice, UsageError
 from asrdata.limits import check_setting
 from asrdata.reprs import ShortRepr
 
-MODELS = ("conformer-ctc", "conformer-rnnt")
+REFERENCE_MODELS = ("conformer-ctc", "conformer-rnnt")
+HUGGING_FACE_PREFIX = "hf:"
 AUTOCAST_TYPES = ("bfloat16", "float16")
+NO_OPTIMIZER_STEP = "no_optimizer_step"  # the code of a notice that qualifies the verdict
 
+_SAME_SECONDS = 0.01
 _SIZE = re.compile(r"(\d+\.?\d*(?:e\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
@@ -30,20 +35,49 @@ class StepError(UsageError):
     """
 
 
+class BatchError(StepError):
+    """The step worked in its warm-up, and then failed on a batch, which the catcher names."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredFeatures:
+    """What the features are like that a corpus's cuts bring with them."""
+
+    extractor: str  # Lhotse's name for it, by which it mixes features
+    bins: int
+    frame_shift: float
+    sample_rate: int
+    has_audio: bool  # The cuts' audio is there as well.
+
+
 @dataclass(frozen=True, kw_only=True)
 class ProbeSettings:
-    """Which step to run, and where and how."""
+    """Which step to run, on what kind of batch, and where and how."""
 
     step: Callable[..., Any] | str | None  # a factory, or where to find one
-    model: str | None  # or else one of ours
-    featurizer: FeaturizerConfig
+    model: str | None  # or else one that we load
+    nemo: NemoChoice | None = None  # if that is the model of a NeMo config
+    training: TrainingSetup = field(default_factory=TrainingSetup)
+    world_size: int = 1
+
+    featurizer: FeaturizerConfig | None  # None if the features are stored, or the model's own
+    stored: StoredFeatures | None = None
+    sample_rate: int
     vocabulary: int
     dataset: Any = None
+    supervision_fields: Mapping[str, Any] = field(default_factory=dict)  # for cuts of noise
+
     device: str | None = None
     limit_bytes: int | None = None
     reserve_bytes: int = 0
-    autocast: str | None = None
     dry_run: bool = False
+
+    @property
+    def bins(self) -> int:
+        """The number of bins in a batch's features."""
+        features = self.featurizer or self.stored
+        assert features is not None
+        return features.bins
 
 
 @dataclass(frozen=True)
@@ -57,6 +91,12 @@ class Item:
     utterance: Utterance | None = None
     speed: float = 1.0
 
+    @property
+    def is_altered(self) -> bool:
+        """Whether the loader changes the row's length, by its speed or by cutting or padding it."""
+        stated = self.utterance.duration if self.utterance else 0
+        return self.speed != 1 or (stated > 0 and abs(self.seconds - stated) > _SAME_SECONDS)
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -66,6 +106,8 @@ class Outcome:
     peak_bytes: int | None = None
     reserved_bytes: int | None = None  # CUDA's allocator holds this much
     loss: float | None = None
+    accumulation: int | None = None  # calls of the step for each step of its optimizer
+    caveat: Notice | None = None  # why the peak may be too low
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,7 +132,7 @@ class Prober(Protocol):
 
     device: Device
 
-    def probe(self, items: Sequence[Item]) -> Outcome: ...
+    def probe(self, items: list[Item]) -> Outcome: ...
 
 
 def parse_bytes(name: str, size: int | str) -> int:

@@ -1,8 +1,8 @@
-"""Trying a run's candidates, and finding a setting under which they all fit."""
+"""Finding a setting under which all of a run's candidates fit."""
 
 import math
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,10 +10,10 @@ import numpy as np
 
 from asrdata.data.table import Origin
 from asrdata.diagnostics.batches.run import Run
-from asrdata.diagnostics.oom.candidates import Candidate, ItemMaker, Place, Shape, find_candidates
-from asrdata.diagnostics.oom.probes import Outcome, Prober
+from asrdata.diagnostics.oom.batch_tester import BatchTester
+from asrdata.diagnostics.oom.candidates import Candidate, Shape, choose_short_shape
+from asrdata.diagnostics.oom.probes import Outcome
 from asrdata.reprs import ShortRepr
-from asrdata.runtime import progress
 from asrdata.sampling.epoch import RowNumbers
 from asrdata.sampling.settings import SamplerConfig
 
@@ -38,80 +38,51 @@ class Recommendation(ShortRepr):
         return "; ".join(steps)
 
 
-@dataclass(frozen=True)
-class BatchTester:
-    """Tries the batches of a run, and of changed runs, on one step."""
-
-    run: Run
-    prober: Prober
-    maker: ItemMaker
-    frontier: int
-    jobs: int | None
-
-    def try_candidates(self, candidates: Mapping[str, Candidate]) -> dict[str, Outcome]:
-        """Probe each candidate. A batch that is the worst in several ways is tried once."""
-        distinct = {candidate.place: candidate for candidate in candidates.values()}
-        batches = self.maker.make_batches(list(distinct.values()))
-        by_place = {}
-        with progress.task("Trying batches", len(distinct), "batches") as advance:
-            for place, items in zip(distinct, batches, strict=True):
-                by_place[place] = self.prober.probe(items)
-                advance(1)
-        return {name: by_place[candidate.place] for name, candidate in candidates.items()}
-
-    def recommend(
-        self, candidates: Mapping[str, Candidate], outcomes: Mapping[str, Outcome]
-    ) -> Recommendation | None:
-        """Remove rows that cannot fit, and shrink batches, until all candidates fit."""
-        run, device = self.run, self.prober.device
-        smallest = self.prober.probe(
-            self.maker.make_synthetic_batch(1, float(run.pool.seconds[run.schedule.kept].min()), 1)
-        )
-        if smallest.peak_bytes is None or not device.fits(smallest):
-            return None
-        fits_alone: dict[int, bool] = {}
-        changes: dict[str, Any] = {}
-        for _ in range(_ROUNDS):
-            failing = [name for name, outcome in outcomes.items() if not device.fits(outcome)]
-            suspects = {
-                row for name in failing for row in self._find_longest_rows(candidates[name].rows)
-            }
-            newly_tried = {
-                row: self._fits_alone(row) for row in sorted(suspects - fits_alone.keys())
-            }
-            fits_alone |= newly_tried
-            removed = np.array([row for row, fits in fits_alone.items() if not fits], np.int32)
-            if len(removed) >= run.rows.utterances:
-                return None
-            if all(newly_tried.values()):
-                peaks = [outcomes[name].peak_bytes for name in failing]
-                room = device.available_bytes - smallest.peak_bytes
-                factors = (
-                    room / (peak - smallest.peak_bytes) * _SAFETY if peak else _BLIND_SHRINK
-                    for peak in peaks
-                )
-                changes = _shrink_limits(
-                    replace(self.run.config, **changes), min(factors), candidates
-                )
-            run = self.run.without(removed).with_sampler(replace(self.run.config, **changes))
-            candidates = find_candidates(run, self.frontier, self.jobs)
-            outcomes = self.try_candidates(candidates)
-            if all(map(device.fits, outcomes.values())):
-                peak = max(outcome.peak_bytes or 0 for outcome in outcomes.values())
-                return Recommendation(changes, tuple(self.run.supply.find_origins(removed)), peak)
+def recommend_setting(
+    tester: BatchTester,
+    candidates: Mapping[str, Candidate],
+    outcomes: Mapping[str, Outcome],
+    find_candidates: Callable[[Run], dict[str, Candidate]],
+) -> Recommendation | None:
+    """Remove rows that cannot fit, and shrink batches, until all candidates fit."""
+    original, device = tester.run, tester.device
+    smallest = tester.try_shape(*choose_short_shape(original)._replace(size=1))
+    if smallest.peak_bytes is None or not device.fits(smallest):
         return None
+    run = original
+    fits_alone: dict[int, bool] = {}
+    changes: dict[str, Any] = {}
+    for _ in range(_ROUNDS):
+        failing = [name for name, outcome in outcomes.items() if not device.fits(outcome)]
+        suspects = {
+            row for name in failing for row in _find_longest_rows(original, candidates[name].rows)
+        }
+        newly_tried = {
+            row: device.fits(tester.try_row(row)) for row in sorted(suspects - fits_alone.keys())
+        }
+        fits_alone |= newly_tried
+        removed = np.array([row for row, fits in fits_alone.items() if not fits], np.int32)
+        if len(removed) >= run.rows.utterances:
+            return None
+        if all(newly_tried.values()):
+            peaks = [outcomes[name].peak_bytes for name in failing]
+            room = device.available_bytes - smallest.peak_bytes
+            factors = (
+                room / (peak - smallest.peak_bytes) * _SAFETY if peak else _BLIND_SHRINK
+                for peak in peaks
+            )
+            changes = _shrink_limits(replace(original.config, **changes), min(factors), candidates)
+        run = original.without(removed).with_sampler(replace(original.config, **changes))
+        candidates = find_candidates(run)
+        outcomes = tester.try_candidates(candidates)
+        if all(map(device.fits, outcomes.values())):
+            peak = max(outcome.peak_bytes or 0 for outcome in outcomes.values())
+            return Recommendation(changes, tuple(original.supply.find_origins(removed)), peak)
+    return None
 
-    def _find_longest_rows(self, rows: RowNumbers) -> set[int]:
-        pool = self.run.pool
-        return {int(rows[column[rows].argmax()]) for column in (pool.seconds, pool.tokens)}
 
-    def _fits_alone(self, row: int) -> bool:
-        pool = self.run.pool
-        shape = Shape(1, float(pool.seconds[row]), int(pool.tokens[row]))
-        (items,) = self.maker.make_batches(
-            [Candidate(Place(0, 0, 0), shape, np.array([row], np.int32))]
-        )
-        return self.prober.device.fits(self.prober.probe(items))
+def _find_longest_rows(run: Run, rows: RowNumbers) -> set[int]:
+    return {int(rows[column[rows].argmax()]) for column in (run.pool.seconds, run.pool.tokens)}
 
 
 def _shrink_limits(

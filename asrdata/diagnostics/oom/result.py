@@ -62,7 +62,8 @@ class OomResult(Result):
     device : Device
         The device's `name`, `limit_bytes` and `reserve_bytes`.
     probing : dict
-        The name of the step, and how it was run.
+        The name of the step, and how it was run: its `precision`, its `accumulation`, and
+        `optimizer_stepped`, without which the peaks are too low.
     rows : RowCounts
         How many `rows` were read, the `utterances` and `hours` that were used, and what was
         `left_out`.
@@ -111,6 +112,8 @@ class OomResult(Result):
         where = f"{format_bytes(self.device.available_bytes)} on {self.device.name}"
         if self.probing["dry_run"]:
             where += " (a dry run's estimate)"
+        if self.probing.get("optimizer_stepped") is False:
+            where += ", but without a step of the optimizer"
         if self.search:
             sizes = [bucket.batch_size for bucket in self.search.buckets]
             return f"Batch sizes from {max(sizes)} to {min(sizes)} fit in {where}"
@@ -160,7 +163,7 @@ def make_memory_profile(result: OomResult) -> dict[str, Any]:
     content = result.to_dict()
     header = {
         "format_version": PROFILE_FORMAT_VERSION,
-        "tokenizer": result.settings.reading.tokenizer,
+        "tokenizer": str(result.settings.reading.tokenizer),
     }
     return {**header, **content["search"], "device": content["device"], "probing": result.probing}
 

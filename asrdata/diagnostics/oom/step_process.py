@@ -9,15 +9,23 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from asrdata.diagnostics.oom.probes import Device, Item, Outcome, ProbeSettings, StepError
+from asrdata.diagnostics.oom.probes import (
+    BatchError,
+    Device,
+    Item,
+    Outcome,
+    ProbeSettings,
+    StepError,
+)
 from asrdata.errors import AsrDataError
 
 _STDERR = 2
+_PREPARE = "prepare"  # the request to build and warm up the step
 # Not multiprocessing's spawn, which would run the caller's script a second time.
 _START = "import sys; sys.path[:] = sys.argv[2:]; from {} import serve; serve(int(sys.argv[1]))"
 
@@ -25,18 +33,33 @@ _START = "import sys; sys.path[:] = sys.argv[2:]; from {} import serve; serve(in
 class SubprocessProber:
     """Sends batches to a child process that runs the step, and restarts it when need be."""
 
-    def __init__(self, settings: ProbeSettings, warm_up: Sequence[Item]) -> None:
-        self._setup = settings, warm_up
+    def __init__(self, settings: ProbeSettings, warm_up: list[Item]) -> None:
+        self._settings, self._warm_up = settings, warm_up
         self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self._has_warmed_up = False
+        self._hopeless: Outcome | None = None  # how the first warm-up ended, if it did not fit
         self.device: Device = self._start()
 
-    def probe(self, items: Sequence[Item]) -> Outcome:
+    def probe(self, items: list[Item]) -> Outcome:
+        if self._hopeless:
+            return self._hopeless
         if self._child is None:
             self._start()
-        outcome: Outcome = self._ask(items)
-        if outcome.ending == "killed" or not math.isfinite(outcome.loss or 0):
-            self.stop()  # A bad loss has spoilt the weights for later batches.
+        failure: Outcome | None = self._ask(_PREPARE, StepError)
+        if failure and not self._has_warmed_up:
+            self._hopeless = failure
+        self._has_warmed_up = True
+        outcome: Outcome = failure or self._ask(items, BatchError)
+        if self._needs_restart(outcome):
+            self.stop()
         return outcome
+
+    def _needs_restart(self, outcome: Outcome) -> bool:
+        if outcome.ending == "out_of_memory":
+            # The child can rebuild a step of ours. A user's may leave parts of itself in modules.
+            return self._settings.model is None
+        # A bad loss has spoilt the weights for later batches.
+        return outcome.ending == "killed" or not math.isfinite(outcome.loss or 0)
 
     def stop(self) -> None:
         if self._child is not None:
@@ -61,12 +84,12 @@ class SubprocessProber:
             # Whatever the step prints must not get into our result on stdout.
             process = subprocess.Popen(command, pass_fds=[theirs.fileno()], stdout=_STDERR)
             self._child = process, ours
-        device = self._ask(self._setup)
+        device = self._ask((self._settings, self._warm_up), StepError)
         if not isinstance(device, Device):
             raise AsrDataError("The system killed the step's process while it was importing torch.")
         return device
 
-    def _ask(self, request: object) -> Any:
+    def _ask(self, request: object, crash_error: type[StepError]) -> Any:
         """Send a request to the child, and wait for its answer or its death."""
         assert self._child is not None
         process, connection = self._child
@@ -77,7 +100,7 @@ class SubprocessProber:
             if (code := process.wait()) == -signal.SIGKILL:
                 return Outcome("killed")
             ending = f"crashed ({signal.strsignal(-code)})" if code < 0 else f"exited with {code}"
-            raise StepError(f"The step's process {ending}. Its own output is above.") from None
+            raise crash_error(f"The step's process {ending}. Its own output is above.") from None
         except BaseException:
             self.stop()
             raise
@@ -89,7 +112,7 @@ class SubprocessProber:
 
 @contextlib.contextmanager
 def open_subprocess_prober(
-    settings: ProbeSettings, warm_up: Sequence[Item]
+    settings: ProbeSettings, warm_up: list[Item]
 ) -> Iterator[SubprocessProber]:
     prober = SubprocessProber(settings, warm_up)
     try:
@@ -99,7 +122,7 @@ def open_subprocess_prober(
 
 
 def serve(descriptor: int) -> None:
-    """Run in the child: take the settings, and then answer each batch with its outcome."""
+    """Run in the child: take the settings, and then answer each request."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides when we stop.
     os.set_inheritable(descriptor, False)
     sys.argv[1:] = []
@@ -112,9 +135,11 @@ def serve(descriptor: int) -> None:
         try:
             runner = StepRunner(*connection.recv())
             connection.send(runner.device)
-            with runner.limit_memory():
+            with runner.gauge.limit_memory():
                 while True:
-                    connection.send(runner.probe(connection.recv()))
+                    request = connection.recv()
+                    answer = runner.prepare() if request == _PREPARE else runner.probe(request)
+                    connection.send(answer)
         except AsrDataError as error:
             connection.send(error)
 

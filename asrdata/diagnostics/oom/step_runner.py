@@ -1,238 +1,199 @@
 """Running a training step in this process, and measuring it."""
 
 import contextlib
+import functools
 import gc
-import importlib
-import importlib.util
 import math
-import os
-import sys
-import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from asrdata.diagnostics.oom.dry_run import DryRunTracker
-from asrdata.diagnostics.oom.models.reference import explain_fallback, make_reference_step
+from asrdata.diagnostics.oom.dry_run_gauge import open_dry_run_gauge
+from asrdata.diagnostics.oom.gauges import CudaGauge, Gauge, TensorGauge
+from asrdata.diagnostics.oom.live_step import CycleEnd, LiveStep
+from asrdata.diagnostics.oom.models.reference import explain_fallback
+from asrdata.diagnostics.oom.models.training_step import (
+    Recognizer,
+    make_ddp_buckets,
+    make_training_step,
+)
 from asrdata.diagnostics.oom.probes import (
-    Device,
+    NO_OPTIMIZER_STEP,
+    REFERENCE_MODELS,
+    BatchError,
     Item,
     Outcome,
     ProbeSettings,
     StepError,
-    format_bytes,
 )
 from asrdata.diagnostics.oom.snapshot import take_snapshot
-from asrdata.diagnostics.oom.step_inputs import make_batch, make_fake_batch
+from asrdata.diagnostics.oom.step_building import Step, build_user_step, load_recognizer
+from asrdata.diagnostics.oom.step_errors import format_user_traceback, is_out_of_memory
+from asrdata.diagnostics.oom.step_inputs import BatchMaker
 from asrdata.diagnostics.oom.tensor_memory import TensorTracker
-from asrdata.errors import AsrDataError, UsageError
-from asrdata.frontend.featurizer import Featurizer
+from asrdata.errors import AsrDataError, Notice, UsageError, counted
 from asrdata.live.generators import preserve_generators
-from asrdata.runtime import storage
 from asrdata.runtime.devices import torch_device
-
-_OUT_OF_MEMORY = (
-    *("DefaultCPUAllocator", "std::bad_alloc", "CUDA out of memory", "CUDA error: out of memory"),
-    *("CUBLAS_STATUS_ALLOC_FAILED", "CUDNN_STATUS_ALLOC_FAILED"),
-)
 
 
 class StepRunner:
-    """Runs the step on batches. The first probe warms it up, so that optimizer state counts."""
+    """Builds the step, warms it up, and runs it on batches. Running out of memory discards it."""
 
-    def __init__(self, settings: ProbeSettings, warm_up: Sequence[Item]) -> None:
-        self._settings, self._warm_up = settings, warm_up
-        self._torch_device = torch_device(settings.device)
-        self.device = _describe_device(self._torch_device, settings)
-        self._fallback_warning = explain_fallback() if settings.model else None
-        if self._fallback_warning:
-            self.device = replace(self.device, warnings=(self._fallback_warning,))
-        self._featurizer = Featurizer(settings.featurizer).eval()
-        self._uses_allocator = self._torch_device.type == "cuda" and not settings.dry_run
-        self._tracker = DryRunTracker() if settings.dry_run else TensorTracker()
-        self._step: Callable[[Any], Any] | None = None
-        self._is_warm = False
+    def __init__(self, settings: ProbeSettings, warm_up: list[Item]) -> None:
+        self._settings, self._short_batch = settings, warm_up
+        self.gauge = _open_gauge(settings)
+        self.device = self.gauge.device
+        if self.device.available_bytes <= 0:
+            raise UsageError("The reserve takes all of the memory limit.")
+        if settings.model in REFERENCE_MODELS and (fallback := explain_fallback()):
+            self.device = replace(self.device, warnings=(*self.device.warnings, fallback))
+        self._recognizer: Recognizer | None = None  # kept for a rebuild, as it is slow to load
+        self._step: LiveStep | None = None
+        self._resting_bytes = 0  # what the warm step holds between batches
 
-    def probe(self, items: Sequence[Item]) -> Outcome:
+    def prepare(self) -> Outcome | None:
+        """Build and warm up the step, unless it is ready. Return an outcome if it does not fit."""
+        if self._step is not None:
+            return None
+        gc.collect()  # A step that has failed leaves its activations behind.
+        stage = "Building the step"
         try:
-            if not self._is_warm:
-                self._step = self._step or self._build_step()
-                self._run(self._make_batch(self._warm_up, real=True))
-                self._is_warm = True
-            return self._measure_step(items)
+            step = self._build_step()
+            stage = f"The warm-up, on {_describe_noise(self._short_batch)},"
+            step.warm_up(self._short_batch)
         except Exception as error:
-            if _is_out_of_memory(error):
-                return Outcome("out_of_memory")
-            if isinstance(error, AsrDataError):
-                raise
-            raise StepError(
-                "The step raised an error, which is not about memory:\n"
-                + _format_user_traceback(error)
-            ) from error
+            return _classify_failure(error, stage, StepError)
+        self._step, self._resting_bytes = step, self.gauge.live_bytes
+        return None
+
+    def probe(self, items: list[Item]) -> Outcome:
+        if failure := self.prepare():
+            return failure
+        try:
+            outcome = self._measure_cycle(items)
+        except Exception as error:
+            outcome = _classify_failure(error, "The step", BatchError)
+        if outcome.ending == "out_of_memory":
+            self._step = None  # It may have stopped halfway through an update.
+        return outcome
 
     def start_afresh(self) -> None:
-        self._step, self._is_warm = None, False
+        self._step = self._recognizer = None
 
-    @contextlib.contextmanager
-    def limit_memory(self) -> Iterator[None]:
-        """Make the CUDA allocator refuse to go beyond the limit, inside the block."""
-        if not self._uses_allocator:
-            yield
-            return
-        total = torch.cuda.get_device_properties(self._torch_device).total_memory
-        read_fraction = getattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1.0)
-        before = read_fraction(self._torch_device)
-        torch.cuda.set_per_process_memory_fraction(
-            self.device.available_bytes / total, self._torch_device
-        )
-        try:
-            yield
-        finally:
-            torch.cuda.set_per_process_memory_fraction(before, self._torch_device)
-            gc.collect()
-            torch.cuda.empty_cache()
-
-    def _build_step(self) -> Callable[[Any], Any]:
-        settings = self._settings
-        with self._track_tensors():
+    def _build_step(self) -> LiveStep:
+        settings, gauge = self._settings, self.gauge
+        ddp_buckets = None
+        with gauge.building():
             if settings.model:
-                return make_reference_step(
-                    settings.model,
-                    self._torch_device,
-                    settings.featurizer.bins,
-                    settings.vocabulary,
-                    use_torchaudio=self._fallback_warning is None,
-                )
-            factory: Any = (
-                _import_factory(settings.step) if isinstance(settings.step, str) else settings.step
-            )
-            step: Callable[[Any], Any] = factory(self._torch_device)
-        if not callable(step):
-            raise UsageError(f"The factory must return a function of a batch, not {type(step)}.")
-        return step
+                self._recognizer = self._recognizer or load_recognizer(settings)
+                step = make_training_step(self._recognizer, settings.training, gauge.torch_device)
+                ddp_buckets = make_ddp_buckets(self._recognizer, settings.training)
+            else:
+                step = build_user_step(settings, gauge.torch_device)
+        maker = BatchMaker(settings, gauge, self._recognizer)
+        call = functools.partial(_call_step, step, maker, gauge)
+        return LiveStep(call, lambda: gauge.live_bytes, ddp_buckets)
 
-    def _measure_step(self, items: Sequence[Item]) -> Outcome:
-        gc.collect()  # A step that failed has left its activations behind.
-        if self._uses_allocator:
-            torch.cuda.empty_cache()
-            torch.cuda.reset_peak_memory_stats(self._torch_device)
-            loss = self._run(self._make_batch(items, real=True))
-            torch.cuda.synchronize(self._torch_device)
-            allocated = torch.cuda.max_memory_allocated(self._torch_device)
-            reserved = torch.cuda.max_memory_reserved(self._torch_device)
-            return Outcome("finished", allocated, reserved, loss)
-        batch = self._make_batch(items, real=not self._settings.dry_run)
-        self._tracker.reset_peak()
-        self._tracker.count(getattr(batch, "__dict__", batch))
-        if isinstance(self._tracker, DryRunTracker):
-            with self._tracker.fake_large_tensors():
-                self._run(batch)
-            return Outcome("finished", self._tracker.peak_bytes)
-        loss = self._run(batch)
-        return Outcome("finished", self._tracker.peak_bytes, loss=loss)
-
-    def _make_batch(self, items: Sequence[Item], real: bool) -> Any:
-        dataset = self._settings.dataset
-        if isinstance(self._tracker, DryRunTracker) and not real and dataset is None:
-            return make_fake_batch(items, self._featurizer, self._tracker, self._torch_device)
-        return make_batch(items, self._featurizer, dataset, self._torch_device)
-
-    def _run(self, batch: Any) -> float | None:
-        """Run the step once, and return the loss if the step returns it."""
-        assert self._step is not None
-        precision = getattr(torch, self._settings.autocast or "bfloat16")
-        autocast = torch.autocast(
-            self._torch_device.type, precision, enabled=bool(self._settings.autocast)
+    def _measure_cycle(self, items: list[Item]) -> Outcome:
+        step, gauge = self._step, self.gauge
+        assert step is not None
+        if gauge.live_bytes > self._resting_bytes:
+            gc.collect()
+            self._resting_bytes = gauge.live_bytes
+        refusals = gauge.refusals
+        with gauge.measure():
+            end = step.run_cycle(items, self._short_batch)
+        if gauge.refusals > refusals and step.optimizers and not end.has_stepped:
+            return Outcome("out_of_memory")  # The step has caught the error, and left the batch.
+        return replace(
+            gauge.read_outcome(step),
+            loss=end.loss,
+            accumulation=step.cycle if step.optimizers else None,
+            caveat=step.caveat or _explain_skipped_batch(end),
         )
-        with self._track_tensors(), torch.enable_grad(), autocast:
-            result = self._step(batch)
-        if isinstance(result, dict | tuple) and result:
-            result = result.get("loss") if isinstance(result, dict) else result[0]
-        if isinstance(result, torch.Tensor) and not self._settings.dry_run:
-            return float(result.detach().float().sum())
-        return float(result) if isinstance(result, float) else None
-
-    def _track_tensors(self) -> contextlib.AbstractContextManager[Any]:
-        return contextlib.nullcontext() if self._uses_allocator else self._tracker
 
 
 class InProcessProber:
-    """Probes the caller's own model, whose state is put back after a bad loss and at the end."""
+    """Probes the caller's own model, whose state is put back after a failure and at the end."""
 
     def __init__(self, runner: StepRunner, restore: Callable[[], None]) -> None:
         self._runner, self._restore, self.device = runner, restore, runner.device
 
-    def probe(self, items: Sequence[Item]) -> Outcome:
+    def probe(self, items: list[Item]) -> Outcome:
         outcome = self._runner.probe(items)
-        if not math.isfinite(outcome.loss or 0):  # It has spoilt the weights for later batches.
-            self._restore()
+        # A bad loss has spoilt the weights, and an error may have left half an optimizer's state.
+        if outcome.ending != "finished" or not math.isfinite(outcome.loss or 0):
             self._runner.start_afresh()
+            gc.collect()
+            self._restore()
         return outcome
 
 
 @contextlib.contextmanager
 def open_in_process_prober(
-    settings: ProbeSettings, warm_up: Sequence[Item]
+    settings: ProbeSettings, warm_up: list[Item]
 ) -> Iterator[InProcessProber]:
     with preserve_generators():
         runner = StepRunner(settings, warm_up)
-        gpus = [runner.device.name] if runner.device.name.startswith("cuda") else []
         restore = take_snapshot()
         try:
-            with torch.random.fork_rng(gpus), runner.limit_memory():
-                yield InProcessProber(runner, restore)
+            with runner.gauge.limit_memory():
+                try:
+                    yield InProcessProber(runner, restore)
+                finally:
+                    runner.start_afresh()
         finally:
-            runner.start_afresh()
             restore()
 
 
-def _describe_device(target: torch.device, settings: ProbeSettings) -> Device:
+def _open_gauge(settings: ProbeSettings) -> Gauge:
+    if settings.dry_run:
+        return open_dry_run_gauge(settings)
+    target = torch_device(settings.device)
     if target.type == "cuda":
-        total = torch.cuda.get_device_properties(target).total_memory
-        if (settings.limit_bytes or 0) > total and not settings.dry_run:
-            raise UsageError(
-                f"The limit is above the {format_bytes(total)} of {target}. Try --dry-run."
-            )
-    else:
-        total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    device = Device(str(target), settings.limit_bytes or total, settings.reserve_bytes)
-    if device.available_bytes <= 0:
-        raise UsageError("The reserve takes all of the memory limit.")
-    return device
+        return CudaGauge(settings, target)
+    return TensorGauge(settings, TensorTracker())
 
 
-def _import_factory(location: str) -> Any:
-    """Import `file.py:name` or `module:name`, as if it were run from the working directory."""
-    where, _, name = location.rpartition(":")
-    if not where or not name.isidentifier():
-        raise UsageError(f"Write the step as FILE.py:FACTORY or module:factory, not {location!r}.")
-    is_file = where.endswith(".py")
-    sys.path.insert(0, os.getcwd())
-    if is_file:
-        sys.path.insert(0, str(Path(where).resolve().parent))
-        spec = importlib.util.spec_from_file_location("_asrdata_step", where)
-        if not (storage.is_file(where) and spec and spec.loader):
-            raise UsageError(f"Cannot open {where}: no such file.")
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-    else:
-        module = importlib.import_module(where)
-    if not hasattr(module, name):
-        raise UsageError(f"{where} has no {name!r}.")
-    return getattr(module, name)
+def _call_step(step: Step, maker: BatchMaker, gauge: Gauge, items: list[Item]) -> float | None:
+    """Run the step once on a new batch, and return the loss if the step returns it."""
+    with gauge.building():
+        batch = maker.make_batch(items)
+    with gauge.watch(batch), torch.enable_grad():
+        result: Any = step(batch)
+    if isinstance(result, dict | tuple) and result:
+        result = result.get("loss") if isinstance(result, dict) else result[0]
+    if not gauge.has_values:
+        return None
+    if isinstance(result, torch.Tensor):
+        return float(result.detach().float().sum())
+    return float(result) if isinstance(result, float) else None
 
 
-def _is_out_of_memory(error: BaseException) -> bool:
-    if isinstance(error, MemoryError | torch.cuda.OutOfMemoryError):
-        return True
-    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in _OUT_OF_MEMORY)
+def _classify_failure(error: Exception, stage: str, error_class: type[StepError]) -> Outcome:
+    """Turn an error into an outcome if it is about memory, and else raise it as the step's."""
+    if is_out_of_memory(error, has_worked=error_class is BatchError):
+        return Outcome("out_of_memory")
+    if isinstance(error, AsrDataError):
+        raise error
+    raise error_class(
+        f"{stage} raised an error, which is not about memory:\n{format_user_traceback(error)}"
+    ) from error
 
 
-def _format_user_traceback(error: Exception) -> str:
-    summary = traceback.TracebackException.from_exception(error)
-    ours = os.path.dirname(__file__)
-    summary.stack[:] = [frame for frame in summary.stack if not frame.filename.startswith(ours)]
-    return "".join(summary.format()).rstrip()
+def _describe_noise(items: list[Item]) -> str:
+    first = items[0]
+    tokens = counted(len(first.tokens), "token")
+    return f"{counted(len(items), 'row')} of noise with {first.seconds:.3g} s and {tokens}"
+
+
+def _explain_skipped_batch(end: CycleEnd) -> Notice | None:
+    if end.has_stepped or not math.isfinite(end.loss or 0):
+        return None
+    return Notice(
+        NO_OPTIMIZER_STEP,
+        "The optimizer stepped in the warm-up, but not on every batch that was tried. If the step "
+        "leaves out batches, as after catching an out-of-memory error, their peaks are too low.",
+    )

@@ -1,7 +1,8 @@
 """The result of `oom`."""
 
 import json
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 from asrdata.diagnostics.oom.probes import format_bytes
 from asrdata.errors import counted
@@ -58,14 +59,27 @@ def list_memory_facts(result: "OomResult") -> Facts:
         measure = f"an estimate of tensors on {device.name}, without allocator and kernel workspace"
     else:
         measure = "live tensors" if device.name == "cpu" else "the CUDA allocator's peaks"
-    audio = "synthetic audio" if probing["synthetic"] else "real audio"
     return [
-        ("Step", ", ".join(filter(None, (probing["step"], audio, probing["autocast"])))),
+        ("Step", ", ".join(_describe_step(probing))),
         (
             "Memory",
             f"{format_bytes(device.limit_bytes)} on {device.name}{reserve}; peak: {measure}",
         ),
     ]
+
+
+def _describe_step(probing: dict[str, Any]) -> Iterator[str]:
+    yield probing["step"]
+    if probing["stored_features"]:
+        yield "synthetic features" if probing["synthetic"] else "stored features"
+    else:
+        yield "synthetic audio" if probing["synthetic"] else "real audio"
+    if probing["precision"] != "32":
+        yield probing["autocast"] or f"precision {probing['precision']}"
+    if (probing["accumulation"] or 1) > 1:
+        yield f"accumulating over {probing['accumulation']} batches"
+    if probing["ddp"]:
+        yield "with DDP's buckets"
 
 
 def tabulate_probes(result: "OomResult") -> TextTable:

@@ -1,12 +1,12 @@
 """Two small but real recognizers, to try the OOM check on."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from asrdata.diagnostics.oom.models.conformer import Conformer
+from asrdata.diagnostics.oom.models.training_step import Recognizer
 from asrdata.diagnostics.oom.models.transducer_loss import rnnt_loss
 from asrdata.errors import Notice
 from asrdata.training.batch import Batch
@@ -19,22 +19,15 @@ _KERNEL = 15
 _DROPOUT = 0.1
 
 
-def make_reference_step(
-    name: str, device: torch.device, bins: int, vocabulary: int, *, use_torchaudio: bool
-) -> Callable[[Batch], Tensor]:
-    """Make one full training step of `conformer-ctc` or `conformer-rnnt`."""
+def build_reference_model(name: str, bins: int, vocabulary: int) -> Recognizer:
+    """Build `conformer-ctc` or `conformer-rnnt`."""
     model_class = _Ctc if name == "conformer-ctc" else _Transducer
-    model = model_class(bins, vocabulary, use_torchaudio).to(device)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
-
-    def step(batch: Batch) -> Tensor:
-        optimizer.zero_grad()
-        loss: Tensor = model(batch)
-        loss.backward()
-        optimizer.step()
-        return loss.detach()
-
-    return step
+    model = model_class(bins, vocabulary, use_torchaudio=explain_fallback() is None)
+    return Recognizer(
+        module=model,
+        compute_loss=model,
+        make_optimizer=lambda: torch.optim.AdamW(model.parameters()),
+    )
 
 
 def explain_fallback() -> Notice | None:
@@ -66,6 +59,7 @@ class _Encoder(nn.Module):
     def forward(self, batch: Batch) -> Any:
         assert batch.features is not None and batch.feature_lengths is not None
         features = batch.features[:, : int(batch.feature_lengths.max())]
+        features = features.to(next(self.parameters()).dtype)
         return self.conformer(self.subsampling(features.mT).mT, (batch.feature_lengths + 3) // 4)
 
 
