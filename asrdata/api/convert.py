@@ -87,7 +87,7 @@ def convert(
 
     Parameters
     ----------
-    sources : path or list of paths, optional
+    sources : path, lhotse.CutSet or list of them, optional
         The rows to read: NeMo manifests, a tarred set, Lhotse cuts, a Shar folder, a Kaldi data
         directory, an input_cfg list or DALI's file_list. By default, the training data of `config`.
     output : path

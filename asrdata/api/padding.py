@@ -35,12 +35,12 @@ def padding(
 
     Parameters
     ----------
-    sources : path, list of paths, DataLoader or PlannedSampler, optional
+    sources : path, lhotse.CutSet, list of them, sampler or DataLoader, optional
         The rows to read: NeMo manifests, a tarred set, Lhotse cuts, a Shar folder, a Kaldi data
         directory, an input_cfg list or DALI's file_list. By default, the training data of `config`.
-        Given the result of `make_dataloader`, a `PlannedSampler` or a `DataLoader` over one, the
-        result describes the very batches that it yields. It brings its own data and settings, so
-        only ``sampler={"epochs": ..., "steps": ...}`` may be added.
+        Given a Lhotse sampler, a `PlannedSampler`, a `DataLoader` over either, or the result of
+        `make_dataloader`, the result describes its batches on every rank, and leaves it as it is.
+        It brings its own data and settings, so `sampler` may only have `epochs` and `steps`.
     config : path or mapping, optional
         A NeMo training config or a .nemo archive. It supplies whatever the other arguments leave
         out.

@@ -37,7 +37,7 @@ def read_cuts(
 
     Parameters
     ----------
-    source : path or list of paths, optional
+    source : path, lhotse.CutSet or list of them, optional
         NeMo manifests, a tarred set, Lhotse cuts, a Shar folder, a Kaldi data directory, an
         input_cfg list or DALI's file_list. By default, the training data of `config`.
     config : path or mapping, optional

@@ -39,9 +39,12 @@ def report(
 
     Parameters
     ----------
-    sources : path or list of paths, optional
+    sources : path, lhotse.CutSet, list of them, sampler or DataLoader, optional
         The rows to read: NeMo manifests, a tarred set, Lhotse cuts, a Shar folder, a Kaldi data
         directory, an input_cfg list or DALI's file_list. By default, the training data of `config`.
+        Given a Lhotse sampler, a `PlannedSampler`, a `DataLoader` over either, or the result of
+        `make_dataloader`, the result describes its batches on every rank, and leaves it as it is.
+        It brings its own data and settings, so `sampler` may only have `epochs` and `steps`.
     output : path
         The HTML file to write.
     config : path or mapping, optional

@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from asrdata.config.reading import ReadOptions
 from asrdata.data.table import Table, read_table
 from asrdata.data.tokenizers import Tokenizer, load_tokenizer
 from asrdata.errors import UsageError
+from asrdata.limits import check_limit
 from asrdata.live.copies import copy_for_one_pass, copy_stages
 from asrdata.live.cut_sets import (
     EndlessCuts,
@@ -39,7 +40,7 @@ from asrdata.live.samplers import (
 from asrdata.live.stages import is_endless, list_read_files, vars_of, walk_stages
 from asrdata.live.tokens import count_tokens
 from asrdata.runtime import progress
-from asrdata.sampling.epoch import Epoch, assign_in_turn, interleave_ranks, make_bounds
+from asrdata.sampling.epoch import Epoch, Integers, assign_in_turn, interleave_ranks, make_bounds
 from asrdata.sampling.pool import Pool
 from asrdata.sampling.schedules.recorded import Recording
 
@@ -58,8 +59,9 @@ def record_sampler(
     recorder = _Recorder(live, load_tokenizer(options.tokenizer), steps)
     with preserve_generators(live.sampler) as generators, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Lhotse's would come once for each rank and epoch.
-        cuts = recorder.run(epochs, generators)
-        source = copy_cuts(cuts, CutEncoder(live.sampler), options, "CutSet")
+        # An error in copying a cut must end the recording at once, with its workers.
+        with contextlib.closing(recorder.run(epochs, generators)) as cuts:
+            source = copy_cuts(cuts, CutEncoder(live.sampler), options, "CutSet")
     corpus = make_corpus([source], list_read_files(live.sampler))
     table = read_table(corpus, jobs=1, lists_characters=options.tokenizer == "chars")
     return table, recorder.finish(table)
@@ -86,7 +88,7 @@ class _Recorder:
         self._passes: list[list[_Pass]] = []  # by rank, and then by epoch
         self._yields_tuples = False
 
-    def run(self, epochs: int, generators: SavedGenerators) -> Iterator[Any]:
+    def run(self, epochs: int, generators: SavedGenerators) -> Generator[Any, None, None]:
         """Record, and meanwhile yield each distinct cut in the order of their numbers."""
         try:
             yield from self._pick_new_cuts(_read_sources(self._live.sampler))
@@ -94,6 +96,8 @@ class _Recorder:
             self._is_endless = True
         self._source_rows = len(self._seconds)
         ranks = self._live.world_size
+        if self._is_endless and self._steps:
+            check_limit("steps × world_size", self._steps * ranks)
         with progress.task("Recording", ranks * epochs, "epochs") as advance:
             for rank in range(ranks):
                 generators.restore()  # The ranks of a job start from one seed.
@@ -104,19 +108,8 @@ class _Recorder:
                         advance(1)
 
     def finish(self, table: Table) -> Recording:
-        # Reading leaves out a bad cut, whose place in its batches is then empty.
-        all_rows = np.arange(len(table))
-        row_of = np.arange(len(self._seconds))
-        if len(table) < len(self._seconds):
-            row_of[:] = -1
-            row_of[[origin.line - 1 for origin in table.find_origins(all_rows)]] = all_rows
-        row_of = np.concatenate([row_of, len(table) + np.arange(len(self._forms))[::-1]])
-        forms = np.array(self._forms).reshape(-1, 4).T
-        own = table.seconds, table.tokens, table.supervised_seconds, table.supervisions
-        columns = (
-            np.concatenate([column, more.astype(column.dtype)])
-            for column, more in zip(own, forms, strict=True)
-        )
+        """Make the recording, given the table of the cuts that `run` has yielded."""
+        row_of = self._find_rows(table)
         sampled, loaded = [], []
         for passes in zip(*self._passes, strict=True):
             sampled.append(_renumber(interleave_ranks([p.sampled for p in passes]), row_of))
@@ -124,11 +117,30 @@ class _Recorder:
         return Recording(
             sampled=sampled,
             loaded=loaded,
-            loaded_pool=Pool(*columns),
+            loaded_pool=self._append_forms(table),
             steps=self._steps,
             is_endless=self._is_endless,
             knows_all_rows=self._source_rows == len(self._seconds),
             yields_tuples=self._yields_tuples,
+        )
+
+    def _find_rows(self, table: Table) -> Integers:
+        """Give the row for each of our numbers, or -1 for a cut that reading has left out."""
+        rows = np.arange(len(table))
+        if len(table) < len(self._seconds):
+            lines = np.array([origin.line for origin in table.find_origins(rows)])
+            rows = np.full(len(self._seconds), -1)
+            rows[lines - 1] = np.arange(len(table))
+        # The numbers of the forms are negative, and so count from the end.
+        return np.concatenate([rows, len(table) + np.arange(len(self._forms))[::-1]])
+
+    def _append_forms(self, table: Table) -> Pool:
+        seconds, tokens, supervised, supervisions = np.array(self._forms).reshape(-1, 4).T
+        return Pool(
+            seconds=np.append(table.seconds, seconds),
+            tokens=np.append(table.tokens, tokens).astype(np.int32),
+            supervised_seconds=np.append(table.supervised_seconds, supervised),
+            supervisions=np.append(table.supervisions, supervisions).astype(np.int32),
         )
 
     def _record_pass(self, batches: Iterator[tuple[Any, Any]]) -> Iterator[Any]:
@@ -196,7 +208,7 @@ def _make_epoch(batches: list[list[int]]) -> Epoch:
     return assign_in_turn(rows, make_bounds(list(map(len, batches))))
 
 
-def _renumber(epoch: Epoch, row_of: Any) -> Epoch:
+def _renumber(epoch: Epoch, row_of: Integers) -> Epoch:
     """Turn the recorder's numbers into rows. Those that have none leave their batches."""
     rows = row_of[epoch.rows].astype(np.int32)
     bounds = make_bounds(rows >= 0)[epoch.bounds]

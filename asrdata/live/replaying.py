@@ -5,7 +5,7 @@ import gc
 import itertools
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -149,7 +149,7 @@ def _begins_alike(cuts: Iterable[Any], table: Table, count: int | None) -> bool:
         return all(first == second for first, second in pairs)
 
 
-def _list_lengths(table: Table) -> Any:
+def _list_lengths(table: Table) -> Generator[tuple[float, str], None, None]:
     for block in table.fetch_blocks():
         yield from ((utterance.duration, utterance.text or "") for utterance in block)
 

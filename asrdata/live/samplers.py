@@ -189,7 +189,8 @@ def _sums_durations(sampler: Any) -> bool:
 
 def _join_settings(parts: list[Fields], adds_batches: bool) -> Fields:
     """Give the settings of samplers whose batches are merged, or else take turns."""
-    fields = {name: parts[0][name] for name in ("kind", "shuffle", "seed") if name in parts[0]}
+    first = parts[0]
+    fields: Fields = {name: first[name] for name in ("kind", "shuffle", "seed") if name in first}
     fields["drop_last"] = any(part["drop_last"] for part in parts)
     for name in "batch_duration", "batch_size":
         limits = [part[name] for part in parts if part.get(name)]

@@ -20,7 +20,7 @@ _KEEP_LENGTHS = frozenset(
 class Effects:
     """The transforms as far as the fields of a `SamplerConfig` can say, and the rest in words."""
 
-    fields: dict[str, float] = field(default_factory=dict)
+    fields: dict[str, Any] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)  # sentences that leave the shapes exact
     doubts: list[str] = field(default_factory=list)  # sentences on why they are not exact
     unknown: list[str] = field(default_factory=list)  # the names of those that are left out

@@ -50,7 +50,7 @@ def take_settings(sampler: Any, changes: Fields) -> Fields:
     settings = {name: fields[name] for name in _ARGUMENTS if fields.get(name) is not None}
     if "bucket_batch_sizes" in settings:
         settings["bins"] = fields["bins"]
-    # A sampler that joins others leaves its ranks to them.
+    # A BucketingSampler leaves its ranks to the samplers of its buckets.
     ranked = vars_of(sampler).get("bucket_samplers", [sampler])[0]
     if (ranked.rank, ranked.world_size) != (get_rank(), get_world_size()):
         settings.update(rank=ranked.rank, world_size=ranked.world_size)

@@ -296,6 +296,16 @@ def test_cuts_that_reading_leaves_out_are_accounted_for(cuts):
     assert recorded.steps == sum(1 for _ in RECORDED["shuffled"](marked))
 
 
+def test_a_failed_recording_leaves_the_environment_as_it_was(cuts):
+    def fail(batch):
+        raise ZeroDivisionError
+
+    before = dict(os.environ)
+    with pytest.raises(ZeroDivisionError):
+        asrdata.padding(bucketing(cuts, world_size=2, rank=0).map(fail))
+    assert dict(os.environ) == before
+
+
 def test_what_a_sampler_cannot_be_asked_is_refused(cuts):
     for arguments in {"max_duration": 3}, {"sampler": {"seed": 1}}, {"config": {}}:
         with pytest.raises(UsageError, match="its own data and settings"):

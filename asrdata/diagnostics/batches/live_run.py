@@ -1,5 +1,6 @@
 """The run of a live sampler. Lhotse's is replayed from one pass over its cuts, or else recorded."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -40,6 +41,12 @@ class LiveRun(Run):
         return is_mapped or super().reshapes_batches
 
     def _remake(self, config: SamplerConfig, options: ReadOptions) -> Run:
+        is_shorter = config.epochs <= self.config.epochs
+        has_same_rows = options == self.supply.options and not self.removed
+        if is_shorter and has_same_rows and replace(self.config, epochs=config.epochs) == config:
+            schedule = copy.copy(self.schedule)
+            schedule.config = config
+            return replace(self, schedule=schedule)
         return replace(super()._remake(config, options), method=self.method_when_changed)
 
 
@@ -96,7 +103,7 @@ def describe_own_loader(live: LiveLoader, length: Mapping[str, Any]) -> Run:
     if list_maps(live.sampler):
         note = "The rows are this sampler's, before the functions given to its `map`."
         method = Method("simulation", note)
-    elif table is not None and len(table) < len(store.table):
+    elif store is not None and len(schedule.supply.table) < len(store.table):
         method = Method("simulation", "This sampler also draws the cuts that are left out here.")
     method = effects.qualify(method)
     doubt = None if method == schedule.method else method

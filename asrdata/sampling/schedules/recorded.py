@@ -31,8 +31,11 @@ class Recording:
 
 
 class RecordedSchedule(Schedule):
-    """`config` has the settings that are nearest to the sampler's, and `loading` says what the
-    dataset does to a batch that has left the sampler."""
+    """Gives the epochs of a recording, and no others.
+
+    `config` has the settings that are nearest to the sampler's. `loading` says what the dataset
+    does to a batch that has left the sampler.
+    """
 
     def __init__(
         self,
@@ -105,7 +108,7 @@ class RecordedSchedule(Schedule):
         return epoch.steps * self.config.world_size + epoch.ranks
 
     def _has_equal_batches(self) -> bool:
-        """Tell whether most of the first batches are the same as the one before them."""
+        """Tell whether many of the first batches are the same as the one before them."""
         first = self._recording.sampled[0].slice(0, _COMPARED_BATCHES)
         equal = sum(
             np.array_equal(first.batch(n - 1), first.batch(n)) for n in range(1, len(first))
