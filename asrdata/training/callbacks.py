@@ -5,6 +5,7 @@ import importlib.util
 from collections.abc import Callable
 from typing import Any
 
+from asrdata.config.tokenizers import TokenizerLike
 from asrdata.errors import UsageError
 from asrdata.training.meter import PaddingMeter
 
@@ -32,6 +33,8 @@ class PaddingCallback(*_find_callback_classes()):  # type: ignore[misc]
     ----------
     select : callable, optional
         Takes a batch, and returns it in a form that `PaddingMeter.update` knows.
+    tokenizer : str, path, tokenizer or callable, default "chars"
+        Counts the tokens of Lhotse's batches, as in `PaddingMeter`.
 
     Examples
     --------
@@ -39,9 +42,11 @@ class PaddingCallback(*_find_callback_classes()):  # type: ignore[misc]
     >>> trainer = lightning.Trainer(callbacks=[asrdata.PaddingCallback()], accelerator="cpu")
     """
 
-    def __init__(self, select: Callable[[Any], Any] | None = None) -> None:
+    def __init__(
+        self, select: Callable[[Any], Any] | None = None, tokenizer: TokenizerLike = "chars"
+    ) -> None:
         self._select = select
-        self._recent, self._epoch = PaddingMeter(), PaddingMeter()
+        self._recent, self._epoch = PaddingMeter(tokenizer), PaddingMeter(tokenizer)
 
     def on_train_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int

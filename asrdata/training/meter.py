@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from asrdata.config.tokenizers import TokenizerLike
+from asrdata.data.tokenizers import load_tokenizer
+from asrdata.data.transcripts import Transcript
 from asrdata.errors import UsageError, counted
 
 _LENGTH_KEYS = (
@@ -13,12 +16,21 @@ _LENGTH_KEYS = (
     ("inputs", "input_lens"),
 )
 _TOKEN_KEYS = (("tokens", "token_lengths"), ("transcript", "transcript_lens"))
+_WRONG_AXIS = (
+    "A length exceeds axis 1 of its padded tensor, which PaddingMeter takes for time. "
+    "Pass (inputs.transpose(1, 2), lengths)."
+)
 
 
 class PaddingMeter:
     """Measures the padding of the batches that a training loop really sees.
 
     Sums stay on the batch's device until they are read, so an update never waits for the GPU.
+
+    Parameters
+    ----------
+    tokenizer : str, path, tokenizer or callable, default "chars"
+        Counts the tokens of Lhotse's batches, which hold only text. It is given as for `padding`.
 
     Attributes
     ----------
@@ -34,7 +46,8 @@ class PaddingMeter:
     >>> meter.reset()
     """
 
-    def __init__(self) -> None:
+    def __init__(self, tokenizer: TokenizerLike = "chars") -> None:
+        self._tokenizer = load_tokenizer(tokenizer)
         self.reset()
 
     def reset(self) -> None:
@@ -43,6 +56,7 @@ class PaddingMeter:
         self.utterances = 0
         self._real: dict[str, Any] = {}
         self._padded: dict[str, float] = {}
+        self._overlong_rows: Any = 0  # on a GPU, where looking at each batch would mean waiting
 
     def update(self, batch: Any) -> None:
         """Count one batch.
@@ -59,22 +73,14 @@ class PaddingMeter:
         if isinstance(batch, tuple) and batch and hasattr(batch[0], "is_lazy"):
             batch = batch[0]
         if isinstance(batch, Mapping) and "supervisions" in batch:
-            spans, inputs = batch["supervisions"], batch["inputs"]
-            self._add(
-                "audio", inputs, spans["num_frames" if "num_frames" in spans else "num_samples"]
-            )
-            size = len(inputs)
+            size = self._add_dataset_batch(batch["inputs"], batch["supervisions"])
         elif hasattr(batch, "is_lazy"):
-            cuts = list(batch)
-            spoken = (sum(span.duration for span in cut.supervisions or [cut]) for cut in cuts)
-            real = sum(map(min, spoken, (cut.duration for cut in cuts)))  # Speakers may overlap.
-            size = len(cuts)
-            self._add_totals("audio", real, size * max((cut.duration for cut in cuts), default=0))
+            size = self._add_cuts(list(batch))
         else:
             audio, tokens = _find_padded_tensors(batch)
-            self._add("audio", *audio)
+            self._add_tensor("audio", *audio)
             if tokens:
-                self._add("tokens", *tokens)
+                self._add_tensor("tokens", *tokens)
             size = len(audio[0])
         self.batches += 1
         self.utterances += size
@@ -92,6 +98,8 @@ class PaddingMeter:
         dict of str to float
             "audio" and "tokens" as fractions of the padded size, and the mean "batch_size".
         """
+        if self._overlong_rows:
+            raise UsageError(_WRONG_AXIS)
         values = {
             name: 1 - float(self._real[name]) / padded
             for name, padded in self._padded.items()
@@ -106,24 +114,55 @@ class PaddingMeter:
         ratios = [f"{name} {values[name]:.2%}" for name in ("audio", "tokens") if name in values]
         return f"padding: {', '.join(ratios) or 'none seen'} in {counted(self.batches, 'batch')}"
 
-    def _add(self, name: str, padded: Any, lengths: Any) -> None:
+    def _add_cuts(self, cuts: list[Any]) -> int:
+        """Count a batch of cuts, and return its size."""
+        spoken = (sum(span.duration for span in cut.supervisions or [cut]) for cut in cuts)
+        real = sum(map(min, spoken, (cut.duration for cut in cuts)))  # Speakers may overlap.
+        self._add_totals("audio", real, len(cuts) * max((cut.duration for cut in cuts), default=0))
+        self._add_transcripts(list(map(_read_transcript, cuts)))
+        return len(cuts)
+
+    def _add_dataset_batch(self, inputs: Any, spans: Mapping[str, Any]) -> int:
+        """Count a batch of `K2SpeechRecognitionDataset`, and return its size."""
+        lengths = spans["num_frames" if "num_frames" in spans else "num_samples"]
+        self._add_tensor("audio", inputs, lengths)
+        # A model takes each supervision's text for a sequence, also where a cut has several.
+        texts = spans.get("text", ())
+        cuts = spans.get("cut", [None] * len(texts))  # with `return_cuts`
+        pairs = zip(texts, cuts, strict=False)
+        self._add_transcripts([_make_transcript(text or "", cut) for text, cut in pairs])
+        return len(inputs)
+
+    def _add_transcripts(self, transcripts: list[Transcript]) -> None:
+        counts = [len(tokens) for tokens in self._tokenizer.split_transcripts(transcripts)]
+        self._add_totals("tokens", sum(counts), len(counts) * max(counts, default=0))
+
+    def _add_tensor(self, name: str, padded: Any, lengths: Any) -> None:
         kind = str(getattr(lengths, "dtype", "int"))
         if getattr(lengths, "ndim", 1) != 1 or "int" not in kind or padded.ndim < 2:
             raise UsageError("PaddingMeter needs a padded tensor, and its lengths as integers.")
-        if (
-            str(getattr(lengths, "device", "cpu")) == "cpu"
-            and max(_to_list(lengths)) > padded.shape[1]
-        ):
-            raise UsageError(
-                f"A length exceeds axis 1 of {tuple(padded.shape)}, which PaddingMeter takes for "
-                "time. Pass (inputs.transpose(1, 2), lengths)."
-            )
+        size, width = padded.shape[:2]
+        if str(getattr(lengths, "device", "cpu")) != "cpu":
+            self._overlong_rows = self._overlong_rows + (lengths > width).sum()
+        elif max(_to_list(lengths)) > width:
+            raise UsageError(_WRONG_AXIS)
         real = lengths.sum() if hasattr(lengths, "sum") else sum(lengths)
-        self._add_totals(name, real, padded.shape[0] * padded.shape[1])
+        self._add_totals(name, real, size * width)
 
     def _add_totals(self, name: str, real: Any, padded: float) -> None:
         self._real[name] = self._real.get(name, 0) + real
         self._padded[name] = self._padded.get(name, 0) + padded
+
+
+def _read_transcript(cut: Any) -> Transcript:
+    texts = (span.text for span in cut.supervisions if span.text is not None)
+    return _make_transcript(" ".join(texts), cut)
+
+
+def _make_transcript(text: str, cut: Any) -> Transcript:
+    """Give a text its cut's language, by which an aggregate tokenizer goes."""
+    language = cut.supervisions[0].language if cut is not None and cut.supervisions else None
+    return Transcript(text, language, {})
 
 
 def _to_list(lengths: Any) -> Any:

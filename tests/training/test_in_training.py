@@ -49,7 +49,8 @@ def test_the_meter_sees_padding_that_noise_has_filled(cuts):
     ):
         meter = asrdata.PaddingMeter()
         meter.update(form)
-        assert meter.scalars() == pytest.approx({"padding/audio": 3 / 8, "padding/batch_size": 2})
+        assert meter.scalars()["padding/audio"] == pytest.approx(3 / 8)
+        assert meter.scalars()["padding/batch_size"] == 2
     assert str(meter) == "padding: audio 37.50% in 1 batch"
     with pytest.raises(asrdata.AsrDataError, match="cannot find the lengths"):
         meter.update({"x": audio})
@@ -98,3 +99,29 @@ def test_the_callback_writes_to_tensorboard():
 def test_the_meter_refuses_what_cannot_be_lengths(lengths):
     with pytest.raises(asrdata.AsrDataError, match="PaddingMeter"):
         asrdata.PaddingMeter().update((torch.zeros(2, 80, 1000), lengths))
+
+
+@pytest.mark.parametrize("tokenizer", ["chars", "words", lambda text: text.split("a")])
+def test_the_meter_counts_the_tokens_of_lhotses_batches_as_padding_does(tokenizer):
+    write_audio("a.wav")
+    write_rows("m.json", [row(text="ab a " * (1 + n % 7) + "b") for n in range(12)])
+    sampler = {"kind": "dynamic", "batch_size": 5, "shuffle": False}
+    expected = asrdata.padding("m.json", sampler=sampler, tokenizer=tokenizer).tokens
+    dataset = K2SpeechRecognitionDataset(input_strategy=AudioSamples())
+    of_cuts, of_dicts = asrdata.PaddingMeter(tokenizer), asrdata.PaddingMeter(tokenizer)
+    for batch in DynamicCutSampler(asrdata.read_cuts("m.json"), max_cuts=5):
+        of_cuts.update(batch)
+        of_dicts.update(dataset[batch])
+    assert expected > 0.2
+    assert of_cuts.scalars()["padding/tokens"] == pytest.approx(expected)
+    assert of_dicts.scalars()["padding/tokens"] == pytest.approx(expected)
+
+
+def test_off_the_cpu_a_wrong_time_axis_is_refused_when_the_meter_is_read():
+    class OnDevice(torch.Tensor):
+        device = torch.device("cuda")
+
+    meter = asrdata.PaddingMeter()
+    meter.update((torch.zeros(2, 80, 1000), torch.tensor([1000, 500]).as_subclass(OnDevice)))
+    with pytest.raises(asrdata.AsrDataError, match="takes for time"):
+        meter.scalars()
