@@ -48,6 +48,7 @@ LIMITS: Mapping[str, Limit] = {
     "channel": Limit(65_535),
     "ASRDATA_CACHE_GB": Limit(1_000_000_000),
     "weight": Limit(1e30, smallest=1e-30, advice="Only the ratios between weights matter."),
+    "temperature": Limit(10, advice="It is a power of the hours, usually from 0 to 1."),
     # Samplers and loaders
     **_each("batch_size bucket_batch_sizes bucketing_batch_size steps step", _INT64),
     **_each("buffer_size shuffle_buffer_size bucket_buffer_size shuffle_n", _INT64),

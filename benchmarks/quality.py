@@ -19,7 +19,7 @@ def padding(folder: Path) -> None:
         source = lengths_manifest(folder, rows)
         results = {
             "Lhotse's": asrdata.padding(source),
-            "Lhotse's, after `tune`": asrdata.tune(source).after,
+            "Lhotse's, after `tune`": asrdata.tune(source, sampler={"num_buckets": 30}).after,
             "planned": asrdata.padding(source, sampler={"kind": "planned"}),
             "planned, 4 token buckets": asrdata.padding(
                 source, sampler={"kind": "planned", "token_buckets": 4}

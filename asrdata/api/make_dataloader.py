@@ -61,7 +61,7 @@ def make_dataloader(
         fields, and a name chooses a preset.
     sampler : dict, optional
         Fields of `SamplerConfig` that change the config's, or that NeMo has no key for, such as
-        `budget`.
+        `budget`, or `steps` to end each epoch after so many batches.
     device : str, optional
         Where DALI runs under `use_dali`: by default on the GPU, if there is one.
     cache_dir : path, optional
@@ -229,7 +229,8 @@ def _choose_sampler(inputs: Inputs, changes: dict[str, Any]) -> tuple[SamplerCon
     if config.nemo and "shuffle" not in train_ds and changes.get("shuffle") is None:
         config = replace(config, shuffle=False)  # It is NeMo's models that fill in true.
     seed = changes.get("seed", train_ds.get("seed") or config.seed)
-    settings = choose_loader_sampler(config, is_blend=isinstance(inputs.corpus.data, Mix))
+    is_blend = isinstance(inputs.corpus.data, Mix)
+    settings = choose_loader_sampler(config, is_blend=is_blend, steps=changes.get("steps"))
     settings = replace(settings, seed=seed if isinstance(seed, int) else 0)
     datasets = list_datasets(inputs.corpus.data)
     in_entries = (f"input_cfg.{key}" for dataset in datasets for key in dataset.unmodelled)

@@ -1,5 +1,6 @@
 """Telling the files that `stats`, `tune` and `oom --search` wrote from a user's."""
 
+import hashlib
 import io
 import json
 import re
@@ -21,7 +22,7 @@ _STATISTICS_STARTS = {
     "espnet_feats_stats.npz": _ZIP_START,
     "speechbrain_normalizer.ckpt": _ZIP_START,
 }
-# A snippet that has gained a line of the user's no longer matches.
+# The first release did not sign its snippets. One that has gained a line no longer matches.
 _NEMO_SNIPPET = re.compile(
     rb"use_lhotse: true\nuse_bucketing: true\nbucket_duration_bins: \[.*\nbucket_batch_size: \[.*\n"
     rb"batch_size: null\n(\w+: \S+\n)*shard_seed: \S+\n"
@@ -47,14 +48,23 @@ def was_written_by_stats(path: Path) -> bool:
     return read_start(path).startswith(_STATISTICS_STARTS[path.name])
 
 
+def sign_advice(content: bytes) -> bytes:
+    """End a file of `tune` with a comment by which any later edit can be told."""
+    digest = hashlib.sha256(content).hexdigest()[:12]
+    return content + f"# Written by asrdata tune: {digest}\n".encode()
+
+
 def was_written_by_tune(path: Path) -> bool:
     """Say whether a file is a plot or an unchanged snippet of `tune`."""
     if path.suffix == ".svg":
         return _is_our_plot(path)
     if was_edited(path, path.with_name("trade_offs.svg")):
         return False
+    content = read_start(path, _MAX_SNIPPET_BYTES)
+    if sign_advice(b"".join(content.splitlines(keepends=True)[:-1])) == content:
+        return True
     form = _LHOTSE_SNIPPET if path.suffix == ".py" else _NEMO_SNIPPET
-    return form.fullmatch(read_start(path, _MAX_SNIPPET_BYTES)) is not None
+    return form.fullmatch(content) is not None
 
 
 def was_written_by_search(path: Path) -> bool:

@@ -1,15 +1,19 @@
 """Choosing a sampler's settings from a config's, with the caller's changes."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from asrdata.config.fields import build
+from asrdata.config.reading import ReadOptions
 from asrdata.errors import Notice
+from asrdata.sampling.bins import Bins
 from asrdata.sampling.kinds import SAMPLERS
 from asrdata.sampling.settings import DEFAULT_BATCH_SECONDS, SamplerConfig
 
 _WINDOW_ROWS = 2048
+_DEFAULT_WORKERS = 4
 _BUCKET_FIELDS = ("bins", "bucket_batch_sizes")
 _LIMITS = ("batch_duration", "batch_size", "bucket_batch_sizes")
 _OWN_LIMITS = ("budget", "memory_profile")
@@ -34,10 +38,13 @@ def choose_sampler(
     return config, warnings
 
 
-def choose_loader_sampler(config: SamplerConfig, *, is_blend: bool) -> SamplerConfig:
+def choose_loader_sampler(
+    config: SamplerConfig, *, is_blend: bool, steps: int | None = None
+) -> SamplerConfig:
     """Choose what `make_dataloader` runs in place of the config's sampler.
 
-    A batch size alone gives fixed batches. Anything else is planned, within its budget.
+    A batch size alone gives fixed batches. Anything else is planned, within its budget. Only the
+    caller's `steps` limits an epoch, since a trainer applies a config's `limit_train_batches`.
     """
     has_size_alone = not SAMPLERS[str(config.kind)].has_buckets and not config.batch_duration
     is_fixed = has_size_alone and not is_blend
@@ -46,7 +53,7 @@ def choose_loader_sampler(config: SamplerConfig, *, is_blend: bool) -> SamplerCo
         kind="fixed" if is_fixed else "planned",
         drop_last=config.drop_last and is_fixed,
         nemo=config.nemo and config.nemo.keep_token_limits(),
-        steps=None,
+        steps=steps,
         perturb_speed=False,
         concatenate=None,
     )
@@ -55,6 +62,19 @@ def choose_loader_sampler(config: SamplerConfig, *, is_blend: bool) -> SamplerCo
 def models_config_loader(config: SamplerConfig) -> bool:
     """Whether the settings still stand for the loader of a training config."""
     return config.nemo is not None
+
+
+def samples_in_workers(config: SamplerConfig, is_tarred: bool) -> bool:
+    """Whether each worker of NeMo's Lhotse loader would run a sampler of its own."""
+    return config.nemo.samples_in_workers(is_tarred) if config.nemo else is_tarred
+
+
+def is_shuffled_by_trainer(config: SamplerConfig) -> bool:
+    """Whether Lightning gives a config's classic loader a sampler, which always shuffles."""
+    loader = config.nemo
+    if loader is None or loader.use_lhotse or not loader.use_distributed_sampler:
+        return False
+    return config.world_size > 1 or loader.has_ddp_strategy
 
 
 def limits_tokens(config: SamplerConfig) -> bool:
@@ -83,16 +103,19 @@ def choose_tuned_sampler(
     """
     loader = config.nemo if config.nemo and config.nemo.use_lhotse else None
     if loader:
+        shard_seed = _choose_shard_seed(config, is_tarred)
         loader = replace(
             loader,
-            shard_seed="randomized" if is_tarred else config.seed,
-            num_workers=max(loader.num_workers, int(is_tarred)),
+            shard_seed=shard_seed,
+            num_workers=max(loader.num_workers, int(shard_seed == "randomized")),
             concurrent_bucketing=False,
+            bucketing_2d_strict_mode=False,
             max_tps=None if isinstance(loader.max_tps, tuple) else loader.max_tps,
         )
     return replace(
         config,
         kind="bucketing",
+        num_buckets=len(set(Bins(bins).seconds)),
         bins=bins,
         bucket_batch_sizes=sizes,
         batch_duration=None,
@@ -104,6 +127,49 @@ def choose_tuned_sampler(
         buffer_size=max(config.buffer_size, 2 * sum(sizes) * config.world_size),
         nemo=loader,
     )
+
+
+def choose_blend_sampler(config: SamplerConfig) -> SamplerConfig:
+    """Choose the settings under which a blend's weights decide what is drawn."""
+    return replace(config, nemo=config.nemo and replace(config.nemo, force_finite=False))
+
+
+def list_train_ds_keys(
+    tuned: SamplerConfig, options: ReadOptions, *, is_tarred: bool
+) -> dict[str, Any]:
+    """Give the keys with which NeMo's Lhotse loader runs a tuned sampler.
+
+    `batch_size` and `batch_duration` can stay, since `bucket_batch_size` overrides them.
+    """
+    loader = tuned.nemo
+    keys: dict[str, Any] = {
+        "use_lhotse": True,
+        "use_bucketing": True,
+        "bucket_duration_bins": tuned.bins,
+        "bucket_batch_size": tuned.bucket_batch_sizes,
+        "min_duration": options.min_duration,
+        "max_duration": options.max_duration,
+        "shuffle": tuned.shuffle,
+        "drop_last": tuned.drop_last,
+        "bucket_buffer_size": tuned.buffer_size,
+        "shuffle_buffer_size": 0,
+        "concurrent_bucketing": False,
+        "shard_seed": _choose_shard_seed(tuned, is_tarred),
+    }
+    if keys["shard_seed"] == "randomized":  # It differs between ranks only inside workers.
+        keys["num_workers"] = loader.num_workers if loader else _DEFAULT_WORKERS
+    if tuned.has_token_bins:
+        keys |= {"pretokenize": True, "bucketing_2d_strict_mode": False}
+        keys["max_tps"] = (loader and loader.max_tps) or math.inf  # NeMo fails on null.
+    return keys
+
+
+def _choose_shard_seed(config: SamplerConfig, is_tarred: bool) -> int | str:
+    """Choose the seed: `trng` loses rows of plain files, and an integer repeats tarred batches."""
+    if not samples_in_workers(config, is_tarred):
+        return config.seed
+    # Unlike `randomized`, `trng` also gives a resumed job new batches.
+    return "trng" if config.nemo and config.nemo.shard_seed == "trng" else "randomized"
 
 
 def choose_window_rows(config: SamplerConfig) -> int:

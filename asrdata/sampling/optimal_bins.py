@@ -15,14 +15,19 @@ from asrdata.sampling.settings import SamplerConfig
 _MAX_TABLE_CELLS = 50_000_000  # buckets times distinct lengths: 200 MB
 
 
-def find_optimal_edges(lengths: NDArray[Any], num_buckets: int) -> NDArray[Any]:
+def find_optimal_edges(
+    lengths: NDArray[Any], num_buckets: int, weights: NDArray[Any] | None = None
+) -> NDArray[Any]:
     """Find the inclusive upper edges that minimize the total of every length padded to its edge.
 
     Exact, unless the table would be too large; edges are then chosen among evenly spread lengths.
+    `weights` says how often each length counts.
     """
     values, counts = np.unique(lengths, return_counts=True)
     if len(values) <= num_buckets:
         return values
+    if weights is not None:
+        counts = np.bincount(values.searchsorted(lengths), weights)
     rows_up_to = np.cumsum(counts).astype(np.float64)
     stride = -(-len(values) * num_buckets // _MAX_TABLE_CELLS)
     values, rows_up_to = values[::-stride][::-1], rows_up_to[::-stride][::-1]

@@ -210,7 +210,7 @@ class PlannedLoader(DataLoader[Batch]):
         # A hook may have looked at a batch since the trainer asked for this pass.
         position.follow_trainer(place)
         if not (requests.is_resuming or place):
-            is_finished = position.step == position.steps
+            is_finished = position.step >= position.steps
             requests.start_epoch(position.epoch + (is_finished and counts_epochs))
         requests.is_resuming = requests.has_chosen_epoch = False
         if position.step >= position.stop:

@@ -1,7 +1,10 @@
 import warnings
+from pathlib import Path
 
 import pytest
+import torch
 import yaml
+from lhotse.dataset import DynamicBucketingSampler
 
 import asrdata
 from asrdata.errors import UsageError
@@ -89,9 +92,95 @@ def test_a_loss_of_randomness_is_named_and_its_remedy_works(buffer_size, warns):
     assert (result.after.mates > 0.05) == warns
 
 
-def test_more_buckets_than_the_rows_can_fill_are_warned_of():
-    result = asrdata.tune(write_lengths("few.json", durations(100)))
-    assert f"with --num-buckets {result.recommended_buckets}." in " ".join(result.warnings)
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("case", CASES)
+def test_the_printed_sampler_resumes_from_a_checkpoint(case):
+    snippet = asrdata.tune("m.json", tokenizer="chars", **CASES[case]).lhotse_snippet
+
+    def make_sampler():
+        names = {"cuts": asrdata.read_cuts("m.json", trust_manifest=True)}
+        exec(snippet, names)
+        return names["sampler"]
+
+    first, resumed = make_sampler(), make_sampler()
+    first.set_epoch(2)
+    unbroken = []
+    for step, batch in enumerate(first, 1):
+        unbroken.append([cut.id for cut in batch])
+        if step == 7:
+            torch.save(first.state_dict(), "state.pt")
+    resumed.load_state_dict(torch.load("state.pt", weights_only=True))
+    assert len(unbroken) > 14
+    assert [[cut.id for cut in batch] for batch in resumed] == unbroken[7:]
+
+
+def test_the_number_of_buckets_suits_the_corpus():
+    few = write_lengths("few.json", durations(300))
+    small, large = asrdata.tune(few), asrdata.tune("m.json", sampler={"batch_duration": 30})
+    assert len(small.bucket_batch_size) == small.num_buckets == small.recommended_buckets <= 5
+    assert small.after.steps <= small.before.steps
+    assert large.num_buckets >= 20
+    assert asrdata.tune(few, sampler=asrdata.SamplerConfig()).to_dict() == small.to_dict()
+    too_many = asrdata.tune(few, sampler={"num_buckets": 30})
+    assert f"with --num-buckets {too_many.recommended_buckets}." in " ".join(too_many.warnings)
+
+
+def test_drop_last_shows_in_the_table_and_steers_the_recommendation(cli):
+    options = "m.json", "--batch-duration", 100, "--drop-last", "--world-size", 4
+    result = cli("tune", *options, "--json").json
+    points = {point["num_buckets"]: point for point in result["trade_offs"]}
+    own_dropped = result["before"]["dropped"]["rows"]
+    assert points[100]["dropped"] > 2 * own_dropped
+    assert "rows" in points[100]["costs"]
+    assert result["after"]["dropped"]["rows"] == points[result["num_buckets"]]["dropped"]
+    assert result["after"]["dropped"]["rows"] <= own_dropped + 15
+    assert "costs rows" in cli("tune", *options).out
+
+
+def test_a_count_at_which_drop_last_leaves_no_batch_is_left_out():
+    result = asrdata.tune("m.json", sampler={"drop_last": True, "num_buckets": 5, "world_size": 4})
+    assert 5 <= result.trade_offs[-1].num_buckets < 100
+
+
+def test_every_cost_of_the_advice_is_a_warning():
+    cuts = asrdata.read_cuts("m.json", trust_manifest=True)
+    codes = {"rows": "fewer_rows", "steps": "more_steps", "randomness": "less_random"}
+    seen = set()
+    for drop_last, count in (True, 100), (False, 100), (False, 5):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            own = DynamicBucketingSampler(
+                cuts, max_duration=100, num_buckets=5, shuffle=True, drop_last=drop_last
+            )
+        result = asrdata.tune(own, sampler={"num_buckets": count})
+        (point,) = (point for point in result.trade_offs if point.num_buckets == count)
+        warned = {warning.code for warning in result.warnings} & set(codes.values())
+        assert warned == {codes[cost] for cost in point.costs}
+        assert result.before.steps == sum(1 for _ in own)
+        seen |= warned
+    assert seen == set(codes.values())
+
+
+def test_a_cutset_is_tuned_as_its_manifest_is():
+    sampler = {"batch_duration": 100}
+    from_cuts = asrdata.tune(asrdata.read_cuts("m.json", trust_manifest=True), sampler=sampler)
+    assert from_cuts.lhotse_snippet == asrdata.tune("m.json", sampler=sampler).lhotse_snippet
+
+
+def test_a_planned_sampler_is_told_that_it_is_better():
+    result = asrdata.tune(asrdata.PlannedSampler("m.json", batch_duration=100, num_buckets=100))
+    assert not result.improves
+    assert "already_better" in [warning.code for warning in result.warnings]
+
+
+def test_the_files_are_replaced_only_while_they_are_unchanged():
+    for _ in range(2):
+        result = asrdata.tune("m.json", output="out")
+    assert yaml.safe_load(Path("out/nemo.yaml").read_text()) == yaml.safe_load(result.nemo_yaml)
+    edited = Path("out/nemo.yaml")
+    edited.write_text(edited.read_text().replace("shuffle: true", "shuffle: false"))
+    with pytest.raises(UsageError, match=r"nemo\.yaml"):
+        asrdata.tune("m.json", output="out")
 
 
 @pytest.mark.parametrize(

@@ -90,3 +90,18 @@ def test_what_a_loader_cannot_be_asked_is_refused(manifest):
         asrdata.padding(loader, sampler={"batch_size": 8})
     with pytest.raises(UsageError, match="its own data and settings"):
         asrdata.padding(loader, max_duration=3)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"batch_size": 4}, {"batch_duration": 2}, {"batch_size": 4, "manifest_filepath": "tarred"}],
+)
+def test_steps_ends_each_epoch_of_a_loader_and_of_its_description(manifest, settings):
+    asrdata.convert(manifest, output="tarred", to="tarred", shards=3)
+    train_ds = {"manifest_filepath": manifest, "shuffle": True, **settings}
+    config = {"train_ds": train_ds, "trainer": {"limit_train_batches": 2}}
+    whole = asrdata.make_dataloader(config, 1, 2)
+    short = asrdata.make_dataloader(config, 1, 2, sampler={"steps": 2})
+    assert len(short) == asrdata.padding(short).steps == 2 < len(whole)
+    for _epoch in range(2):
+        assert [batch.ids for batch in short] == [batch.ids for batch in whole][:2]

@@ -12,7 +12,13 @@ from asrdata.cli.output import run_and_print
 
 @options.command
 @options.sources
-@click.option("-o", "--output", metavar="DIR", help="Save the snippets, and a plot.")
+@click.option("-o", "--output", metavar="DIR", help="Save the advice, and a plot.")
+@click.option(
+    "--temperature",
+    type=float,
+    metavar="T",
+    help="Weigh a blend by hours to the power T: 1 keeps their proportions, 0 evens them out.",
+)
 @options.sampler
 @options.reading
 @options.running_anywhere

@@ -1,5 +1,7 @@
 """The result of `tune`."""
 
+import shlex
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from asrdata.reports.views.elements import (
@@ -12,37 +14,56 @@ from asrdata.reports.views.elements import (
     render_table,
     render_written_files,
 )
+from asrdata.reports.views.exposure import tabulate_exposure
 from asrdata.reports.views.run import list_run_facts
+from asrdata.sampling.choosing import models_config_loader
 
 if TYPE_CHECKING:
+    from asrdata.diagnostics.batches.trade_offs import TradeOff
     from asrdata.diagnostics.batches.tune import TuneResult
 
 
 def render_tune(result: "TuneResult") -> View:
     yield render_facts(list_run_facts(result.before.rows, result.before.settings))
-    makers = (
-        tabulate_before_and_after,
-        tabulate_trade_offs,
-        tabulate_outliers,
-        tabulate_savings,
-    )
-    for table in (make(result) for make in makers):
+    tables = [
+        tabulate_before_and_after(result),
+        tabulate_trade_offs(result),
+        tabulate_outliers(result),
+        tabulate_savings(result),
+    ]
+    if result.input_cfg:
+        exposure = tabulate_exposure(result.after)
+        tables.append(replace(exposure, note=f"With the new weights. {exposure.note}"))
+    for table in tables:
         if table.rows:
             yield ""
             yield from render_table(table)
-    for title, snippet in (
-        ("NeMo's train_ds", result.nemo_snippet),
-        ("Lhotse", result.lhotse_snippet),
-    ):
+    if not result.improves:
         yield ""
-        yield make_text(f"# For {title}:", "bold")
-        yield from map(make_text, snippet.splitlines())
+        yield make_text("The settings below pad no less than your run does now.", "bold")
+    advice = {
+        "For NeMo, merge into the config": result.nemo_yaml,
+        "Or add to the end of the launch line": " \\\n".join(
+            map(shlex.quote, result.nemo_overrides)
+        ),
+    }
+    if not models_config_loader(result.after.settings.sampler):
+        advice["For Lhotse"] = result.lhotse_snippet
+    for title, text in advice.items():
+        yield ""
+        yield make_text(f"# {title}:", "bold")
+        yield from map(make_text, text.splitlines())
     yield from render_written_files(result.files)
 
 
 def tabulate_before_and_after(result: "TuneResult") -> TextTable:
-    rows = [
-        (
+    headings = ["<", "audio padding", "token padding", "steps", "largest B·T", "mates", "dropped"]
+    has_lengths = result.before.settings.length and result.after.settings.length
+    if has_lengths:
+        headings += ["updates", "hours"]
+    rows = []
+    for name, run in ("before", result.before), ("after", result.after):
+        cells = [
             name,
             f"{run.audio:.2%}",
             f"{run.tokens:.2%}",
@@ -50,12 +71,11 @@ def tabulate_before_and_after(result: "TuneResult") -> TextTable:
             format_number(run.largest_padded_seconds),
             format_share(run.mates),
             f"{run.dropped.rows:,}",
-        )
-        for name, run in (("before", result.before), ("after", result.after))
-    ]
-    return TextTable(
-        ("<", "audio padding", "token padding", "steps", "largest B·T", "mates", "dropped"), rows
-    )
+        ]
+        if has_lengths and (length := run.settings.length):
+            cells += [f"{length.optimizer_steps:,}", format_number(length.hours)]
+        rows.append(tuple(cells))
+    return TextTable(tuple(headings), rows)
 
 
 def tabulate_trade_offs(result: "TuneResult") -> TextTable:
@@ -66,14 +86,28 @@ def tabulate_trade_offs(result: "TuneResult") -> TextTable:
             f"{point.tokens:.2%}",
             f"{point.steps:,}",
             format_share(point.mates),
-            "recommended" if point.num_buckets == result.recommended_buckets else "",
+            f"{point.dropped:,}",
+            _remark_on_trade_off(point, result),
         )
         for point in result.trade_offs
     ]
-    note = "Mates: pairs in a batch that meet again next epoch. Choose a row with --num-buckets."
-    return TextTable(
-        ("buckets", "audio padding", "token padding", "steps", "mates", "<"), rows, note
+    headings = "buckets", "audio padding", "token padding", "steps", "mates", "dropped", "<"
+    note = (
+        "One pass over the rows. Mates: pairs in a batch that meet again next epoch. "
+        "Choose a row with --num-buckets."
     )
+    return TextTable(headings, rows, note)
+
+
+def _remark_on_trade_off(point: "TradeOff", result: "TuneResult") -> str:
+    remarks = []
+    if point.num_buckets == result.recommended_buckets:
+        remarks.append("recommended")
+    elif point.num_buckets == result.num_buckets:
+        remarks.append("chosen")
+    if point.costs:
+        remarks.append(f"costs {', '.join(point.costs)}")
+    return "; ".join(remarks)
 
 
 def tabulate_outliers(result: "TuneResult") -> TextTable:

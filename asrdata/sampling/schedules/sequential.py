@@ -106,6 +106,7 @@ class SequentialSchedule(LoaderSchedule):
         steps = equal_steps or math.ceil(len(batches) / world_size)
         _halve_largest(batches, steps * world_size)
         order = _assign_runs(steps, world_size, self._reading.workers)
+        order = order[: world_size * (self.steps or steps)]
         batches = [batches[index] for index in order]
         rows = np.concatenate([np.zeros(0, np.int32), *(batch.rows for batch in batches)])
         epoch = assign_in_turn(
