@@ -1,5 +1,6 @@
 """Canary's prompts: the special tokens that a row's fields put before its text."""
 
+import functools
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -12,6 +13,10 @@ END_OF_TEXT = "<|endoftext|>"
 _START_OF_CONTEXT = "<|startofcontext|>"
 _START_OF_TRANSCRIPT = "<|startoftranscript|>"
 
+_KEYS = (
+    *("source_lang", "target_lang", "task", "taskname", "pnc"),
+    *("itn", "timestamp", "diarize", "emotion", "decodercontext"),
+)
 _TASKS = {
     **dict.fromkeys(("asr", "transcribe", "<|transcribe|>"), "<|transcribe|>"),
     **dict.fromkeys(("ast", "translate", "s2t_translation", "<|translate|>"), "<|translate|>"),
@@ -34,6 +39,19 @@ class Prompt(NamedTuple):
 
 def fill_prompt(fields: Mapping[str, Any], prompt_format: str) -> Prompt:
     """Make the prompt of a row with these fields. Raise a `RowError` where NeMo would fail."""
+    stated = tuple((key, fields[key]) for key in _KEYS if key in fields)
+    if all(type(value) is str for _, value in stated):
+        return _recall_prompt(stated, prompt_format)
+    return _make_prompt(fields, prompt_format)
+
+
+@functools.lru_cache(maxsize=4096)
+def _recall_prompt(stated: tuple[tuple[str, str], ...], prompt_format: str) -> Prompt:
+    """Make each prompt once: a corpus has few, and making one costs as much as tokenizing."""
+    return _make_prompt(dict(stated), prompt_format)
+
+
+def _make_prompt(fields: Mapping[str, Any], prompt_format: str) -> Prompt:
     source, target = _read_language(fields, "source_lang"), _read_language(fields, "target_lang")
     if prompt_format == "canary":
         key = "taskname" if "taskname" in fields and "task" not in fields else "task"

@@ -47,7 +47,9 @@ def check_grouping(by: object) -> None:
 
 def choose_groupings(table: Table, by: str | None) -> list[Grouping]:
     """Group by source, which the warnings go by, and after that as the caller has asked."""
-    return list(filter(None, [_group_by_source(table), by and _group_by_field(table, by)]))
+    by_source = _group_by_source(table)
+    by_field = _group_by_field(table, by) if by else None
+    return [by_source, by_field] if by_field else [by_source]
 
 
 def _group_by_source(table: Table) -> Grouping:
