@@ -55,6 +55,7 @@ def featurize_task(
     torch.set_num_threads(1)
     featurizer = _make_featurizer(config, torch_device(device))
     if featurizer.device.type != "cpu":
+        torch.cuda.set_device(featurizer.device)  # This is a worker's thread, never the caller's.
         return featurize_in_batches(task, featurizer, consume)
     return task.map_clips(lambda clip: consume(clip, _featurize_clip(task, clip, featurizer)))
 

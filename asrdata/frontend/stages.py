@@ -105,7 +105,7 @@ def compute_spectra(
     if config.power_offset:
         spectra = spectra + config.power_offset
     if config.mel_scale:
-        spectra = spectra @ constants.mel_filters
+        spectra = _multiply_exactly(spectra, constants.mel_filters)
     return spectra, energy
 
 
@@ -127,7 +127,7 @@ def compute_window_features(
     if config.output_shift or config.output_scale != 1:
         features = (features + config.output_shift) * config.output_scale
     if config.n_mfcc:
-        features = features @ constants.cepstral_matrix
+        features = _multiply_exactly(features, constants.cepstral_matrix)
     if energy is not None:
         features = torch.cat([apply_log(energy, config)[..., None], features[..., 1:]], -1)
     return features
@@ -180,3 +180,13 @@ def apply_layout_and_dtype(features: Tensor, config: FeaturizerConfig) -> Tensor
 def make_frame_mask(lengths: Tensor, size: int) -> Tensor:
     """Make a (B, size, 1) mask that is true for the first `lengths` frames of each row."""
     return (torch.arange(size, device=lengths.device) < lengths[:, None])[..., None]
+
+
+def _multiply_exactly(frames: Tensor, matrix: Tensor) -> Tensor:
+    """Multiply by a matrix, out of the reach of TF32, which would move an MFCC by up to 0.2.
+
+    Training scripts often allow TF32, and the switch is one for all threads.
+    """
+    if frames.is_cuda:
+        return (frames.double() @ matrix.double()).float()
+    return frames @ matrix

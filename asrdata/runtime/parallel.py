@@ -74,9 +74,17 @@ def map_tasks(
     elif (workers := worker_count(jobs)) == 1:
         yield from map(work, tasks)
     else:
-        with ThreadPoolExecutor(workers) as pool:
+        with ThreadPoolExecutor(workers, initializer=_pass_on_current_gpu()) as pool:
             calls = (functools.partial(work, task) for task in tasks)
             yield from _run_in_order(calls, Cluster(pool, lambda: workers), contextlib.nullcontext)
+
+
+def _pass_on_current_gpu() -> Callable[[], None] | None:
+    """Make a function that puts a new thread on this one's GPU. Torch starts each on GPU 0."""
+    cuda = sys.modules.get("torch.cuda")
+    if cuda is None or not cuda.is_initialized():
+        return None
+    return functools.partial(cuda.set_device, cuda.current_device())
 
 
 def read_ahead(items: Iterator[Item], count: int = 4) -> Generator[Item, None, None]:

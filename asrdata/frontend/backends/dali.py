@@ -1,6 +1,8 @@
 """A featurizer's config as a real DALI pipeline, on the CPU or a GPU."""
 
+import importlib.metadata
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from asrdata.config.features import FeaturizerConfig
-from asrdata.errors import AsrDataError, UsageError
+from asrdata.errors import AsrDataError, AsrDataWarning, Notice, UsageError
 from asrdata.frontend import filters
 from asrdata.frontend.backends.support import list_unsupported_fields
 from asrdata.frontend.featurizer import check_audio, pad_features
@@ -60,9 +62,11 @@ class DaliFeaturizer:
         try:
             from nvidia import dali
         except ImportError as error:
-            raise UsageError("DALI is not installed: pip install nvidia-dali-cuda120") from error
+            raise UsageError(f"DALI is not installed: pip install {choose_wheel()}") from error
         self.config, self._device = config, torch.device(device)
         on_gpu = self._device.type == "cuda"
+        if on_gpu:
+            _warn_of_other_wheel()
         gpu = self._device.index if on_gpu else None
         if on_gpu and gpu is None:
             gpu = torch.cuda.current_device()
@@ -100,10 +104,28 @@ class DaliFeaturizer:
             counts = windows[start : start + _BATCH_ROWS]
             self._pipeline.feed_input("windows", [np.array([count], np.int32) for count in counts])
             (output,) = self._pipeline.run()
-            # DALI uses its buffers again in the next run.
+            # DALI uses its buffers again in the next run, and does not wait for torch's stream.
             results += [_copy_to_torch(output[row], self._device) for row in range(len(part))]
+            if self._device.type == "cuda":
+                torch.cuda.current_stream(self._device).synchronize()
         frames = torch.tensor([len(result) for result in results], device=self._device)
         return pad_features(pad_sequence(results, batch_first=True), frames, config), frames
+
+
+def choose_wheel() -> str:
+    """Name the DALI that runs on the CUDA libraries which torch brings. On a CPU, any will do."""
+    major_version = (torch.version.cuda or "12").partition(".")[0]
+    return f"nvidia-dali-cuda{major_version}0"
+
+
+def _warn_of_other_wheel() -> None:
+    wheel = choose_wheel()
+    if not any(importlib.metadata.distributions(name=wheel)):
+        message = (
+            f"Torch brings the libraries of CUDA {torch.version.cuda}, and this DALI may need "
+            f"others. If it cannot load cuFFT, install {wheel} in its place."
+        )
+        warnings.warn(Notice("dali_wheel", message), AsrDataWarning, stacklevel=3)
 
 
 def _copy_to_torch(tensor: Any, device: torch.device) -> Tensor:
