@@ -23,7 +23,7 @@ quote = '$(subst ','\'',$(1))'
 option = $(if $(value $(2)),$(1) $(call quote,$(value $(2))))
 out = $(call quote,$(or $(value OUT),data/$*))
 
-.PHONY: help install install-peers install-nemo demo test test-peers test-installation \
+.PHONY: help install install-peers install-nemo demo test test-gpu test-peers test-installation \
 	test-lower-bounds lint format bench bench-scale icefall-librispeech $(PEER_RELEASES:%=install-%)
 
 help:
@@ -38,6 +38,7 @@ help:
 	@echo "                        write what icefall's recipe reads to OUT=data/icefall (PARTS=a,b)"
 	@echo "make test, make lint    the tests; ruff, mypy and import-linter"
 	@echo "make format             fix what ruff can"
+	@echo "make test-gpu           every test that needs CUDA, and estimated beside measured peaks"
 	@echo "make test-peers         install NeMo, DALI, SpeechBrain and Lhotse 2, and test against them"
 	@echo "                        (NEMO_PYTHON=<a python with NeMo> installs asrdata there instead;"
 	@echo "                        KALDI_BIN=<its programs' folder> adds Kaldi)"
@@ -85,6 +86,12 @@ demo: install
 
 test: install
 	"$(BIN)/python" -m pytest $(PARALLEL) -q $(ARGS)
+
+# It installs nothing, so that it needs no network. Without our environment it uses PYTHON's.
+GPU_PYTHON = $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+test-gpu:
+	@"$(GPU_PYTHON)" -c 'import sys, torch; torch.cuda.is_available() or sys.exit("Torch finds no GPU.")'
+	HF_HUB_OFFLINE=1 "$(GPU_PYTHON)" -m pytest -m gpu -q --durations=5 $(ARGS)
 
 # DALI's tests are not marked as a peer's: `make test` runs them too, wherever DALI is installed.
 test-peers: install-peers install-nemo $(PEER_RELEASES:%=install-%)

@@ -6,6 +6,8 @@ _MIB = 2**20
 NCCL_BYTES = 512 * _MIB
 # What is added to an estimate, as a share of the memory that torch's allocator needs.
 ESTIMATE_MARGIN = 0.1
+# torchaudio's transducer loss indexes its logits with 32 bits.
+MOST_TORCHAUDIO_LOGITS = 2**31 - 1
 
 _CONTEXT_BYTES = 768 * _MIB
 _DRIVER_SHARE = 0.015

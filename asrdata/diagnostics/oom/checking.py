@@ -37,7 +37,7 @@ def describe_updates(
 ) -> OomResult:
     """Add to a result whether, and how often, the optimizer stepped in the probes."""
     finished = [outcome for outcome in outcomes if outcome.ending == "finished"]
-    warnings = [outcome.caveat for outcome in finished if outcome.caveat]
+    warnings = [outcome.caveat for outcome in outcomes if outcome.caveat]
     has_stepped = all(warning.code != NO_OPTIMIZER_STEP for warning in warnings)
     accumulation = finished[0].accumulation if finished else None
     if settings.model:  # Each call of such a step stands for the end of a cycle.

@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 
 from asrdata.config.features import FeaturizerConfig
 from asrdata.data.utterance import Utterance
+from asrdata.diagnostics.oom.estimate.parts import MemoryEstimate
 from asrdata.diagnostics.oom.models.nemo_choice import NemoChoice
 from asrdata.diagnostics.oom.training_setup import TrainingSetup
 from asrdata.errors import Notice, UsageError
@@ -108,6 +109,7 @@ class Outcome:
     loss: float | None = None
     accumulation: int | None = None  # calls of the step for each step of its optimizer
     caveat: Notice | None = None  # why the peak may be too low
+    estimate: MemoryEstimate | None = None  # the parts of a peak that is estimated for a GPU
 
 
 @dataclass(frozen=True, repr=False)

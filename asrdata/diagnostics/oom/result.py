@@ -11,10 +11,12 @@ from asrdata.config.budget import PROFILE_FORMAT_VERSION
 from asrdata.data.ledger import RowCounts
 from asrdata.data.table import Origin
 from asrdata.diagnostics.batches.run import Run, RunSettings
+from asrdata.diagnostics.oom.allowances import ESTIMATE_MARGIN
 from asrdata.diagnostics.oom.candidates import Candidate
+from asrdata.diagnostics.oom.estimate.parts import MemoryEstimate
 from asrdata.diagnostics.oom.probes import Device, Outcome, format_bytes
 from asrdata.diagnostics.oom.recommendation import Recommendation
-from asrdata.diagnostics.oom.search import SearchResult
+from asrdata.diagnostics.oom.search import BucketFit, SearchResult
 from asrdata.errors import Notice
 from asrdata.reprs import ShortRepr
 from asrdata.results import Result, frame, join_warnings, result_dict
@@ -22,7 +24,7 @@ from asrdata.results import Result, frame, join_warnings, result_dict
 if TYPE_CHECKING:
     import pandas as pd
 
-Verdict = Literal["fits", "over_limit", "out_of_memory", "killed"]
+Verdict = Literal["fits", "estimated_to_fit", "over_limit", "out_of_memory", "killed"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,6 +46,7 @@ class ProbedBatch(ShortRepr):
     longest_row: Origin
     longest_transcript_row: Origin
     ids: tuple[str, ...]
+    estimate: MemoryEstimate | None = None  # the parts of a peak that is estimated for a GPU
 
 
 @dataclass(frozen=True, repr=False)
@@ -108,23 +111,39 @@ class OomResult(Result):
         """The same as `fits`, under the name that other results use."""
         return self.fits
 
+    @property
+    def is_gpu_estimate(self) -> bool:
+        """Whether the peaks are a dry run's estimates for a GPU, with allowances and a margin."""
+        return bool(self.probing["dry_run"]) and self.device.name.startswith("cuda")
+
+    @property
+    def estimate(self) -> MemoryEstimate | None:
+        """The parts of the largest estimate for a GPU, in bytes, or None if there is none."""
+        tried = self.search.buckets if self.search else self.batches.values()
+        estimates = [each.estimate for each in tried if each.estimate]
+        return max(estimates, key=lambda estimate: estimate.total_bytes, default=None)
+
     def __str__(self) -> str:
+        fit = "are estimated to fit" if self.is_gpu_estimate else "fit"
         where = f"{format_bytes(self.device.available_bytes)} on {self.device.name}"
-        if self.probing["dry_run"]:
+        if self.is_gpu_estimate:
+            where += f" (with a margin of {ESTIMATE_MARGIN:.0%}; not yet held to a real GPU)"
+        elif self.probing["dry_run"]:
             where += " (a dry run's estimate)"
         if self.probing.get("optimizer_stepped") is False:
             where += ", but without a step of the optimizer"
         if self.search:
             sizes = [bucket.batch_size for bucket in self.search.buckets]
-            return f"Batch sizes from {max(sizes)} to {min(sizes)} fit in {where}"
+            return f"Batch sizes from {max(sizes)} to {min(sizes)} {fit} in {where}"
         tried = {(b.epoch, b.step, b.rank): b for b in self.batches.values()}.values()
         if self.fits:
             peak = format_bytes(max(batch.peak_bytes or 0 for batch in tried))
-            return f"All {len(tried)} tried fit in {where}; the peak is {peak}"
+            return f"All {len(tried)} tried {fit} in {where}; the peak is {peak}"
         failed = (
             f"{sum(not batch.fits for batch in tried)} of {len(tried)} tried do not fit in {where}"
         )
-        return f"{failed}. This fits: {self.recommendation}" if self.recommendation else failed
+        fits = "is estimated to fit" if self.is_gpu_estimate else "fits"
+        return f"{failed}. This {fits}: {self.recommendation}" if self.recommendation else failed
 
     def to_dict(self) -> dict[str, Any]:
         search = self.search and {
@@ -138,6 +157,7 @@ class OomResult(Result):
             batches={name: asdict(batch) for name, batch in self.batches.items()},
             recommendation=self.recommendation and asdict(self.recommendation),
             search=search,
+            estimate=self.estimate and self.estimate.to_dict(),
             device={key: value for key, value in vars(self.device).items() if key != "warnings"},
             probing=self.probing,
             files=self.files,
@@ -147,14 +167,14 @@ class OomResult(Result):
     def to_frame(self) -> "pd.DataFrame":
         """Return a pandas table with one row for each batch, or for each bucket of a search."""
         if self.search:
-            return frame(map(asdict, self.search.buckets))
+            return frame(map(_pick_scalars, self.search.buckets))
         return frame(
             {"criterion": name, **_pick_scalars(batch)} for name, batch in self.batches.items()
         )
 
 
-def _pick_scalars(batch: ProbedBatch) -> dict[str, Any]:
-    fields = vars(batch).items()
+def _pick_scalars(batch: ProbedBatch | BucketFit) -> dict[str, Any]:
+    fields = (field for field in vars(batch).items() if field[0] != "estimate")
     return {name: value for name, value in fields if value is None or np.isscalar(value)}
 
 
@@ -173,6 +193,8 @@ def describe_probe(candidate: Candidate, outcome: Outcome, device: Device, run: 
     origins = run.supply.find_origins(candidate.rows)
     fits, peak_bytes = device.fits(outcome), outcome.peak_bytes
     verdict: Verdict = "fits" if fits else "over_limit"
+    if fits and outcome.estimate:
+        verdict = "estimated_to_fit"
     if outcome.ending != "finished":
         verdict = outcome.ending
     return ProbedBatch(
@@ -191,4 +213,5 @@ def describe_probe(candidate: Candidate, outcome: Outcome, device: Device, run: 
         longest_row=origins[run.pool.seconds[candidate.rows].argmax()],
         longest_transcript_row=origins[run.pool.tokens[candidate.rows].argmax()],
         ids=tuple(origin.id for origin in origins),
+        estimate=outcome.estimate,
     )

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from asrdata.config.budget import TERMS
 from asrdata.diagnostics.batches.run import Run
+from asrdata.diagnostics.oom.estimate.parts import MemoryEstimate
 from asrdata.diagnostics.oom.probes import Outcome
 from asrdata.reprs import ShortRepr
 from asrdata.runtime import progress
@@ -32,6 +33,7 @@ class BucketFit:
     tokens: int
     batch_size: int  # 0 if not even one row fits
     peak_bytes: int | None  # of the probe that confirmed it
+    estimate: MemoryEstimate | None = None  # its parts, if it is estimated for a GPU
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,12 +86,13 @@ def search_sizes(
     np.maximum.at(most_tokens, buckets, tokens)
     model, probes, fits = MemoryModel(), 0, {}
 
-    def measure_peak(size: int, seconds: float, tokens: int) -> int | None:
+    def probe_and_learn(size: int, seconds: float, tokens: int) -> Outcome:
         nonlocal probes
         probes += 1
-        if (peak := probe(size, seconds, tokens).peak_bytes) is not None:
-            model.add(size, seconds, tokens, peak)
-        return peak
+        outcome = probe(size, seconds, tokens)
+        if outcome.peak_bytes is not None:
+            model.add(size, seconds, tokens, outcome.peak_bytes)
+        return outcome
 
     # The extremes and the middle come first, after which the model only has to interpolate.
     last = len(bins) - 1
@@ -98,7 +101,7 @@ def search_sizes(
             longest = float(bins.seconds[bucket]) / (config.min_speed or 1.0)
             target = available_bytes * (1 - margin)
             fits[bucket] = _find_largest_fit(
-                longest, int(most_tokens[bucket]), target, model, measure_peak
+                longest, int(most_tokens[bucket]), target, model, probe_and_learn
             )
             advance(1)
     weights = dict(zip(("constant", *TERMS), model.weights.tolist(), strict=True))
@@ -110,14 +113,15 @@ def _find_largest_fit(
     tokens: int,
     target_bytes: float,
     model: MemoryModel,
-    measure_peak: Callable[[int, float, int], int | None],
+    probe: Callable[[int, float, int], Outcome],
 ) -> BucketFit:
     best, too_large = BucketFit(seconds, tokens, 0, None), MAX_BATCH_SIZE + 1
     size = min(model.predict_largest_size(seconds, tokens, target_bytes), MAX_BATCH_SIZE)
     while True:
-        peak = measure_peak(size, seconds, tokens)
+        outcome = probe(size, seconds, tokens)
+        peak = outcome.peak_bytes
         if peak is not None and peak <= target_bytes:
-            best = BucketFit(seconds, tokens, size, peak)
+            best = BucketFit(seconds, tokens, size, peak, outcome.estimate)
         else:
             too_large = size
         if peak is None:

@@ -107,11 +107,12 @@ class StepRunner:
             end = step.run_cycle(items, self._short_batch)
         if gauge.refusals > refusals and step.optimizers and not end.has_stepped:
             return Outcome("out_of_memory")  # The step has caught the error, and left the batch.
+        outcome = gauge.read_outcome(step)
         return replace(
-            gauge.read_outcome(step),
+            outcome,
             loss=end.loss,
             accumulation=step.cycle if step.optimizers else None,
-            caveat=step.caveat or _explain_skipped_batch(end),
+            caveat=outcome.caveat or step.caveat or _explain_skipped_batch(end),
         )
 
 

@@ -14,6 +14,7 @@ from asrdata.reports.views.elements import (
     render_facts,
     render_table,
 )
+from asrdata.reports.views.oom_estimate import tabulate_estimate
 from asrdata.reports.views.run import FORMULAS, SHAPE_LEGEND, list_run_facts
 
 if TYPE_CHECKING:
@@ -38,6 +39,9 @@ def render_oom(result: "OomResult") -> View:
             )
     else:
         yield from render_table(tabulate_probes(result))
+    if result.estimate:
+        yield ""
+        yield from render_table(tabulate_estimate(result.estimate))
     failed = [batch for batch in result.batches.values() if not batch.fits]
     sizes = {batch.longest_row: f"{batch.longest_seconds:g} s" for batch in failed}
     for batch in failed:
@@ -55,7 +59,9 @@ def list_memory_facts(result: "OomResult") -> Facts:
     reserve = (
         f", less a reserve of {format_bytes(device.reserve_bytes)}" if device.reserve_bytes else ""
     )
-    if probing["dry_run"]:
+    if result.is_gpu_estimate:
+        measure = "an estimate, with the allowances and the margin"
+    elif probing["dry_run"]:
         measure = f"an estimate of tensors on {device.name}, without allocator and kernel workspace"
     else:
         measure = "live tensors" if device.name == "cpu" else "the CUDA allocator's peaks"

@@ -3,8 +3,9 @@
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from asrdata.diagnostics.oom.allowances import MOST_TORCHAUDIO_LOGITS
 from asrdata.diagnostics.oom.models.conformer import Conformer
 from asrdata.diagnostics.oom.models.training_step import Recognizer
 from asrdata.diagnostics.oom.models.transducer_loss import rnnt_loss
@@ -83,7 +84,7 @@ class _Transducer(nn.Module):
     def __init__(self, bins: int, vocabulary: int, use_torchaudio: bool) -> None:
         super().__init__()
         self.blank = vocabulary
-        self.loss = _choose_transducer_loss(use_torchaudio)
+        self.loss = run_torchaudio_loss if use_torchaudio else rnnt_loss
         self.encoder = _Encoder(bins, use_torchaudio)
         self.embedding = nn.Embedding(vocabulary + 1, _WIDTH)
         self.predictor = nn.Conv1d(_WIDTH, _WIDTH, 2)
@@ -121,9 +122,20 @@ def _build_conformer(use_torchaudio: bool) -> Any:
     )
 
 
-def _choose_transducer_loss(use_torchaudio: bool) -> Any:
-    if not use_torchaudio:
-        return rnnt_loss
-    import torchaudio
+def run_torchaudio_loss(
+    logits: Tensor, tokens: Tensor, frame_lengths: Tensor, token_lengths: Tensor, *, blank: int
+) -> Any:
+    """Compute torchaudio's mean loss, in parts of the batch if it has too many logits for it."""
+    from torchaudio.functional import rnnt_loss as compute_loss
 
-    return torchaudio.functional.rnnt_loss
+    tensors = logits, tokens, frame_lengths, token_lengths
+    if logits.numel() <= MOST_TORCHAUDIO_LOGITS:
+        return compute_loss(*tensors, blank=blank)
+    rows = max(1, MOST_TORCHAUDIO_LOGITS // logits[0].numel())
+    total = logits.new_zeros(())
+    for part, part_tokens, frames, counts in zip(*(t.split(rows) for t in tensors), strict=True):
+        # It refuses more padding than its longest row needs.
+        part = part[:, : int(frames.max()), : int(counts.max()) + 1].contiguous()
+        part_tokens = part_tokens[:, : int(counts.max())].contiguous()
+        total = total + compute_loss(part, part_tokens, frames, counts, blank, reduction="sum")
+    return total / len(logits)

@@ -1,0 +1,1 @@
+"""A dry run: a training step on tensors that have shapes but no memory."""
