@@ -1,13 +1,15 @@
 """The one interface to a run's sampling, for the loader that trains and for the diagnostics."""
 
 import functools
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
+from asrdata.config.datasets import Mix
 from asrdata.data.sources import Corpus
 from asrdata.errors import Notice
 from asrdata.limits import check_limit
@@ -100,6 +102,20 @@ class Schedule(ABC):
     def list_warnings(self) -> Iterator[Notice]:
         """Name the settings that lose data or waste time, each with what to change."""
         return iter(())
+
+    def find_weights(self) -> list[float]:
+        """Find the share that the config asks for of each dataset.
+
+        That is a share of the rows, except that a `multi_config` shares out batches.
+        """
+        datasets, loader = self.datasets, self.config.nemo
+        if loader and loader.sub_configs and isinstance(datasets.data, Mix):
+            is_weighted = loader.sampler_fusion == "randomized_round_robin"
+            stated = [sub.weight if is_weighted else 1.0 for sub in loader.sub_configs]
+            # In a mix, a weight of 0 would stand for the number of rows.
+            weights = tuple(weight or sys.float_info.min for weight in stated)
+            datasets = replace(datasets, data=replace(datasets.data, weights=weights))
+        return datasets.find_shares()
 
     def find_bounds(self) -> tuple[BucketBound, ...]:
         """Find the largest batch that each bucket can give under any seed, where that is known."""

@@ -190,3 +190,32 @@ def test_memory_does_not_grow_with_the_steps(monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.2 * peaks[1]
+
+
+def test_a_multi_config_shares_out_batches():
+    train_ds = {
+        "use_lhotse": True,
+        "multi_config": True,
+        "shuffle": False,
+        "num_workers": 0,
+        "seed": 0,
+        "shard_seed": 0,
+        "sampler_fusion": "randomized_round_robin",
+        "sampler_weights": {"one": 3, "two": 1},
+        "one": {"input_cfg": [write_source("a", 50), write_source("b", 50)], "batch_size": 4},
+        "two": {"input_cfg": [write_source("c", 900), write_source("d", 50)], "batch_size": 4},
+    }
+    result = asrdata.padding(config={"train_ds": train_ds}, sampler={"steps": 1000})
+    weights = [0.375, 0.375, 0.125, 0.125]
+    assert [group.weight for group in result.exposure] == weights
+    assert [group.share_of_rows for group in result.exposure] == pytest.approx(weights, abs=0.03)
+
+
+def test_a_row_in_windows_is_passed_once_and_a_temperature_changes_the_weights():
+    entries = write_source("a", 40, 6.0, weight=9), write_source("b", 40, 2.0)
+    options = {"cut_into_windows_duration": 2, "reweight_temperature": 0.5, "force_finite": True}
+    result = asrdata.padding(config=make_config(*entries, **options))
+    assert [(g.rows, g.weight, g.share_of_rows, g.passes) for g in result.exposure] == [
+        (40, 0.75, 0.75, 1),
+        (40, 0.25, 0.25, 1),
+    ]

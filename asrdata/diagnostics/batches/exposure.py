@@ -85,8 +85,8 @@ def measure_exposure(
             unseen=float(unseen[group] / max(rows[group], 1)),
         )
         for group, name in enumerate(grouping.names)
-        if rows[group]
-        or (name and grouping.by == BY_SOURCE)  # An empty source still has its weight.
+        # A source that the filters have emptied still has its weight.
+        if rows[group] or (name and grouping.by == BY_SOURCE)
     )
 
 
@@ -136,9 +136,9 @@ def _find_table_rows(examples: RowNumbers, run: Run) -> RowNumbers:
 
 def _find_weights(grouping: Grouping, run: Run) -> Sums:
     """Share out each dataset's weight among the groups of its rows, before any filter."""
-    datasets = run.schedule.datasets
+    schedule = run.schedule
     weights = np.zeros(len(grouping.names))
-    for share, rows in zip(datasets.find_shares(), datasets.slices, strict=True):
+    for share, rows in zip(schedule.find_weights(), schedule.datasets.slices, strict=True):
         counts = np.bincount(grouping.groups[rows], None, len(weights))
         weights += share * counts / max(counts.sum(), 1)
     return weights
