@@ -186,6 +186,7 @@ def test_what_the_advice_cannot_know_or_keep_is_said():
     ("model", "message"),
     [
         ({"train_ds": {**LHOTSE, "use_multimodal_sampling": True}}, "count tokens"),
+        ({"train_ds": {"use_lhotse": True, "multi_config": True, "a": LHOTSE}}, "one at a time"),
         ({"train_ds": LHOTSE, "labels": ["x"], "decoder": {}}, "character models"),
     ],
 )
@@ -227,6 +228,7 @@ def test_a_temperature_gives_each_source_its_share_of_the_audio(temperature):
     powers = [read_kept_hours(path, 8) ** temperature for path in ("m.json", "short.json")]
     pasted = asrdata.padding(config=config, overrides=result.nemo_overrides)
     assert pasted.exposure == result.after.exposure
+    assert "weights_count_rows" not in list_codes(result)
     assert [source.share_of_hours for source in pasted.exposure] == pytest.approx(
         [power / sum(powers) for power in powers], abs=0.015
     )

@@ -125,6 +125,13 @@ def test_a_classic_config_trains_for_its_epochs_with_the_tuned_batches(nemo):
     assert len(run["validated_at"]) == 4
 
 
+def test_a_run_of_steps_takes_all_its_steps_and_validates_after_each_epoch(nemo):
+    limits = "trainer.max_steps=22", "+trainer.limit_train_batches=100"
+    result, run = tune_and_train(nemo, [*PLAIN, *limits], sampler={"num_buckets": 2})
+    assert run["updates"] == 22 > 2 * result.after.steps
+    assert run["validated_at"] == list(range(result.after.steps, 23, result.after.steps))
+
+
 def test_the_trainers_keys_are_needed(nemo):
     advice = asrdata.tune(config="run.yaml", overrides=PLAIN).nemo_overrides
     for key in "max_steps", "use_distributed_sampler":
@@ -156,7 +163,7 @@ def test_a_blend_trains_with_a_temperatures_weights(nemo):
     assert len(run["validated_at"]) == 3
 
 
-@pytest.mark.parametrize("prompt_format", ["canary", "canary2"])
+@pytest.mark.parametrize("prompt_format", [None, "canary", "canary2"])
 def test_token_bins_for_canary_drop_no_row(nemo, prompt_format):
     chance, rows = random.Random(0), []
     for number, seconds in enumerate(durations(1000).tolist()):

@@ -23,14 +23,14 @@ _MANY_MATES = 0.5
 
 @dataclass(frozen=True)
 class TradeOff:
-    """One epoch of the tuned run with so many buckets."""
+    """One pass of the tuned run with so many buckets."""
 
     num_buckets: int  # by duration
     audio: float
     tokens: float
     steps: int
     mates: float | None
-    dropped: int
+    dropped: int  # An endless run drops no row: it draws the others later.
     costs: tuple[str, ...]  # which of "rows", "steps" and "randomness" get worse
 
 
@@ -46,7 +46,7 @@ def describe_trade_off(num_buckets: int, before: PaddingResult, after: PaddingRe
         tokens=after.tokens,
         steps=after.steps,
         mates=after.mates,
-        dropped=after.dropped.rows,
+        dropped=0 if _is_cut_short(after) else after.dropped.rows,
         costs=tuple(name for name in is_cost if is_cost[name]),
     )
 

@@ -1,17 +1,13 @@
-"""Bins and batch sizes for a bucketing sampler: the least padding, and never over the budget."""
+"""A run before and after tuning, and the advice that leads from one to the other."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from asrdata.config.nemo.trainer import TrainerSettings
 from asrdata.config.nemo.training_config import NemoConfig
 from asrdata.config.nemo.writing import format_yaml
-from asrdata.data.table import Origin
 from asrdata.diagnostics.batches import trade_offs
 from asrdata.diagnostics.batches.lhotse_snippet import make_lhotse_snippet
 from asrdata.diagnostics.batches.nemo_advice import (
@@ -23,39 +19,16 @@ from asrdata.diagnostics.batches.padding import PaddingResult, measure_padding
 from asrdata.diagnostics.batches.run import Run, make_run
 from asrdata.diagnostics.batches.trade_offs import TradeOff
 from asrdata.diagnostics.batches.trainer_advice import Pass, TrainerAdvice, advise_on_trainer
-from asrdata.diagnostics.batches.tuning_budget import SizeLimit, choose_size_limit
-from asrdata.errors import AsrDataError, Notice, counted
+from asrdata.diagnostics.batches.tuner import Outlier, Saving, Tuner
+from asrdata.diagnostics.batches.tuning_budget import choose_size_limit
+from asrdata.errors import Notice, counted
 from asrdata.results import Result, frame, join_warnings, result_dict
 from asrdata.sampling.bins import Bins
-from asrdata.sampling.choosing import choose_tuned_sampler, list_train_ds_keys, samples_in_workers
-from asrdata.sampling.optimal_bins import find_optimal_edges, make_optimal_bins, round_up_last_edge
+from asrdata.sampling.choosing import list_train_ds_keys, samples_in_workers
 from asrdata.sampling.settings import SamplerConfig
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_TRIED_BUCKETS = (2, 5, 10, 20, 30, 50, 100)
-_TRIMMED_SHARES = (0.0001, 0.001, 0.01)
-_OUTLIERS = 5
-
-
-@dataclass(frozen=True)
-class Outlier:
-    row: Origin
-    seconds: float
-    tokens: int
-    batch_size: int  # the most that the budget allows beside it
-
-
-@dataclass(frozen=True)
-class Saving:
-    """The tuned run with this `max_duration`."""
-
-    max_duration: float
-    rows_lost: int
-    hours_lost: float
-    audio: float
-    steps: int
 
 
 @dataclass(frozen=True, repr=False)
@@ -189,35 +162,18 @@ def count_own_buckets(config: SamplerConfig) -> tuple[int, int]:
 def tune_run(tuning: Tuning, goals: Goals, jobs: int | None) -> TuneResult:
     """Find the best bins and batch sizes for a run, and measure it before and after."""
     own, base = tuning.own, tuning.base
-    limit, notes = choose_size_limit(own, base, goals.limits)
-
-    def make_tuned_pass(of: Run, num_buckets: int) -> Run:
-        return of.with_sampler(_make_tuned_config(of, limit, num_buckets, goals.token_buckets))
-
-    before = measure_padding(own, None, jobs)
-    own_pass = before
+    before = own_pass = measure_padding(own, None, jobs)
     if own.config.steps or own.length:  # Then its first epoch may not be a whole pass.
         own_pass = measure_padding(own.with_sampler(describe_one_pass(own.config)), None, jobs)
-    counts = _list_bucket_counts(base, goals)
-    asked = goals.num_buckets and min(goals.num_buckets, counts[-1])
-    trials = {}
-    for count in counts:
-        trial = make_tuned_pass(base, count)
-        if count in (asked, counts[0]) or _has_batches(trial):
-            trials[count] = measure_padding(trial, None, jobs)
+
+    limit, notes = choose_size_limit(own, base, goals.limits)
+    tuner = Tuner(base, limit, goals.token_buckets, jobs)
+    asked = goals.num_buckets and min(goals.num_buckets, tuner.most_buckets)
+    trials = tuner.try_counts(asked or count_own_buckets(base.config)[0], is_required=bool(asked))
     recommended = trade_offs.recommend_buckets(own_pass, trials)
     chosen = asked or recommended
 
-    savings = []
-    for longest in _choose_duration_limits(base):
-        trial = make_tuned_pass(base.with_max_duration(longest), chosen)
-        if not _has_batches(trial):
-            continue
-        point = measure_padding(trial, None, jobs)
-        lost = base.rows.utterances - point.rows.utterances, base.rows.hours - point.rows.hours
-        savings.append(Saving(longest, *lost, point.audio, point.steps))
-
-    tuned = make_tuned_pass(base, chosen)
+    tuned = tuner.make_pass(chosen)
     is_tarred = base.corpus.is_tarred
     trainer = advise_on_trainer(
         tuning.config,
@@ -244,15 +200,16 @@ def tune_run(tuning: Tuning, goals: Goals, jobs: int | None) -> TuneResult:
         improves=trade_offs.pads_less(before, after),
         trade_offs=tuple(trade_offs.describe_trade_off(n, own_pass, trials[n]) for n in trials),
         recommended_buckets=recommended,
-        outliers=tuple(_find_outliers(base, limit)),
-        savings=tuple(savings),
+        outliers=tuple(tuner.find_outliers()),
+        savings=tuple(tuner.measure_savings(chosen)),
         nemo_yaml=nemo.yaml,
         nemo_overrides=nemo.overrides,
         nemo_snippet=nemo.train_ds_yaml,
         lhotse_snippet=make_lhotse_snippet(tuned.config, base.supply.options),
         input_cfg=format_yaml({"input_cfg": blend}) if blend else None,
         warnings=join_warnings(
-            after.warnings,
+            # A temperature's weights are meant to give rows and hours different shares.
+            (note for note in after.warnings if not (blend and note.code == "weights_count_rows")),
             notes,
             _warn_of_new_sampling(own, whole, trials[chosen]),
             warn_of_run_length(before, after, trainer),
@@ -260,44 +217,6 @@ def tune_run(tuning: Tuning, goals: Goals, jobs: int | None) -> TuneResult:
             trade_offs.warn_of_costs(own_pass, trials[chosen]),
             trade_offs.warn_if_already_better(before, after, trials, recommended),
         ),
-    )
-
-
-def _list_bucket_counts(run: Run, goals: Goals) -> list[int]:
-    """List the numbers of buckets to try, in rising order."""
-    distinct = len(np.unique(run.pool.seconds[run.supply.kept]))
-    counts = (*_TRIED_BUCKETS, goals.num_buckets or count_own_buckets(run.config)[0])
-    return sorted({min(count, distinct) for count in counts})
-
-
-def _has_batches(run: Run) -> bool:
-    """Tell whether `drop_last` leaves a step. With many buckets, it may not."""
-    return not run.config.drop_last or next(run.schedule.pieces(0), None) is not None
-
-
-def _make_tuned_config(
-    run: Run, limit: SizeLimit, num_buckets: int, token_buckets: int
-) -> SamplerConfig:
-    config, kept = run.config, run.supply.kept
-    seconds, tokens = run.pool.seconds[kept], run.pool.tokens[kept]
-    repeats = None
-    if run.schedule.is_endless:  # Only then do a blend's weights say how often a row is drawn.
-        repeats = run.schedule.datasets.expect_repeats(run.pool, kept)
-    edges = find_optimal_edges(seconds, num_buckets, None if repeats is None else repeats[kept])
-    bins, buckets = make_optimal_bins(seconds, tokens, edges, token_buckets)
-    most_tokens = np.zeros(len(bins), np.int64)
-    np.maximum.at(most_tokens, buckets, tokens)
-    own_edges = bins.seconds
-    sizes = limit.max_size(own_edges / (config.min_speed or 1.0), most_tokens)
-    if not sizes.all():
-        raise AsrDataError(
-            f"In the bucket up to {own_edges[sizes.argmin()]:g} s, the longest audio and the "
-            "longest transcript together exceed the budget. Raise it, or remove the outliers "
-            "that `asrdata check` lists."
-        )
-    sizes = np.minimum(sizes, len(seconds))
-    return choose_tuned_sampler(
-        config, round_up_last_edge(bins), sizes.tolist(), is_tarred=run.corpus.is_tarred
     )
 
 
@@ -321,11 +240,11 @@ def _warn_of_new_sampling(own: Run, tuned: Run, one_pass: PaddingResult) -> Iter
     """Warn of what comes with Lhotse's sampler, whatever its bins."""
     is_endless = tuned.schedule.is_endless
     if is_endless and not own.schedule.is_endless:
-        unseen = one_pass.dropped.rows / len(tuned.pool.seconds[tuned.supply.kept])
+        unseen = one_pass.dropped.rows / int(tuned.supply.kept.sum())
         yield Notice(
             "becomes_endless",
             "The tuned loader draws rows without end, where yours gives each once in an epoch. "
-            f"As many rows as that take {counted(one_pass.steps, 'step')}, which miss "
+            f"An epoch's worth takes {counted(one_pass.steps, 'step')}, which miss "
             f"{unseen:.0%} of the rows and repeat others.",
         )
     if tuned.config.world_size > 1 and not (is_endless or tuned.config.drop_last):
@@ -335,21 +254,3 @@ def _warn_of_new_sampling(own: Run, tuned: Run, one_pass: PaddingResult) -> Iter
             "buckets, so that step can exceed the budget. drop_last avoids it, as does "
             "PlannedSampler.",
         )
-
-
-def _choose_duration_limits(run: Run) -> list[float]:
-    originals = run.supply.kept[: run.pool.table_size]
-    seconds = np.sort(run.pool.seconds[: run.pool.table_size][originals])[::-1]
-    counts = {min(math.ceil(share * len(seconds)), len(seconds) - 1) for share in _TRIMMED_SHARES}
-    limits = {math.ceil(seconds[count] * 10) / 10 for count in counts}
-    return sorted((limit for limit in limits if limit < seconds[0]), reverse=True)
-
-
-def _find_outliers(run: Run, limit: SizeLimit) -> Iterator[Outlier]:
-    """Find the rows that force the smallest batches."""
-    rows = np.flatnonzero(run.supply.kept[: run.pool.table_size]).astype(np.int32)
-    seconds, tokens = run.pool.seconds[rows], run.pool.tokens[rows]
-    sizes = limit.max_size(seconds, tokens)
-    worst = np.lexsort((-seconds, sizes))[:_OUTLIERS]
-    for at, origin in zip(worst, run.supply.find_origins(rows[worst]), strict=True):
-        yield Outlier(origin, float(seconds[at]), int(tokens[at]), int(sizes[at]))
