@@ -5,7 +5,6 @@ from pathlib import Path
 import lhotse
 import numpy as np
 import pytest
-import torch
 
 import asrdata
 from asrdata import Featurizer
@@ -127,7 +126,7 @@ def test_a_bad_row_leaves_the_earlier_output_and_an_input_is_refused(clips, cli)
     assert cli("features", "bad.json", "-o", "new", "--skip-bad", "--json").json["utterances"] == 1
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_a_gpu_gives_the_cpus_features(clips):
     asrdata.features("m.json", output="out", device="cuda")
     for name in "b", "long":

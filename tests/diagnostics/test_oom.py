@@ -343,7 +343,7 @@ def test_the_examples(example):
     assert batch.peak_bytes > (16 * 37e6 if example == "whisper" else 1e5)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 class TestOnCuda:
     def test_the_allocators_peak_is_the_known_size(self):
         result = asrdata.oom("m.json", step=f"{STEPS}:lattice", sampler=SMALL, synthetic=True)

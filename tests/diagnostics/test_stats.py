@@ -233,7 +233,7 @@ def test_statistics_of_format_1_open_and_later_ones_are_refused():
         asrdata.stats("later.json", merge=True)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_a_gpu_gives_the_cpus_statistics(clips):
     np.testing.assert_allclose(
         asrdata.stats("m.json", device="cuda").std, asrdata.stats("m.json").std, atol=1e-4

@@ -1,7 +1,10 @@
 """`oom --dry-run --device cuda`, as a user meets it."""
 
+import re
+
 import pytest
 import torch
+import yaml
 from rich.console import Console
 from torch import nn
 
@@ -10,7 +13,7 @@ from asrdata.diagnostics.oom.allowances import NCCL_BYTES
 from asrdata.diagnostics.oom.models import reference
 from asrdata.reports.views.oom import render_oom
 from tests.estimate import steps
-from tests.helpers import row, write_lengths, write_rows
+from tests.helpers import row, write_audio, write_lengths, write_rows
 
 GIB = 2**30
 ESTIMATE = {"device": "cuda", "dry_run": True, "memory_limit": "80GiB", "frontier": 0}
@@ -85,6 +88,29 @@ def test_a_batch_beyond_the_card_gets_a_recommendation_that_is_an_estimate_too()
     assert not result.fits
     assert 200 < result.recommendation.sampler["batch_size"] < 300
     assert "This is estimated to fit: set --batch-size" in str(result)
+
+
+def test_the_sizes_of_a_search_can_be_pasted_for_each_sampler():
+    write_audio("a.wav", 40.0)
+    seconds = [10.0, 39.0] * 700
+    write_rows("m.json", [row("a.wav", s, id=f"u{n}", offset=0) for n, s in enumerate(seconds)])
+    settings = {"sampler": {"num_buckets": 2}, "search": True, "output": "out", **ESTIMATE}
+    result = asrdata.oom("m.json", step=make_wide_step, **settings)
+    sizes = [bucket.batch_size for bucket in result.search.buckets]
+    assert result.estimate.total_bytes == pytest.approx(0.9 * 80 * GIB, rel=0.02)
+    assert sizes[0] == pytest.approx(3.9 * sizes[1], rel=0.05)
+
+    shown = render(result).partition("\nBatch sizes from")[0]
+    nemo, lhotse, planned = re.split(r"# For .*:\n", shown)[1:]
+    assert yaml.safe_load(nemo)["bucket_batch_size"] == sizes
+    cuts = asrdata.read_cuts("m.json")
+    for code in lhotse, planned:
+        names = {"asrdata": asrdata, "cuts": cuts}
+        exec(code, names)
+        batches = [(batch[0].duration, len(batch)) for batch in names["sampler"]]
+        assert sum(size for _, size in batches) == len(seconds)
+        for longest, most in zip((10.0, 39.0), sizes, strict=True):
+            assert most / 2 < max(size for duration, size in batches if duration == longest) <= most
 
 
 def test_torchaudios_limit_of_logits_is_kept_whatever_the_memory():

@@ -184,7 +184,7 @@ def test_a_misspelt_setting_gets_a_suggestion():
         Featurizer.from_nemo({"normalize": "per_features"})
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_cuda_equals_the_cpu():
     audio, lengths = torch.from_numpy(noise(2.0, channels=2).T), [9000, 32_000]
     with torch.autocast("cuda"):

@@ -161,12 +161,10 @@ DALI_CASES = [
 ]
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(("preset", "fields"), DALI_CASES)
 def test_the_dali_back_end_equals_the_torch_one(preset, fields, device):
     pytest.importorskip("nvidia.dali")
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
     config = make_preset_config(preset, fields)
     expected = Featurizer(config)(AUDIO[None])[0][0]
     assert frames_that_agree(DaliFeaturizer(config, device), AUDIO, expected) == len(expected) > 20

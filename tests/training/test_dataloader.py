@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 import asrdata
 from asrdata.errors import AsrDataError, UsageError
@@ -100,7 +99,7 @@ def test_problems_are_named():
         list(loader(batch_size=2, num_workers=1))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_batches_are_pinned_and_move_to_the_gpu():
     batch = next(iter(loader(batch_size=2, pin_memory=True)))
     assert batch.audio.is_pinned()

@@ -2,18 +2,21 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.config.budget import TERMS
+from asrdata.config.nemo.writing import format_yaml
+from asrdata.diagnostics.batches.lhotse_snippet import make_lhotse_snippet
 from asrdata.diagnostics.batches.run import Run
 from asrdata.diagnostics.oom.estimate.parts import MemoryEstimate
 from asrdata.diagnostics.oom.probes import Outcome
 from asrdata.reprs import ShortRepr
 from asrdata.runtime import progress
+from asrdata.sampling.choosing import choose_tuned_sampler, list_train_ds_keys
 from asrdata.sampling.optimal_bins import (
     choose_duration_edges,
     make_optimal_bins,
@@ -45,6 +48,9 @@ class SearchResult(ShortRepr):
     model: dict[str, float]  # bytes: a constant, and for each unit of each padded shape
     margin: float
     probes: int
+    # The sizes as YAML for NeMo's train_ds and as Python for Lhotse, if every bucket holds a row.
+    nemo_snippet: str | None = None
+    lhotse_snippet: str | None = None
 
 
 class MemoryModel:
@@ -105,7 +111,21 @@ def search_sizes(
             )
             advance(1)
     weights = dict(zip(("constant", *TERMS), model.weights.tolist(), strict=True))
-    return SearchResult(bins, tuple(fits[b] for b in range(len(bins))), weights, margin, probes)
+    found = SearchResult(bins, tuple(fits[b] for b in range(len(bins))), weights, margin, probes)
+    return _add_snippets(found, run)
+
+
+def _add_snippets(found: SearchResult, run: Run) -> SearchResult:
+    sizes = [bucket.batch_size for bucket in found.buckets]
+    if not all(sizes):
+        return found
+    options, is_tarred = run.supply.options, run.corpus.is_tarred
+    tuned = choose_tuned_sampler(run.config, found.bucket_duration_bins, sizes, is_tarred=is_tarred)
+    return replace(
+        found,
+        nemo_snippet=format_yaml(list_train_ds_keys(tuned, options, is_tarred=is_tarred)),
+        lhotse_snippet=make_lhotse_snippet(tuned, options),
+    )
 
 
 def _find_largest_fit(

@@ -1,6 +1,5 @@
 """The result of `oom`."""
 
-import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -15,11 +14,11 @@ from asrdata.reports.views.elements import (
     render_table,
 )
 from asrdata.reports.views.oom_estimate import tabulate_estimate
+from asrdata.reports.views.oom_search import render_snippets, tabulate_search
 from asrdata.reports.views.run import FORMULAS, SHAPE_LEGEND, list_run_facts
 
 if TYPE_CHECKING:
     from asrdata.diagnostics.oom.result import OomResult
-    from asrdata.diagnostics.oom.search import SearchResult
 
 
 def render_oom(result: "OomResult") -> View:
@@ -31,17 +30,14 @@ def render_oom(result: "OomResult") -> View:
     )
     yield ""
     if search := result.search:
-        yield from render_table(tabulate_search(search))
-        if result.fits:
-            yield make_text(f"bucket_duration_bins: {json.dumps(search.bucket_duration_bins)}")
-            yield make_text(
-                f"bucket_batch_size: {[bucket.batch_size for bucket in search.buckets]}"
-            )
+        yield from render_table(tabulate_search(search, result.probing["dry_run"]))
     else:
         yield from render_table(tabulate_probes(result))
     if result.estimate:
         yield ""
         yield from render_table(tabulate_estimate(result.estimate))
+    if search:
+        yield from render_snippets(result, search)
     failed = [batch for batch in result.batches.values() if not batch.fits]
     sizes = {batch.longest_row: f"{batch.longest_seconds:g} s" for batch in failed}
     for batch in failed:
@@ -110,17 +106,3 @@ def tabulate_probes(result: "OomResult") -> TextTable:
     headings = "<worst in", "epoch", "step", "rank", "B", "T", "U", *sizes, "<verdict"
     note = f"{SHAPE_LEGEND} Up to {result.probing['frontier']} frontier batches are tried."
     return TextTable(headings, rows, note)
-
-
-def tabulate_search(search: "SearchResult") -> TextTable:
-    rows = [
-        (
-            f"{bucket.seconds:g}",
-            f"{bucket.tokens:,}",
-            str(bucket.batch_size),
-            format_bytes(bucket.peak_bytes) if bucket.peak_bytes else "",
-        )
-        for bucket in search.buckets
-    ]
-    note = f"Each was confirmed with {search.margin:.0%} to spare, in {search.probes} probes."
-    return TextTable(("T", "U", "largest B", "peak"), rows, note)
