@@ -32,7 +32,7 @@ class Effects:
         return Method("simulation" if doubts else method.name, note)
 
     def list_warnings(self) -> tuple[Notice, ...]:
-        advice = "If lengths change there, give it to the sampler's map(), which is recorded."
+        advice = "If it changes lengths, the real batches may be larger."
         return tuple(
             Notice("transform_not_modelled", f"{sentence} {advice}")
             for sentence in self._describe_unknown()

@@ -329,6 +329,35 @@ def test_report_tune_and_oom_take_the_training_loader(planned):
     assert (
         tuple(CutSet.from_file("worst/cuts_padded_duration.jsonl.gz").to_eager().ids) == saved.ids
     )
+    assert asrdata.tune(loader).before.scalars() == report.padding.scalars()
+
+    sizes = []
+    result = asrdata.oom(
+        loader,
+        step=lambda device: lambda batch: sizes.append(batch["inputs"].numel()),
+        dataset=loader.dataset,
+        device="cpu",
+        memory_limit="1GiB",
+    )
+    assert result.fits
+    assert max(sizes) / 16_000 == pytest.approx(saved.value)
+
+
+def test_oom_and_tune_see_a_recorded_samplers_mapped_batches(cuts):
+    sampler = RECORDED["mapped"](cuts)
+    seconds = []
+    asrdata.oom(
+        sampler,
+        step=lambda device: lambda batch: seconds.append(batch.audio.numel() / 16_000),
+        featurizer={"features": 4, "window_stride": 0.5},
+        frontier=0,
+        device="cpu",
+        memory_limit="1GiB",
+    )
+    tuned = asrdata.tune(sampler)
+    assert max(seconds) == pytest.approx(max(map(measure_padded, sampler)), abs=0.01)
+    assert tuned.before.settings.method == "recording"
+    assert tuned.after.settings.method == "simulation"
 
 
 @pytest.mark.parametrize("name", SAMPLERS)

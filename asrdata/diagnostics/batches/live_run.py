@@ -35,10 +35,8 @@ class LiveRun(Run):
     method_when_changed: Method | None = None  # with other settings, or without some rows
 
     @property
-    def reshapes_batches(self) -> bool:
-        schedule = self.schedule
-        is_mapped = isinstance(schedule, RecordedSchedule) and schedule.changes_cuts
-        return is_mapped or super().reshapes_batches
+    def maps_batches(self) -> bool:
+        return isinstance(self.schedule, RecordedSchedule) and self.schedule.changes_cuts
 
     def _remake(self, config: SamplerConfig, options: ReadOptions) -> Run:
         is_shorter = config.epochs <= self.config.epochs
@@ -96,7 +94,7 @@ def describe_own_loader(live: LiveLoader, length: Mapping[str, Any]) -> Run:
     position, store = live.sampler._position, getattr(live.sampler, "_store", None)
     position.update_ranks()
     # A `min_speed` would make it plan other batches than it does.
-    effects = model_transforms(live.cut_transforms, models_speed=False)
+    effects = model_transforms([*list_maps(live.sampler), *live.cut_transforms], models_speed=False)
     table = None if store is None else store.read_as_files()
     schedule = position.remake_schedule(table, **length, **effects.fields)
     method = schedule.method

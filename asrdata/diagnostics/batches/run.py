@@ -82,9 +82,14 @@ class Run:
         return self.supply.counts
 
     @property
+    def maps_batches(self) -> bool:
+        """Whether a live sampler's maps turn a batch's rows into other cuts."""
+        return False
+
+    @property
     def reshapes_batches(self) -> bool:
         """Whether the model gets other cuts than a batch's rows, known only by their shape."""
-        return bool(self.config.concatenate)
+        return self.maps_batches or bool(self.config.concatenate)
 
     @property
     def corpus(self) -> Corpus:

@@ -129,7 +129,7 @@ class ItemMaker:
         transforms = getattr(dataset, "cut_transforms", None) or ()
         joins_cuts = any(type(transform).__name__ == "CutConcatenate" for transform in transforms)
         # Joined or mapped cuts exist only as a shape, unless the dataset does the joining itself.
-        is_left_to_dataset = joins_cuts and run.settings.method != "recording"
+        is_left_to_dataset = joins_cuts and not run.maps_batches
         self._knows_only_shapes = run.reshapes_batches and not is_left_to_dataset
         self._run, self._tokenizer, self.synthetic = run, tokenizer, synthetic
         self._utterances: dict[int, Utterance] = {}  # by row
