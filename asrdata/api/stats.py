@@ -17,7 +17,7 @@ from asrdata.config.fields import check_choice, check_number
 from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.config.statistics import ESTIMATORS, Estimator
-from asrdata.data.sources import Corpus, Sources
+from asrdata.data.sources import Corpus, Sources, holds_objects
 from asrdata.diagnostics.earlier_outputs import was_written_by_stats
 from asrdata.diagnostics.stats.corpus_stats import compute_stats
 from asrdata.diagnostics.stats.exports import FILES
@@ -164,6 +164,8 @@ def _claim_files(output: PathLike | None, outputs: Outputs) -> dict[str, Path]:
 def _merge_statistics(
     sources: Sources | None, estimator: Estimator | None, output: PathLike | None
 ) -> StatsResult:
+    if holds_objects(sources):
+        raise UsageError("merge takes the paths of stored statistics, and no CutSet.")
     given = [sources] if isinstance(sources, str | os.PathLike) else list(sources or ())
     if not given:
         raise UsageError("Name the statistics to merge.")

@@ -31,6 +31,10 @@ _PART_OF_FILE = re.compile(
 _URL_TO_SHELL = re.compile(r"\s*pipe:")
 
 
+class DataInMemory(UsageError):
+    """A cut of a live CutSet has audio or features that lie in no file."""
+
+
 def find_audio_files(utterance: Utterance) -> list[AudioFile]:
     """Find the audio of a NeMo row: one file, or one for each channel."""
     return utterance.source.format.find_audio(utterance)
@@ -130,7 +134,7 @@ def _is_in_place(utterance: Utterance) -> bool:
 
 def _relocate_part(part: Row, source: Source) -> None:
     if source.copy and str(part.get("storage_type") or part["type"]).startswith("memory"):
-        raise UsageError(
+        raise DataInMemory(
             f"{source.path} holds audio or features in memory, so only its lengths can be read. "
             "Write them to files first, with cuts.save_audios() or cuts.to_shar()."
         )

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import itertools
 import os
-import re
 import warnings
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
@@ -24,12 +23,12 @@ from asrdata.live.copies import copy_for_one_pass, copy_stages
 from asrdata.live.cut_sets import (
     EndlessCuts,
     copy_cuts,
-    join_text,
     make_corpus,
     read_to_the_end,
 )
 from asrdata.live.encoding import CutEncoder
 from asrdata.live.generators import SavedGenerators, preserve_generators
+from asrdata.live.numbering import CutNumbers
 from asrdata.live.samplers import (
     LiveLoader,
     get_filter,
@@ -38,18 +37,12 @@ from asrdata.live.samplers import (
     list_maps,
 )
 from asrdata.live.stages import is_endless, list_read_files, vars_of, walk_stages
-from asrdata.live.tokens import count_tokens
 from asrdata.runtime import progress
 from asrdata.sampling.epoch import Epoch, Integers, assign_in_turn, interleave_ranks, make_bounds
-from asrdata.sampling.pool import Pool
 from asrdata.sampling.schedules.recorded import Recording
 
 ENDLESS_CAP = 10_000  # batches per epoch, for a sampler that is known to have no end
 SAFETY_CAP = 500_000  # for any other, in case its source is endless in a way of its own
-
-# What Lhotse adds to the id of a cut that it gives again, and the ids that it makes up.
-_SUFFIX_OF_A_REPEAT = re.compile(r"_(dup|repeat|it)\d+(?=_|$)")
-_RANDOM_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def record_sampler(
@@ -76,25 +69,25 @@ class _Pass:
 
 
 class _Recorder:
-    """Numbers each distinct cut from 0, and each further form of a cut from -1 downwards."""
+    """Runs a sampler, and notes its batches as the numbers of their cuts."""
 
     def __init__(self, live: LiveLoader, tokenizer: Tokenizer, steps: int | None) -> None:
-        self._live, self._tokenizer, self._steps = live, tokenizer, steps
+        self._live, self._steps = live, steps
         self._is_endless = is_endless(live.sampler)
-        self._numbers: dict[int, int] = {}  # by the hash of what identifies a cut
-        self._seconds: list[float] = []
+        self._numbers = CutNumbers(tokenizer)
         self._source_rows = 0  # how many cuts are known from the sampler's CutSets
-        self._forms: list[tuple[float, int, float, int]] = []  # the columns of a `Pool`
         self._passes: list[list[_Pass]] = []  # by rank, and then by epoch
         self._yields_tuples = False
 
     def run(self, epochs: int, generators: SavedGenerators) -> Generator[Any, None, None]:
         """Record, and meanwhile yield each distinct cut in the order of their numbers."""
         try:
-            yield from self._pick_new_cuts(_read_sources(self._live.sampler))
+            yield from self._numbers.pick_new_cuts(_read_sources(self._live.sampler))
         except EndlessCuts:
             self._is_endless = True
-        self._source_rows = len(self._seconds)
+        self._source_rows = len(self._numbers)
+        if not self._source_rows and list_cut_sets(self._live.sampler):
+            return  # An endless sampler would look for its first cut for ever.
         ranks = self._live.world_size
         if self._is_endless and self._steps:
             check_limit("steps × world_size", self._steps * ranks)
@@ -109,7 +102,7 @@ class _Recorder:
 
     def finish(self, table: Table) -> Recording:
         """Make the recording, given the table of the cuts that `run` has yielded."""
-        row_of = self._find_rows(table)
+        row_of = self._numbers.find_rows(table)
         sampled, loaded = [], []
         for passes in zip(*self._passes, strict=True):
             sampled.append(_renumber(interleave_ranks([p.sampled for p in passes]), row_of))
@@ -117,43 +110,24 @@ class _Recorder:
         return Recording(
             sampled=sampled,
             loaded=loaded,
-            loaded_pool=self._append_forms(table),
+            loaded_pool=self._numbers.make_pool(table),
             steps=self._steps,
             is_endless=self._is_endless,
-            knows_all_rows=self._source_rows == len(self._seconds),
+            knows_all_rows=self._source_rows == len(self._numbers),
             yields_tuples=self._yields_tuples,
         )
 
-    def _find_rows(self, table: Table) -> Integers:
-        """Give the row for each of our numbers, or -1 for a cut that reading has left out."""
-        rows = np.arange(len(table))
-        if len(table) < len(self._seconds):
-            lines = np.array([origin.line for origin in table.find_origins(rows)])
-            rows = np.full(len(self._seconds), -1)
-            rows[lines - 1] = np.arange(len(table))
-        # The numbers of the forms are negative, and so count from the end.
-        return np.concatenate([rows, len(table) + np.arange(len(self._forms))[::-1]])
-
-    def _append_forms(self, table: Table) -> Pool:
-        seconds, tokens, supervised, supervisions = np.array(self._forms).reshape(-1, 4).T
-        return Pool(
-            seconds=np.append(table.seconds, seconds),
-            tokens=np.append(table.tokens, tokens).astype(np.int32),
-            supervised_seconds=np.append(table.supervised_seconds, supervised),
-            supervisions=np.append(table.supervisions, supervisions).astype(np.int32),
-        )
-
     def _record_pass(self, batches: Iterator[tuple[Any, Any]]) -> Iterator[Any]:
-        sampled: list[list[int]] = []
+        sampled: list[list[Any]] = []
         loaded: list[list[int]] = []
         rows = 0
         for before, after in itertools.islice(batches, self._steps):
             before, after = self._take_cuts(before), self._take_cuts(after)
             if not (before and after):
                 continue
-            yield from self._pick_new_cuts(before)
-            sampled.append([self._numbers[_identify(cut)] for cut in before])
-            loaded.append(list(map(self._number_form, after)))
+            yield from self._numbers.pick_new_cuts(before)
+            sampled.append(list(map(self._numbers.find_number, before)))
+            loaded.append(list(map(self._numbers.number_form, after)))
             rows += len(before)
             if self._steps is None and self._has_seen_enough(len(sampled), rows):
                 self._steps, self._is_endless = len(sampled), True
@@ -177,30 +151,6 @@ class _Recorder:
                 "Lhotse sampler, a DataLoader over one, or the manifest with sampler={...}."
             )
         return list(batch)
-
-    def _pick_new_cuts(self, cuts: Any) -> Iterator[Any]:
-        for cut in cuts:
-            if self._numbers.setdefault(_identify(cut), len(self._seconds)) == len(self._seconds):
-                self._seconds.append(cut.duration)
-                yield cut
-
-    def _number_form(self, cut: Any) -> int:
-        """Give the number of a cut, or a new one if a map has changed its length or its text."""
-        number = self._numbers.get(_identify(cut))
-        if number is not None and self._seconds[number] == cut.duration:
-            return number
-        (tokens,) = count_tokens([cut], [join_text(cut)], self._tokenizer)
-        spans = [span.duration for span in cut.supervisions]
-        self._forms.append((cut.duration, tokens, sum(spans), len(spans)))
-        return -len(self._forms)
-
-
-def _identify(cut: Any) -> int:
-    """Hash what stays the same of a cut from one epoch to the next."""
-    name = _SUFFIX_OF_A_REPEAT.sub("", cut.id)
-    if cut.supervisions and _RANDOM_ID.search(name):
-        return hash((cut.supervisions[0].id, cut.start, join_text(cut)))
-    return hash((name, join_text(cut)))
 
 
 def _make_epoch(batches: list[list[int]]) -> Epoch:

@@ -218,6 +218,12 @@ def test_eager_cuts_are_not_written_to(cuts):
     assert eager == cuts.to_eager()
 
 
+def test_a_cut_that_gets_random_ids_is_still_one_row(cuts):
+    mixed = cuts.mix(cuts.to_eager().drop_supervisions(), mix_prob=0.5)
+    result = asrdata.padding(DynamicCutSampler(mixed, max_cuts=9))
+    assert (result.rows.utterances, result.dropped.rows) == (90, 0)
+
+
 def test_an_endless_sampler_is_given_an_epoch(cuts):
     sampler = bucketing(CutSet.mux(cuts.to_eager().repeat(), cuts.modify_ids(str.upper).repeat()))
     result = asrdata.padding(sampler)
@@ -226,6 +232,8 @@ def test_an_endless_sampler_is_given_an_epoch(cuts):
     result = asrdata.padding(sampler, sampler={"steps": 50})
     assert result.steps == 50
     assert result.audio == pytest.approx(measure_padding(list(islice(sampler, 50))))
+    with pytest.raises(asrdata.AsrDataError, match="no rows"):
+        asrdata.padding(DynamicCutSampler(cuts.repeat().filter(lambda _: False), max_cuts=2))
 
 
 class Unloaded:

@@ -25,7 +25,7 @@ from asrdata.sampling.schedules.recorded import RecordedSchedule
 from asrdata.sampling.settings import SamplerConfig
 from asrdata.sampling.supply import select_rows
 
-_THREAD_DOUBT = "With concurrent=True, the real batches depend on the timing of a thread."
+_THREAD_DOUBT = "That is without concurrent=True, under which batches depend on timing."
 
 
 @dataclass(frozen=True)
