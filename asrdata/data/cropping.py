@@ -9,6 +9,13 @@ from asrdata.data.utterance import Utterance
 _ROUNDING_SECONDS = 1e-3
 
 
+def add_id_suffix(utterance: Utterance, suffix: str) -> Utterance:
+    if not suffix:
+        return utterance
+    name = utterance.id + suffix
+    return replace(utterance, id=name, row={**utterance.row, "id": name})
+
+
 def replace_text(utterance: Utterance, number: int) -> Utterance:
     """Give the row with its n-th `alt_text` in place of its text. 0 is its own text."""
     if not number:

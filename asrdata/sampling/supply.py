@@ -1,13 +1,13 @@
 """What a sampler is given: the table's rows, in all their forms, after the filters."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from asrdata.config.budget import Budget, read_profile
 from asrdata.config.reading import ReadOptions
-from asrdata.data.cropping import crop_utterance, replace_text
+from asrdata.data.cropping import add_id_suffix, crop_utterance, replace_text
 from asrdata.data.ledger import LISTED, RowCounts, escape_control_codes
 from asrdata.data.sources import Corpus
 from asrdata.data.table import Origin, Table
@@ -58,14 +58,11 @@ class Supply:
         and `-2` for a window.
         """
         origins = self.table.find_origins(self.pool.table_rows_of(rows))
-        texts, windows = self._number_texts(rows).tolist(), self._number_windows(rows)
-        speeds = self.pool.speeds_of(rows).tolist()
-        for index, origin in enumerate(origins):
-            suffix = f"_alt{texts[index]}" if texts[index] else ""
-            suffix += f"_sp{speeds[index]}" if speeds[index] != 1 else ""
-            suffix += f"-{windows[index]}" if windows[index] else ""
-            origins[index] = replace(origin, id=origin.id + suffix) if suffix else origin
-        return origins
+        suffixes = self._make_suffixes(rows, self.pool.speeds_of(rows).tolist())
+        return [
+            replace(origin, id=origin.id + suffix) if suffix else origin
+            for origin, suffix in zip(origins, suffixes, strict=True)
+        ]
 
     def fetch_utterances(self, rows: RowNumbers) -> list[Utterance]:
         """Fetch rows with the text and the span that are sampled, but at their own speed."""
@@ -77,7 +74,7 @@ class Supply:
             speeds = pool.speeds_of(rows)
             starts, seconds = pool.starts[rows] * speeds, pool.seconds[rows] * speeds
             utterances = list(map(crop_utterance, utterances, starts.tolist(), seconds.tolist()))
-        return utterances
+        return list(map(add_id_suffix, utterances, self._make_suffixes(rows, [1.0] * len(rows))))
 
     def make_budget(self, config: SamplerConfig) -> Budget:
         """Make the budget of `config`, and check that each kept row fits it by itself."""
@@ -111,9 +108,14 @@ class Supply:
         numbers = self.pool.texts.number_copies(places + self.pool.table_size)
         return np.where(places < 0, 0, numbers)
 
-    def _number_windows(self, rows: RowNumbers) -> list[int]:
+    def _make_suffixes(self, rows: RowNumbers, speeds: Sequence[float]) -> Iterator[str]:
         windows = self.pool.windows
-        return windows.number_copies(rows).tolist() if windows else [0] * len(rows)
+        window_numbers = windows.number_copies(rows) if windows else np.zeros(len(rows), np.int64)
+        forms = zip(self._number_texts(rows).tolist(), speeds, window_numbers.tolist(), strict=True)
+        for text, speed, window in forms:
+            suffix = f"_alt{text}" if text else ""
+            suffix += f"_sp{speed}" if speed != 1 else ""
+            yield suffix + (f"-{window}" if window else "")
 
 
 def select_rows(

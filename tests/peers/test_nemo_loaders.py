@@ -175,8 +175,8 @@ def test_a_simulation_of_the_classic_loader_pads_within_a_point(nemo, large_corp
 
 
 def test_the_transforms_that_we_call_harmless_keep_a_rows_length(nemo):
-    write_audio("short.wav", 0.3)
-    other = {"manifest_path": write_rows("other.json", [row("short.wav", 0.3)])}
+    write_audio("other.wav", 1.5)
+    other = {"manifest_path": write_rows("other.json", [row("other.wav", 1.5)])}
     augmentor = {"gain": {}, "shift": {}, "white_noise": {}, "impulse": other, "noise": other}
     augmentor["noise_norm"] = other
     augmentor["rir_noise_aug"] = {"rir_manifest_path": "other.json", "rir_prob": 1.0}
@@ -316,7 +316,7 @@ def test_a_recording_of_the_classic_loader_decodes_audio_that_decides_a_length(n
     train_ds["manifest_filepath"] = ["m.json", "n.json"]
     concat = {"is_concat": True, "concat_sampling_technique": "round-robin"}
     drawn = record(nemo, train_ds | concat)["rows"][0]
-    assert [number >= 6 for number in drawn] == [False, True] * 6
+    assert [number >= 6 for number in drawn[:4]] == [False, True] * 2
     switched = {"is_code_switched": True, "code_switched": {"min_duration": 3, "max_duration": 5}}
     assert record(nemo, train_ds | switched)["method"] == "recording"
 

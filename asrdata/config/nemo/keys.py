@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from asrdata.config.tokenizers import PROMPT_FORMATS
+from asrdata.errors import UsageError
 
 
 class Treatment(enum.Enum):
@@ -197,8 +198,8 @@ def is_set(section: Mapping[str, Any], key: str) -> bool:
 def list_unknown_keys(section: Mapping[str, Any]) -> list[str]:
     """List the keys of a loader's section that have a value, and that neither loader reads."""
     known = {*LHOTSE_KEYS, *CLASSIC_KEYS, *_INERT_KEYS}
-    unknown = [key for key in section if key not in known and section[key] is not None]
-    return [str(key) for key in unknown if key not in list_sub_configs(section)]
+    known.update(list_sub_configs(section))
+    return [str(key) for key in section if key not in known and _has_value(section, key)]
 
 
 def list_sub_configs(section: Mapping[str, Any]) -> list[str]:
@@ -261,8 +262,15 @@ def list_unmodelled_entry_keys(entry: Mapping[str, Any]) -> Iterator[str]:
     for key in entry:
         is_known = key in LHOTSE_KEYS or key in CLASSIC_KEYS
         default = Treatment.HARMLESS if is_known else Treatment.NOT_MODELLED
-        if ENTRY_KEYS.get(key, default) is Treatment.NOT_MODELLED and entry[key] is not None:
+        if ENTRY_KEYS.get(key, default) is Treatment.NOT_MODELLED and _has_value(entry, key):
             yield str(key)
+
+
+def _has_value(section: Mapping[str, Any], key: str) -> bool:
+    try:
+        return section[key] is not None
+    except UsageError:  # Only the job can resolve it, and we do not need to know what it is.
+        return True
 
 
 def _list_set_keys(section: Mapping[str, Any], table: Mapping[str, Treatment]) -> list[str]:

@@ -18,6 +18,7 @@ from asrdata.data.cut_fields import list_plain_cuts
 from asrdata.data.row_fields import RATE_KEYS
 from asrdata.data.tokenizers import load_tokenizer
 from asrdata.data.transcripts import Transcript
+from asrdata.data.utterance import ASSUMED_SAMPLE_RATE, Row
 from asrdata.errors import AsrDataError
 from asrdata.runtime import storage
 from asrdata.sampling.nemo_engine.sections import DATASET_TAG
@@ -36,9 +37,10 @@ class LhotseRecorder:
         self._supply = supply
         self._section = section
         self._finder = RowFinder(supply.table)
+        self._tarred = {storage.follow_links(s.path) for s in supply.table.corpus if s.shards}
         self._removed = frozenset(supply.removed)
         self._tokenizer = load_tokenizer(supply.options.tokenizer).without_prompt()
-        self._sample_rate = section.get("sample_rate") or 16_000
+        self._sample_rate = supply.options.sample_rate or ASSUMED_SAMPLE_RATE
         loaders = [sub.sampler_fields["nemo"] for sub in loader.sub_configs] or [loader]
         self._has_tokenizer = loaders[0].has_tokenizer
         self._has_prompts = any(own.prompt_format for own in loaders)
@@ -86,23 +88,27 @@ class LhotseRecorder:
         return list(map(self._make_example, cuts))
 
     def _mark_lines(self, file: Any, read_lines: Callable[[Any], Iterator[Any]]) -> Iterator[Any]:
-        from nemo.collections.common.parts.preprocessing.manifest import get_full_path
-
         path = storage.follow_links(file.path)
         for line, row in enumerate(read_lines(file), 1):
             mark = {_LINE_FIELD: f"{line}:{path}"}
             if "audio_filepath" in row:
                 row |= mark
-                has_rate = any(row.get(key) for key in RATE_KEYS)
-                audio = get_full_path(str(row["audio_filepath"]), str(file.path), force_cache=False)
-                if not has_rate and not storage.is_file(audio):  # NeMo then trusts the duration.
+                if path in self._tarred or self._lacks_header(row, str(file.path)):
+                    # Given a rate and no offset, NeMo takes the duration that the row states.
                     row["sampling_rate"] = self._sample_rate
-                    row.pop("offset", None)
-                elif "shard_id" in row:
                     row.pop("offset", None)
             elif "type" in row and (cut := next(list_plain_cuts(row), None)):
                 cut["custom"] = {**(cut.get("custom") or {}), **mark}
             yield row
+
+    def _lacks_header(self, row: Row, manifest: str) -> bool:
+        """Tell whether NeMo would read the header of audio that is not here."""
+        from nemo.collections.common.parts.preprocessing.manifest import get_full_path
+
+        if any(row.get(key) for key in RATE_KEYS):
+            return False
+        audio = get_full_path(str(row["audio_filepath"]), manifest, force_cache=False)
+        return not storage.is_file(audio)
 
     def _mark_cuts(self, cut: Any, flatten: Callable[[Any], list[Any]]) -> list[Any]:
         """Give a cut, and its copies for other texts, their rows and our counts of tokens."""

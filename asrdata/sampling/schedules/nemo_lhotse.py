@@ -13,6 +13,7 @@ from asrdata.limits import check_limit
 from asrdata.sampling.epoch import PIECE_ROWS, BatchQueue, Epoch, interleave_pieces, merge_by_step
 from asrdata.sampling.filters import filters_by_fields
 from asrdata.sampling.pool import Mask
+from asrdata.sampling.schedule import Method
 from asrdata.sampling.schedules.bucketing import BucketingSchedule
 from asrdata.sampling.schedules.lhotse import LhotseSchedule
 from asrdata.sampling.schedules.nemo import NemoSchedule
@@ -53,6 +54,14 @@ class NemoLhotseSchedule(NemoSchedule):
             return self._draw_with_own_seeds(number)
         return self.sampler.run_sampler(self.config, number, shuffle_shards=self._shuffles_shards)
 
+    @property
+    def method(self) -> Method:
+        method = super().method
+        if method.name == "simulation":
+            return method
+        note = f"{method.note.removesuffix('.')}, at the durations that the rows state."
+        return replace(method, note=note)
+
     def list_row_quirks(self) -> list[str]:
         table, loader = self.supply.table, self.loader
         quirks = [*sorted(table.nemo_quirks), *self.list_unreadable(readable_traits=("gzip",))]
@@ -80,7 +89,9 @@ class NemoLhotseSchedule(NemoSchedule):
             return "a thread fills the buckets; concurrent_bucketing: false makes it repeatable"
         if self._shuffles_shards:
             return "NeMo reads the files of a pattern in a random order"
-        return self._misstated_row
+        if self._misstated_row:
+            return f"{self._misstated_row}; exact durations, or --engine nemo, make it known"
+        return None
 
     def describe(self) -> list[str]:
         pool, loader = self.pool, self.loader

@@ -65,11 +65,14 @@ class RecordedNemoSchedule(LoaderSchedule):
     @property
     def method(self) -> Method:
         note = f"Recorded from the loader of NeMo {importlib.metadata.version('nemo_toolkit')}"
+        if self._loader.use_lhotse and any(source.shards for source in self.supply.corpus):
+            note += ", with each tar's rows in the order of its manifest"
         if missed := [key for key in self._loader.unmodelled if key in UNRECORDED_KEYS]:
             return Method(
                 "simulation", f"{note}, without what a model does for {', '.join(missed)}."
             )
-        return Method("recording", f"{note}. Where its seeds are random, this is one of its runs.")
+        note += ". Where seeds or threads make its runs differ, this is one of them."
+        return Method("recording", note)
 
     def list_warnings(self) -> Iterator[Notice]:
         for warning in super().list_warnings():
