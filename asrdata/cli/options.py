@@ -138,7 +138,7 @@ sampler = _make_group(
             help="After sampling, CutConcatenate with this duration_factor."),
     _option("--concatenate-gap", type=float, metavar="SECONDS", help="[default: 1]"),
     _option("--engine", type=click.Choice(ENGINES),
-            help="lhotse: record the real sampler instead of replaying it.  [default: auto]"),
+            help="Record Lhotse's real sampler, or NeMo's real loader.  [default: auto]"),
 )
 
 features = _make_group(
