@@ -151,7 +151,7 @@ def _check_and_fix(
     with outputs.open(path) as fixed_file, outputs.open(rejections_path) as rejections_file:
 
         def write_row(row: CheckedRow) -> None:
-            fixed_file.write(encode_line(repair_row(row.utterance, row.clip, folder)))
+            fixed_file.write(encode_line(repair_row(row, folder)))
 
         result = check_corpus(corpus, settings, held_out, jobs, write_row)
         for problem in result.problems:

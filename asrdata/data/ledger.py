@@ -89,12 +89,18 @@ KINDS = {
     "untrimmed_cut": Kind("note", "Give --trim-to-supervisions to read each as an utterance."),
     "several_supervisions": Kind("note", "For one text in each cut, give --trim-to-supervisions."),
     "features_without_audio": Kind("note", "Train on the features, or restore the audio."),
+    "relative_path": Kind("note", "Train where the path starts, or from the output of `--fix`."),
     "token_rate": Kind("note", "Check that the transcript belongs to the audio."),
     "unlisted_member": Kind("note", "Add its row: NeMo's Lhotse loader stops at such a member."),
     "nemo_fails": Kind("note", "Train from the output of `check --fix` or of `convert`."),
     "nemo_drops": Kind("note", "Train from the output of `check --fix` or of `convert`."),
     "nemo_misreads": Kind("note", "Train from the output of `check --fix` or of `convert`."),
 }
+
+
+def is_error(kind: str) -> bool:
+    """Tell whether a kind of problem is an error, and not a warning."""
+    return KINDS[kind].effect in ("stop", "bad")
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +114,7 @@ class Problem:
 
     @property
     def severity(self) -> str:
-        return "error" if KINDS[self.kind].effect in ("stop", "bad") else "warning"
+        return "error" if is_error(self.kind) else "warning"
 
     @property
     def ends_file(self) -> bool:

@@ -68,7 +68,7 @@ class Task:
         """Hold an utterance against its audio. Segments of one file share its header."""
         if isinstance(utterance, PerturbedUtterance):
             return perturb_clip(self.inspect(utterance.original), utterance.speed)
-        return inspect_audio(utterance, self._read_header)
+        return inspect_audio(utterance, self.read_header)
 
     def decode(self, clip: Clip) -> Samples:
         """Decode a clip at its own rate, as (channels, samples)."""
@@ -84,7 +84,8 @@ class Task:
         samples, rate = self._kept_audio.pop(clip.utterance.id)
         return resample(samples, rate, sample_rate).reshape(-1)
 
-    def _read_header(self, file: AudioFile) -> AudioInfo:
+    def read_header(self, file: AudioFile) -> AudioInfo:
+        """Read a file's header, once in a task."""
         info = self._headers.get(file)
         if info is None:
             info = self._headers[file] = read_info(file)

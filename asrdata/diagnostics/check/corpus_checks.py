@@ -11,12 +11,13 @@ from dataclasses import replace
 
 from asrdata.audio.location import AudioFile
 from asrdata.data.audio_paths import find_audio_files
-from asrdata.data.ledger import KINDS, Ledger, Problem
+from asrdata.data.ledger import KINDS, Ledger, Problem, is_error
 from asrdata.data.passes import run_pass, split_into_tasks
 from asrdata.data.reading import Block, filter_by_duration, stream_utterances
 from asrdata.data.sources import Corpus
 from asrdata.data.tokenizers import Tokenizer, load_tokenizer
 from asrdata.data.utterance import Utterance
+from asrdata.diagnostics.check.feature_layouts import FeatureLayouts
 from asrdata.diagnostics.check.nemo_rules import Finding, describe_file_trait
 from asrdata.diagnostics.check.repeats import Duplicates, HeldOut
 from asrdata.diagnostics.check.result import CheckResult, ShardUse
@@ -57,6 +58,7 @@ class CorpusChecker:
         self._held_out: HeldOut | None = None
         self._held_out_names: tuple[str, ...] = ()
         self._duplicates = Duplicates()
+        self._feature_layouts = FeatureLayouts()
         self._token_rates = TokenRates()
         self._nemo_sources: set[str] = set()  # those that NeMo's manifest loaders would read
         self._listed_members: set[AudioFile] = set()  # the tar members that some row names
@@ -100,6 +102,7 @@ class CorpusChecker:
         if self._opens_audio:
             # Before the filters, since a member whose row is filtered out still has its row.
             blocks = map(self._note_listed_members, blocks)
+        blocks = map(self._feature_layouts.note_block, blocks)
         utterances = filter_by_duration(blocks, self._corpus, self.ledger)
         return _make_tasks(utterances, self._tokenizer, decoding=decoding)
 
@@ -107,6 +110,8 @@ class CorpusChecker:
         """Compare the next checked row with the others, count it, and say if it is usable."""
         utterance, clip = row.utterance, row.clip
         findings = [*row.findings, *self._duplicates.check(row.signature)]
+        if utterance.is_cut and not any(is_error(kind) for kind, _ in findings):
+            findings += self._feature_layouts.check(utterance)
         if self._held_out:
             findings += self._held_out.check(row.signature)
         problems = list(_merge_findings(utterance, findings))

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 
-from asrdata.data.audio_paths import relocate_cut
+from msgspec.structs import replace
+
+from asrdata.data.audio_paths import relocate_cut, relocate_features
 from asrdata.data.clips import Clip
 from asrdata.data.formats.cuts import make_original_cut
 from asrdata.data.formats.nemo import make_trusted_row, row_from_clip, set_audio, to_nemo_fields
@@ -13,8 +15,9 @@ from asrdata.data.formats.nemo_tarred import SUB_SUFFIX, parse_shard_number
 from asrdata.data.ledger import Problem
 from asrdata.data.row_fields import RATE_KEYS
 from asrdata.data.utterance import Row, Utterance
+from asrdata.diagnostics.check.audio_checks import stops_early
 from asrdata.diagnostics.check.nemo_rules import is_misread_for_its_rate
-from asrdata.diagnostics.check.row_checks import stops_early
+from asrdata.diagnostics.check.row_checks import CheckedRow
 from asrdata.runtime.storage import read_start
 
 _REJECTION_START = re.compile(rb'\{"source":".*","line":\w+,"reasons":\[')
@@ -30,10 +33,11 @@ def was_written_by_fix(path: Path) -> bool:
     return not start or _REJECTION_START.match(start) is not None
 
 
-def repair_row(utterance: Utterance, clip: Clip | None, folder: str) -> Row:
+def repair_row(checked: CheckedRow, folder: str) -> Row:
     """Rewrite a row so that both of NeMo's loaders read it as we do. A cut remains a cut."""
+    utterance, clip = checked.utterance, checked.clip
     if utterance.is_cut:
-        return make_original_cut(clip) if clip else relocate_cut(utterance)
+        return _repair_cut(checked)
     if utterance.source.shards is not None:
         row = _repair_tarred_row(utterance, clip)
     else:
@@ -57,6 +61,14 @@ def list_rejections(problems: Iterable[Problem]) -> Iterator[Row]:
         of_row = list(group)
         reasons = [{"kind": problem.kind, "message": problem.message} for problem in of_row]
         yield {"source": source, "line": line, "reasons": reasons, "row": of_row[0].row}
+
+
+def _repair_cut(checked: CheckedRow) -> Row:
+    utterance, clip = checked.utterance, checked.clip
+    if any(kind == "features_without_audio" for kind, _ in checked.findings):
+        return {**relocate_features(utterance), "id": utterance.id}
+    cut = relocate_cut(utterance)  # The clip's own cut lacks the features.
+    return make_original_cut(replace(clip, cut=cut)) if clip else cut
 
 
 def _repair_tarred_row(utterance: Utterance, clip: Clip | None) -> Row:
