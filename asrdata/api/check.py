@@ -8,6 +8,7 @@ from typing import Literal
 
 from typing_extensions import Unpack
 
+from asrdata.api.check_plan import plan_checks
 from asrdata.api.inputs import FeaturizerLike, emit_warnings, open_inputs
 from asrdata.api.outputs import open_outputs
 from asrdata.api.workers import ExecutorLike, open_workers
@@ -15,8 +16,9 @@ from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.formats.json_lines import encode_line
 from asrdata.data.ledger import KINDS
-from asrdata.data.sources import Corpus, Sources, holds_objects
+from asrdata.data.sources import Corpus, Sources
 from asrdata.diagnostics.check.corpus_checks import check_corpus
+from asrdata.diagnostics.check.plan import CheckPlan
 from asrdata.diagnostics.check.repair import (
     list_rejections,
     name_rejections_file,
@@ -24,14 +26,12 @@ from asrdata.diagnostics.check.repair import (
     was_written_by_fix,
 )
 from asrdata.diagnostics.check.result import CheckResult
-from asrdata.diagnostics.check.row_checks import CheckedRow, CheckSettings, collect_characters
+from asrdata.diagnostics.check.row_checks import CheckedRow
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.reports.csv_export import write_csv
 from asrdata.runtime.outputs import Outputs
 from asrdata.runtime.parallel import Jobs
 from asrdata.runtime.storage import PathLike
-
-_SHARED_WITH_HELD_OUT = ("remap", "file_root", "allow_pipes", "channel", "text_field")
 
 
 @document_reading_options
@@ -63,7 +63,8 @@ def check(
         directory, an input_cfg list or DALI's file_list. By default, the training data of `config`.
     config : path or mapping, optional
         A NeMo training config or a .nemo archive. It supplies whatever the other arguments leave
-        out.
+        out. A training config's validation and test sets are checked too, and so is whether NeMo
+        would start its run.
     audio : {"headers", "decode", "none"}, default "headers"
         Whether to read each file's header, to decode all its samples, or to open no audio.
     against : path or list of paths, optional
@@ -73,9 +74,9 @@ def check(
     subsampling : str or int, optional
         The encoder, to find transcripts that are too long for its frames: "quartznet", "conformer",
         "citrinet", "fastconformer", "zipformer", "conv2d", "wav2vec2", or the factor by which it
-        shortens the features.
+        shortens the features. By default, the encoder and the loss of `config`.
     loss : {"ctc", "pruned-rnnt"}, default "ctc"
-        The loss that decides how many frames a transcript needs.
+        The loss that decides how many frames a transcript needs after `subsampling`.
     featurizer : Featurizer, FeaturizerConfig, dict or str, optional
         The features. A name chooses a preset, and a dict of fields changes what `config` says. By
         default, the preprocessor of `config`, or else the "nemo" preset.
@@ -97,7 +98,8 @@ def check(
     Returns
     -------
     CheckResult
-        The problems, each with its file and line. `passed` is false if a row is unusable.
+        The problems, each with its file and line, and what was not checked. `passed` is false if
+        there is an error.
 
     Examples
     --------
@@ -106,30 +108,28 @@ def check(
     True
     """
     inputs = open_inputs(sources, config, reading)
-    features, _ = inputs.choose_featurizer(featurizer)
-    settings = CheckSettings(
+    plan = plan_checks(
+        inputs,
         audio=audio,
-        featurizer=features,
-        labels=collect_characters(inputs.config.labels() if labels is None else labels),
+        featurizer=featurizer,
+        against=against,
+        labels=labels,
         subsampling=subsampling,
         loss=loss,
+        fix=fix,
     )
-    held_out = None
-    if holds_objects(against) or against:
-        shared = {name: getattr(inputs.corpus.options, name) for name in _SHARED_WITH_HELD_OUT}
-        held_out = replace(open_inputs(against, None, shared).corpus, cache=inputs.corpus.cache)
     for source in inputs.corpus:
         if fix is not None and source.format.fix_refusal:
             raise UsageError(source.format.fix_refusal)
     with (
         open_workers(jobs, executor, scheduler) as workers,
-        open_outputs(inputs, held_out=held_out) as outputs,
+        open_outputs(inputs, held_out=plan.against) as outputs,
     ):
         outputs.claim_file(csv)
         if fix is None:
-            result = check_corpus(inputs.corpus, settings, held_out, workers)
+            result = check_corpus(inputs.corpus, plan, workers)
         else:
-            result = _check_and_fix(inputs.corpus, settings, held_out, workers, Path(fix), outputs)
+            result = _check_and_fix(inputs.corpus, plan, workers, Path(fix), outputs)
         write_csv(result, csv, outputs)
     emit_warnings(result.warnings)
     return result
@@ -137,8 +137,7 @@ def check(
 
 def _check_and_fix(
     corpus: Corpus,
-    settings: CheckSettings,
-    held_out: Corpus | None,
+    plan: CheckPlan,
     jobs: Jobs,
     path: Path,
     outputs: Outputs,
@@ -153,12 +152,13 @@ def _check_and_fix(
         def write_row(row: CheckedRow) -> None:
             fixed_file.write(encode_line(repair_row(row, folder)))
 
-        result = check_corpus(corpus, settings, held_out, jobs, write_row)
-        for problem in result.problems:
+        result = check_corpus(corpus, plan, jobs, write_row)
+        problems = result.problems[: result._corpus_problems]
+        for problem in problems:
             if KINDS[problem.kind].effect == "stop":
                 raise AsrDataError(
                     f"{problem}. A repaired manifest would lack those rows, so none is written."
                 )
-        left_out = (problem for problem in result.problems if KINDS[problem.kind].effect != "note")
+        left_out = (problem for problem in problems if KINDS[problem.kind].effect != "note")
         rejections_file.writelines(map(encode_line, list_rejections(left_out)))
     return replace(result, files=(str(path), str(rejections_path)))

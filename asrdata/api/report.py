@@ -4,6 +4,7 @@ from typing import Literal
 
 from typing_extensions import Unpack
 
+from asrdata.api.check_plan import plan_checks
 from asrdata.api.inputs import FeaturizerLike, SamplerLike, emit_warnings
 from asrdata.api.runs import RunOpener, RunSources
 from asrdata.api.workers import ExecutorLike, open_workers
@@ -13,7 +14,7 @@ from asrdata.diagnostics.batches.grouping import check_grouping
 from asrdata.diagnostics.batches.padding import measure_padding
 from asrdata.diagnostics.batches.pessimistic import find_worst_batches
 from asrdata.diagnostics.check.corpus_checks import check_corpus
-from asrdata.diagnostics.check.row_checks import CheckSettings, collect_characters
+from asrdata.diagnostics.stats.corpus_stats import compute_stats
 from asrdata.reports.verdict import ReportResult
 from asrdata.results import add_warnings
 from asrdata.runtime.storage import PathLike
@@ -77,7 +78,7 @@ def report(
     Returns
     -------
     ReportResult
-        The verdict, what to change, and the result of each diagnostic.
+        The verdict, what to change, what was not checked, and the result of each diagnostic.
 
     Examples
     --------
@@ -90,23 +91,27 @@ def report(
     check_grouping(by)
     opener = RunOpener(sources, config, sampler, reading)
     inputs = opener.inputs
-    features, featurizer_notes = inputs.choose_featurizer(featurizer)
-    labels = collect_characters(inputs.config.labels())
-    settings = CheckSettings(audio=audio, featurizer=features, labels=labels)
+    plan = plan_checks(inputs, audio=audio, featurizer=featurizer)
+    stored = None if inputs.asks_for_features(featurizer) else inputs.corpus.stored_features()
+    # Only statistics need features, so only they stop at a preprocessor that we cannot compute.
+    featurizer_notes = inputs.choose_featurizer(featurizer)[1] if stats else ()
     with (
         open_workers(jobs, executor, scheduler) as workers,
         opener.open_outputs() as outputs,
     ):
         outputs.claim_file(output)
         run = opener.open_run(workers, group_by=by)
-        if stats:
+        if stats and stored:
+            checks = check_corpus(inputs.corpus, plan, workers)
+            statistics = compute_stats(stored, None, workers)
+        elif stats:
             # This imports torch, which a report without statistics does not need.
             from asrdata.diagnostics.check_and_stats import check_and_compute_stats
 
-            checks, statistics = check_and_compute_stats(run.supply.table, settings, workers)
+            checks, statistics = check_and_compute_stats(run.supply.table, plan, workers)
             statistics = add_warnings(statistics, first=featurizer_notes)
         else:
-            checks, statistics = check_corpus(inputs.corpus, settings, None, workers), None
+            checks, statistics = check_corpus(inputs.corpus, plan, workers), None
         result = ReportResult(
             output=str(output),
             check=checks,

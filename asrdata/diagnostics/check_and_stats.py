@@ -6,8 +6,9 @@ from asrdata.data.passes import run_pass
 from asrdata.data.selection import select_by_duration
 from asrdata.data.table import Table
 from asrdata.diagnostics.check.corpus_checks import CorpusChecker, check_corpus
+from asrdata.diagnostics.check.plan import CheckPlan, CheckSettings
 from asrdata.diagnostics.check.result import CheckResult
-from asrdata.diagnostics.check.row_checks import CheckedRow, CheckSettings, CheckTask, check_task
+from asrdata.diagnostics.check.row_checks import CheckedRow, CheckTask, check_task
 from asrdata.diagnostics.stats.corpus_stats import gather_totals, make_stats_result
 from asrdata.diagnostics.stats.result import StatsResult
 from asrdata.diagnostics.stats.totals import StatsSettings, Totals, summarize_task
@@ -16,9 +17,10 @@ from asrdata.runtime.parallel import Jobs
 
 
 def check_and_compute_stats(
-    table: Table, settings: CheckSettings, jobs: Jobs
+    table: Table, plan: CheckPlan, jobs: Jobs
 ) -> tuple[CheckResult, StatsResult]:
     """Give the very results that `check` and `stats` would give, each by itself."""
+    settings = plan.settings
     selection = select_by_duration(table)
     stats_settings = StatsSettings(config=settings.featurizer.for_statistics())
     if settings.audio == "none":
@@ -26,9 +28,9 @@ def check_and_compute_stats(
         # those, so the two cannot share their rows.
         totals = gather_totals(selection, stats_settings, jobs)
         stats = make_stats_result(totals, selection, settings.featurizer)
-        return check_corpus(table.corpus, settings, None, jobs), stats
+        return check_corpus(table.corpus, plan, jobs), stats
 
-    checker, totals = CorpusChecker(table.corpus, settings), Totals()
+    checker, totals = CorpusChecker(table.corpus, plan, jobs), Totals()
     with prepare_featurizing(jobs, stats_settings.device) as workers:
         for rows, task_totals in run_pass(
             functools.partial(_check_and_summarize, settings, stats_settings),

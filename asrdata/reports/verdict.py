@@ -7,6 +7,7 @@ from typing import Any, Literal
 from asrdata.data.ledger import KINDS
 from asrdata.diagnostics.batches.padding import PaddingResult
 from asrdata.diagnostics.batches.pessimistic import PessimisticResult
+from asrdata.diagnostics.check.plan import Gap
 from asrdata.diagnostics.check.result import CheckResult
 from asrdata.diagnostics.stats.result import StatsResult
 from asrdata.errors import Notice, counted
@@ -15,6 +16,7 @@ from asrdata.results import Result, join_warnings, result_dict
 _HIGH_PADDING = 0.15
 _OVER_BUDGET = 1.05
 _LONG_TAIL = 3.0  # times the median batch
+_MEMORY = Gap("memory", "`asrdata oom` runs the worst batches through a model.")
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,26 +55,46 @@ class ReportResult(Result):
         """What to change, the most pressing first."""
         problems = []
         for group in self.check.groups:
-            if KINDS[group.kind].effect != "filter":
+            if group.kind == "nemo_refuses":  # Each has a remedy of its own.
+                problems += [f"{group.kind}: {problem.message}" for problem in group.problems]
+            elif KINDS[group.kind].effect != "filter":
                 extent = counted(group.rows, "row") if group.rows else group.problems[0].message
-                problems.append(f"{group.kind}: {extent}. {group.advice}")
-        return (*problems, *self.warnings, *self._list_batch_changes())
+                problems.append(f"{group.kind}: {extent.rstrip('.')}. {group.advice}")
+        warnings = [
+            warning for warning in self.warnings if not any(warning in each for each in problems)
+        ]
+        return (*problems, *warnings, *self._list_batch_changes())
+
+    @property
+    def unchecked(self) -> tuple[Gap, ...]:
+        """What was not checked, each with its `subject`, `reason` and `is_essential`."""
+        settings = self.padding.settings
+        batches = [Gap("the very batches", settings.method_note)] if self._is_simulated else []
+        return (*self.check.unchecked, *batches, _MEMORY)
 
     @property
     def level(self) -> Literal["error", "warning", "ok"]:
         """How serious the verdict is: `error`, `warning` or `ok`."""
-        if self.check.errors:
+        if self.check.errors or self._is_refused:
             return "error"
-        return "warning" if self.changes else "ok"
+        return "warning" if self.changes or self._list_essential_gaps() else "ok"
 
     @property
     def verdict(self) -> str:
-        """One sentence on whether the data is ready for training."""
+        """One sentence on whether the run is ready. It says so only if that is earned."""
+        errors = counted(self.check.errors, "error")
+        if self._is_refused:
+            return f"NeMo would refuse this run{f': {errors}' if self.check.errors else ''}."
         if self.check.errors:
-            return f"Fix the data before training: {counted(self.check.errors, 'error')}."
+            return f"Fix the data before training: {errors}."
+        if any(group.kind == "nemo_fails" for group in self.check.groups):
+            return "No errors found, but one of NeMo's loaders would fail on this data."
+        if subjects := self._list_essential_gaps():
+            return f"No errors found, but not checked: {', '.join(subjects)}."
+        ready = "Ready to train" + (", going by simulated batches" if self._is_simulated else "")
         if self.changes:
-            return f"Ready to train, with {counted(len(self.changes), 'thing')} to look at."
-        return "Ready to train: nothing to change."
+            return f"{ready}, with {counted(len(self.changes), 'thing')} to look at."
+        return f"{ready}: nothing to change."
 
     def __str__(self) -> str:
         return f"{self.verdict} See {self.output}"
@@ -83,8 +105,21 @@ class ReportResult(Result):
             **result_dict(
                 self.warnings, output=self.output, verdict=self.verdict, changes=self.changes
             ),
+            "unchecked": [gap.to_dict() for gap in self.unchecked],
             **{name: part and part.to_dict() for name, part in parts.items()},
         }
+
+    @property
+    def _is_simulated(self) -> bool:
+        return self.padding.settings.method == "simulation"
+
+    @property
+    def _is_refused(self) -> bool:
+        kinds = [group.kind for group in self.check.groups]
+        return "nemo_refuses" in (*kinds, *(warning.code for warning in self.warnings))
+
+    def _list_essential_gaps(self) -> list[str]:
+        return [gap.subject for gap in self.check.unchecked if gap.is_essential]
 
     def _list_batch_changes(self) -> Iterator[str]:
         sampler, batches = self.padding.settings.sampler, self.pessimistic.batches

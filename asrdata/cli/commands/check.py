@@ -33,7 +33,7 @@ from asrdata.cli.output import run_and_print
 def check(
     list_all: bool, audio: Group, reading: Group, features: Group, running: Group, **arguments: Any
 ) -> None:
-    """List every problem in manifests and audio. Exits with 1 if a row is unusable."""
+    """List every problem in rows, audio and config. Exits with 1 if there is an error."""
     from asrdata.reports.views.check import render_check
 
     arguments.update(

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
 from asrdata.data.clips import Clip
 from asrdata.data.formats.nemo_tarred import SUB_SUFFIX, parse_shard_number
@@ -14,25 +15,53 @@ Finding = tuple[str, str]  # kind, message
 NOTICEABLE_SECONDS = 0.1
 _WHOLE_MEMBER_SECONDS = 0.2
 _LHOTSE, _CLASSIC = "NeMo's Lhotse loader", "NeMo's classic loader"
-_FAIL_ON = {"gzip": f"{_CLASSIC} fails", "blank lines": f"{_LHOTSE} fails"}
+_FAILS_ON = {"gzip": _CLASSIC, "blank lines": _LHOTSE}
 
 
-def describe_file_trait(source: str, trait: str) -> Problem:
-    """Say which loader fails on the way that a file is saved, such as gzip."""
-    who = _FAIL_ON.get(trait, "both of NeMo's loaders fail")
-    return Problem("nemo_fails", source, None, f"{who} on {trait}")
+class Loader(NamedTuple):
+    """The one of NeMo's loaders that a config chooses."""
+
+    name: Literal["classic", "lhotse"]
+    skips_unlisted_members: bool = False
+
+    def __str__(self) -> str:
+        return _LHOTSE if self.name == "lhotse" else _CLASSIC
+
+    def stops_at(self, kind: str) -> bool:
+        """Tell whether a kind of problem, which is a warning in itself, ends this loader's run."""
+        if self.name == "classic":
+            return kind in ("nemo_fails", "multi_channel")
+        return kind == "nemo_fails" or (
+            kind == "unlisted_member" and not self.skips_unlisted_members
+        )
 
 
-def check_nemo_rules(utterance: Utterance, clip: Clip | None) -> Iterator[Finding]:
-    """Yield what NeMo's loaders would do wrong with a row. `clip` is None without its audio."""
+class _Quirk(NamedTuple):
+    kind: str
+    message: str
+    only: str | None = None  # the one loader that has it
+
+
+def describe_file_trait(source: str, trait: str, loader: Loader | None) -> Iterator[Problem]:
+    """Say which loader fails on the way that a file is saved, such as gzip, if one in use does."""
+    only = _FAILS_ON.get(trait)
+    if _concerns(only, loader):
+        who = f"{only} fails" if only else "both of NeMo's loaders fail"
+        yield Problem("nemo_fails", source, None, f"{who} on {trait}")
+
+
+def check_nemo_rules(
+    utterance: Utterance, clip: Clip | None, loader: Loader | None
+) -> list[Finding]:
+    """List what a loader, or else either, would do wrong with a row.
+
+    `clip` is None without the row's audio.
+    """
     if utterance.is_cut or not utterance.source.format.is_json_manifest:
-        return
-    yield from _check_fields(utterance)
-    yield from _check_text(utterance)
-    if utterance.source.shards is None:
-        yield from _check_plain_row(utterance, clip)
-    else:
-        yield from _check_tarred_row(utterance, clip)
+        return []
+    check_audio = _check_plain_row if utterance.source.shards is None else _check_tarred_row
+    quirks = *_check_fields(utterance), *_check_text(utterance), *check_audio(utterance, clip)
+    return [(quirk.kind, quirk.message) for quirk in quirks if _concerns(quirk.only, loader)]
 
 
 def is_misread_for_its_rate(utterance: Utterance, clip: Clip | None) -> bool:
@@ -49,73 +78,76 @@ def is_misread_for_its_rate(utterance: Utterance, clip: Clip | None) -> bool:
     )
 
 
-def _check_fields(utterance: Utterance) -> Iterator[Finding]:
+def _concerns(only: str | None, loader: Loader | None) -> bool:
+    return only is None or loader is None or only == str(loader)
+
+
+def _blame(loader: str, kind: str, deed: str) -> _Quirk:
+    return _Quirk(kind, f"{loader} {deed}", loader)
+
+
+def _check_fields(utterance: Utterance) -> Iterator[_Quirk]:
     row = utterance.row
     if (key := find_audio_key(row)) != "audio_filepath":
-        yield "nemo_fails", f"{_LHOTSE} does not know {key}"
+        yield _blame(_LHOTSE, "nemo_fails", f"does not know {key}")
     elif isinstance(row[key], list):
-        yield "nemo_fails", f"{_LHOTSE} fails on a list of files"
+        yield _blame(_LHOTSE, "nemo_fails", "fails on a list of files")
     elif row.get("audio_filename", row[key]) != row[key]:
-        yield "nemo_misreads", f"{_CLASSIC} reads audio_filename, and the other audio_filepath"
+        message = f"{_CLASSIC} reads audio_filename, and the other audio_filepath"
+        yield _Quirk("nemo_misreads", message)
     if "duration" not in row:
-        yield "nemo_fails", "NeMo's loaders need a duration"
+        yield _Quirk("nemo_fails", "NeMo's loaders need a duration")
     elif not row["duration"]:
-        yield "nemo_misreads", "NeMo cannot filter or bucket by a duration of 0 or null"
+        yield _Quirk("nemo_misreads", "NeMo cannot filter or bucket by a duration of 0 or null")
     if any(isinstance(row.get(key), str) for key in ("duration", "offset")):
-        yield "nemo_fails", "NeMo fails on a time that is written as a string"
+        yield _Quirk("nemo_fails", "NeMo fails on a time that is written as a string")
     if row.get("_skipme"):
-        yield "nemo_drops", f"{_LHOTSE} takes _skipme: {row['_skipme']!r} for true"
+        yield _blame(_LHOTSE, "nemo_drops", f"takes _skipme: {row['_skipme']!r} for true")
     if row.get("validation_status", "pass") != "pass":
-        yield (
-            "nemo_drops",
-            f"{_LHOTSE} drops the row for as long as it has a validation_status but 'pass'",
-        )
+        deed = "drops the row for as long as it has a validation_status but 'pass'"
+        yield _blame(_LHOTSE, "nemo_drops", deed)
 
 
-def _check_text(utterance: Utterance) -> Iterator[Finding]:
+def _check_text(utterance: Utterance) -> Iterator[_Quirk]:
     stated = utterance.row.get(utterance.source.options.text_field)
     if stated is None and utterance.text:
-        yield "nemo_misreads", f"{_LHOTSE} looks only at the text field, and trains on empty text"
+        deed = "looks only at the text field, and trains on empty text"
+        yield _blame(_LHOTSE, "nemo_misreads", deed)
     elif stated is not None and not isinstance(stated, str):
-        yield "nemo_fails", "NeMo fails on a text that is a number"
+        yield _Quirk("nemo_fails", "NeMo fails on a text that is a number")
 
 
-def _check_plain_row(utterance: Utterance, clip: Clip | None) -> Iterator[Finding]:
+def _check_plain_row(utterance: Utterance, clip: Clip | None) -> Iterator[_Quirk]:
     if any("\\" in path for path in utterance.audio):
-        yield "nemo_fails", "NeMo does not take a backslash for a folder separator"
+        yield _Quirk("nemo_fails", "NeMo does not take a backslash for a folder separator")
     if is_misread_for_its_rate(utterance, clip):
-        yield (
-            "nemo_misreads",
+        message = (
             f"with a sample rate in the row, {_LHOTSE} takes the file to be mono and as long as "
-            "the row's duration, so it shortens or drops the row",
+            "the row's duration, so it shortens or drops the row"
         )
+        yield _Quirk("nemo_misreads", message, _LHOTSE)
 
 
-def _check_tarred_row(utterance: Utterance, clip: Clip | None) -> Iterator[Finding]:
+def _check_tarred_row(utterance: Utterance, clip: Clip | None) -> Iterator[_Quirk]:
     name, shard = utterance.audio[0], get_shard_number(utterance)
     if shard is None:
-        yield "nemo_fails", f"{_LHOTSE} needs shard_id in a single tarred manifest"
-    if clip is None:
-        if SUB_SUFFIX.search(name):
-            yield "nemo_drops", f"{_CLASSIC} counts a -subN row but never reads it"
-        return
-    member = clip.files[0].member or ""
+        yield _blame(_LHOTSE, "nemo_fails", "needs shard_id in a single tarred manifest")
+    member = (clip.files[0].member or "") if clip else ""
     if SUB_SUFFIX.search(name) and not SUB_SUFFIX.search(member):
-        yield "nemo_drops", f"{_CLASSIC} counts a -subN row but never reads it"
+        yield _blame(_CLASSIC, "nemo_drops", "counts a -subN row but never reads it")
+    if clip is None:
+        return
     if SUB_SUFFIX.sub("", name) != member:
-        yield "nemo_fails", f"{_LHOTSE} does not match the row to its member {member}"
+        yield _blame(_LHOTSE, "nemo_fails", f"does not match the row to its member {member}")
     elif shard is not None and shard != parse_shard_number(clip.files[0].path):
-        yield "nemo_drops", f"{_LHOTSE} looks in shard {shard}, but it is in {clip.files[0].path}"
+        deed = f"looks in shard {shard}, but it is in {clip.files[0].path}"
+        yield _blame(_LHOTSE, "nemo_drops", deed)
     if "/" in member or "." in posixpath.splitext(member)[0]:
-        yield (
-            "nemo_fails",
-            f"{_CLASSIC} fails on a member with a folder or a second dot in its name",
-        )
+        deed = "fails on a member with a folder or a second dot in its name"
+        yield _blame(_CLASSIC, "nemo_fails", deed)
     if clip.offset and clip.file_seconds - clip.duration < _WHOLE_MEMBER_SECONDS:
-        yield (
-            "nemo_misreads",
-            f"{_LHOTSE} ignores the offset of a span so close to the whole member",
-        )
+        deed = "ignores the offset of a span so close to the whole member"
+        yield _blame(_LHOTSE, "nemo_misreads", deed)
 
 
 def _seconds_after_end(clip: Clip) -> float:

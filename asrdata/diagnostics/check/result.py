@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from asrdata.data.ledger import KINDS, Problem
+from asrdata.diagnostics.check.plan import Gap
 from asrdata.errors import Notice, counted
 from asrdata.reprs import ShortRepr
 from asrdata.results import Result, frame, result_dict
@@ -46,7 +47,8 @@ class CheckResult(Result):
     sample_rates : tuple of (int, int)
         Each sample rate in Hz, with its number of usable rows.
     problems : tuple of Problem
-        Each problem's `kind`, `severity`, `source`, `line` and `message`, in source order.
+        Each problem's `kind`, `severity`, `source`, `line` and `message`, in source order. Those
+        of a config and of its held-out sets come last.
     shards : tuple of ShardUse
         For tarred data, each shard's `path`, `members` and `usable_rows`.
     settings : dict
@@ -55,6 +57,8 @@ class CheckResult(Result):
         What deserves a look. Each is a string with a `code`.
     files : tuple of str
         The files that were written.
+    unchecked : tuple of Gap
+        What was not checked: each `subject`, the `reason`, and whether it `is_essential`.
 
     Examples
     --------
@@ -71,6 +75,8 @@ class CheckResult(Result):
     settings: dict[str, Any]
     warnings: tuple[Notice, ...] = ()
     files: tuple[str, ...] = ()
+    unchecked: tuple[Gap, ...] = ()
+    _corpus_problems: int | None = None  # how many come before those of the config
 
     @cached_property
     def groups(self) -> tuple[ProblemGroup, ...]:
@@ -119,6 +125,7 @@ class CheckResult(Result):
             "kinds": {g.kind: {key: getattr(g, key) for key in summary} for g in self.groups},
             "shards": [asdict(shard) for shard in self.shards],
             "problems": [problem.to_dict() for problem in self.problems],
+            "unchecked": [gap.to_dict() for gap in self.unchecked],
         }
 
     def to_frame(self) -> "pd.DataFrame":

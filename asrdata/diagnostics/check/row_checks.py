@@ -1,53 +1,35 @@
-"""The checks that need only one row and its audio."""
+"""The checks that need only one row and its files."""
 
+import functools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import get_args
+from dataclasses import dataclass, replace
 
-from asrdata.audio.samples import to_samples
-from asrdata.config.features import FeaturizerConfig
-from asrdata.config.fields import check_choice
 from asrdata.data.clips import Clip
 from asrdata.data.cut_fields import find_stored_parts
-from asrdata.data.ledger import excerpt
-from asrdata.data.passes import Task
+from asrdata.data.ledger import KINDS, Ledger, Problem
+from asrdata.data.passes import Task, run_pass, split_into_tasks
 from asrdata.data.paths import resolve_path
+from asrdata.data.prompts import find_prompt_fault
+from asrdata.data.tokenizers import Tokenizer
 from asrdata.data.utterance import Utterance
-from asrdata.diagnostics.check.alignment import Loss, count_frames_needed, find_frame_counter
-from asrdata.diagnostics.check.audio_checks import AudioMode, Opened, check_audio, check_cut_files
+from asrdata.diagnostics.check.audio_checks import Opened, check_audio, check_cut_files
 from asrdata.diagnostics.check.cut_rules import check_cut_rules, is_lhotse_cut
-from asrdata.diagnostics.check.nemo_rules import Finding, check_nemo_rules
+from asrdata.diagnostics.check.nemo_rules import Finding, Loader, check_nemo_rules
+from asrdata.diagnostics.check.plan import CheckSettings
 from asrdata.diagnostics.check.repeats import Signature
+from asrdata.diagnostics.check.text_checks import check_length, check_text
 from asrdata.errors import RowError
-
-
-@dataclass(frozen=True, kw_only=True)
-class CheckSettings:
-    """How much of the audio to open, and the model that the rows must suit."""
-
-    audio: AudioMode = "headers"
-    featurizer: FeaturizerConfig = field(default_factory=FeaturizerConfig)
-    labels: frozenset[str] | None = None
-    subsampling: str | int | None = None
-    loss: Loss = "ctc"
-
-    def __post_init__(self) -> None:
-        check_choice("audio", self.audio, get_args(AudioMode))
-        check_choice("loss", self.loss, get_args(Loss))
-        if self.subsampling is not None:
-            find_frame_counter(self.subsampling)
-
-
-def collect_characters(labels: Iterable[str] | None) -> frozenset[str] | None:
-    """Collect the characters of a model's labels, which may be one string or several."""
-    return None if labels is None else frozenset("".join(labels))
+from asrdata.runtime.parallel import Jobs
 
 
 @dataclass
 class CheckTask(Task):
     """Utterances with their tokens, so that a worker needs no tokenizer."""
 
-    tokens: Sequence[Sequence[object]]
+    tokens: Sequence[Sequence[object]]  # of each transcript, without a prompt
+    faults: Sequence[RowError | None]  # why NeMo could not tokenize each row
+    unknown_ids: frozenset[int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,32 +47,86 @@ class CheckedRow:
         return self.signature.utterance
 
 
+def make_tasks(
+    utterances: Iterable[Utterance], tokenizer: Tokenizer, loader: Loader | None, *, decoding: bool
+) -> Iterator[CheckTask]:
+    """Group utterances into tasks for `check_task`, and tokenize them."""
+    reads_alt_texts = loader is None or loader.name == "lhotse"
+    find_fault = functools.partial(tokenizer.find_fault, with_alt_texts=reads_alt_texts)
+    for task in split_into_tasks(utterances, decoding=decoding):
+        yield CheckTask(
+            task.utterances,
+            tokens=tokenizer.without_prompt().split_utterances(task.utterances),
+            faults=list(map(find_fault, task.utterances)),
+            unknown_ids=tokenizer.unknown_ids,
+        )
+
+
+def check_tasks(
+    tasks: Iterable[CheckTask], settings: CheckSettings, ledger: Ledger, jobs: Jobs
+) -> Iterator[CheckedRow]:
+    """Check the rows of all tasks in parallel, and yield them in order."""
+    if settings.audio == "none":
+        jobs = 1  # Without audio there is nothing to wait for.
+    work = functools.partial(check_task, settings=settings)
+    for rows in run_pass(work, tasks, ledger, jobs=jobs, title="Checking"):
+        yield from rows
+
+
 def check_task(task: CheckTask, settings: CheckSettings) -> list[CheckedRow]:
     """Check each row of a task by itself. This runs on a worker."""
-    rows = zip(task.utterances, task.tokens, strict=True)
-    return [_check_row(task, utterance, tokens, settings) for utterance, tokens in rows]
+    rows = zip(task.utterances, task.tokens, task.faults, strict=True)
+    return [_check_row(task, *row, settings) for row in rows]
+
+
+def merge_findings(utterance: Utterance, findings: list[Finding]) -> Iterator[Problem]:
+    """Make at most one problem of each kind, so that counting problems counts rows."""
+    messages_by_kind = defaultdict(list)
+    for kind, message in findings:
+        messages_by_kind[kind].append(message)
+    for kind, messages in messages_by_kind.items():
+        problem = utterance.problem(kind, "; ".join(messages))
+        # Only a row that is left out is needed again, for `--fix`.
+        yield replace(problem, row=None) if KINDS[kind].effect == "note" else problem
 
 
 def _check_row(
-    task: Task, utterance: Utterance, tokens: Sequence[object], settings: CheckSettings
+    task: CheckTask,
+    utterance: Utterance,
+    tokens: Sequence[object],
+    fault: RowError | None,
+    settings: CheckSettings,
 ) -> CheckedRow:
     # Bad audio is one finding among others: the row stays, for the checks of its text and fields.
-    try:
-        findings = check_cut_rules(utterance) if is_lhotse_cut(utterance) else []
-    except RowError as error:  # What a malformed cut points to is not known.
-        findings, opened = [(error.kind, error.message)], Opened()
-    else:
-        check = check_cut_files if is_lhotse_cut(utterance) else check_audio
-        opened = check(task, utterance, settings.audio)
-    clip = opened.clip
+    opened = _check_files(task, utterance, settings)
+    findings, clip = opened.findings, opened.clip
     seconds = clip.duration if clip else utterance.duration
-    findings += opened.findings
-    findings += _check_text(utterance.text, settings.labels)
+    if settings.prompt_format and not fault:  # This needs no tokenizer, which may not be here.
+        fault = find_prompt_fault(utterance, settings.prompt_format)
+    if fault:
+        findings.append((fault.kind, fault.message))
+    if settings.spelling:
+        tokens = settings.spelling.spell(utterance.text or "")
+    findings += check_text(utterance.text, tokens, task.unknown_ids, settings)
     if seconds:
-        findings += _check_length(seconds, tokens, settings)
-    findings += check_nemo_rules(utterance, clip)
+        findings += check_length(seconds, tokens, settings)
+    findings += check_nemo_rules(utterance, clip, settings.loader)
     signature = _make_signature(utterance, clip, opened.digest)
     return CheckedRow(signature, clip, seconds, len(tokens), findings)
+
+
+def _check_files(task: Task, utterance: Utterance, settings: CheckSettings) -> Opened:
+    if not is_lhotse_cut(utterance):
+        return check_audio(task, utterance, settings.audio)
+    try:
+        findings = check_cut_rules(utterance)
+    except RowError as error:  # What a malformed cut points to is not known.
+        return Opened([(error.kind, error.message)])
+    # NeMo trains on a cut's audio, and never reads its stored features.
+    check = check_audio if settings.loader else check_cut_files
+    opened = check(task, utterance, settings.audio)
+    opened.findings += findings
+    return opened
 
 
 def _make_signature(utterance: Utterance, clip: Clip | None, digest: bytes | None) -> Signature:
@@ -106,31 +142,3 @@ def _make_signature(utterance: Utterance, clip: Clip | None, digest: bytes | Non
     parts = find_stored_parts(clip.cut)
     files = tuple(part["source"] for part in parts if "channels" in part and "source" in part)
     return Signature(utterance, (), digest=digest, derived_from=files)
-
-
-def _check_text(text: str | None, labels: frozenset[str] | None) -> Iterator[Finding]:
-    if not text or text.isspace():
-        yield "empty_text", "the row has no text" if text is None else "the text is empty"
-    elif labels is not None and (unknown := set(text) - labels):
-        yield (
-            "unknown_characters",
-            f"{excerpt(''.join(sorted(unknown)))} not in labels: {excerpt(text)}",
-        )
-
-
-def _check_length(
-    seconds: float, tokens: Sequence[object], settings: CheckSettings
-) -> Iterator[Finding]:
-    config = settings.featurizer
-    if config.frames(to_samples(seconds, config.sample_rate)) < 2:
-        yield "too_short", f"{seconds:g} s is too short for the two frames that normalizing needs"
-    elif settings.subsampling is not None:
-        count_frames = find_frame_counter(settings.subsampling)
-        frames = max(0, count_frames(seconds, config))
-        needed = count_frames_needed(tokens, settings.loss)
-        if needed > frames:
-            yield (
-                "unalignable",
-                f"{len(tokens)} tokens need {needed} frames for {settings.loss}, "
-                f"and subsampling leaves {frames}",
-            )

@@ -1,5 +1,6 @@
 """The result of `check`."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from asrdata.data.ledger import LISTED
@@ -7,6 +8,7 @@ from asrdata.errors import counted
 from asrdata.reports.views.elements import View, make_text, render_written_files
 
 if TYPE_CHECKING:
+    from asrdata.diagnostics.check.plan import Gap
     from asrdata.diagnostics.check.result import CheckResult
 
 
@@ -30,6 +32,14 @@ def render_check(result: "CheckResult", list_all: bool = False) -> View:
         )
     if rates := ", ".join(f"{rows:,} at {hz} Hz" for hz, rows in result.sample_rates):
         yield make_text(f"Sample rates: {rates}.")
+    yield from render_gaps(result.unchecked)
     audio = {"none": "not opened", "headers": "headers read", "decode": "decoded"}
     yield make_text(f"{result}. Audio: {audio[result.settings['audio']]}.", "bold")
     yield from render_written_files(result.files)
+
+
+def render_gaps(gaps: Sequence["Gap"]) -> View:
+    """Say what was not checked: with its reason if the run depends on it, or else in brief."""
+    yield from (make_text(str(gap), "yellow") for gap in gaps if gap.is_essential)
+    if subjects := [gap.subject for gap in gaps if not gap.is_essential]:
+        yield make_text(f"Not checked: {', '.join(subjects)}.", "dim")

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from asrdata.reports.views.check import render_gaps
 from asrdata.reports.views.elements import (
     View,
     make_text,
@@ -26,4 +27,5 @@ def render_report(result: "ReportResult") -> View:
 def render_verdict(result: "ReportResult") -> View:
     yield make_text(result.verdict, "bold")
     yield from (make_text(f"- {change.splitlines()[0]}") for change in result.changes)
+    yield from render_gaps(result.unchecked)
     yield from render_written_files((result.output,))

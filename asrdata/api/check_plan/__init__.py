@@ -1,0 +1,47 @@
+"""From the arguments of `check` or `report`, and all that the config says, to a plan of checks."""
+
+from collections.abc import Iterable
+
+from asrdata.api.check_plan.draft import Draft
+from asrdata.api.check_plan.held_out import open_held_out_sets
+from asrdata.api.check_plan.launch import check_blends, check_launch
+from asrdata.api.check_plan.model import choose_settings
+from asrdata.api.inputs import FeaturizerLike, Inputs
+from asrdata.data.sources import Sources
+from asrdata.diagnostics.check.alignment import Loss
+from asrdata.diagnostics.check.audio_checks import AudioMode
+from asrdata.diagnostics.check.plan import CheckPlan
+from asrdata.runtime.storage import PathLike
+
+
+def plan_checks(
+    inputs: Inputs,
+    *,
+    audio: AudioMode,
+    featurizer: FeaturizerLike,
+    against: Sources | None = None,
+    labels: Iterable[str] | None = None,
+    subsampling: str | int | None = None,
+    loss: Loss = "ctc",
+    fix: PathLike | None = None,
+) -> CheckPlan:
+    """Decide what to check. The arguments are those of `check`, and override the config."""
+    draft = Draft(inputs)
+    if audio == "none":
+        draft.leave_out("the audio", "No file was opened. Leave out --no-audio.", is_essential=True)
+    elif audio == "headers":
+        draft.leave_out("the samples", "Only headers were read. --decode reads everything.")
+    settings = choose_settings(draft, audio, featurizer, labels, subsampling, loss)
+    held_out = open_held_out_sets(draft, against, fix)
+    if draft.is_launch:
+        check_launch(draft, held_out)
+    if inputs.replaces_config_data:
+        check_blends(draft)
+    return CheckPlan(
+        settings,
+        held_out=tuple(held_out),
+        config_name=draft.config_name,
+        problems=tuple(draft.problems),
+        gaps=tuple(draft.gaps),
+        warnings=tuple(draft.warnings),
+    )

@@ -1,0 +1,89 @@
+"""Whether NeMo would start the run that a config and its overrides describe."""
+
+from collections import ChainMap
+from collections.abc import Iterator
+from typing import Any
+
+from asrdata.api.check_plan.draft import Draft, write_overrides
+from asrdata.config.datasets import list_datasets
+from asrdata.config.nemo.loader_refusals import find_refusals
+from asrdata.config.nemo.references import Section, get_subsection
+from asrdata.config.nemo.refusals import DATA_KEYS, find_model_refusals, find_trainer_refusals
+from asrdata.config.nemo.sections import uses_lhotse
+from asrdata.config.nemo.trainer import read_trainer_fields
+from asrdata.data.ledger import Problem
+from asrdata.data.sources import Corpus
+from asrdata.diagnostics.check.plan import HeldOutSet
+
+
+def check_launch(draft: Draft, held_out: list[HeldOutSet]) -> None:
+    """Add to the draft whatever NeMo would refuse."""
+    corpora = {"train_ds": draft.inputs.corpus}
+    corpora |= {each.key: each.corpus for each in held_out if each.key}
+    for key, corpus in corpora.items():
+        draft.refuse(f"{key}: {refusal}" for refusal in _check_loader(draft, key, corpus))
+    draft.refuse(find_model_refusals(draft.config.model, draft.prefix))
+    _check_trainer(draft, tarred=[key for key, corpus in corpora.items() if corpus.is_tarred])
+    _check_open_values(draft)
+
+
+def check_blends(draft: Draft) -> None:
+    """Warn of what NeMo would refuse in an `input_cfg` that is given as a source."""
+    datasets = list_datasets(draft.inputs.corpus.data)
+    train_ds = draft.config.train_ds
+    forced = {key: train_ds.get(key) for key in ("force_map_dataset", "force_iterable_dataset")}
+    for path in dict.fromkeys(path for dataset in datasets for path in dataset.listed_in[:1]):
+        section = {"use_lhotse": True, "input_cfg": path, **forced}
+        for refusal in find_refusals(section, with_batch_limit=False):
+            draft.problems.append(Problem("nemo_fails", path, None, refusal))
+
+
+def _check_loader(draft: Draft, key: str, corpus: Corpus) -> Iterator[str]:
+    config = draft.config
+    section: Any = config.train_ds if key == "train_ds" else config.model[key]
+    if key == "train_ds" and draft.inputs.replaces_config_data:
+        section = ChainMap(dict.fromkeys(DATA_KEYS), section)
+    else:
+        yield from _check_formats(corpus)
+    # A config without a trainer may be no more than a way to name the data.
+    yield from find_refusals(section, draft.folder, with_batch_limit=bool(config.trainer))
+    if config.trainer and uses_lhotse(section) and not section.get("use_lhotse"):
+        yield f"Its keys are the Lhotse loader's. Add ++{draft.prefix}{key}.use_lhotse=true"
+
+
+def _check_formats(corpus: Corpus) -> Iterator[str]:
+    """Say where a config's data is readable only because asrdata accepts more than NeMo does."""
+    for dataset, (source, *_) in zip(list_datasets(corpus.data), corpus.files, strict=True):
+        if not (source.format.is_json_manifest or source.format.keeps_audio_in_shards):
+            yield f"NeMo cannot read {source.path}. Use `asrdata convert --to nemo`."
+        elif source.shards and not (dataset.tarred or corpus.options.tarred):
+            yield f"{source.path} is tarred. Set is_tarred and tarred_audio_filepaths."
+
+
+def _check_trainer(draft: Draft, tarred: list[str]) -> None:
+    model, trainer = draft.config.model, draft.config.trainer
+    if not get_subsection(model, "train_ds"):
+        reason = "asrdata knows the rules of NeMo's ASR models, and this is not one."
+        draft.leave_out("the trainer and held-out data", reason, is_essential=True)
+    elif not trainer:
+        draft.leave_out("the trainer", "The config has no such section.")
+    else:
+        fields, _ = read_trainer_fields(trainer, knows_world_size=True)
+        draft.refuse(find_trainer_refusals(model, trainer, tarred, fields.get("world_size")))
+
+
+def _check_open_values(draft: Draft) -> None:
+    """Go through the `???` that are left. Of most, only NeMo can tell if the run needs them."""
+    inputs, config = draft.inputs, draft.config
+    supplied = config.list_missing_in_train_ds(*DATA_KEYS) if inputs.replaces_config_data else []
+    tokenizer = config.model.get("tokenizer")
+    if isinstance(tokenizer, Section) and tokenizer.get("type") != "agg":
+        if "tokenizer" in inputs.given:
+            supplied += tokenizer.list_missing("dir")
+        else:
+            draft.refuse_open_values(tokenizer.list_missing("dir"))
+    if missing := [
+        key for key in config.list_missing() if key not in supplied + draft.refused_keys
+    ]:
+        reason = f"Add to the command: {write_overrides(missing)}"
+        draft.leave_out("the values left open (???)", reason, is_essential=True)

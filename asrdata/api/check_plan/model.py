@@ -1,0 +1,96 @@
+"""The model that the rows must suit: its features, vocabulary, frames and prompts."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from asrdata.api.check_plan.draft import Draft, read_loader
+from asrdata.api.inputs import FeaturizerLike, Inputs
+from asrdata.config.features import FeaturizerConfig
+from asrdata.config.fields import is_number
+from asrdata.config.nemo.encoders import ModelLengths, UnknownModel, read_model_lengths
+from asrdata.config.nemo.sections import uses_lhotse
+from asrdata.config.nemo.training_config import load_config
+from asrdata.config.tokenizers import PROMPT_FORMATS
+from asrdata.diagnostics.check.alignment import Loss
+from asrdata.diagnostics.check.audio_checks import AudioMode
+from asrdata.diagnostics.check.plan import CheckSettings, Spelling
+from asrdata.limits import LIMITS
+
+
+def choose_settings(
+    draft: Draft,
+    audio: AudioMode,
+    featurizer: FeaturizerLike,
+    labels: Iterable[str] | None,
+    subsampling: str | int | None,
+    loss: Loss,
+) -> CheckSettings:
+    """Apply the arguments to what the config says of its model."""
+    inputs, config = draft.inputs, draft.config
+    alphabet = config.labels() if labels is None else labels
+    characters = None if alphabet is None else frozenset("".join(alphabet))
+    knows_tokens = inputs.knows_tokenizer or characters is not None
+    if not knows_tokens:
+        _leave_out_vocabulary(draft)
+    spelling = None
+    if characters and config.labels() and "tokenizer" not in inputs.given:
+        spelling = Spelling(characters, bool(config.train_ds.get("normalize_transcripts")))
+    return CheckSettings(
+        audio=audio,
+        featurizer=_choose_features(inputs, featurizer),
+        labels=characters,
+        subsampling=subsampling,
+        loss=loss,
+        model=_read_lengths(draft, knows_tokens) if subsampling is None else None,
+        spelling=spelling,
+        prompt_format=_read_prompt_format(draft),
+        loader=read_loader(config.train_ds) if draft.is_launch else None,
+        padded_seconds=_read_padded_seconds(draft),
+    )
+
+
+def _choose_features(inputs: Inputs, featurizer: FeaturizerLike) -> FeaturizerConfig:
+    if inputs.config.feature_obstacle:
+        # Only the rate matters then, since `ModelLengths` counts such a preprocessor's frames.
+        inputs = replace(inputs, config=load_config(None))
+    return inputs.choose_featurizer(featurizer)[0]
+
+
+def _leave_out_vocabulary(draft: Draft) -> None:
+    if "tokenizer" in draft.config.model or draft.config.absent_model:
+        reason = "The config's tokenizer is not here. Give it with --tokenizer."
+        draft.leave_out("the vocabulary", reason, is_essential=True)
+    else:
+        draft.leave_out("the vocabulary", "Give the model's --tokenizer, or its config.")
+
+
+def _read_lengths(draft: Draft, knows_tokens: bool) -> ModelLengths | None:
+    if absent := draft.config.absent_model:
+        draft.leave_out("alignment", f"The encoder of {absent} is not here.", is_essential=True)
+        return None
+    if "encoder" not in draft.config.model:
+        draft.leave_out("alignment", "Give a config with the encoder, or `check --subsampling`.")
+        return None
+    try:
+        lengths = read_model_lengths(draft.config.model)
+    except UnknownModel as error:
+        draft.leave_out("alignment", str(error), is_essential=True)
+        return None
+    if lengths.limits_tokens and not knows_tokens:
+        draft.leave_out("alignment", "It depends on the tokenizer.", is_essential=True)
+        return None
+    return lengths
+
+
+def _read_prompt_format(draft: Draft) -> str | None:
+    name = draft.config.train_ds.get("prompt_format") or draft.config.model.get("prompt_format")
+    if name is None or name in PROMPT_FORMATS:
+        return name
+    draft.leave_out("the prompts", f"asrdata does not know the format {name!r}.", is_essential=True)
+    return None
+
+
+def _read_padded_seconds(draft: Draft) -> float:
+    train_ds = draft.config.train_ds
+    seconds = train_ds.get("pad_min_duration") if uses_lhotse(train_ds) else None
+    return min(seconds, LIMITS["a duration in a row"].largest) if is_number(seconds) else 0.0

@@ -1,0 +1,82 @@
+"""The checks of a row's transcript against the model's vocabulary and frames."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from asrdata.audio.samples import to_samples
+from asrdata.config.nemo.encoders import ModelLengths, apply_stages
+from asrdata.data.ledger import excerpt
+from asrdata.diagnostics.check.alignment import Loss, count_frames_needed, find_frame_counter
+from asrdata.diagnostics.check.nemo_rules import Finding
+from asrdata.diagnostics.check.plan import CheckSettings, Spelling
+
+# Unicode's control characters, and a byte order mark. Joiners belong to the spelling of some words.
+_CONTROL_CODE = re.compile(r"[\x00-\x1f\x7f-\x9f\ufeff]")
+
+
+def check_text(
+    text: str | None, tokens: Sequence[object], unknown_ids: frozenset[int], settings: CheckSettings
+) -> Iterator[Finding]:
+    """Yield what is wrong with a transcript, whatever its audio is."""
+    if not text or text.isspace():
+        yield "empty_text", "the row has no text" if text is None else "the text is empty"
+        return
+    if codes := _CONTROL_CODE.findall(text):
+        yield "control_codes", f"{excerpt(''.join(sorted(set(codes))))} in {excerpt(text)}"
+    if settings.labels is not None:
+        yield from _check_characters(text, settings.labels, settings.spelling)
+    if unknown_ids and not unknown_ids.isdisjoint(tokens):
+        unknown = sum(token in unknown_ids for token in tokens)
+        # SentencePiece makes two tokens of a word that it cannot read: a space, and <unk>.
+        kind = "mostly_unknown" if 2 * unknown >= len(tokens) else "unknown_tokens"
+        yield kind, f"{unknown} of {len(tokens)} tokens are <unk>: {excerpt(text)}"
+
+
+def check_length(
+    seconds: float, tokens: Sequence[object], settings: CheckSettings
+) -> Iterator[Finding]:
+    """Yield why a row's audio is too short, for its features or for its transcript."""
+    config, model = settings.featurizer, settings.model
+    seconds = max(seconds, settings.padded_seconds)
+    if config.frames(to_samples(seconds, config.sample_rate)) < 2:
+        yield "too_short", f"{seconds:g} s is too short for the two frames that normalizing needs"
+    elif settings.subsampling is not None:
+        frames = max(0, find_frame_counter(settings.subsampling)(seconds, config))
+        yield from _check_alignment("unalignable", tokens, frames, settings.loss)
+    elif model and model.limits_tokens:
+        kind = "unalignable" if model.loss == "ctc" else "unalignable_for_ctc"
+        frames = count_model_frames(to_samples(seconds, config.sample_rate), model, settings)
+        yield from _check_alignment(kind, tokens, frames, "ctc")
+
+
+def count_model_frames(samples: int, model: ModelLengths, settings: CheckSettings) -> int:
+    """Count the frames that a config's encoder gives its loss."""
+    if model.preprocessor is None:
+        return apply_stages(model.encoder, settings.featurizer.frames(samples))
+    return apply_stages((*model.preprocessor, *model.encoder), samples)
+
+
+def _check_characters(
+    text: str, labels: frozenset[str], spelling: Spelling | None
+) -> Iterator[Finding]:
+    characters = spelling.normalize(text) if spelling else text
+    if not (unknown := set(characters) - labels):
+        return
+    message = f"{excerpt(''.join(sorted(unknown)))} not in labels: {excerpt(text)}"
+    yield "unknown_characters", message
+    letters = "".join(characters.split())
+    lost = sum(letter in unknown for letter in letters)
+    if spelling and 2 * lost >= len(letters):
+        yield "mostly_unknown", f"NeMo drops {lost} of {len(letters)} characters: {excerpt(text)}"
+
+
+def _check_alignment(
+    kind: str, tokens: Sequence[object], frames: int, loss: Loss
+) -> Iterator[Finding]:
+    needed = count_frames_needed(tokens, loss)
+    if needed > frames:
+        yield (
+            kind,
+            f"{len(tokens)} tokens need {needed} frames for {loss}, "
+            f"and subsampling leaves {frames}",
+        )
