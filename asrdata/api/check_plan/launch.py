@@ -25,6 +25,10 @@ def check_launch(draft: Draft, held_out: list[HeldOutSet]) -> None:
     draft.refuse(find_model_refusals(draft.config.model, draft.prefix))
     _check_trainer(draft, tarred=[key for key, corpus in corpora.items() if corpus.is_tarred])
     _check_open_values(draft)
+    preprocessor = get_subsection(draft.config.model, "preprocessor")
+    if "wav2vec_modules" in str(preprocessor.get("_target_")):
+        reason = "NeMo 3.0.0 cannot import its wav2vec modules, so the run needs another."
+        draft.leave_out("the release of NeMo", reason, is_essential=True)
 
 
 def check_blends(draft: Draft) -> None:

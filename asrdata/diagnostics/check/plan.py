@@ -42,6 +42,7 @@ class CheckSettings:
     # The rest is what a NeMo config says.
     model: ModelLengths | None = None
     spelling: Spelling | None = None
+    added_tokens: int = 0  # that the dataset puts at the start and the end of every transcript
     prompt_format: str | None = None
     loader: Loader | None = None
     padded_seconds: float = 0.0  # The loader fills shorter audio up to this.

@@ -46,7 +46,9 @@ def check_length(
     elif model and model.limits_tokens:
         kind = "unalignable" if model.loss == "ctc" else "unalignable_for_ctc"
         frames = count_model_frames(to_samples(seconds, config.sample_rate), model, settings)
-        yield from _check_alignment(kind, tokens, frames, "ctc")
+        # Each added token differs from its neighbour.
+        edges = [object() for _ in range(settings.added_tokens)]
+        yield from _check_alignment(kind, [*tokens, *edges], frames, "ctc")
 
 
 def count_model_frames(samples: int, model: ModelLengths, settings: CheckSettings) -> int:

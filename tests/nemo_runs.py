@@ -1,0 +1,105 @@
+"""A small run that NeMo can train, and the changes that make it refuse one."""
+
+import copy
+
+from tests.helpers import row, wav_bytes, write_audio, write_rows, write_tar
+from tests.tokenizer_files import write_tokenizer
+
+MODULES = "nemo.collections.asr.modules"
+CONFORMER = {
+    "_target_": f"{MODULES}.ConformerEncoder",
+    "feat_in": 16,
+    "n_layers": 1,
+    "d_model": 8,
+    "n_heads": 1,
+    "subsampling": "dw_striding",
+    "subsampling_factor": 8,
+}
+WAV2VEC = {
+    "_target_": f"{MODULES}.wav2vec_modules.ConvFeatureEncoder",
+    "embedding_dim": 16,
+    "conv_layers": [
+        {"emb_dim": 4, "kernel_size": kernel, "stride": stride}
+        for kernel, stride in [(10, 5), *[(3, 2)] * 4, (2, 2), (2, 2)]
+    ],
+}
+MFCC = {"_target_": f"{MODULES}.AudioToMFCCPreprocessor", "n_mfcc": 16}
+
+LHOTSE = ["++model.train_ds.use_lhotse=true"]
+STEPS, OWN_SAMPLER = "++trainer.max_steps=2", "++trainer.use_distributed_sampler=false"
+DDP, BATCHES = "++trainer.strategy=ddp", "++trainer.limit_train_batches=2"
+TARRED = [
+    "model.train_ds.manifest_filepath=tarred.json",
+    "++model.train_ds.tarred_audio_filepaths=audio_0.tar",
+]
+BLEND = (
+    "++model.train_ds.input_cfg=[{type:nemo,manifest_filepath:train.json},"
+    "{type:nemo_tarred,manifest_filepath:tarred.json,tarred_audio_filepaths:audio_0.tar}]"
+)
+VALIDATE_WITH_LHOTSE = "++model.validation_ds.use_lhotse=true"
+
+# Each launch line, with words of the error that `check` gives, or None if NeMo trains on it.
+LAUNCHES = {
+    "classic": ([], None),
+    "lhotse": ([*LHOTSE, STEPS], None),
+    "no_steps": (LHOTSE, "Add ++trainer.max_steps"),
+    "no_schedule": ([*LHOTSE, "~model.optim.sched"], None),
+    "steps_in_schedule": ([*LHOTSE, "++model.optim.sched.max_steps=2"], None),
+    "ddp": ([*LHOTSE, STEPS, DDP], "use_distributed_sampler=false"),
+    "ddp_own_sampler": ([*LHOTSE, STEPS, DDP, OWN_SAMPLER], None),
+    "ddp_validation": ([VALIDATE_WITH_LHOTSE, DDP], "use_distributed_sampler=false"),
+    "share_of_batches": ([*LHOTSE, STEPS, "++trainer.limit_train_batches=0.5"], "limit_train"),
+    "share_of_epoch": ([*LHOTSE, STEPS, "++trainer.val_check_interval=0.5"], "val_check_interval"),
+    "share_of_validation": ([VALIDATE_WITH_LHOTSE, "++trainer.limit_val_batches=0.5"], "limit_val"),
+    "tarred": ([*LHOTSE, *TARRED, STEPS], "Add ++trainer.limit_train_batches"),
+    "tarred_limited": ([*LHOTSE, *TARRED, STEPS, DDP, BATCHES], None),
+    "blend": ([*LHOTSE, BLEND, STEPS, BATCHES], "blend tarred and plain"),
+    "narrow_encoder": (["model.encoder.feat_in=12"], "encoder.feat_in=16"),
+    "open_validation": (["model.validation_ds.manifest_filepath=???"], "left open"),
+    "open_tokenizer": (["model.tokenizer.dir=???"], "model.tokenizer.dir=..."),
+    "missing_test_set": (["model.test_ds.manifest_filepath=gone.json"], "test_ds: "),
+    "lhotse_test_without_data": (["++model.test_ds.use_lhotse=true"], "~model.test_ds"),
+    "validation_without_audio": (["model.validation_ds.manifest_filepath=lost.json"], "lost.wav"),
+    "stereo": (["model.train_ds.manifest_filepath=stereo.json"], "of multi_channel"),
+    "blank_line": ([*LHOTSE, STEPS, "model.train_ds.manifest_filepath=gap.json"], "of nemo_fails"),
+    "blank_line_classic": (["model.train_ds.manifest_filepath=gap.json"], None),
+}
+
+
+def write_run():
+    """Writes the data and the tokenizer of a run, and returns its config."""
+    texts = ["the fox", "a lazy dog", "the dog", "over the fox", "brown", "a quick dog"]
+    rows = [row(f"{n}.wav", text=text) for n, text in enumerate(texts)]
+    for seed, each in enumerate(rows):
+        write_audio(each["audio_filepath"], seed=seed)
+    write_rows("train.json", rows[:4])
+    write_rows("dev.json", rows[4:])
+    write_rows("gap.json", [*rows[:2], "", *rows[2:4]])
+    write_rows("lost.json", [row("lost.wav", text="brown")])
+    write_audio("stereo.wav", channels=2)
+    write_rows("stereo.json", [rows[0], row("stereo.wav", text="the dog")])
+    write_tar("audio_0.tar", {f"t{n}.wav": wav_bytes(seed=10 + n) for n in range(4)})
+    write_rows("tarred.json", [row(f"t{n}.wav", text=texts[n], shard_id=0) for n in range(4)])
+    loader = {"sample_rate": 16_000, "batch_size": 2, "shuffle": False, "num_workers": 0}
+    return {
+        "model": {
+            "sample_rate": 16_000,
+            "train_ds": {"manifest_filepath": "train.json", **loader},
+            "validation_ds": {"manifest_filepath": "dev.json", **loader},
+            "test_ds": {"manifest_filepath": None, **loader},
+            "tokenizer": write_tokenizer("en"),
+            "preprocessor": {
+                "_target_": f"{MODULES}.AudioToMelSpectrogramPreprocessor",
+                "features": 16,
+            },
+            "encoder": copy.deepcopy(CONFORMER),
+            "decoder": {
+                "_target_": f"{MODULES}.ConvASRDecoder",
+                "feat_in": None,
+                "num_classes": -1,
+                "vocabulary": [],
+            },
+            "optim": {"name": "adamw", "lr": 0.001, "sched": {"name": "CosineAnnealing"}},
+        },
+        "trainer": {"devices": 1, "max_epochs": 1},
+    }
