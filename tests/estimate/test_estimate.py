@@ -76,6 +76,24 @@ def test_the_parts_of_an_estimate_and_how_it_is_labelled():
     assert " fit" not in shown.replace("estimated to fit", "")
 
 
+def test_a_model_that_was_built_before_is_left_with_its_values():
+    model = nn.Linear(steps.BINS, WIDTH)
+    model.cache = cache = torch.zeros(1)
+    weight = model.weight.detach().clone()
+
+    def compute_loss(batch):
+        model.cache = model.weight.tanh().detach()
+        return model(batch.features).mean()
+
+    step = steps.make_step(model, compute_loss)
+    write_lengths("m.json", [2.0])
+    result = asrdata.oom("m.json", step=lambda _: step, **ESTIMATE)
+    assert result.estimate.weights_bytes == WEIGHT_BYTES
+    assert model.cache is cache
+    assert model.weight.grad is None
+    assert torch.equal(model.weight, weight)
+
+
 def test_a_card_must_be_named_by_its_size():
     write_lengths("m.json", [2.0])
     with pytest.raises(asrdata.UsageError, match="--memory-limit 80GiB"):

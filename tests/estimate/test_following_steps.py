@@ -149,6 +149,14 @@ def test_masks_and_lengths_keep_their_values_and_a_loss_reads_as_one():
             assert frames.transpose(0, 1).reshape(-1, 8).shape == (64 * 20_000, 8)
 
 
+def test_an_update_by_assignment_leaves_a_weight_its_values():
+    weight = nn.Parameter(torch.ones(1024, 1024))
+    with follow_as_cuda():
+        (weight * 2).sum().backward()
+        weight.data = weight.data - weight.grad
+    assert weight.sum().item() == 1024 * 1024
+
+
 def write_unknown_count(large):
     counts = torch.zeros(4, dtype=torch.long)
     counts[0] = (large > 0).sum()
@@ -169,6 +177,8 @@ def loop_over_elements(large):
         (lambda large: large.argmax(1).tolist(), r"tolist"),
         (lambda large: large.cpu().numpy(), r"numpy"),
         (lambda large: bool(large.isnan().any()), r"_local_scalar_dense"),
+        (lambda large: torch.zeros(1).set_(large), r"set_"),
+        (lambda large: nn.Linear(99, 99).half(), r"an assignment to .data"),
         (write_unknown_count, r"_local_scalar_dense"),
         (loop_over_elements, r"a Python loop"),
     ],

@@ -17,7 +17,8 @@ from torch.utils._pytree import tree_map_only
 Restore = Callable[[], None]
 
 _STATEFUL_TYPES = (torch.nn.Module, Optimizer, LRScheduler, torch.amp.GradScaler)
-_SCALARS = (bool, int, float, type(None))
+# A tensor too, since a dry run may put one without values in the place of a cached one.
+_PLAIN_ATTRIBUTES = (bool, int, float, type(None), torch.Tensor)
 
 
 def take_snapshot() -> Restore:
@@ -76,11 +77,13 @@ def _save_owner(owner: Any) -> Restore:
         return functools.partial(_restore_optimizer, owner, state, groups)
     if isinstance(owner, torch.nn.Module):
         # Its mode and counters, and its buffers in case the step binds a new tensor to a name.
-        scalars = {
-            name: value for name, value in vars(owner).items() if isinstance(value, _SCALARS)
+        attributes = {
+            name: value
+            for name, value in vars(owner).items()
+            if isinstance(value, _PLAIN_ATTRIBUTES)
         }
         buffers = dict(vars(owner).get("_buffers", {}))
-        return lambda: _restore_module(owner, scalars, buffers)
+        return lambda: _restore_module(owner, attributes, buffers)
     saved = {name: _copy_value(value) for name, value in vars(owner).items()}
     return lambda: vars(owner).update({name: _copy_value(value) for name, value in saved.items()})
 
@@ -102,8 +105,8 @@ def _restore_optimizer(optimizer: Optimizer, state: dict[Any, Any], groups: list
         group.update(copy.deepcopy(settings))
 
 
-def _restore_module(module: Any, scalars: dict[str, Any], buffers: dict[str, Any]) -> None:
-    vars(module).update(scalars)
+def _restore_module(module: Any, attributes: dict[str, Any], buffers: dict[str, Any]) -> None:
+    vars(module).update(attributes)
     for name, buffer in buffers.items():
         now = module._buffers[name]
         moved = buffer is not None and now is not None and now.device != buffer.device

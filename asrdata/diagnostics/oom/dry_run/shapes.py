@@ -7,7 +7,9 @@ makes this several times as fast as torch's own fake tensors, to which the tests
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, NoReturn
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -123,6 +125,19 @@ def infer_layouts(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     return _run_meta_kernel(func, _describe(args), names, values, torch.get_default_dtype())
 
 
+def protect_real_tensors() -> AbstractContextManager[Any]:
+    """Keep `weight.data = ...` from leaving a real tensor without memory, inside the block."""
+    data: Any = Tensor.data
+
+    def set_data(tensor: Tensor, new: Tensor) -> None:
+        if isinstance(tensor, ShapeTensor) or not isinstance(new, ShapeTensor):
+            data.__set__(tensor, new)
+        elif (tensor.shape, tensor.dtype) != (new.shape, new.dtype):
+            stop_dry_run("an assignment to .data that changes a tensor's shape or type")
+
+    return mock.patch.object(Tensor, "data", property(data.__get__, set_data))
+
+
 def list_layouts(description: Any) -> list[Layout]:
     if isinstance(description, Layout):
         return [description]
@@ -165,6 +180,8 @@ def _build(description: Any, make_tensor: Callable[[Layout], Tensor]) -> Any:
 
 def _make_views(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Run the real kernel, which reads no values, so that views share their base's storage."""
+    if func.overloadpacket is aten.set_ and not isinstance(args[0], ShapeTensor):
+        stop_dry_run("set_(), which would leave a tensor without its values")
     with torch._C._DisableTorchDispatch():
         views = func(*args, **kwargs)
         if views is args[0] or not isinstance(args[0], ShapeTensor):

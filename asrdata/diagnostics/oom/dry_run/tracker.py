@@ -20,6 +20,7 @@ from asrdata.diagnostics.oom.dry_run.shapes import (
     find_traits,
     infer_layouts,
     list_layouts,
+    protect_real_tensors,
     run_on_shapes,
 )
 from asrdata.diagnostics.oom.tensor_memory import TensorTracker, list_tensors
@@ -44,7 +45,7 @@ class DryRunTracker(TensorTracker):
         rows = max((len(tensor) for tensor in list_tensors(batch) if tensor.ndim), default=0)
         self._loop_detector = LoopDetector(rows)
         try:
-            with replace_nemo_losses():
+            with replace_nemo_losses(), protect_real_tensors():
                 yield
         finally:
             self._loop_detector = None

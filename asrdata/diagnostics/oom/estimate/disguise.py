@@ -23,7 +23,7 @@ from asrdata.diagnostics.oom.estimate.recurrent import register_cudnn_layers
 GPU = torch.device("cuda", 0)
 
 _ANSWERS: dict[Any, Any] = {
-    Tensor.device.__get__: GPU,  # type: ignore[attr-defined]
+    Tensor.device.__get__: GPU,
     Tensor.is_cuda.__get__: True,  # type: ignore[attr-defined]
     Tensor.is_cpu.__get__: False,  # type: ignore[attr-defined]
     Tensor.get_device: GPU.index,
@@ -113,7 +113,9 @@ def _is_cuda(device: Any) -> bool:
 @contextlib.contextmanager
 def _replace_cuda_functions() -> Iterator[None]:
     """Answer the harmless calls of `torch.cuda`, and stop at any that needs a missing GPU."""
-    functions = {name: _make_constant_function(value) for name, value in _CUDA_FUNCTIONS.items()}
+    functions: dict[str, Any] = {
+        name: _make_constant_function(value) for name, value in _CUDA_FUNCTIONS.items()
+    }
     if not torch.cuda.is_available():
         functions["_lazy_init"] = lambda: stop_dry_run("a call that needs a real GPU")
     with (

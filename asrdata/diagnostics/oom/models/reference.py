@@ -126,8 +126,9 @@ def run_torchaudio_loss(
     logits: Tensor, tokens: Tensor, frame_lengths: Tensor, token_lengths: Tensor, *, blank: int
 ) -> Any:
     """Compute torchaudio's mean loss, in parts of the batch if it has too many logits for it."""
-    from torchaudio.functional import rnnt_loss as compute_loss
+    import torchaudio
 
+    compute_loss = torchaudio.functional.rnnt_loss
     tensors = logits, tokens, frame_lengths, token_lengths
     if logits.numel() <= MOST_TORCHAUDIO_LOGITS:
         return compute_loss(*tensors, blank=blank)
