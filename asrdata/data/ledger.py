@@ -53,7 +53,7 @@ KINDS = {
     "supervision_outside_cut": Kind(
         "bad", "Correct its times, or trim the original cuts with --trim-to-supervisions."
     ),
-    "bad_supervision": Kind("bad", "Correct the supervision, or remove it from the cut."),
+    "bad_supervision": Kind("bad", "Make the cut and its supervision agree."),
     "mostly_unknown": Kind("bad", "Write the text in the case and script of the vocabulary."),
     "unalignable": Kind("bad", "Correct the transcript, subsample less, or remove the row."),
     "held_out_overlap": Kind("bad", "Remove the row from the training data."),

@@ -11,6 +11,7 @@ from asrdata.config.nemo.encoders import ModelLengths, UnknownModel, read_model_
 from asrdata.config.nemo.sections import uses_lhotse
 from asrdata.config.nemo.training_config import load_config
 from asrdata.config.tokenizers import PROMPT_FORMATS
+from asrdata.data.tokenizers import load_tokenizer
 from asrdata.diagnostics.check.alignment import Loss
 from asrdata.diagnostics.check.audio_checks import AudioMode
 from asrdata.diagnostics.check.plan import CheckSettings, Spelling
@@ -43,6 +44,7 @@ def choose_settings(
         loss=loss,
         model=_read_lengths(draft, knows_tokens) if subsampling is None else None,
         spelling=spelling,
+        added_tokens=_count_added_tokens(draft),
         prompt_format=_read_prompt_format(draft),
         loader=read_loader(config.train_ds) if draft.is_launch else None,
         padded_seconds=_read_padded_seconds(draft),
@@ -80,6 +82,18 @@ def _read_lengths(draft: Draft, knows_tokens: bool) -> ModelLengths | None:
         draft.leave_out("alignment", "It depends on the tokenizer.", is_essential=True)
         return None
     return lengths
+
+
+def _count_added_tokens(draft: Draft) -> int:
+    """Count the tokens that NeMo's classic loader puts around each transcript."""
+    train_ds = draft.config.train_ds
+    if (
+        not draft.is_launch
+        or uses_lhotse(train_ds)
+        or not train_ds.get("use_start_end_token", True)
+    ):
+        return 0
+    return load_tokenizer(draft.inputs.corpus.options.tokenizer).edge_tokens
 
 
 def _read_prompt_format(draft: Draft) -> str | None:

@@ -21,6 +21,7 @@ class _Model(NamedTuple):
     split: Split
     vocabulary: int
     unknown_id: int | None
+    edge_tokens: int = 0
 
 
 def load_model(library: Library, name: str, content: bytes) -> Tokenizer:
@@ -32,6 +33,7 @@ def load_model(library: Library, name: str, content: bytes) -> Tokenizer:
         identity=f"{library} {version} {hashlib.sha256(content).hexdigest()}",
         vocabulary=model.vocabulary,
         unknown_ids=frozenset([] if model.unknown_id is None else [model.unknown_id]),
+        edge_tokens=model.edge_tokens,
     )
 
 
@@ -67,7 +69,8 @@ def _build_model(library: Library, name: str, content: bytes) -> _Model:
     if library == "tokenizers":
         return _build_hugging_face(name, content)
     processor = _load_processor(name, content)
-    return _Model(processor.encode, processor.get_piece_size(), processor.unk_id())
+    edge_tokens = (processor.bos_id() > 0) + (processor.eos_id() > 0)
+    return _Model(processor.encode, processor.get_piece_size(), processor.unk_id(), edge_tokens)
 
 
 def _load_processor(name: str, content: bytes) -> Any:

@@ -35,6 +35,7 @@ class Tokenizer:
     unknown_ids: frozenset[int] = frozenset()  # the id of <unk>, in each language
     rules: FieldRules | None = None
     unprompted: "Tokenizer | None" = None  # the same without its prompt, if it has one
+    edge_tokens: int = 0  # how many of <s> and </s> it has, which NeMo may put around a text
 
     def split_transcripts(self, transcripts: Sequence[Transcript]) -> Sequence[Tokens]:
         if self.rules:
