@@ -116,11 +116,11 @@ class NemoConfig:
         if target := find_other_preprocessor(self.model):
             return f"{self.root.origin}: {target} is not a log-mel preprocessor."
         if self.absent_model:
-            return (
-                f"{self.root.origin}: the features are those of {self.absent_model}, which is not "
-                "here. Give its .nemo file as ++init_from_nemo_model=FILE, or choose the "
-                "features with --preset or --set."
-            )
+            advice = "Choose the features with --preset or --set"
+            if not self._is_speech_lm:
+                advice += ", or give its .nemo file as ++init_from_nemo_model=FILE"
+            cause = f"the features are those of {self.absent_model}, which cannot be read here"
+            return f"{self.root.origin}: {cause}. {advice}."
         return None
 
     def list_missing(self) -> list[str]:
