@@ -104,14 +104,14 @@ def read_section_data(
     if mix_lists and section.get("multi_config"):
         return _read_sub_configs(section, base)
     if (entries := section.get("input_cfg")) is not None:
-        data, levels = _read_group(entries, base, _Mixing().apply(section), is_top=True)
+        blend, levels = _read_group(entries, base, _Mixing().apply(section), is_top=True)
         temperatures = section.get("reweight_temperature")
         if isinstance(temperatures, list) and len(temperatures) != levels:
             raise UsageError(
                 f"reweight_temperature has {len(temperatures)} values, and input_cfg has {levels} "
                 "levels. Give one for each level, or a single number."
             )
-        return data
+        return blend
     data = _read_paths(section, base, _Mixing().apply(section), mix_lists=mix_lists)
     if data is None and section.get("hf_data_cfg") is not None:
         raise UsageError(

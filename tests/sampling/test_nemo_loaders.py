@@ -117,6 +117,10 @@ def test_a_config_that_nemo_refuses_is_no_replay():
     run = open_run(LHOTSE | {"manifest_filepath": "m.json,n.json"})
     assert run.settings.method_note.startswith("NeMo would not run this")
     assert "nemo_refuses" in list_codes(run)
+    bucketed = LHOTSE | {"use_bucketing": True, "concurrent_bucketing": False}
+    assert open_run(bucketed | {"num_buckets": 400}).settings.method == "replay"
+    for count in 1, 401:
+        assert "NeMo fails" in open_run(bucketed | {"num_buckets": count}).settings.method_note
 
 
 def test_a_blend_of_tarred_and_plain_data_is_found_in_an_included_file():

@@ -115,7 +115,8 @@ def _can_walk(section: Mapping[str, Any], base: str) -> bool:
 
 
 def _check_max_duration(section: Mapping[str, Any]) -> Iterator[str]:
-    if is_number(limit := section.get("max_duration")) and limit <= 0:
+    limit: Any = section.get("max_duration")
+    if is_number(limit) and limit <= 0:
         yield f"max_duration: {limit} lets no row pass, so there are no batches. null is no limit."
 
 

@@ -113,6 +113,11 @@ class NemoLoader:
                 check_number("Each of bucketing_weights", weight, whole=True)
 
     @property
+    def sampler_loaders(self) -> list["NemoLoader"]:
+        """The settings around each sampler: those of the sub-configs, or else just these."""
+        return [sub_config.sampler_fields["nemo"] for sub_config in self.sub_configs] or [self]
+
+    @property
     def limits_tokens(self) -> bool:
         """Whether rows are filtered by their tokens, or a sub-config puts them in buckets so."""
         for sub_config in self.sub_configs:

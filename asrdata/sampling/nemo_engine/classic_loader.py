@@ -63,10 +63,10 @@ class ClassicRecorder:
             model, OmegaConf.create(self._section)
         )
         steps = None
-        if isinstance(
-            loader.dataset, IterableDataset
-        ):  # The model sets limit_train_batches to this.
-            steps = math.ceil(len(loader.dataset) / world_size / self._section["batch_size"])
+        rows = len(loader.dataset)
+        if isinstance(loader.dataset, IterableDataset):
+            # The model sets limit_train_batches to this.
+            steps = math.ceil(rows / world_size / self._section["batch_size"])
         else:
             loader = self._prepare_as_lightning(loader, rank, world_size)
 
@@ -109,14 +109,11 @@ class ClassicRecorder:
         pool = self._supply.pool
         _, sample_counts, labels, label_counts = batch
         examples = []
-        for samples, padded, count in zip(
-            sample_counts.tolist(), labels.tolist(), label_counts.tolist(), strict=True
-        ):
-            rows = padded[:count]  # There are several in a code-switched example.
-            is_measured = self._decodes
-            seconds = (
-                samples / self._section["sample_rate"] if is_measured else pool.seconds[rows[0]]
-            )
+        for index, count in enumerate(label_counts.tolist()):
+            rows = labels[index, :count].tolist()  # There are several in a code-switched example.
+            seconds = float(pool.seconds[rows[0]])
+            if self._decodes:
+                seconds = int(sample_counts[index]) / self._section["sample_rate"]
             examples.append(Example(rows[0], seconds, int(pool.tokens[rows].sum())))
         return examples
 

@@ -41,9 +41,8 @@ class LhotseRecorder:
         self._removed = frozenset(supply.removed)
         self._tokenizer = load_tokenizer(supply.options.tokenizer).without_prompt()
         self._sample_rate = supply.options.sample_rate or ASSUMED_SAMPLE_RATE
-        loaders = [sub.sampler_fields["nemo"] for sub in loader.sub_configs] or [loader]
-        self._has_tokenizer = loaders[0].has_tokenizer
-        self._has_prompts = any(own.prompt_format for own in loaders)
+        self._has_tokenizer = all(own.has_tokenizer for own in loader.sampler_loaders)
+        self._has_prompts = any(own.prompt_format for own in loader.sampler_loaders)
         for own in [section[sub.name] for sub in loader.sub_configs] or [section]:
             own["prompt_format"] = None  # The table has counted the prompts.
 
@@ -80,7 +79,7 @@ class LhotseRecorder:
         def start_epoch(number: int) -> Iterator[list[Example]]:
             if has_own_sampler:
                 loader.sampler.set_epoch(number)
-            return iter(loader)
+            yield from loader
 
         return start_epoch
 

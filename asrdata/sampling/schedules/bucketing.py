@@ -106,6 +106,15 @@ class BucketingSchedule(LhotseSchedule):
         return "Lhotse ends an epoch early without sync_buckets: set --sync-buckets."
 
     @property
+    def cannot_estimate_bins(self) -> bool:
+        """Whether Lhotse refuses to: it needs two buckets or more, and a row for each."""
+        config = self.config
+        if config.bins is not None or self._has_even_bins:
+            return False
+        rows = len(self.read_first_rows(min(config.bins_estimate_rows, config.num_buckets)))
+        return not 1 < config.num_buckets <= rows
+
+    @property
     def _has_even_bins(self) -> bool:
         """Whether NeMo spaces the bins evenly, where Lhotse would estimate them."""
         loader = self.config.nemo

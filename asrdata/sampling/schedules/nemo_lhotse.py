@@ -87,6 +87,10 @@ class NemoLhotseSchedule(NemoSchedule):
             return f"shard_seed is {seed}; an integer makes it repeatable"
         if isinstance(self.sampler, BucketingSchedule) and self.loader.concurrent_bucketing:
             return "a thread fills the buckets; concurrent_bucketing: false makes it repeatable"
+        if isinstance(self.sampler, BucketingSchedule) and self.sampler.cannot_estimate_bins:
+            return f"NeMo fails to estimate {counted(config.num_buckets, 'bucket')} from these rows"
+        if config.has_token_bins and not self.loader.has_tokenizer:
+            return "NeMo fails on 2-D bins for a character model, which gives it no tokenizer"
         if self._shuffles_shards:
             return "NeMo reads the files of a pattern in a random order"
         if self._misstated_row:

@@ -67,10 +67,9 @@ class RecordedNemoSchedule(LoaderSchedule):
         note = f"Recorded from the loader of NeMo {importlib.metadata.version('nemo_toolkit')}"
         if self._loader.use_lhotse and any(source.shards for source in self.supply.corpus):
             note += ", with each tar's rows in the order of its manifest"
-        if missed := [key for key in self._loader.unmodelled if key in UNRECORDED_KEYS]:
-            return Method(
-                "simulation", f"{note}, without what a model does for {', '.join(missed)}."
-            )
+        unmodelled = {key for own in self._loader.sampler_loaders for key in own.unmodelled}
+        if missed := ", ".join(sorted(unmodelled.intersection(UNRECORDED_KEYS))):
+            return Method("simulation", f"{note}, without what a model does for {missed}.")
         note += ". Where seeds or threads make its runs differ, this is one of them."
         return Method("recording", note)
 
