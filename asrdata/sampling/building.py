@@ -12,7 +12,6 @@ from asrdata.sampling.schedules.nemo import NemoSchedule
 from asrdata.sampling.schedules.nemo_classic import PlainClassicSchedule, SemiSortedSchedule
 from asrdata.sampling.schedules.nemo_fused import FusedSchedule
 from asrdata.sampling.schedules.nemo_lhotse import NemoLhotseSchedule
-from asrdata.sampling.schedules.nemo_recorded import RecordedNemoSchedule
 from asrdata.sampling.schedules.nemo_tarred import NemoTarredSchedule
 from asrdata.sampling.schedules.own_loader import Loading, OwnLoaderSchedule
 from asrdata.sampling.schedules.sequential import SequentialSchedule
@@ -41,6 +40,8 @@ def make_schedule(
             "--engine nemo records the loader of a NeMo config. Give --config, and no option that "
             "chooses another kind of sampler."
         )
+    from asrdata.sampling.schedules.nemo_recorded import RecordedNemoSchedule
+
     return RecordedNemoSchedule(schedule, schedule.loader)
 
 

@@ -1,13 +1,15 @@
 """The parts of a run that have a sampler each. Only NeMo's `multi_config` has more than one."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from asrdata.config.datasets import Mix, list_datasets
-from asrdata.config.nemo.loader_settings import NemoLoader, SubConfig
+from asrdata.config.nemo.loader_settings import NemoLoader
 from asrdata.config.reading import ReadOptions
 from asrdata.data.sources import Corpus
 from asrdata.data.table import Table
 from asrdata.errors import UsageError
+from asrdata.sampling.choosing import choose_sampler
 from asrdata.sampling.settings import SamplerConfig
 
 
@@ -27,14 +29,15 @@ class Part:
 
 def list_parts(table: Table, config: SamplerConfig, options: ReadOptions) -> list[Part]:
     corpus = replace(table.corpus, options=options)
-    sub_configs = config.nemo.sub_configs if config.nemo else ()
-    if not sub_configs:
+    if config.nemo is None or not config.nemo.sub_configs:
         return [Part(corpus, config, 0, slice(0, len(table)))]
+    sub_configs = config.nemo.sub_configs
     if not isinstance(corpus.data, Mix) or len(corpus.data.parts) != len(sub_configs):
         raise UsageError(
             "Each sub-config of a multi_config has its own data, which a SOURCE cannot replace. "
             "Change a sub-config's paths with an override."
         )
+    choices = _list_callers_choices(config, config.nemo)
     parts, first = [], 0
     for sub_config, data in zip(sub_configs, corpus.data.parts, strict=True):
         stop = first + len(list(list_datasets(data)))
@@ -45,19 +48,19 @@ def list_parts(table: Table, config: SamplerConfig, options: ReadOptions) -> lis
         )
         own = replace(corpus, data=data, files=corpus.files[first:stop], options=own_options)
         rows = slice(sum(table.dataset_rows[:first]), sum(table.dataset_rows[:stop]))
-        parts.append(Part(own, _choose_own_sampler(config, sub_config), first, rows))
+        own_config, _ = choose_sampler(dict(sub_config.sampler_fields), choices)
+        parts.append(Part(own, own_config, first, rows))
         first = stop
     return parts
 
 
-def _choose_own_sampler(config: SamplerConfig, sub_config: SubConfig) -> SamplerConfig:
-    fields = sub_config.sampler_fields
-    if config.has_lhotse_limit:  # The caller's limit stands in for those of all sub-configs.
-        fields = {
-            "nemo": fields["nemo"],
-            "perturb_speed": fields.get("perturb_speed", False),
-            "kind": fields["kind"] if config.kind == "dynamic" else config.kind,
-        }
-        return replace(config, **fields)
-    shared = ("world_size", "epochs", "steps", "seed", "min_speed", "engine")
-    return SamplerConfig(**{**fields, **{name: getattr(config, name) for name in shared}})
+def _list_callers_choices(config: SamplerConfig, loader: NemoLoader) -> dict[str, Any]:
+    """List what the caller or the trainer has set for a `multi_config`. It holds for all parts."""
+    shuffle = bool(loader.section and loader.section.get("shuffle"))
+    seed = loader.shard_seed if isinstance(loader.shard_seed, int) else 0
+    unchanged = SamplerConfig(kind="dynamic", shuffle=shuffle, seed=seed, nemo=loader)
+    return {
+        name: value
+        for name, value in vars(config).items()
+        if name != "nemo" and value != getattr(unchanged, name)
+    }

@@ -292,6 +292,12 @@ def test_the_sub_configs_of_a_multi_config_take_turns_or_are_joined():
     assert run.pool.seconds[run.schedule.epoch(0).rows].max() <= 5
     assert open_run(multi_config(sampler_fusion="zip")).schedule.epoch(0).sizes[0] == 10
     assert open_run(multi_config(), batch_size=3).schedule.epoch(0).sizes[:2].tolist() == [3, 3]
+    assert list_ids(open_run(multi_config(), shuffle=True)) != list_ids(run)
+
+
+def test_concatenation_in_a_sub_config_is_not_modelled():
+    joined = {"manifest_filepath": "n.json", "batch_size": 2, "concatenate_samples": True}
+    assert "concatenate_samples" in open_run(multi_config(long=joined)).settings.method_note
 
 
 def test_a_multi_config_ignores_the_keys_beside_its_sub_configs():

@@ -150,6 +150,7 @@ UNRECORDED_KEYS = (
     *("hf_data_cfg", "use_dali", "noise_manifest", "batch_augmentor", "enable_chunking"),
     *("do_transcribe", "global_rank", "world_size"),
     *("prompt_format", "normalize_transcripts", "use_start_end_token"),
+    "concatenate_samples",  # in a sub-config, where it is not modelled
 )
 
 # NeMo's own configs have these, or ours the last, and neither of NeMo's loaders reads them.

@@ -25,6 +25,7 @@ from asrdata.limits import LIMITS
 __all__ = ["NemoLoader", "convert_types", "is_unlimited", "read_sampler_fields", "uses_lhotse"]
 
 _NEMO_BUFFER_ROWS = 10_000
+_NEMO_SAMPLE_RATE = 16_000
 _SINGLE_DEVICE_STRATEGIES = (None, "auto", "single_device")
 
 
@@ -113,9 +114,17 @@ def _read_multi_config(
 ) -> dict[str, Any]:
     """Read a sampler for each sub-config, and how their batches are put together."""
     weights = get_subsection(section, "sampler_weights")
+    sample_rate = section.get("sample_rate") or model.get("sample_rate") or _NEMO_SAMPLE_RATE
     sub_configs = []
     for name, own in open_sub_configs(section).items():
         fields = _read_lhotse_fields(own, model, warnings)
+        unmodelled = fields["nemo"].unmodelled
+        # We measure all batches, and count all samples, in one way.
+        if own.get("concatenate_samples"):
+            unmodelled += ("concatenate_samples",)
+        if (own.get("sample_rate") or _NEMO_SAMPLE_RATE) != sample_rate:
+            unmodelled += ("sample_rate",)
+        fields["nemo"] = replace(fields["nemo"], unmodelled=unmodelled)
         limits = _pick_set_keys(own, "min_duration", "max_duration")
         sub_configs.append(
             SubConfig(

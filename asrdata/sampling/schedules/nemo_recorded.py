@@ -68,8 +68,11 @@ class RecordedNemoSchedule(LoaderSchedule):
         if self._loader.use_lhotse and any(source.shards for source in self.supply.corpus):
             note += ", with each tar's rows in the order of its manifest"
         unmodelled = {key for own in self._loader.sampler_loaders for key in own.unmodelled}
+        counted_prompt = getattr(self.supply.options.tokenizer, "prompt_format", None)
+        if any(own.prompt_format != counted_prompt for own in self._loader.sampler_loaders):
+            unmodelled.add("prompt_format")
         if missed := ", ".join(sorted(unmodelled.intersection(UNRECORDED_KEYS))):
-            return Method("simulation", f"{note}, without what a model does for {missed}.")
+            return Method("simulation", f"{note}, but without {missed}.")
         note += ". Where seeds or threads make its runs differ, this is one of them."
         return Method("recording", note)
 
