@@ -48,6 +48,25 @@ def train(class_name, config):
     return tracker.peak_bytes
 
 
+def compare_decoder_inputs(config):
+    """Give the length of a multitask model's targets: in our step, and from NeMo's own loader."""
+    model_class = models.EncDecMultiTaskModel
+    loader = model_class(OmegaConf.create(config["model"]))._train_dl
+    run_step, lengths = model_class.training_step, []
+
+    def note_and_step(model, batch, number):
+        lengths.append(batch.prompted_transcript.shape[1])
+        return run_step(model, batch, number)
+
+    with mock.patch.object(model_class, "training_step", note_and_step):
+        result = check({"config": config, "model": "nemo"})
+    return {
+        "ours": lengths[-1],
+        "nemos": next(iter(loader)).prompted_transcript.shape[1],
+        "diagnosed": result["batches"]["single_longest_cut"]["longest_tokens"],
+    }
+
+
 def save_archive(class_name, config, path):
     model = OmegaConf.create({**config["model"], "train_ds": None})
     torch.manual_seed(0)

@@ -18,7 +18,6 @@ CLASSES = {
     ("ctc", "bpe"): "EncDecCTCModelBPE",
     ("rnnt", "chars"): "EncDecRNNTModel",
     ("rnnt", "bpe"): "EncDecRNNTBPEModel",
-    ("tdt", "bpe"): "EncDecRNNTBPEModel",
     ("hybrid", "chars"): "EncDecHybridRNNTCTCModel",
     ("hybrid", "bpe"): "EncDecHybridRNNTCTCBPEModel",
     ("transformer", "bpe"): "EncDecTransfModelBPE",
@@ -171,6 +170,26 @@ def test_each_kind_of_model_takes_what_it_takes_in_training(nemo, kind, vocabula
     )
     assert find_peak(real) == pytest.approx(trained, rel=0.05)
     assert find_peak(dry) == pytest.approx(find_peak(real), rel=0.1)
+
+
+def test_tdt_is_estimated_although_nemo_cannot_run_it_on_a_cpu(nemo):
+    """Its joint has three more outputs than that of an RNN-T, which does run."""
+    tdt, rnnt = make_config("tdt", "bpe"), make_config("rnnt", "bpe")
+    rnnt["model"]["joint"]["fuse_loss_wer"] = False
+    dry, real = map(find_peak, nemo(check_job(tdt, dry_run=True), check_job(rnnt)))
+    assert dry == pytest.approx(real, rel=0.1)
+    with pytest.raises(AssertionError, match="only on a GPU"):
+        nemo(check_job(tdt))
+
+
+@pytest.mark.parametrize(("prompt_format", "count"), [("canary", 6), ("canary2", 10)])
+def test_the_prompt_that_canarys_dataset_adds_is_counted(nemo, prompt_format, count):
+    """The stock config names its prompt only to the model, so the sampler does not count it."""
+    config = make_config("canary", "bpe")
+    config["model"]["prompt_format"] = prompt_format
+    (lengths,) = nemo(("oom_side:compare_decoder_inputs", config))
+    assert lengths["ours"] == lengths["nemos"]
+    assert lengths["ours"] == lengths["diagnosed"] + count
 
 
 @pytest.mark.parametrize(

@@ -105,6 +105,9 @@ class CudaGauge(Gauge):
             free, self._total_bytes = torch.cuda.mem_get_info(target)
         usable = free + torch.cuda.memory_reserved(target)
         self.device = describe_gpu(str(target), usable, settings)
+        if settings.nemo and settings.training.expandable_segments:
+            # NeMo's Lhotse loader sets this in training, where it lessens fragmentation.
+            torch.cuda.memory._set_allocator_settings("expandable_segments:True")
 
     @property
     def live_bytes(self) -> int:

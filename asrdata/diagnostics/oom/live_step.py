@@ -8,7 +8,7 @@ import gc
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 from torch.optim import Optimizer
@@ -17,7 +17,6 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from asrdata.diagnostics.oom.probes import NO_OPTIMIZER_STEP, Item
 from asrdata.errors import Notice
 
-Found = TypeVar("Found")
 Ending = Literal["accumulated", "skipped", "stepped"]
 
 _LONGEST_CYCLE = 128  # calls that we wait for an optimizer
@@ -60,7 +59,7 @@ class LiveStep:
         """Call the step until its optimizers have their state, and a whole cycle has been seen."""
         steps = int(self._advance(short)[0] == "stepped")
         # A step may make these in its first call.
-        optimizers, self._scalers = _find_live(Optimizer), _find_live(torch.amp.GradScaler)
+        optimizers, self._scalers = _find_optimizers_and_scalers()
         skips = waited = 0
         while optimizers and skips < _MOST_SKIPS and waited < _LONGEST_CYCLE:
             ending, _ = self._advance(short)
@@ -130,8 +129,13 @@ class LiveStep:
         return any(weight.grad is not None for group in groups for weight in group["params"])
 
 
-def _find_live(kind: type[Found]) -> list[Found]:
-    return [item for item in gc.get_objects() if issubclass(type(item), kind)]
+def _find_optimizers_and_scalers() -> tuple[list[Optimizer], list[torch.amp.GradScaler]]:
+    """Find those that exist in this process. Some may have nothing to do with the step."""
+    kinds = Optimizer, torch.amp.GradScaler
+    # Not `isinstance`, which would wake up lazy modules and proxies by asking for their class.
+    found = [item for item in gc.get_objects() if issubclass(type(item), kinds)]
+    optimizers = [item for item in found if isinstance(item, Optimizer)]
+    return optimizers, [item for item in found if not isinstance(item, Optimizer)]
 
 
 def _explain_missing_step(has_optimizer: bool, steps: int, skips: int) -> Notice | None:

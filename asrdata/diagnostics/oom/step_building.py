@@ -19,14 +19,15 @@ from asrdata.runtime import storage
 Step = Callable[[Any], Any]
 
 
-def load_recognizer(settings: ProbeSettings) -> Recognizer:
-    """Load the model that `settings.model` names, on the CPU."""
+def load_recognizer(settings: ProbeSettings, device: torch.device) -> Recognizer:
+    """Load the model that `settings.model` names. It is yet to be moved to `device`."""
     name = str(settings.model)
     if name == "nemo":
         from asrdata.diagnostics.oom.models.nemo import load_nemo_model
 
         assert settings.nemo is not None
-        return load_nemo_model(settings.nemo)
+        computes_on_cpu = device.type == "cpu" and not settings.dry_run
+        return load_nemo_model(settings.nemo, computes_on_cpu)
     if name.startswith(HUGGING_FACE_PREFIX):
         from asrdata.diagnostics.oom.models.hugging_face import load_hugging_face_model
 

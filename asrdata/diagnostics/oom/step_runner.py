@@ -57,7 +57,8 @@ class StepRunner:
         """Build and warm up the step, unless it is ready. Return an outcome if it does not fit."""
         if self._step is not None:
             return None
-        gc.collect()  # A step that has failed leaves its activations behind.
+        if self.gauge.live_bytes:
+            gc.collect()  # A step that has failed leaves its activations behind.
         stage = "Building the step"
         try:
             step = self._build_step()
@@ -83,15 +84,15 @@ class StepRunner:
         self._step = self._recognizer = None
 
     def _build_step(self) -> LiveStep:
-        settings, gauge = self._settings, self.gauge
+        settings, gauge, device = self._settings, self.gauge, self.gauge.torch_device
         ddp_buckets = None
         with gauge.building():
             if settings.model:
-                self._recognizer = self._recognizer or load_recognizer(settings)
-                step = make_training_step(self._recognizer, settings.training, gauge.torch_device)
+                self._recognizer = self._recognizer or load_recognizer(settings, device)
+                step = make_training_step(self._recognizer, settings.training, device)
                 ddp_buckets = make_ddp_buckets(self._recognizer, settings.training)
             else:
-                step = build_user_step(settings, gauge.torch_device)
+                step = build_user_step(settings, device)
         maker = BatchMaker(settings, gauge, self._recognizer)
         call = functools.partial(_call_step, step, maker, gauge)
         return LiveStep(call, lambda: gauge.live_bytes, ddp_buckets)

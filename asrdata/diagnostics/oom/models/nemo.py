@@ -15,10 +15,11 @@ from asrdata.diagnostics.oom.models.training_step import Recognizer
 from asrdata.errors import UsageError
 from asrdata.training.batch import Batch
 
+_CUDA_LOSSES = ("tdt", "multiblank_rnnt")
 _PROMPT_TOKENS = {"canary": 6, "canary2": 10}  # with the token that ends the text
 
 
-def load_nemo_model(choice: NemoChoice) -> Recognizer:
+def load_nemo_model(choice: NemoChoice, computes_on_cpu: bool) -> Recognizer:
     """Build or restore the model on the CPU, with no datasets and no logging."""
     from lightning.pytorch import Trainer
     from nemo.utils import logging as nemo_logging
@@ -34,6 +35,12 @@ def load_nemo_model(choice: NemoChoice) -> Recognizer:
         log_every_n_steps=sys.maxsize,
     )
     model = _build_model(choice, trainer) if choice.class_name else _restore_model(choice, trainer)
+    loss_name = (model.cfg.get("loss") or {}).get("loss_name")
+    if computes_on_cpu and loss_name in _CUDA_LOSSES:
+        raise UsageError(
+            f"NeMo computes the {loss_name} loss only on a GPU. Without one, estimate the peaks: "
+            "add --dry-run --device cuda --memory-limit SIZE."
+        )
     model.log = model.log_dict = lambda *arguments, **keywords: None
     optimizer_settings = choice.optimizer or _read_optimizer_settings(model)
     added_tokens = _count_added_tokens(model, choice)
