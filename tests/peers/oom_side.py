@@ -18,7 +18,7 @@ from asrdata.diagnostics.oom.tensor_memory import TensorTracker
 def check(arguments):
     """Run the check in this process, since another would have to import NeMo again."""
     with mock.patch.object(asrdata.api.oom, "open_subprocess_prober", open_in_process_prober):
-        result = asrdata.oom(device="cpu", frontier=0, **arguments)
+        result = asrdata.oom(**{"device": "cpu", "frontier": 0, **arguments})
     return result.to_dict()
 
 

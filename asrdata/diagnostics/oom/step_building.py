@@ -26,8 +26,7 @@ def load_recognizer(settings: ProbeSettings, device: torch.device) -> Recognizer
         from asrdata.diagnostics.oom.models.nemo import load_nemo_model
 
         assert settings.nemo is not None
-        computes_on_cpu = device.type == "cpu" and not settings.dry_run
-        return load_nemo_model(settings.nemo, computes_on_cpu)
+        return load_nemo_model(settings.nemo, device)
     if name.startswith(HUGGING_FACE_PREFIX):
         from asrdata.diagnostics.oom.models.hugging_face import load_hugging_face_model
 

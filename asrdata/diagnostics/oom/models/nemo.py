@@ -19,8 +19,8 @@ _CUDA_LOSSES = ("tdt", "multiblank_rnnt")
 _PROMPT_TOKENS = {"canary": 6, "canary2": 10}  # with the token that ends the text
 
 
-def load_nemo_model(choice: NemoChoice, computes_on_cpu: bool) -> Recognizer:
-    """Build or restore the model on the CPU, with no datasets and no logging."""
+def load_nemo_model(choice: NemoChoice, device: torch.device) -> Recognizer:
+    """Build or restore a model that is to run on `device`, with no datasets and no logging."""
     from lightning.pytorch import Trainer
     from nemo.utils import logging as nemo_logging
 
@@ -36,7 +36,7 @@ def load_nemo_model(choice: NemoChoice, computes_on_cpu: bool) -> Recognizer:
     )
     model = _build_model(choice, trainer) if choice.class_name else _restore_model(choice, trainer)
     loss_name = (model.cfg.get("loss") or {}).get("loss_name")
-    if computes_on_cpu and loss_name in _CUDA_LOSSES:
+    if device.type == "cpu" and loss_name in _CUDA_LOSSES:
         raise UsageError(
             f"NeMo computes the {loss_name} loss only on a GPU. Without one, estimate the peaks: "
             "add --dry-run --device cuda --memory-limit SIZE."
