@@ -92,7 +92,7 @@ def report(
     check_grouping(by)
     opener = RunOpener(sources, config, sampler, reading)
     inputs = opener.inputs
-    plan = plan_checks(inputs, audio=audio, featurizer=featurizer)
+    plan = plan_checks(inputs, audio=audio, featurizer=featurizer, dataset=opener.dataset)
     stored = None if inputs.asks_for_features(featurizer) else inputs.corpus.stored_features()
     # Only statistics need features, so only they stop at a preprocessor that we cannot compute.
     featurizer_notes = inputs.choose_featurizer(featurizer)[1] if stats else ()

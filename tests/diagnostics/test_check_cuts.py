@@ -8,8 +8,14 @@ import numpy as np
 import pytest
 from lhotse import CutSet, Fbank, FbankConfig, SupervisionSegment
 from lhotse.cut import PaddingCut
-from lhotse.dataset import AudioSamples, K2SpeechRecognitionDataset, PrecomputedFeatures
+from lhotse.dataset import (
+    AudioSamples,
+    K2SpeechRecognitionDataset,
+    PrecomputedFeatures,
+    SimpleCutSampler,
+)
 from lhotse.features.io import NumpyFilesWriter
+from torch.utils.data import DataLoader
 
 import asrdata
 from tests.diagnostics import cut_damage
@@ -199,3 +205,19 @@ def test_a_path_that_lhotse_would_not_find_from_here_is_a_warning(monkeypatch):
     assert [problem.kind for problem in asrdata.check("../cuts.jsonl").problems] == [
         "relative_path"
     ]
+
+
+@pytest.mark.filterwarnings("ignore::asrdata.AsrDataWarning")
+def test_a_live_loaders_dataset_decides_what_its_cuts_need():
+    def find_errors(cut, strategy):
+        sampler = SimpleCutSampler(CutSet.from_cuts([cut]), max_cuts=1)
+        dataset = K2SpeechRecognitionDataset(input_strategy=strategy)
+        loader = DataLoader(dataset, sampler=sampler, batch_size=None)
+        problems = asrdata.report(loader, output="r.html").check.problems
+        return [problem.kind for problem in problems if problem.severity == "error"]
+
+    plain = cut_damage.make_cut("a.wav", 1.0, seed=0)
+    assert find_errors(plain, PrecomputedFeatures()) == ["bad_features"]
+    stored = store_features(plain)
+    os.remove("a.wav")
+    assert find_errors(stored, AudioSamples()) == ["missing_audio"]

@@ -1,6 +1,7 @@
 """From the arguments of `check` or `report`, and all that the config says, to a plan of checks."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from asrdata.api.check_plan.draft import Draft
 from asrdata.api.check_plan.held_out import open_held_out_sets
@@ -10,7 +11,7 @@ from asrdata.api.inputs import FeaturizerLike, Inputs
 from asrdata.data.sources import Sources
 from asrdata.diagnostics.check.alignment import Loss
 from asrdata.diagnostics.check.audio_checks import AudioMode
-from asrdata.diagnostics.check.plan import CheckPlan
+from asrdata.diagnostics.check.plan import CheckPlan, CutInput
 from asrdata.runtime.storage import PathLike
 
 
@@ -24,8 +25,9 @@ def plan_checks(
     subsampling: str | int | None = None,
     loss: Loss = "ctc",
     fix: PathLike | None = None,
+    dataset: object = None,
 ) -> CheckPlan:
-    """Decide what to check. The arguments are those of `check`, and override the config."""
+    """Decide what to check. `dataset` is a live loader's, and the rest is as for `check`."""
     draft = Draft(inputs)
     if audio == "none":
         draft.leave_out("the audio", "No file was opened. Leave out --no-audio.", is_essential=True)
@@ -38,10 +40,21 @@ def plan_checks(
     if inputs.replaces_config_data:
         check_blends(draft)
     return CheckPlan(
-        settings,
+        replace(settings, cut_input=_find_cut_input(draft, dataset)),
         held_out=tuple(held_out),
         config_name=draft.config_name,
         problems=tuple(draft.problems),
         gaps=tuple(draft.gaps),
         warnings=tuple(draft.warnings),
     )
+
+
+def _find_cut_input(draft: Draft, dataset: object) -> CutInput | None:
+    """Tell what training reads of a cut. NeMo never reads stored features."""
+    if (strategy := getattr(dataset, "input_strategy", None)) is None:
+        return "audio" if draft.is_launch else None
+    from lhotse.dataset import AudioSamples, OnTheFlyFeatures, PrecomputedFeatures
+
+    if isinstance(strategy, PrecomputedFeatures):
+        return "features"
+    return "audio" if isinstance(strategy, AudioSamples | OnTheFlyFeatures) else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from asrdata.api.check_plan.draft import Draft, read_loader
 from asrdata.api.inputs import FeaturizerLike, Inputs
@@ -11,11 +12,11 @@ from asrdata.config.nemo.encoders import ModelLengths, UnknownModel, read_model_
 from asrdata.config.nemo.sections import uses_lhotse
 from asrdata.config.nemo.training_config import load_config
 from asrdata.config.tokenizers import PROMPT_FORMATS
+from asrdata.data.row_fields import MAX_SECONDS
 from asrdata.data.tokenizers import load_tokenizer
 from asrdata.diagnostics.check.alignment import Loss
 from asrdata.diagnostics.check.audio_checks import AudioMode
 from asrdata.diagnostics.check.plan import CheckSettings, Spelling
-from asrdata.limits import LIMITS
 
 
 def choose_settings(
@@ -106,5 +107,5 @@ def _read_prompt_format(draft: Draft) -> str | None:
 
 def _read_padded_seconds(draft: Draft) -> float:
     train_ds = draft.config.train_ds
-    seconds = train_ds.get("pad_min_duration") if uses_lhotse(train_ds) else None
-    return min(seconds, LIMITS["a duration in a row"].largest) if is_number(seconds) else 0.0
+    seconds: Any = train_ds.get("pad_min_duration") if uses_lhotse(train_ds) else None
+    return float(min(seconds, MAX_SECONDS)) if is_number(seconds) else 0.0

@@ -86,7 +86,7 @@ class CorpusChecker:
         if self._opens_audio:
             # Before the filters, since a member whose row is filtered out still has its row.
             blocks = map(self._note_listed_members, blocks)
-        if self._plan.settings.loader is None:  # NeMo reads no stored features.
+        if self._plan.settings.cut_input != "audio":
             blocks = map(self._feature_layouts.note_block, blocks)
         utterances = filter_by_duration(blocks, self._corpus, self.ledger)
         return make_tasks(

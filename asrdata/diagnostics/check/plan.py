@@ -1,7 +1,7 @@
 """What a check will look at, and what it cannot."""
 
 from dataclasses import dataclass, field
-from typing import get_args
+from typing import Literal, get_args
 
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import check_choice
@@ -12,6 +12,8 @@ from asrdata.diagnostics.check.alignment import Loss, find_frame_counter
 from asrdata.diagnostics.check.audio_checks import AudioMode
 from asrdata.diagnostics.check.nemo_rules import Loader
 from asrdata.errors import Notice
+
+CutInput = Literal["audio", "features"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class CheckSettings:
     audio: AudioMode = "headers"
     featurizer: FeaturizerConfig = field(default_factory=FeaturizerConfig)
     labels: frozenset[str] | None = None
+    # What a trainer reads of a cut. If that is not known: its features, or else its audio.
+    cut_input: CutInput | None = None
     # The caller's encoder and loss, which take the place of `model`.
     subsampling: str | int | None = None
     loss: Loss = "ctc"

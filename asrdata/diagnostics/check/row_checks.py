@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from asrdata.data.clips import Clip
-from asrdata.data.cut_fields import find_stored_parts
+from asrdata.data.cut_fields import find_stored_parts, has_stored_features
 from asrdata.data.ledger import KINDS, Ledger, Problem
 from asrdata.data.passes import Task, run_pass, split_into_tasks
 from asrdata.data.paths import resolve_path
@@ -122,8 +122,9 @@ def _check_files(task: Task, utterance: Utterance, settings: CheckSettings) -> O
         findings = check_cut_rules(utterance)
     except RowError as error:  # What a malformed cut points to is not known.
         return Opened([(error.kind, error.message)])
-    # NeMo trains on a cut's audio, and never reads its stored features.
-    check = check_audio if settings.loader else check_cut_files
+    if settings.cut_input == "features" and not has_stored_features(utterance.row):
+        findings.append(("bad_features", "the dataset reads stored features, and the cut has none"))
+    check = check_audio if settings.cut_input == "audio" else check_cut_files
     opened = check(task, utterance, settings.audio)
     opened.findings += findings
     return opened
