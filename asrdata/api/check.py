@@ -67,7 +67,7 @@ def check(
         would start its run.
     audio : {"headers", "decode", "none"}, default "headers"
         Whether to read each file's header, to decode all its samples, or to open no audio.
-    against : path or list of paths, optional
+    against : path, lhotse.CutSet or list of them, optional
         A held-out set, to look for rows that are also in `sources`.
     labels : str or list of str, optional
         The model's alphabet, to find characters outside it. By default, the labels of `config`.

@@ -151,6 +151,7 @@ def test_reading_leaves_no_trace(cuts, monkeypatch):
 def test_data_in_memory_serves_for_lengths_only(cuts):
     in_memory = cuts.map(lambda cut: cut.move_to_memory().with_custom("ids", torch.arange(3)))
     assert asrdata.padding(in_memory, sampler=SMALL).rows.utterances == 12
+    assert asrdata.check(in_memory, audio="none").usable == 12
     with pytest.raises(UsageError, match="in memory"):
         asrdata.convert(in_memory, output="o.jsonl")
     assert not Path("o.jsonl").exists()

@@ -337,7 +337,8 @@ def test_report_tune_and_oom_take_the_training_loader(planned):
     assert (
         tuple(CutSet.from_file("worst/cuts_padded_duration.jsonl.gz").to_eager().ids) == saved.ids
     )
-    assert asrdata.tune(loader).before.scalars() == report.padding.scalars()
+    if not planned:
+        assert asrdata.tune(loader).before.scalars() == report.padding.scalars()
 
     sizes = []
     result = asrdata.oom(

@@ -1,5 +1,6 @@
 """The checks that open what a row points to: its audio, and its stored features."""
 
+import contextlib
 import hashlib
 import os
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from asrdata.data.archived_features import (
     find_archived_features,
     read_stored_features,
 )
-from asrdata.data.audio_paths import relocate_cut
+from asrdata.data.audio_paths import DataInMemory, relocate_cut
 from asrdata.data.clips import Clip, check_channel, describe_wrong_scale
 from asrdata.data.cut_features import check_features, load_features
 from asrdata.data.cut_fields import find_stored_parts, has_stored_features, list_plain_cuts
@@ -106,7 +107,8 @@ def stops_early(clip: Clip) -> bool:
 def _check_paths(utterance: Utterance) -> None:
     """Raise if a row's paths are unusable, as a command is, without opening them."""
     if utterance.is_cut:
-        relocate_cut(utterance)
+        with contextlib.suppress(DataInMemory):  # Such a cut has no paths.
+            relocate_cut(utterance)
     elif utterance.source.shards is None:
         resolve_path(utterance.audio[0], utterance.source)
 
