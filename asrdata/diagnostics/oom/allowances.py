@@ -4,6 +4,8 @@ _MIB = 2**20
 
 # The buffers of one NCCL communicator, which lie outside torch's allocator.
 NCCL_BYTES = 512 * _MIB
+# cuBLAS keeps up to 33 MiB of the allocator's for each of the forward and the backward thread.
+CUBLAS_BYTES = 66 * _MIB
 # What is added to an estimate, as a share of the memory that torch's allocator needs.
 ESTIMATE_MARGIN = 0.1
 # torchaudio's transducer loss indexes its logits with 32 bits.

@@ -11,6 +11,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from asrdata.diagnostics.oom.allowances import (
+    CUBLAS_BYTES,
     ESTIMATE_MARGIN,
     MOST_TORCHAUDIO_LOGITS,
     NCCL_BYTES,
@@ -107,11 +108,11 @@ class EstimateGauge(Gauge):
             optimizer_bytes=tensors["optimizer"],
             activations_bytes=tensors["activations"],
             other_tensors_bytes=tensors["other"],
-            workspace_bytes=requested - call.peak_bytes,
+            workspace_bytes=requested - call.peak_bytes + CUBLAS_BYTES,
             fragmentation_bytes=reserved - requested,
             ddp_bytes=tensors["ddp"] + self._allow_for_ddp(),
             context_bytes=allow_for_context(self.device.limit_bytes),
-            margin_bytes=int(ESTIMATE_MARGIN * reserved),
+            margin_bytes=int(ESTIMATE_MARGIN * (reserved + CUBLAS_BYTES)),
         )
 
     def _allow_for_ddp(self) -> int:
