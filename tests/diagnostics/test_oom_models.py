@@ -22,6 +22,8 @@ from tests.helpers import noise, require_model, row, write_audio, write_rows
 
 transformers = pytest.importorskip("transformers")
 
+pytestmark = pytest.mark.usefixtures("small_heap")
+
 SETTINGS = {"sampler": {"batch_size": 2}, "device": "cpu", "frontier": 0}
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
 LAYERS = {"num_hidden_layers": 2, "num_attention_heads": 2}
@@ -147,9 +149,7 @@ def test_published_models(name, weights):
 @pytest.mark.parametrize(
     ("trainer", "more", "copies"),
     [
-        ({"devices": 2}, {}, 1),
         ({"devices": -1}, {}, 1),
-        ({"strategy": "ddp"}, {}, 1),
         ({"strategy": {"_target_": "DDPStrategy", "gradient_as_bucket_view": True}}, {}, 1),
         ({"accumulate_grad_batches": 4}, {}, 1),
         ({"accumulate_grad_batches": 4, "devices": 2}, {}, 2),

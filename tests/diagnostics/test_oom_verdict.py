@@ -13,10 +13,13 @@ import torch
 
 import asrdata
 from asrdata.diagnostics.oom.gauges import describe_gpu
-from asrdata.diagnostics.oom.probes import ProbeSettings
+from asrdata.diagnostics.oom.probes import Item, ProbeSettings
 from asrdata.diagnostics.oom.step_errors import is_out_of_memory
+from asrdata.diagnostics.oom.step_runner import StepRunner
 from asrdata.diagnostics.oom.training_setup import TrainingSetup
 from tests.helpers import row, write_rows
+
+pytestmark = pytest.mark.usefixtures("small_heap")
 
 MIB = 2**20
 SETTINGS = {
@@ -130,11 +133,16 @@ def test_an_accumulating_step_gets_the_worst_batch_only_at_the_end_of_its_cycle(
     assert [number % 4 for number, count in enumerate(frames, 1) if count > 100] == [0]
 
 
+def make_step_that_never_updates(device):
+    optimizer = torch.optim.Adam([torch.nn.Parameter(torch.zeros(1))])
+    return lambda batch: optimizer.param_groups[0]["params"][0].sum().backward()
+
+
 @pytest.mark.parametrize(
     ("factory", "cause"),
     [
-        (lambda _: lambda batch: batch.features.mean(), "optimizer"),
-        (lambda _: make_step(accumulate=10**6), "No optimizer stepped in 128 calls"),
+        (lambda _: lambda batch: batch.features.mean(), "uses no torch optimizer"),
+        (make_step_that_never_updates, "No optimizer stepped in 128 calls"),
     ],
 )
 def test_the_verdict_says_if_no_optimizer_has_stepped(factory, cause):
@@ -179,6 +187,15 @@ def test_a_setting_of_the_config_that_the_step_does_not_follow_is_named(trainer,
     config = {"train_ds": {}, "trainer": trainer}
     result = asrdata.oom("m.json", step=lambda _: make_step(), config=config, **SETTINGS)
     assert [warning.code for warning in result.warnings] == [code]
+
+
+def test_a_step_gets_only_audio_if_we_cannot_compute_the_configs_features():
+    config, seen = {"train_ds": {}, "preprocessor": {"_target_": "ConvFeatureEncoder"}}, []
+    result = asrdata.oom(
+        "m.json", step=lambda _: seen.append, config=config, featurizer={"preset": None}, **SETTINGS
+    )
+    assert seen[-1].features is None
+    assert "no_features" in [warning.code for warning in result.warnings]
 
 
 @contextlib.contextmanager
@@ -234,6 +251,23 @@ class TestWithAnAllocatorThatRefuses:
         assert result.batches["single_longest_cut"].verdict == "out_of_memory"
         assert result.batches["max_num_cuts"].verdict == "fits"
         assert result.recommendation.sampler == {"batch_size": 1}
+
+    def test_a_model_of_ours_takes_as_much_as_before_once_it_has_run_out(self):
+        """The step's own process keeps the model, and builds the rest of the step again."""
+        short = [Item("short", 0.2, [1, 2], "ab")] * 2
+        settings = ProbeSettings(
+            step=None,
+            model="conformer-ctc",
+            featurizer=asrdata.FeaturizerConfig(),
+            sample_rate=16_000,
+            vocabulary=3,
+            device="cpu",
+        )
+        runner = StepRunner(settings, short)
+        before = runner.probe(short)
+        with refuse_more_memory_than(200 * MIB):  # Its attention would take 858 MiB.
+            assert runner.probe([Item("long", 300, [1], "a")]).ending == "out_of_memory"
+        assert runner.probe(short).peak_bytes == before.peak_bytes
 
 
 @pytest.mark.parametrize(

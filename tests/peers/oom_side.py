@@ -17,9 +17,12 @@ from asrdata.diagnostics.oom.tensor_memory import TensorTracker
 
 def check(arguments):
     """Run the check in this process, since another would have to import NeMo again."""
-    with mock.patch.object(asrdata.api.oom, "open_subprocess_prober", open_in_process_prober):
-        result = asrdata.oom(**{"device": "cpu", "frontier": 0, **arguments})
-    return result.to_dict()
+    gc.freeze()  # The check looks through all objects, and NeMo's modules have millions.
+    try:
+        with mock.patch.object(asrdata.api.oom, "open_subprocess_prober", open_in_process_prober):
+            return asrdata.oom(**{"device": "cpu", "frontier": 0, **arguments}).to_dict()
+    finally:
+        gc.unfreeze()
 
 
 def check_example(config_path, step):
@@ -31,7 +34,6 @@ def train(class_name, config):
     """Train for real, with NeMo's loader and Lightning's loop. Return the peak of live tensors."""
     config = OmegaConf.create(config)
     config.trainer.max_steps = 2
-    gc.collect()
     with TensorTracker() as tracker:
         trainer = lightning.Trainer(
             **config.trainer,

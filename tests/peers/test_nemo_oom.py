@@ -178,7 +178,7 @@ def test_tdt_is_estimated_although_nemo_cannot_run_it_on_a_cpu(nemo):
     rnnt["model"]["joint"]["fuse_loss_wer"] = False
     on_gpu = {"dry_run": True, "device": "cuda", "memory_limit": "80GiB"}
     results = nemo(check_job(tdt, **on_gpu), check_job(rnnt, **on_gpu))
-    of_tdt, of_rnnt = (result["estimate"]["activations"] for result in results)
+    of_tdt, of_rnnt = (result["estimate"]["activations_bytes"] for result in results)
     assert of_tdt == pytest.approx(of_rnnt, rel=0.1)
     with pytest.raises(AssertionError, match="only on a GPU"):
         nemo(check_job(tdt))

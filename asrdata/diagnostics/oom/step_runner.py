@@ -66,6 +66,7 @@ class StepRunner:
             step.warm_up(self._short_batch)
         except Exception as error:
             return _classify_failure(error, stage, StepError)
+        gc.collect()  # What building has left behind is no part of training.
         self._step, self._resting_bytes = step, self.gauge.live_bytes
         return None
 
