@@ -161,8 +161,8 @@ def _make_epoch(batches: list[list[int]]) -> Epoch:
 def _renumber(epoch: Epoch, row_of: Integers) -> Epoch:
     """Turn the recorder's numbers into rows. Those that have none leave their batches."""
     rows = row_of[epoch.rows].astype(np.int32)
-    bounds = make_bounds(rows >= 0)[epoch.bounds]
-    return replace(epoch, rows=rows[rows >= 0], bounds=bounds)
+    kept = np.flatnonzero(rows >= 0)
+    return replace(epoch, rows=rows[kept], bounds=np.searchsorted(kept, epoch.bounds))
 
 
 def _read_sources(sampler: Any) -> Iterator[Any]:
