@@ -36,6 +36,7 @@ BLEND = (
     "++model.train_ds.input_cfg=[{type:nemo,manifest_filepath:train.json},"
     "{type:nemo_tarred,manifest_filepath:tarred.json,tarred_audio_filepaths:audio_0.tar}]"
 )
+INTERVAL = "++trainer.val_check_interval=3"
 VALIDATE_WITH_LHOTSE = "++model.validation_ds.use_lhotse=true"
 
 # Each launch line, with words of the error that `check` gives, or None if NeMo trains on it.
@@ -50,6 +51,15 @@ LAUNCHES = {
     "ddp_validation": ([VALIDATE_WITH_LHOTSE, DDP], "use_distributed_sampler=false"),
     "share_of_batches": ([*LHOTSE, STEPS, "++trainer.limit_train_batches=0.5"], "limit_train"),
     "share_of_epoch": ([*LHOTSE, STEPS, "++trainer.val_check_interval=0.5"], "val_check_interval"),
+    "share_of_limited_epoch": ([*LHOTSE, STEPS, BATCHES, "++trainer.val_check_interval=0.5"], None),
+    "validation_beyond_limit": ([*LHOTSE, STEPS, BATCHES, INTERVAL], "an epoch's 2 batches"),
+    "validation_across_epochs": (
+        [BATCHES, INTERVAL, "++trainer.check_val_every_n_epoch=null"],
+        None,
+    ),
+    "misspelt_trainer_key": (["++trainer.max_step=2"], "Did you mean max_steps?"),
+    "no_batches": (["++trainer.limit_train_batches=0"], "nothing is trained"),
+    "two_warmups": (["++model.optim.sched={warmup_steps:1,warmup_ratio:0.1}"], "warmup_steps=null"),
     "share_of_validation": ([VALIDATE_WITH_LHOTSE, "++trainer.limit_val_batches=0.5"], "limit_val"),
     "tarred": ([*LHOTSE, *TARRED, STEPS], "Add ++trainer.limit_train_batches"),
     "tarred_limited": ([*LHOTSE, *TARRED, STEPS, DDP, BATCHES], None),

@@ -42,7 +42,7 @@ def archived_tokens(in_empty_folder):
     write_rows("m.json", [row(text=TEXT)])
     tokenizer, tokens = train_tokenizer(40)
     config = {
-        "preprocessor": {"features": 80, "window_size": 0.025},
+        "preprocessor": {"features": 80, "sample_rate": 16_000, "window_size": 0.025},
         "tokenizer": {"type": "bpe", "model_path": "nemo:1_tokenizer.model"},
         "train_ds": {"manifest_filepath": "old.json", "batch_size": 99, "max_duration": 0.5},
         "test_ds": {"manifest_filepath": "old_test.json"},
@@ -81,6 +81,7 @@ def test_a_config_that_describes_a_model_takes_only_weights_from_the_archive():
     [
         ["init_from_nemo_model=gone.nemo"],
         ["init_from_nemo_model=null", "+init_from_pretrained_model=stt_en_conformer_ctc_small"],
+        ["~init_from_nemo_model", "+model.pretrained_model=the_base_of_an_adapter"],
     ],
 )
 def test_a_model_that_is_not_here_stops_only_what_needs_its_features(overrides):
@@ -90,3 +91,27 @@ def test_a_model_that_is_not_here_stops_only_what_needs_its_features(overrides):
         asrdata.stats(config=FINE_TUNING, overrides=overrides)
     chosen = asrdata.stats(config=FINE_TUNING, overrides=overrides, featurizer={"features": 20})
     assert len(chosen.to_dict()["pooled"]["mean"]) == 20
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        (["init_from_nemo_model=null"], "no model to fine-tune"),
+        (["+init_from_pretrained_model=parakeet"], "only one of"),
+        (["+init_from_ptl_ckpt=last.ckpt"], "refuses init_from_ptl_ckpt"),
+        (["model.tokenizer={update_tokenizer:true,dir:null}"], "model.tokenizer.dir=FOLDER"),
+        (["model.char_labels.update_labels=true"], "no labels to update"),
+    ],
+)
+def test_check_refuses_what_the_fine_tuning_script_refuses(overrides, words):
+    assert asrdata.check(config=FINE_TUNING).passed
+    (problem,) = asrdata.check(config=FINE_TUNING, overrides=overrides).problems
+    assert problem.kind == "nemo_refuses"
+    assert words in problem.message
+
+
+def test_audio_at_another_rate_than_the_archives_gets_a_warning():
+    for rate, codes in (16_000, []), (8000, ["sample_rates_differ"]):
+        overrides = [f"+model.train_ds.sample_rate={rate}"]
+        result = asrdata.check(config=FINE_TUNING, overrides=overrides)
+        assert [warning.code for warning in result.warnings] == codes

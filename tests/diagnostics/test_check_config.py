@@ -9,7 +9,7 @@ import yaml
 import asrdata
 from tests.diagnostics.cut_damage import make_cut
 from tests.helpers import read_rows, row, write_audio, write_rows
-from tests.nemo_runs import LAUNCHES, LHOTSE, MFCC, MODULES, STEPS, WAV2VEC, write_run
+from tests.nemo_runs import INTERVAL, LAUNCHES, LHOTSE, MFCC, MODULES, STEPS, WAV2VEC, write_run
 from tests.tokenizer_files import write_aggregate
 
 pytestmark = pytest.mark.filterwarnings("ignore::asrdata.AsrDataWarning")
@@ -76,6 +76,45 @@ def test_the_verdict_is_ready_only_where_that_is_earned(config, cli):
     refused = judge(*LAUNCHES["blend"][0])
     assert (refused.verdict, refused.level) == ("NeMo would refuse this run: 1 error.", "error")
     assert sum("blend tarred and plain" in change for change in refused.changes) == 1
+
+
+def test_report_refuses_an_interval_of_validation_that_no_epoch_reaches(config):
+    def judge(interval, **sampler):
+        return asrdata.report(config=config, overrides=[interval], output="r.html", sampler=sampler)
+
+    refused = judge(INTERVAL)
+    assert refused.verdict == "NeMo would refuse this run."
+    assert "an epoch's 2 batches" in refused.changes[0]
+    # Scanning fewer steps does not shorten the real epoch.
+    for sampler in {}, {"steps": 1}:
+        assert judge("++trainer.val_check_interval=2", **sampler).verdict.startswith("Ready")
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "model.validation_ds.manifest_filepath=beside.json",
+        "++model.train_ds={use_lhotse:true,input_cfg:blend.yaml}",
+        "++model.train_ds={use_lhotse:true,input_cfg:conf/outer.yaml}",
+    ],
+)
+def test_nemo_does_not_look_for_data_beside_the_config(config, override):
+    Path("conf").mkdir()
+    Path("conf/run.yaml").write_text(yaml.dump(config))
+    write_rows("conf/beside.json", [row(str(Path("5.wav").absolute()), text="a quick dog")])
+    Path("conf/blend.yaml").write_text("- {type: nemo, manifest_filepath: train.json}")
+    Path("conf/outer.yaml").write_text("- {type: group, input_cfg: blend.yaml}")
+    (problem,) = asrdata.check(config="conf/run.yaml", overrides=[override, STEPS]).problems
+    assert problem.kind == "nemo_refuses"
+    assert "only in the working folder" in problem.message
+
+
+def test_first_weights_that_are_not_here_are_an_essential_gap(config):
+    for start in "gone.nemo", {"encoder": {"path": "gone.nemo"}}:
+        result = asrdata.check(config={**config, "init_from_nemo_model": start})
+        assert list_essential_gaps(result) == ["the first weights"]
+    both = {**config, "init_from_nemo_model": None, "init_from_pretrained_model": "parakeet"}
+    assert list_problems(config=both) == [("nemo_refuses", None)]
 
 
 def test_a_blend_without_its_config_is_not_called_ready(config):

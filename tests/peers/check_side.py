@@ -1,5 +1,6 @@
 """Runs in NeMo's environment: what its real models make of the configs that `check` judges."""
 
+import inspect
 import os
 from unittest import mock
 
@@ -41,6 +42,10 @@ def train(config):
         os.environ.clear()
         os.environ.update(environment)
     return None
+
+
+def list_trainer_keys():
+    return list(inspect.signature(pl.Trainer).parameters)
 
 
 def list_rows_with_ctc_loss(config):

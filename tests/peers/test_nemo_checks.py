@@ -5,11 +5,12 @@ from omegaconf import OmegaConf
 
 import asrdata
 from asrdata.config.nemo.encoders import read_model_lengths
+from asrdata.config.nemo.refusals import TRAINER_KEYS
 from asrdata.config.nemo.training_config import load_config
 from asrdata.diagnostics.check.plan import CheckSettings
 from asrdata.diagnostics.check.text_checks import count_model_frames
 from tests.helpers import row, write_audio, write_rows
-from tests.nemo_runs import CONFORMER, LAUNCHES, MODULES, WAV2VEC, write_run
+from tests.nemo_runs import CONFORMER, INTERVAL, LAUNCHES, MODULES, WAV2VEC, write_run
 
 pytestmark = pytest.mark.peer
 
@@ -81,3 +82,15 @@ def test_nemo_raises_on_just_the_launch_lines_that_check_refuses(nemo, name):
     composed = OmegaConf.to_container(load_config(config, overrides).composed)
     (raised,) = nemo(["check_side:train", composed])
     assert asrdata.check(config=config, overrides=overrides).passed == (raised is None), raised
+
+
+def test_no_key_of_the_trainer_is_refused(nemo):
+    (keys,) = nemo(["check_side:list_trainer_keys"])
+    assert "max_steps" in keys
+    assert set(keys) <= set(TRAINER_KEYS)
+
+
+def test_lightning_refuses_to_validate_after_more_batches_than_an_epoch_has(nemo):
+    composed = OmegaConf.to_container(load_config(write_run(), [INTERVAL]).composed)
+    (raised,) = nemo(["check_side:train", composed])
+    assert "number of the training batches (2)" in raised

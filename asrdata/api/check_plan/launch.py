@@ -1,19 +1,25 @@
 """Whether NeMo would start the run that a config and its overrides describe."""
 
+import os
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from asrdata.api.check_plan.draft import Draft, write_overrides
+from asrdata.api.check_plan.starting_point import check_starting_point
 from asrdata.config.datasets import list_datasets
+from asrdata.config.nemo.input_cfg_size import open_input_cfg
 from asrdata.config.nemo.loader_refusals import find_refusals
 from asrdata.config.nemo.references import Section, get_subsection
 from asrdata.config.nemo.refusals import DATA_KEYS, find_model_refusals, find_trainer_refusals
 from asrdata.config.nemo.sections import uses_lhotse
 from asrdata.config.nemo.trainer import read_trainer_fields
 from asrdata.data.ledger import Problem
+from asrdata.data.patterns import list_possible_paths
 from asrdata.data.sources import Corpus
 from asrdata.diagnostics.check.plan import HeldOutSet
+from asrdata.errors import Notice
+from asrdata.runtime import storage
 
 
 def check_launch(draft: Draft, held_out: list[HeldOutSet]) -> None:
@@ -24,7 +30,9 @@ def check_launch(draft: Draft, held_out: list[HeldOutSet]) -> None:
         draft.refuse(f"{key}: {refusal}" for refusal in _check_loader(draft, key, corpus))
     draft.refuse(find_model_refusals(draft.config.model, draft.prefix))
     _check_trainer(draft, tarred=[key for key, corpus in corpora.items() if corpus.is_tarred])
+    check_starting_point(draft)
     _check_open_values(draft)
+    _compare_sample_rates(draft)
     preprocessor = get_subsection(draft.config.model, "preprocessor")
     if "wav2vec_modules" in str(preprocessor.get("_target_")):
         reason = "NeMo 3.0.0 cannot import its wav2vec modules, so the run needs another."
@@ -49,6 +57,8 @@ def _check_loader(draft: Draft, key: str, corpus: Corpus) -> Iterator[str]:
         section = ChainMap(dict.fromkeys(DATA_KEYS), section)
     else:
         yield from _check_formats(corpus)
+        if config.trainer:
+            yield from _check_relative_paths(section, corpus, draft.folder)
     # A config without a trainer may be no more than a way to name the data.
     yield from find_refusals(section, draft.folder, with_batch_limit=bool(config.trainer))
     if config.trainer and uses_lhotse(section) and not section.get("use_lhotse"):
@@ -64,6 +74,44 @@ def _check_formats(corpus: Corpus) -> Iterator[str]:
             yield f"{source.path} is tarred. Set is_tarred and tarred_audio_filepaths."
 
 
+def _check_relative_paths(section: Mapping[str, Any], corpus: Corpus, folder: str) -> Iterator[str]:
+    """Say where data was found only because asrdata also looks beside the file that names it."""
+    names = [*_list_input_cfg_files(section, folder)]
+    for dataset in list_datasets(corpus.data):
+        names += (*dataset.patterns, *(() if corpus.options.tarred else dataset.tarred))
+    lost = (name for name in names if not all(map(storage.exists, list_possible_paths(name))))
+    if name := next(lost, None):
+        yield (
+            f"NeMo looks for {name} only in the working folder, and it is not there. "
+            "Give an absolute path, or run asrdata in the folder where training starts."
+        )
+
+
+def _list_input_cfg_files(section: Mapping[str, Any], folder: str) -> Iterator[str]:
+    """Name the files of a section's `input_cfg`, at all levels, as they are written."""
+    entries = section.get("input_cfg")
+    if isinstance(entries, str):
+        yield entries
+        entries, path = open_input_cfg(entries, folder)
+        folder = os.path.dirname(path)
+    for entry in entries if isinstance(entries, list) else ():
+        yield from _list_input_cfg_files(entry, folder)
+
+
+def _compare_sample_rates(draft: Draft) -> None:
+    """Warn if the preprocessor gets audio at another rate than its own. NeMo does not notice."""
+    model = draft.config.model
+    expected = get_subsection(model, "preprocessor").get("sample_rate")
+    for key in "train_ds", "validation_ds":
+        rate = get_subsection(model, key).get("sample_rate")
+        if expected and rate and rate != expected:
+            message = (
+                f"{key} gives audio at {rate} Hz, and the preprocessor takes it for {expected} Hz, "
+                f"so the features are wrong. Set {draft.prefix}{key}.sample_rate={expected}"
+            )
+            draft.warnings.append(Notice("sample_rates_differ", message))
+
+
 def _check_trainer(draft: Draft, tarred: list[str]) -> None:
     model, trainer = draft.config.model, draft.config.trainer
     if not get_subsection(model, "train_ds"):
@@ -74,6 +122,9 @@ def _check_trainer(draft: Draft, tarred: list[str]) -> None:
     else:
         fields, _ = read_trainer_fields(trainer, knows_world_size=True)
         draft.refuse(find_trainer_refusals(model, trainer, tarred, fields.get("world_size")))
+    if "exp_manager" in draft.config.root:
+        reason = "Only NeMo can tell whether it takes their settings."
+        draft.leave_out("the layers, the optimizer and exp_manager", reason)
 
 
 def _check_open_values(draft: Draft) -> None:

@@ -1,16 +1,34 @@
 """The combinations of a config's sections on which NeMo 3.0 or its Lightning trainer raises."""
 
+import difflib
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from asrdata.config.nemo.references import get_subsection
 from asrdata.config.nemo.sections import uses_lhotse
+from asrdata.config.nemo.trainer import (
+    explain_unreached_validation,
+    find_limits_of_zero,
+    read_validation_interval,
+)
 
 HELD_OUT_KEYS = ("validation_ds", "test_ds")
 DATA_KEYS = ("manifest_filepath", "input_cfg", "cuts_path", "shar_path")
 
 _NO_LENGTH = "NeMo's Lhotse loader has no length"
 _DISTRIBUTED_STRATEGIES = ("ddp", "fsdp", "deepspeed")
+# The arguments of Lightning 2's Trainer, to which NeMo's scripts pass the whole section.
+TRAINER_KEYS = (
+    *("accelerator", "strategy", "devices", "num_nodes", "precision", "plugins", "sync_batchnorm"),
+    *("max_epochs", "min_epochs", "max_steps", "min_steps", "max_time", "fast_dev_run"),
+    *("limit_train_batches", "limit_val_batches", "limit_test_batches", "limit_predict_batches"),
+    *("overfit_batches", "val_check_interval", "check_val_every_n_epoch", "num_sanity_val_steps"),
+    *("accumulate_grad_batches", "gradient_clip_val", "gradient_clip_algorithm"),
+    *("use_distributed_sampler", "reload_dataloaders_every_n_epochs", "deterministic", "benchmark"),
+    *("logger", "callbacks", "log_every_n_steps", "profiler", "detect_anomaly", "barebones"),
+    *("enable_checkpointing", "enable_progress_bar", "enable_model_summary", "inference_mode"),
+    *("default_root_dir", "enable_autolog_hparams", "model_registry"),
+)
 
 
 def find_model_refusals(model: Mapping[str, Any], prefix: str) -> Iterator[str]:
@@ -26,15 +44,22 @@ def find_model_refusals(model: Mapping[str, Any], prefix: str) -> Iterator[str]:
             f"The preprocessor gives {bins} bins, and the encoder takes {width}. "
             f"Set {prefix}encoder.feat_in={bins}"
         )
+    schedule = _get_schedule(model)
+    if all(schedule.get(key) is not None for key in ("warmup_steps", "warmup_ratio")):
+        yield (
+            "The schedule takes only one of warmup_steps and warmup_ratio. "
+            f"Add {prefix}optim.sched.warmup_steps=null"
+        )
 
 
 def find_trainer_refusals(
     model: Mapping[str, Any], trainer: Mapping[str, Any], tarred: Collection[str], ranks: int | None
 ) -> Iterator[str]:
-    """Say where the trainer needs the length that a Lhotse loader does not have.
+    """Say what the trainer refuses. Mostly it needs the length that a Lhotse loader does not have.
 
     `tarred` has the keys of the sections whose data is tarred. `ranks` is None if it is left open.
     """
+    yield from _check_trainer_alone(trainer)
     running = ["train_ds", "validation_ds"] if _validates(model, trainer) else ["train_ds"]
     is_iterable = {
         key: _is_iterable(model[key], key in tarred) for key in running if uses_lhotse(model[key])
@@ -53,10 +78,22 @@ def find_trainer_refusals(
         )
 
 
+def _check_trainer_alone(trainer: Mapping[str, Any]) -> Iterator[str]:
+    for key in trainer:
+        if key not in TRAINER_KEYS:
+            meant = difflib.get_close_matches(str(key), TRAINER_KEYS, n=1, cutoff=0.8)
+            remedy = f"Did you mean {meant[0]}?" if meant else f"Add '~trainer.{key}'"
+            yield f"Lightning's trainer has no {key}. {remedy}"
+    yield from find_limits_of_zero(trainer)
+    interval, limit = read_validation_interval(trainer), trainer.get("limit_train_batches")
+    if interval and isinstance(limit, int) and 0 < limit < interval:
+        yield explain_unreached_validation(interval, limit)
+
+
 def _check_length_of_training(
     model: Mapping[str, Any], trainer: Mapping[str, Any], is_iterable: bool
 ) -> Iterator[str]:
-    schedule = get_subsection(get_subsection(model, "optim"), "sched")
+    schedule = _get_schedule(model)
     has_schedule = schedule.get("name") or schedule.get("_target_")
     if (
         has_schedule
@@ -76,8 +113,13 @@ def _check_length_of_training(
             f"{_NO_LENGTH}, so an epoch needs a number of batches. "
             "Add ++trainer.limit_train_batches=BATCHES"
         )
-    if _is_fraction(trainer.get("val_check_interval")) and _validates(model, trainer):
+    # Lightning takes a number of batches for the epoch's length.
+    if _is_fraction(trainer.get("val_check_interval")) and not isinstance(limit, int):
         yield f"{_NO_LENGTH}, so trainer.val_check_interval must be 1.0 or a number of batches."
+
+
+def _get_schedule(model: Mapping[str, Any]) -> Mapping[str, Any]:
+    return get_subsection(get_subsection(model, "optim"), "sched")
 
 
 def _is_multitask(model: Mapping[str, Any]) -> bool:

@@ -1,11 +1,11 @@
 """What a config's `trainer` section says about the ranks and the length of the run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from asrdata.config.fields import check_number
-from asrdata.errors import Notice, UsageError
+from asrdata.errors import Notice, UsageError, counted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +17,7 @@ class TrainerSettings:
     accumulation: int = 1  # batches for each step of the optimizer
     limit_train_batches: int | float | None = None  # a number of batches, or a share of an epoch's
     has_max_time: bool = False  # which may end the run sooner
+    validation_interval: int | None = None  # in batches, if an epoch must have so many
     sets_scan: bool = True  # The caller gave no epochs or steps, so these settings choose them.
 
     @property
@@ -28,6 +29,7 @@ class TrainerSettings:
         return replace(
             self,
             limit_train_batches=sampler.get("steps", self.limit_train_batches),
+            validation_interval=None if "steps" in sampler else self.validation_interval,
             sets_scan=bool(sampler.get("whole_run")) or not sampler.keys() & {"epochs", "steps"},
         )
 
@@ -44,9 +46,13 @@ def read_trainer_fields(
         accumulation=_read_count(trainer, "accumulate_grad_batches") or 1,
         limit_train_batches=_read_batch_limit(trainer),
         has_max_time=bool(trainer.get("max_time")),
+        validation_interval=read_validation_interval(trainer),
     )
     fields: dict[str, Any] = {"trainer": settings}
-    warnings = []
+    warnings = [Notice("nemo_refuses", message) for message in find_limits_of_zero(trainer)]
+    for key in filter(trainer.get, ("fast_dev_run", "overfit_batches")):
+        message = f"trainer.{key} shortens the run, and is not followed."
+        warnings.append(Notice("trainer_key_ignored", message))
     if isinstance(settings.limit_train_batches, int):
         fields["steps"] = settings.limit_train_batches
     if ranks := _read_world_size(trainer):
@@ -58,6 +64,27 @@ def read_trainer_fields(
         )
         warnings.append(Notice("unknown_world_size", message))
     return fields, warnings
+
+
+def find_limits_of_zero(trainer: Mapping[str, Any]) -> Iterator[str]:
+    """Say where a 0 looks like no limit, but ends the run before its first batch."""
+    for key, unlimited in ("max_epochs", -1), ("max_steps", -1), ("limit_train_batches", 1.0):
+        if trainer.get(key) == 0:
+            yield f"With trainer.{key}=0, nothing is trained. {unlimited} is no limit."
+
+
+def read_validation_interval(trainer: Mapping[str, Any]) -> int | None:
+    """Read `val_check_interval`, if it is a number of batches that each epoch counts anew."""
+    interval = trainer.get("val_check_interval")
+    counts_in_epoch = trainer.get("check_val_every_n_epoch", 1) is not None
+    return interval if isinstance(interval, int) and counts_in_epoch else None
+
+
+def explain_unreached_validation(interval: int, epoch_steps: int) -> str:
+    return (
+        f"trainer.val_check_interval is {interval:,}, and Lightning refuses more than an epoch's "
+        f"{counted(epoch_steps, 'batch')}. Lower it, or add ++trainer.check_val_every_n_epoch=null"
+    )
 
 
 def _read_count(trainer: Mapping[str, Any], key: str) -> int | None:

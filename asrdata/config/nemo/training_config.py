@@ -78,13 +78,18 @@ class NemoConfig:
     def trainer(self) -> Mapping[str, Any]:
         return get_subsection(self.root, "trainer")
 
+    @property
+    def describes_model(self) -> bool:
+        """Whether the config has a model of its own, unlike one for fine-tuning."""
+        return "preprocessor" in self._own_model
+
     @functools.cached_property
     def pretrained(self) -> "NemoConfig | None":
         """The config of the model that fine-tuning starts from, if its archive is here.
 
         A config that describes a model itself takes only the weights from `init_from_nemo_model`.
         """
-        path = None if self._describes_model else self.root.get("init_from_nemo_model")
+        path = None if self.describes_model else self.root.get("init_from_nemo_model")
         if not isinstance(path, str) or not storage.is_file(path):
             return None
         if not is_archive(path):
@@ -102,13 +107,15 @@ class NemoConfig:
     @property
     def absent_model(self) -> str | None:
         """Name the model that the run starts from, if its settings cannot be read here."""
-        if self._describes_model or self.pretrained:
+        if self.describes_model or self.pretrained:
             return None
         for key in "init_from_nemo_model", "init_from_pretrained_model":
             if isinstance(name := self.root.get(key), str):
                 return f"{key}={name}"
-        name = self._own_model.get("pretrained_asr")
-        return f"model.pretrained_asr={name}" if name else None
+        for key in "pretrained_asr", "pretrained_model", "nemo_model":  # speechlm2, and adapters
+            if name := self._own_model.get(key):
+                return f"model.{key}={name}"
+        return None
 
     @property
     def feature_obstacle(self) -> str | None:
@@ -194,10 +201,6 @@ class NemoConfig:
         return get_subsection(self.root, "model") or self.root
 
     @property
-    def _describes_model(self) -> bool:
-        return "preprocessor" in self._own_model
-
-    @property
     def _is_speech_lm(self) -> bool:
         """Whether the config has the layout of NeMo's speechlm2, with the data beside the model."""
         return "train_ds" not in self._own_model and "train_ds" in get_subsection(self.root, "data")
@@ -228,7 +231,7 @@ def load_config(config: ConfigLike | None, overrides: Sequence[str] | None = Non
 
         document, included_files = compose_config(document, path, overrides or ())
     loaded = NemoConfig(Section(document, origin=path or "config"), path, included_files)
-    if "train_ds" in loaded._own_model or loaded._describes_model or loaded._is_speech_lm:
+    if "train_ds" in loaded._own_model or loaded.describes_model or loaded._is_speech_lm:
         return loaded
     raise UsageError(
         f"{path or 'The config'} has neither a train_ds nor a preprocessor section, "

@@ -10,7 +10,12 @@ from asrdata.config.reading import ReadOptions
 from asrdata.data.ledger import RowCounts
 from asrdata.data.sources import Corpus
 from asrdata.data.table import read_table
-from asrdata.diagnostics.batches.run_length import RunLength, choose_scan, cut_epoch
+from asrdata.diagnostics.batches.run_length import (
+    RunLength,
+    check_validation_interval,
+    choose_scan,
+    cut_epoch,
+)
 from asrdata.errors import AsrDataError, Notice
 from asrdata.reprs import ShortRepr
 from asrdata.runtime import progress
@@ -184,4 +189,5 @@ def read_run(
 def make_run(supply: Supply, config: SamplerConfig, notes: tuple[Notice, ...] = ()) -> Run:
     """Make the sampler's run over the rows, as long as its trainer's or a part of that."""
     scan = choose_scan(make_schedule(supply, config))
+    notes += tuple(check_validation_interval(scan.schedule))
     return Run(scan.schedule, notes, length=scan.length, last_epoch_steps=scan.last_epoch_steps)

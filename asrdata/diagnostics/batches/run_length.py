@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from asrdata.config.nemo.trainer import TrainerSettings
+from asrdata.config.nemo.trainer import TrainerSettings, explain_unreached_validation
+from asrdata.errors import Notice
 from asrdata.sampling.building import make_schedule
 from asrdata.sampling.epoch import Epoch
 from asrdata.sampling.schedule import Schedule
@@ -85,6 +86,18 @@ def choose_scan(schedule: Schedule) -> Scan:
     assert scan.length
     chosen_batches = schedule.config.epochs * min(first_steps, schedule.steps or first_steps)
     return Scan(schedule, replace(scan.length, scanned_batches=chosen_batches))
+
+
+def check_validation_interval(schedule: Schedule) -> Iterator[Notice]:
+    """Warn if Lightning would refuse an interval that is longer than the classic loader's epoch."""
+    trainer, loader = schedule.config.trainer, schedule.config.nemo
+    if not (trainer and trainer.validation_interval and loader) or loader.use_lhotse:
+        return
+    interval = trainer.validation_interval
+    epoch = _resize(schedule, 1, _find_epoch_limit(schedule, trainer))
+    steps = _measure_epoch(epoch, 0, interval).steps
+    if 0 < steps < interval:
+        yield Notice("nemo_refuses", explain_unreached_validation(interval, steps))
 
 
 def cut_epoch(pieces: Iterator[Epoch], steps: int | None) -> Iterator[Epoch]:
