@@ -48,7 +48,9 @@ def read_held_out(plan: CheckPlan, training: Corpus, jobs: Jobs) -> HeldOutRows:
                 found.problems.append(problem)
         listed.update(map(storage.follow_links, held_out.corpus.names))
         if not rows and not ledger.count("stop", "bad"):
-            message = f"{held_out.key}: {ledger.make_empty_error()}".rstrip(".")
+            message = f"{held_out.key} has no row" + (
+                " that its filters keep" if ledger.rows else ""
+            )
             found.problems.append(Problem("held_out_unreadable", plan.config_name, None, message))
     return found
 
