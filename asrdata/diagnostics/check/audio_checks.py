@@ -19,7 +19,7 @@ from asrdata.data.archived_features import (
 from asrdata.data.audio_paths import DataInMemory, relocate_cut
 from asrdata.data.clips import Clip, check_channel, describe_wrong_scale
 from asrdata.data.cut_features import check_features, load_features
-from asrdata.data.cut_fields import find_stored_parts, has_stored_features, list_plain_cuts
+from asrdata.data.cut_fields import has_stored_features, list_plain_cuts
 from asrdata.data.ledger import is_error
 from asrdata.data.passes import Task
 from asrdata.data.paths import find_holding_file, is_url, resolve_path
@@ -34,6 +34,7 @@ from asrdata.runtime import storage
 AudioMode = Literal["none", "headers", "decode"]
 
 _SILENT_PEAK = 1e-3  # -60 dBFS
+_BESIDE_FEATURES = ("recording", "supervisions", "custom")
 
 
 @dataclass
@@ -82,11 +83,11 @@ def _check_features_and_audio(task: Task, utterance: Utterance, mode: AudioMode)
     if any(part.get("recording") for part in list_plain_cuts(utterance.row)):
         opened = check_audio(task, replace(utterance, row=_drop_features(utterance.row)), mode)
         opened.findings += _compare_sample_rates(utterance.row)
+    # Reading features copies the cut, so it gets only what it needs.
+    slim = {key: value for key, value in utterance.row.items() if key not in _BESIDE_FEATURES}
+    read_features = load_features if mode == "decode" else check_features
     try:
-        if mode == "decode":
-            load_features(utterance)
-        else:
-            check_features(utterance)
+        read_features(replace(utterance, row=slim))
     except RowError as error:
         opened.findings.append((error.kind, error.message))
         return opened
@@ -159,13 +160,20 @@ def _check_archived_features(clip: Clip, mode: AudioMode) -> None:
 
 def _check_relative_paths(utterance: Utterance) -> Iterator[Finding]:
     """Lhotse looks for a file only from the working directory, and we beside the manifest too."""
-    source = utterance.source
-    for part in find_stored_parts(utterance.row):
-        path = part.get("source") if part.get("type") == "file" else part.get("storage_path")
-        if not isinstance(path, str) or os.path.isabs(path) or is_url(path):
+    folder = utterance.source.working_folder
+    for path in _list_written_paths(utterance.row):
+        if path.startswith("/") or is_url(path):
             continue
-        if not storage.exists(find_holding_file(os.path.join(source.working_folder, path))):
+        if not storage.exists(find_holding_file(os.path.join(folder, path))):
             yield "relative_path", f"Lhotse would not find {path} from the working directory"
+
+
+def _list_written_paths(cut: Row) -> Iterator[str]:
+    for part in list_plain_cuts(cut):
+        sources = (part.get("recording") or {}).get("sources", ())
+        yield from (source["source"] for source in sources if source["type"] == "file")
+        if path := (part.get("features") or {}).get("storage_path"):
+            yield path
 
 
 def _has_audio(cut: Row) -> bool:

@@ -108,6 +108,12 @@ class PlainCut(msgspec.Struct):
     type: str | None = None  # In a mix, the track has it instead.
 
 
+_KEYS: dict[type[msgspec.Struct], frozenset[str]] = {
+    schema: frozenset(schema.__struct_fields__)
+    for schema in (PlainCut, Supervision, Features, Recording, AudioSource)
+}
+
+
 def read_plain_cut(cut: Row) -> PlainCut:
     """Read a cut's JSON. A field that is missing or has the wrong type raises a `RowError`."""
     try:
@@ -119,10 +125,11 @@ def read_plain_cut(cut: Row) -> PlainCut:
 def is_ordinary(cut: Row, fields: PlainCut) -> bool:
     """Tell whether a plain cut holds nothing that only Lhotse itself can judge."""
     for part, schema in _list_parts(cut):
-        if None in part.values() or not all(key in schema.__struct_fields__ for key in part):
+        if None in part.values() or not part.keys() <= _KEYS[schema]:
             return False
         # Lhotse makes arrays, images and recordings of some custom fields.
-        if any(escape_value(value) is not value for value in part.get("custom", {}).values()):
+        custom = part.get("custom")
+        if custom and any(escape_value(value) is not value for value in custom.values()):
             return False
     if any(supervision.alignment for supervision in fields.supervisions):
         return False
