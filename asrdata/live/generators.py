@@ -29,11 +29,11 @@ class SavedGenerators:
     A copy of a sampler has its own generators, but shares those in a closure or a module.
     """
 
-    def __init__(self, stage: Any = None) -> None:
+    def __init__(self, stage: Any = None, *more_functions: Any) -> None:
         functions = [
             vars_of(one).get(name) for one in walk_stages(stage) for name in _FUNCTION_ATTRIBUTES
         ]
-        self._generators = [random, np.random, *_find_generators(functions)]
+        self._generators = [random, np.random, *_find_generators([*functions, *more_functions])]
         self._states = list(map(_get_state, self._generators))
         self._torch_state = torch.get_rng_state()
 

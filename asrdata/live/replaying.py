@@ -17,7 +17,7 @@ from asrdata.data.table import Table, read_table
 from asrdata.live.copies import copy_stages
 from asrdata.live.cut_sets import copy_cuts, join_text, make_corpus
 from asrdata.live.encoding import CutEncoder
-from asrdata.live.generators import preserve_generators
+from asrdata.live.generators import SavedGenerators, preserve_generators
 from asrdata.live.samplers import get_filter, list_cut_sets
 from asrdata.live.stages import get_kind, list_read_files
 from asrdata.sampling.building import make_schedule
@@ -58,8 +58,9 @@ def read_once(
     """Read the cuts of a sampler that `explain_recording` has nothing against."""
     (original,) = list_cut_sets(sampler)
     encoder, passes_filter = CutEncoder(original), bytearray()
-    with preserve_generators(sampler) as generators, _pause_garbage_collection():
+    with preserve_generators(sampler), _pause_garbage_collection():
         cuts, keeps = copy_stages(original), copy_stages(get_filter(sampler))
+        generators = SavedGenerators(cuts, keeps)  # A copied filter or map draws from its own.
         first_batches, stream = _start_real_sampler(sampler, cuts, epoch)
 
         def read_kept_cuts() -> Iterator[Any]:

@@ -25,11 +25,20 @@ _REPEATING = frozenset(
     )
 )
 _ENDLESS = ("StatelessSampler", "LazyInfiniteApproximateMultiplexer")
+# A subclass with only these attributes, such as the sampler that `tune` prints, acts as its base.
+_INERT_ATTRIBUTES = frozenset(
+    (
+        *("state_dict", "__module__", "__doc__", "__parameters__", "__slotnames__"),
+        *("__firstlineno__", "__static_attributes__"),
+    )
+)
 
 
 def get_kind(stage: Any) -> str | None:
-    """Get the name of a stage's class, if that is one of Lhotse's own and not a subclass."""
+    """Get the name of a stage's class, if that is one of Lhotse's own or acts just as one."""
     stage_class = type(stage)
+    if len(stage_class.__bases__) == 1 and _only_saves_otherwise(stage_class):
+        stage_class = stage_class.__bases__[0]
     return stage_class.__name__ if stage_class.__module__.startswith("lhotse.") else None
 
 
@@ -116,6 +125,10 @@ def vars_of(stage: Any) -> dict[str, Any]:
     """Get the attributes of a stage, which may be a list and so have none."""
     state: dict[str, Any] = getattr(stage, "__dict__", {})
     return state
+
+
+def _only_saves_otherwise(subclass: type) -> bool:
+    return "state_dict" in vars(subclass) and vars(subclass).keys() <= _INERT_ATTRIBUTES
 
 
 def _is_fixed_source(stage: Any) -> bool:

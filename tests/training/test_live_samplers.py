@@ -170,6 +170,14 @@ def test_a_replay_reads_the_cuts_once_for_all_epochs_and_ranks(cuts, monkeypatch
         assert len(calls) == 90 + 5
 
 
+class KeepsAtRandom:
+    def __init__(self):
+        self.generator = random.Random(0)
+
+    def __call__(self, cut):
+        return cut.id < "u7" or self.generator.random() < 0.5
+
+
 def test_functions_that_change_their_mind_are_recorded(cuts, monkeypatch):
     monkeypatch.setattr("asrdata.live.replaying._CUTS_READ_AGAIN", 5)
     own, calls = np.random.default_rng(0), iter(range(10**6))
@@ -177,11 +185,21 @@ def test_functions_that_change_their_mind_are_recorded(cuts, monkeypatch):
         lambda cut: cut.id < "u7" or random.random() < 0.5,
         lambda cut: cut.id < "u7" or own.random() < 0.5,
         lambda cut: next(calls) % 7,
+        KeepsAtRandom(),
     ]
-    for keeps in fickle:
-        settings = asrdata.padding(bucketing(cuts.filter(keeps))).settings
+    samplers = [bucketing(cuts.filter(keeps)) for keeps in fickle]
+    for sampler in *samplers, bucketing(cuts).filter(KeepsAtRandom()):
+        settings = asrdata.padding(sampler).settings
         assert settings.method == "recording"
         assert "other cuts on each pass" in settings.method_note
+
+
+def test_the_sampler_that_tune_prints_is_replayed(cuts):
+    names = {"cuts": cuts}
+    exec(asrdata.tune(bucketing(cuts), sampler={"num_buckets": 3}).lhotse_snippet, names)
+    result = asrdata.padding(names["sampler"])
+    assert result.settings.method == "replay"
+    assert result.audio == pytest.approx(measure_padding(list(names["sampler"])))
 
 
 def test_a_replay_that_the_real_sampler_contradicts_is_not_trusted(cuts, monkeypatch):
