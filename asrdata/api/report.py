@@ -113,6 +113,12 @@ def report(
             statistics = add_warnings(statistics, first=featurizer_notes)
         else:
             checks, statistics = check_corpus(inputs.corpus, plan, workers), None
+        if opener.dataset is not None:
+            # These import Lhotse, as the caller then has.
+            from asrdata.diagnostics.check.live_dataset import check_live_dataset
+            from asrdata.live.samplers import LiveLoader
+
+            checks = check_live_dataset(LiveLoader.unwrap(sources), checks, plan.settings, workers)
         result = ReportResult(
             output=str(output),
             check=checks,

@@ -58,6 +58,7 @@ KINDS = {
     "unalignable": Kind("bad", "Correct the transcript, subsample less, or remove the row."),
     "held_out_overlap": Kind("bad", "Remove the row from the training data."),
     "held_out_unreadable": Kind("bad", "Correct the path or the file, or set the key to null."),
+    "dataset_fails": Kind("bad", "Correct the dataset's noise, transforms or input strategy."),
     "nemo_refuses": Kind("bad", "Change the config or the launch line as the message says."),
     "min_duration": Kind("filter", "Lower --min-duration to keep these rows."),
     "max_duration": Kind("filter", "Raise --max-duration to keep these rows."),

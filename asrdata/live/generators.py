@@ -50,9 +50,9 @@ class SavedGenerators:
 
 
 @contextlib.contextmanager
-def preserve_generators(stage: Any = None) -> Iterator[SavedGenerators]:
+def preserve_generators(stage: Any = None, *more_functions: Any) -> Iterator[SavedGenerators]:
     """Put back the global generators afterwards, and those of a sampler's or CutSet's functions."""
-    saved = SavedGenerators(stage)
+    saved = SavedGenerators(stage, *more_functions)
     try:
         yield saved
     finally:

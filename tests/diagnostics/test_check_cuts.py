@@ -10,6 +10,7 @@ from lhotse import CutSet, Fbank, FbankConfig, SupervisionSegment
 from lhotse.cut import PaddingCut
 from lhotse.dataset import (
     AudioSamples,
+    CutMix,
     K2SpeechRecognitionDataset,
     PrecomputedFeatures,
     SimpleCutSampler,
@@ -221,3 +222,26 @@ def test_a_live_loaders_dataset_decides_what_its_cuts_need():
     stored = store_features(plain)
     os.remove("a.wav")
     assert find_errors(stored, AudioSamples()) == ["missing_audio"]
+
+
+@pytest.mark.filterwarnings("ignore::asrdata.AsrDataWarning")
+def test_a_live_loader_is_not_ready_if_its_noise_or_a_transform_would_stop_it():
+    def report_with(*noise):
+        mix = CutMix(CutSet.from_cuts(noise), p=0.01)
+        dataset = K2SpeechRecognitionDataset(cut_transforms=[mix])
+        sampler = SimpleCutSampler(CutSet.from_cuts([speech]), max_cuts=1)
+        loader = DataLoader(dataset, sampler=sampler, batch_size=None)
+        result = asrdata.report(loader, output="r.html")
+        assert (mix.p, mix.rng) == (0.01, None)
+        return " ".join([result.verdict, *result.changes])
+
+    speech = store_features(cut_damage.make_cut("a.wav", 1.0, seed=0))
+    supervised = cut_damage.make_cut("n.wav", 1.0, seed=1)
+    noise = supervised.drop_supervisions()
+    good = store_features(noise)
+    assert report_with(good).startswith("Ready to train")
+    assert "the first in its cut 2" in report_with(good, noise.with_id("bare"))
+    assert "more texts than inputs" in report_with(store_features(supervised))
+    other_bins = report_with(store_features(noise, bins=40))
+    assert other_bins.startswith("Fix the data")
+    assert "The first batch does not load" in other_bins
