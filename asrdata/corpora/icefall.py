@@ -97,14 +97,14 @@ class IcefallSteps:
                 )
             # They are compressed already.
             outputs.stage(cuts).write_bytes(storage.read_bytes(folder / CUTS))
-            return Made(result.rows.utterances, result.warnings)
+            return Made(result.rows.utterances, result.warnings, bool(result.rows.left_out))
 
         return Step(
             inputs=[source],
             outputs=[cuts],
             make=make,
             side_outputs=[folder / LILCOM],
-            settings=self.skip_bad,
+            skip_bad=self.skip_bad,
         )
 
     def _shuffle_cuts(self, parts: Sequence[Path]) -> Step:

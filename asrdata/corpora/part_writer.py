@@ -77,13 +77,13 @@ class PartWriter:
     def write(self, part: Part) -> PreparedPart:
         """Write a part's manifest and cuts, unless neither they nor their inputs have changed."""
         paths = self._folder / f"{part.name}.json", self._folder / f"cuts_{part.name}.jsonl.gz"
-        inputs = _digest_inputs(part, self._skip_bad)
+        inputs = _digest_inputs(part)
         with contextlib.suppress(KeyError, TypeError, msgspec.ValidationError):
             earlier = self._state[part.name]
-            if earlier["inputs"] == inputs and earlier["outputs"] == list(
-                map(_read_size_and_time, paths)
-            ):
-                kept = _restore_part(earlier["part"], part)
+            kept, now = _restore_part(earlier["part"], part), list(map(_read_size_and_time, paths))
+            is_unchanged = (earlier["inputs"], earlier["outputs"]) == (inputs, now)
+            # A part without bad rows is the same whether or not they would have been skipped.
+            if is_unchanged and (self._skip_bad or kept.utterances == len(part.pairs)):
                 return replace(kept, manifest=str(paths[0]), cuts=str(paths[1]), up_to_date=True)
         prepared = self._write(part, *paths)
         if prepared.manifest:
@@ -198,9 +198,9 @@ def _format_listing(title: str, items: Sequence[str]) -> str:
     return "\n  ".join(lines)
 
 
-def _digest_inputs(part: Part, skip_bad: bool) -> str:
+def _digest_inputs(part: Part) -> str:
     digest = hashlib.sha256(
-        ascii((__version__, _AUDIO_RULES, skip_bad, part.without_text, part.warnings)).encode()
+        ascii((__version__, _AUDIO_RULES, part.without_text, part.warnings)).encode()
     )
     if not part.is_transcribed:
         digest.update(b"no supervisions")

@@ -23,6 +23,7 @@ class Made:
 
     rows: int
     warnings: tuple[Notice, ...] = ()
+    has_skipped: bool = False  # It left out bad rows.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +35,7 @@ class Step:
     make: Callable[[Outputs], Made]
     # Files that `make` publishes by itself. The step is done again if they are gone.
     side_outputs: Sequence[Path] = ()
-    settings: object = None  # all else that the outputs depend on
+    skip_bad: bool = False  # If not, outputs that lack bad rows are out of date.
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class _Done(msgspec.Struct):
     outputs: dict[str, Stamp | None]  # by their paths in the folder
     rows: int
     warnings: list[tuple[str, str]]  # codes and texts
+    has_skipped: bool
 
 
 class StepRunner:
@@ -76,6 +78,8 @@ class StepRunner:
         done = self._state.get(name)
         stamps = self._stamp_files([*step.outputs, *step.side_outputs])
         is_up_to_date = bool(done and done.inputs == inputs and done.outputs == stamps)
+        if done and done.has_skipped and not step.skip_bad:
+            is_up_to_date = False
         if done is None or not is_up_to_date:
             done = self._make(step, inputs)
             state = {**self._state, name: done}
@@ -91,12 +95,12 @@ class StepRunner:
         for path in step.outputs:  # A file keeps its size and time when it takes its real name.
             stamps[self._name_file(path)] = _take_stamp(self._outputs.staged(path))
         warnings = [(warning.code, str(warning)) for warning in made.warnings]
-        return _Done(inputs, stamps, made.rows, warnings)
+        return _Done(inputs, stamps, made.rows, warnings, made.has_skipped)
 
     def _digest_inputs(self, step: Step) -> str:
         # Outputs hold absolute paths, so a folder that has moved is out of date.
         place = str(self._outputs.absolute(self._folder).resolve())
-        described = ascii((place, self._stamp_files(step.inputs), step.settings))
+        described = ascii((place, self._stamp_files(step.inputs)))
         return hashlib.sha256(described.encode()).hexdigest()
 
     def _stamp_files(self, paths: Sequence[Path]) -> dict[str, Stamp | None]:

@@ -172,8 +172,8 @@ class Extraction:
             "storage_key": key,
             "channels": cut["channel"],
         }
-        if "recording" not in cut:  # Lhotse then holds the supervisions against this id.
-            features["recording_id"] = cut["id"]
+        # Without the recording, as after `drop_recordings`, Lhotse holds supervisions against this.
+        features["recording_id"] = (cut.get("recording") or cut)["id"]
         return {**cut, "features": features}
 
 

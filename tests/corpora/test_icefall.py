@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from lhotse import CutSet, Fbank, FbankConfig, combine
+from lhotse import CutSet, Fbank, FbankConfig, combine, validate
 from lhotse.recipes import prepare_librispeech
 from lhotse.recipes.musan import scan_recordings
 from lhotse.recipes.utils import read_manifests_if_cached
@@ -57,6 +57,7 @@ def run(cli, *arguments):
 def assert_same_features(path, expected):
     stored = list(CutSet.from_file(path))
     assert len(stored) == len(expected)
+    validate(CutSet.from_cuts(stored).drop_recordings())
     for cut, theirs in zip(stored, expected, strict=True):
         assert (cut.recording.id, cut.start) == (theirs.recording.id, theirs.start)
         assert [s.text for s in cut.supervisions] == [s.text for s in theirs.supervisions]
@@ -114,6 +115,21 @@ def test_only_what_changed_is_done_again(cli):
         1000,
         80,
     )
+
+
+def test_skipping_bad_audio_keeps_the_parts_that_have_none(cli):
+    path = Path("LibriSpeech/train-other-500/3/7/3-7-0.flac")
+    write_audio(path, 3.0)
+    sound = path.read_bytes()
+    middle = len(sound) // 3  # Damage there shows only on decoding, after the other parts.
+    path.write_bytes(sound[:middle] + bytes(500) + sound[middle + 500 :])
+    assert cli(*COMMAND).code == 1
+    assert run(cli, "--skip-bad")[0] == "librispeech_cuts_train-other-500.jsonl.gz"
+    assert run(cli, "--skip-bad") == []
+    assert cli(*COMMAND).code == 1
+    path.write_bytes(sound[:20])
+    assert run(cli, "--skip-bad")[0] == "librispeech_recordings_train-other-500.jsonl.gz"
+    assert cli(*COMMAND).code == 1
 
 
 def test_an_interrupted_run_goes_on_within_a_part(cli, monkeypatch):
