@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from lhotse.dataset import CutMix
+from lhotse.dataset import CutMix, K2SpeechRecognitionDataset
 from lhotse.features.io import close_cached_file_handles
 
 from asrdata.config.reading import ReadOptions
@@ -31,9 +31,11 @@ def check_live_dataset(
     """Add to the checks of a loader's cuts those of its noise, and a trial of its first batch."""
     if settings.audio == "none":
         return checks
-    faults = [
-        fault for mix in _list_mixes(live.dataset) for fault in _check_noise(mix, settings, jobs)
-    ]
+    faults: list[str] = []
+    for mix in _list_mixes(live.dataset):
+        if isinstance(live.dataset, K2SpeechRecognitionDataset):
+            faults += _check_noise_has_no_text(mix)
+        faults += _check_noise_loads(mix, settings, jobs)
     gaps = checks.unchecked
     if get_kind(live.dataset) is None:  # It may count on its workers, or write files.
         gaps = (*gaps, _OWN_DATASET)
@@ -49,15 +51,17 @@ def _list_mixes(dataset: Any) -> list[CutMix]:
     return [each for each in transforms if isinstance(each, CutMix) and each.p and each.cuts]
 
 
-def _check_noise(mix: CutMix, settings: CheckSettings, jobs: Jobs) -> Iterator[str]:
-    """Say what is wrong with the cuts that a CutMix mixes in."""
-    noise = list(copy_stages(mix.cuts))
-    if supervised := sum(bool(cut.supervisions) for cut in noise):
+def _check_noise_has_no_text(mix: CutMix) -> Iterator[str]:
+    if supervised := sum(bool(cut.supervisions) for cut in copy_stages(mix.cuts)):
         yield (
             f"CutMix adds the supervisions of {counted(supervised, 'cut')} of noise to the "
             "speech, so a batch has more texts than inputs. Give it noise.drop_supervisions()"
         )
-    if any(cut.is_in_memory for cut in noise):  # There are no files to hold them against.
+
+
+def _check_noise_loads(mix: CutMix, settings: CheckSettings, jobs: Jobs) -> Iterator[str]:
+    """Check the cuts that a CutMix mixes in as those of the speech are, and sum up the errors."""
+    if any(cut.is_in_memory for cut in copy_stages(mix.cuts)):  # There are no files to check.
         return
     plan = CheckPlan(CheckSettings(audio=settings.audio, cut_input=settings.cut_input))
     problems = check_corpus(open_cut_sets(mix.cuts, ReadOptions()), plan, jobs).problems
