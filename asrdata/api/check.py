@@ -154,7 +154,9 @@ def _check_and_fix(
             fixed_file.write(encode_line(repair_row(row, folder)))
 
         result = check_corpus(corpus, plan, jobs, write_row)
-        problems = result.problems[: result._corpus_problems]
+        # The problems of the config and of its held-out sets leave no row out.
+        others = {plan.config_name, *result.settings["against"]} - set(corpus.names)
+        problems = [problem for problem in result.problems if problem.source not in others]
         for problem in problems:
             if KINDS[problem.kind].effect == "stop":
                 raise AsrDataError(

@@ -93,7 +93,8 @@ def report(
     opener = RunOpener(sources, config, sampler, reading)
     inputs = opener.inputs
     plan = plan_checks(inputs, audio=audio, featurizer=featurizer, dataset=opener.dataset)
-    stored = None if inputs.asks_for_features(featurizer) else inputs.corpus.stored_features()
+    reads_stored = stats and not inputs.asks_for_features(featurizer)
+    stored = inputs.corpus.stored_features() if reads_stored else None
     # Only statistics need features, so only they stop at a preprocessor that we cannot compute.
     featurizer_notes = inputs.choose_featurizer(featurizer)[1] if stats else ()
     with (
@@ -102,7 +103,7 @@ def report(
     ):
         outputs.claim_file(output)
         run = opener.open_run(workers, group_by=by)
-        if stats and stored:
+        if stored:
             checks = check_corpus(inputs.corpus, plan, workers)
             statistics = compute_stats(stored, None, workers)
         elif stats:

@@ -142,7 +142,6 @@ class CorpusChecker:
             settings=self._describe_settings(),
             warnings=tuple(warnings),
             unchecked=self._plan.gaps,
-            _corpus_problems=len(problems),
         )
 
     def _describe_settings(self) -> dict[str, Any]:

@@ -76,7 +76,6 @@ class CheckResult(Result):
     warnings: tuple[Notice, ...] = ()
     files: tuple[str, ...] = ()
     unchecked: tuple[Gap, ...] = ()
-    _corpus_problems: int | None = None  # how many come before those of the config
 
     @cached_property
     def groups(self) -> tuple[ProblemGroup, ...]:
