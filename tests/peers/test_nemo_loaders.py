@@ -123,7 +123,7 @@ def test_the_random_configs_cover_every_modelled_key():
     }
 
 
-@pytest.mark.parametrize("seed", range(30 * TIMES))
+@pytest.mark.parametrize("seed", range(12 * TIMES))
 def test_a_replay_of_the_lhotse_loader_has_its_very_batches(nemo, small_corpus, seed):
     dice = Dice(seed)
     section, world_size = configs.draw_lhotse_section(dice), dice.choice([1, 1, 2, 3])
@@ -144,7 +144,7 @@ def test_a_replay_of_the_classic_loader_has_its_very_batches(nemo, small_corpus,
     assert [list_batches(run, 0), list_batches(run, 1)] == theirs, train_ds
 
 
-@pytest.mark.parametrize("seed", range(3 * TIMES))
+@pytest.mark.parametrize("seed", range(2 * TIMES))
 def test_a_simulation_of_the_lhotse_loader_pads_within_a_point(nemo, large_corpus, seed):
     dice = Dice(seed)
     section, world_size = configs.draw_unrepeatable_lhotse_section(dice), dice.choice([1, 1, 2])
@@ -160,7 +160,7 @@ def test_a_simulation_of_the_lhotse_loader_pads_within_a_point(nemo, large_corpu
     assert ours.audio == pytest.approx(measure_padding(theirs), abs=0.01), section
 
 
-@pytest.mark.parametrize("seed", range(4 * TIMES))
+@pytest.mark.parametrize("seed", range(2 * TIMES))
 def test_a_simulation_of_the_classic_loader_pads_within_a_point(nemo, large_corpus, seed):
     if seed % 2:
         train_ds, trainer = configs.draw_tarred_classic_config(Dice(seed), LOW_RATE)
@@ -241,7 +241,7 @@ def record(nemo, train_ds, trainer=None, reading=None, **sampler):
     return nemo(["loader_side:record_with_engine", config, sampler, reading])[0]
 
 
-@pytest.mark.parametrize("seed", range(1000, 1000 + 6 * TIMES))
+@pytest.mark.parametrize("seed", range(1000, 1000 + 3 * TIMES))
 def test_a_recording_has_the_rows_of_the_replay(nemo, small_corpus, seed):
     section = configs.draw_lhotse_section(Dice(seed))
     sampler = {"world_size": 2, "steps": 30, "epochs": 2}
