@@ -128,6 +128,9 @@ def test_a_replay_of_the_lhotse_loader_has_its_very_batches(nemo, small_corpus, 
     dice = Dice(seed)
     section, world_size = configs.draw_lhotse_section(dice), dice.choice([1, 1, 2, 3])
     run = open_run(section, world_size=world_size, steps=70)
+    if "NeMo fails to estimate" in run.settings.method_note:  # The filters leave too few rows.
+        assert "number of buckets" in nemo(["loader_side:find_failure", section])[0]
+        return
     assert run.settings.method == "replay", run.settings.method_note
     (theirs,) = nemo(["loader_side:run_lhotse_loader", section, world_size, 2, 70])
     assert theirs[0][0]

@@ -59,7 +59,7 @@ def _apply_options(section: dict[str, Any], part: Part, stated: SamplerConfig) -
     """Write in the settings in which the part's sampler differs from the one that is stated."""
     config, options = part.config, part.corpus.options
     if not config.sync_buckets:
-        raise UsageError("NeMo has no key for --no-sync-buckets. Leave out it, or --engine nemo.")
+        raise UsageError("--engine nemo cannot follow --no-sync-buckets. Leave one option out.")
     for name, key in _KEYS_OF_FIELDS.items():
         if (value := getattr(config, name)) != getattr(stated, name):
             section[key] = value
