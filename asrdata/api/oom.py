@@ -279,7 +279,8 @@ def _choose_features(
     stored = find_stored_features(example)
     if stored and (dataset is not None or not inputs.asks_for_features(featurizer)):
         return None, stored, ()
-    is_chosen = any(featurizer.values()) if isinstance(featurizer, Mapping) else bool(featurizer)
+    given: Any = featurizer
+    is_chosen = any(given.values()) if isinstance(given, Mapping) else given is not None
     if model is None and not is_chosen and (obstacle := inputs.config.feature_obstacle):
         return None, None, (Notice("no_features", f"{obstacle} The batches hold only audio."),)
     features, warnings = inputs.choose_featurizer(featurizer)

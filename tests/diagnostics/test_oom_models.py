@@ -25,6 +25,7 @@ transformers = pytest.importorskip("transformers")
 pytestmark = pytest.mark.usefixtures("small_heap")
 
 SETTINGS = {"sampler": {"batch_size": 2}, "device": "cpu", "frontier": 0}
+PROMPTED = {"joint": {}, "model_defaults": {"initialize_prompt_feature": True}}
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
 LAYERS = {"num_hidden_layers": 2, "num_attention_heads": 2}
 
@@ -180,6 +181,10 @@ def test_ddp_accumulation_and_ema_each_add_a_copy_of_the_weights(trainer, more, 
         ({"model": "nemo"}, "Give one with --config"),
         ({"model": "nemo", "config": {"train_ds": {}}}, "no model.encoder"),
         ({"model": "nemo", "config": {"train_ds": {}, "encoder": {}}}, "not that of a CTC"),
+        (
+            {"model": "nemo", "config": {"train_ds": {}, "encoder": {}, **PROMPTED}},
+            "prompt feature",
+        ),
         (
             {"model": "nemo", "config": {"train_ds": {}, "init_from_nemo_model": "gone.nemo"}},
             "gone.nemo: no such file",

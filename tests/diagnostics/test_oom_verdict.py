@@ -332,3 +332,18 @@ def test_a_limit_above_what_a_gpu_has_free_is_lowered():
     assert describe_gpu("cuda:0", 78 * gib, settings).warnings == ()
     with_ddp = replace(settings, model="nemo", training=TrainingSetup(uses_ddp=True))
     assert describe_gpu("cuda:0", 78 * gib, with_ddp).available_bytes == 77.5 * gib
+
+
+@pytest.mark.gpu
+def test_a_limit_of_a_gpus_whole_memory_is_lowered_and_the_step_runs_there():
+    def make_gpu_step(device):
+        assert torch.cuda.current_device() == device.index
+        return lambda batch: batch.features.mean()
+
+    last = torch.cuda.device_count() - 1
+    total = torch.cuda.get_device_properties(last).total_memory
+    settings = {**SETTINGS, "device": f"cuda:{last}", "memory_limit": total}
+    result = asrdata.oom("m.json", step=make_gpu_step, **settings)
+    assert result.fits
+    assert result.device.limit_bytes < total
+    assert "limit_lowered" in [warning.code for warning in result.warnings]

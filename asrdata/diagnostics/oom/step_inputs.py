@@ -41,9 +41,9 @@ class BatchMaker:
         self, settings: ProbeSettings, gauge: Gauge, recognizer: Recognizer | None
     ) -> None:
         self._gauge, self._dataset, self._stored = gauge, settings.dataset, settings.stored
-        self._collate = recognizer and recognizer.collate
-        self._rate = (recognizer and recognizer.sample_rate) or settings.sample_rate
-        self._featurizer = settings.featurizer and Featurizer(settings.featurizer).eval()
+        self._collate = recognizer.collate if recognizer else None
+        self._rate = (recognizer.sample_rate if recognizer else None) or settings.sample_rate
+        self._featurizer = Featurizer(settings.featurizer).eval() if settings.featurizer else None
         self._supervision_fields = settings.supervision_fields
         self._has_audio = self._stored is None or self._stored.has_audio
 

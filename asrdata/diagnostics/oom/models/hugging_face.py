@@ -1,6 +1,10 @@
-"""A Hugging Face CTC or sequence-to-sequence speech model, with its own processor."""
+"""A Hugging Face CTC or sequence-to-sequence speech model, with its own processor.
+
+The caller's process needs only the tokenizer, so torch is imported where a step needs it.
+"""
 
 import functools
+import importlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,10 +21,7 @@ _IGNORED_LABEL = -100
 
 def load_processor(name: str) -> Any:
     """Load a model's feature extractor and tokenizer, by its name on the Hub or from a folder."""
-    try:
-        import transformers
-    except ImportError as error:
-        raise UsageError("--model hf: needs one more package: pip install transformers") from error
+    transformers = _import_transformers()
     try:
         processor = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
     except (OSError, ValueError) as error:
@@ -37,16 +38,16 @@ def load_processor(name: str) -> Any:
 def load_hugging_face_model(name: str) -> "Recognizer":
     """Load a model to train all of its weights with AdamW, as `transformers.Trainer` does."""
     import torch
-    import transformers
 
     from asrdata.diagnostics.oom.models.training_step import Recognizer
 
+    transformers = _import_transformers()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     processor = load_processor(name)
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     _keep_all_layers(config)
-    loader: Any = transformers.AutoModelForCTC
+    loader = transformers.AutoModelForCTC
     if config.is_encoder_decoder:
         loader = transformers.AutoModelForSpeechSeq2Seq
     model = loader.from_pretrained(name, config=config, trust_remote_code=False)
@@ -62,6 +63,13 @@ def load_hugging_face_model(name: str) -> "Recognizer":
             _collate, processor.feature_extractor, specials, config.get_text_config().vocab_size
         ),
     )
+
+
+def _import_transformers() -> Any:
+    try:
+        return importlib.import_module("transformers")
+    except ImportError as error:
+        raise UsageError("--model hf: needs one more package: pip install transformers") from error
 
 
 def _keep_all_layers(config: Any) -> None:

@@ -25,7 +25,8 @@ def load_nemo_model(choice: NemoChoice, device: torch.device) -> Recognizer:
     from nemo.utils import logging as nemo_logging
 
     nemo_logging.setLevel(logging.ERROR)
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    for package in "lightning.pytorch", "pytorch_lightning":  # Either may speak for the trainer.
+        logging.getLogger(package).setLevel(logging.ERROR)
     # The model asks its trainer when to log, and then it also decodes the batch: never.
     trainer = Trainer(
         accelerator="cpu",

@@ -73,6 +73,10 @@ def choose_nemo_model(config: NemoConfig) -> NemoChoice:
 
 def _choose_class(model: Mapping[str, Any]) -> str:
     """Tell the class from the config's sections, since NeMo leaves that to the training script."""
+    if get_subsection(model, "model_defaults").get("initialize_prompt_feature"):
+        raise UsageError(
+            "A transducer with a prompt feature takes other batches. Write your own --step for it."
+        )
     has_tokenizer = bool(model.get("tokenizer"))
     if "transf_decoder" in model:
         return "EncDecMultiTaskModel" if "prompt_format" in model else "EncDecTransfModelBPE"
