@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal
 
 from typing_extensions import Unpack
 
@@ -177,13 +177,11 @@ def oom(
     training = read_training_setup(inputs.config, opener.settings.world_size, precision)
     run = opener.open_run(jobs, lists_characters=inputs.corpus.options.tokenizer == "chars")
     tokenizer = _choose_tokenizer(run, inputs)
-    if run.loading:  # A loader of `make_dataloader` knows what its batches hold.
-        reader = cast(Any, sources).dataset
+    if run.loading and (reader := getattr(sources, "dataset", None)):
+        # A loader of `make_dataloader` knows what its batches hold.
         tokenizer, featurizer = reader.tokenizer, featurizer or reader.preparation.features
-    if dataset is None and model is None and opener.dataset is not None:
-        from asrdata.live.copies import copy_stages
-
-        dataset = copy_stages(opener.dataset)  # Its transforms have generators of their own.
+    if dataset is None and model is None:
+        dataset = _copy_loader_dataset(opener)
     example = fetch_example(run)
     features, stored, notes = _choose_features(inputs, example, featurizer, model, dataset)
     settings = ProbeSettings(
@@ -259,11 +257,21 @@ def _add_model_tokenizer(reading: Mapping[str, Any], model: str | None) -> Mappi
 
 def _choose_tokenizer(run: Run, inputs: Inputs) -> Tokenizer:
     name = run.supply.options.tokenizer
-    if name != "chars":
+    # The table of a `PlannedSampler` has not listed its characters, and then any ids will do.
+    if name != "chars" or not (run.supply.table.characters or inputs.config.labels()):
         return load_tokenizer(name).with_ids()
     # A character outside the labels still takes its place, so that shapes are as diagnosed.
     alphabet = Alphabet(run.supply.table.characters, inputs.config.labels(), unknown_id=0)
     return alphabet.make_tokenizer()
+
+
+def _copy_loader_dataset(opener: RunOpener) -> Any:
+    """Copy the dataset of a live loader, since using it would move its transforms' generators."""
+    if opener.dataset is None:
+        return None
+    from asrdata.live.copies import copy_stages
+
+    return copy_stages(opener.dataset)
 
 
 def _choose_features(

@@ -115,6 +115,13 @@ def test_a_loader_brings_its_dataset_and_is_left_as_it_was(cuts):
     assert torch.equal(next(iter(loader))["inputs"], next(iter(make_loader()))["inputs"])
 
 
+def test_a_planned_sampler_gives_stored_features_and_ids_that_are_not_blank(cuts):
+    sampler = asrdata.PlannedSampler("cuts.jsonl", batch_size=4, num_buckets=1)
+    batch = collect_batches(sampler, sampler=None)[-1]
+    assert batch.features.shape == (4, 250, 80)
+    assert batch.tokens.min() > 0
+
+
 def test_a_loader_of_ours_brings_its_featurizer_and_its_labels():
     write_audio("a.wav")
     train_ds = {"manifest_filepath": write_rows("m.json", [row(text="ab")]), "batch_size": 1}
