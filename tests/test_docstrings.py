@@ -124,7 +124,9 @@ def test_an_editor_offers_only_choices_that_the_command_has(command, argument):
         if typing.get_origin(kind) is typing.Literal
     )
     option = next(option for option in commands.commands[command].params if option.name == argument)
-    assert set(typing.get_args(literal)) <= set(option.type.choices)
+    # `--model` also takes any hf:NAME, so it lists its choices only in its help.
+    choices = getattr(option.type, "choices", None) or option.metavar.strip("[]").split("|")
+    assert set(typing.get_args(literal)) <= set(choices)
 
 
 def test_the_package_lists_its_names_without_importing_them_or_needing_lightning():
