@@ -1,5 +1,6 @@
 """`report`."""
 
+import random
 from typing import Literal
 
 from typing_extensions import Unpack
@@ -87,8 +88,11 @@ def report(
     >>> result.check.passed
     True
     """
+    # Importing rich draws a random number, and the caller may be a training script with a seed.
+    random_state = random.getstate()
     from asrdata.reports.page import render_page
 
+    random.setstate(random_state)
     check_grouping(by)
     opener = RunOpener(sources, config, sampler, reading)
     inputs = opener.inputs

@@ -34,7 +34,7 @@ from torch.utils.data import DataLoader
 import asrdata
 from asrdata.errors import UsageError
 from asrdata.sampling.schedules import bucketing as replayed_bucketing
-from tests.helpers import durations, row, write_audio, write_lengths, write_rows
+from tests.helpers import durations, python, row, write_audio, write_lengths, write_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -438,3 +438,14 @@ def test_taking_over_keeps_maps_and_the_epoch_and_names_what_it_cannot_take(cuts
     for sampler in bucketing(cuts.repeat()), RECORDED["zip"](cuts):
         with pytest.raises(UsageError, match="weights="):
             asrdata.PlannedSampler.from_sampler(sampler)
+
+
+def test_a_first_report_leaves_the_seed_of_its_script_alone():
+    write_lengths("m.json", [1.0, 2.0])
+    script = """
+import random, asrdata
+before = random.getstate()
+asrdata.report("m.json", output="r.html", audio="none", sampler={"batch_size": 2})
+print(random.getstate() == before)
+"""
+    assert python("-c", script).stdout == "True\n"

@@ -98,7 +98,7 @@ def warn_if_already_better(
     gains = []
     sizes = _find_mean_batch_size(after), _find_mean_batch_size(before)
     if sizes[0] > _SIZE_MARGIN * sizes[1]:
-        gains.append(f"fuller batches ({sizes[0]:.0f} rows against {sizes[1]:.0f})")
+        gains.append(f"fuller batches ({sizes[0]:.1f} rows against {sizes[1]:.1f})")
     largest = after.largest_padded_seconds, before.largest_padded_seconds
     if _SIZE_MARGIN * largest[0] < largest[1]:
         gains.append(f"a smaller largest batch ({largest[0]:,.0f} s against {largest[1]:,.0f} s)")
