@@ -11,7 +11,7 @@ from asrdata.diagnostics.oom.models.conformer import Conformer
 
 BINS, CLASSES = 64, 500
 
-needs_estimates = pytest.mark.skipif(torch.__version__ < "2.4", reason="needs torch 2.4")
+needs_estimates = pytest.mark.skipif(torch.__version__ < "2.5", reason="needs torch 2.5")
 
 
 def compute_ctc_loss(logits, batch):

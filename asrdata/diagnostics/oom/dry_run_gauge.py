@@ -47,6 +47,6 @@ def open_dry_run_gauge(settings: ProbeSettings) -> Gauge:
 
 
 def _open_estimate_gauge(settings: ProbeSettings, card_bytes: int) -> Gauge:
-    if torch.__version__ < "2.4":  # Before it, each device's autocast had functions of its own.
-        raise UsageError(f"An estimate for a GPU needs torch 2.4, and this is {torch.__version__}.")
+    if torch.__version__ < "2.5":  # Before it, CUDA's attention has no meta kernels.
+        raise UsageError(f"An estimate for a GPU needs torch 2.5, and this is {torch.__version__}.")
     return EstimateGauge(settings, card_bytes)

@@ -20,6 +20,7 @@ from asrdata.diagnostics.oom.tensor_memory import list_tensors
 aten = torch.ops.aten
 
 _CPU = torch.device("cpu")
+_CAN_REFUSE_POINTERS = torch.__version__ >= "2.4"
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 # Their results share the input's memory, although their schemas do not say so.
 _UNDECLARED_VIEWS = (aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes)
@@ -57,8 +58,8 @@ class Layout(NamedTuple):
         tensor = Tensor._make_wrapper_subclass(
             ShapeTensor, self.shape, self.strides, dtype=self.dtype, device=device
         )
-        # A compiled extension then gets an exception in place of a null pointer.
-        torch._C._set_throw_on_mutable_data_ptr(tensor)
+        if _CAN_REFUSE_POINTERS:  # An extension then gets an exception, and not a null pointer.
+            torch._C._set_throw_on_mutable_data_ptr(tensor)
         return tensor
 
 
