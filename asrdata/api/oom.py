@@ -121,7 +121,8 @@ def oom(
     synthetic : bool, default False
         Use noise of the same shapes, and open no audio.
     dry_run : bool, default False
-        Estimate the peaks with fake tensors, for batches that are too large for this machine.
+        Estimate the peaks with fake tensors, for batches that are too large for this machine. With
+        `device` "cuda" and a `memory_limit`, this needs no GPU.
     frontier : int, default 8
         How many further batches to try, of those that no other exceeds in all of size, seconds and
         tokens.

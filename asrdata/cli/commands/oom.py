@@ -34,7 +34,7 @@ from asrdata.cli.output import run_and_print
 @click.option("--autocast", is_flag=True, help="Run the step in mixed precision, with bfloat16.")
 @click.option("--float16", is_flag=True, help="The same, with float16.")
 @click.option("--synthetic", is_flag=True, help="Use noise of the same shapes, and no audio.")
-@click.option("--dry-run", is_flag=True, help="Estimate with fake tensors.")
+@click.option("--dry-run", is_flag=True, help="Estimate. --device cuda then needs no GPU.")
 @click.option(
     "--frontier", default=8, show_default=True, metavar="N", help="Further batches to try."
 )
