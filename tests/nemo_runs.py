@@ -36,6 +36,8 @@ BLEND = (
     "++model.train_ds.input_cfg=[{type:nemo,manifest_filepath:train.json},"
     "{type:nemo_tarred,manifest_filepath:tarred.json,tarred_audio_filepaths:audio_0.tar}]"
 )
+SEMI_SORTED = "++model.train_ds.use_semi_sorted_batching=true"
+CUTS = "++model.train_ds.cuts_path=cuts.jsonl"
 INTERVAL = "++trainer.val_check_interval=3"
 VALIDATE_WITH_LHOTSE = "++model.validation_ds.use_lhotse=true"
 
@@ -64,6 +66,15 @@ LAUNCHES = {
     "tarred": ([*LHOTSE, *TARRED, STEPS], "Add ++trainer.limit_train_batches"),
     "tarred_limited": ([*LHOTSE, *TARRED, STEPS, DDP, BATCHES], None),
     "blend": ([*LHOTSE, BLEND, STEPS, BATCHES], "blend tarred and plain"),
+    "semi_sorted": ([SEMI_SORTED], "drop_last=false"),
+    "semi_sorted_with_key": ([SEMI_SORTED, "++model.train_ds.drop_last=false"], None),
+    "manifest_as_cuts": (
+        [*LHOTSE, STEPS, "++model.train_ds.cuts_path=train.json"],
+        "holds no cuts",
+    ),
+    "cuts_as_manifest": (["model.train_ds.manifest_filepath=cuts.jsonl"], "Name it as cuts_path"),
+    "cuts": ([*LHOTSE, STEPS, CUTS], None),
+    "cuts_classic": ([CUTS, "model.train_ds.manifest_filepath=null"], "use_lhotse=true"),
     "narrow_encoder": (["model.encoder.feat_in=12"], "encoder.feat_in=16"),
     "open_validation": (["model.validation_ds.manifest_filepath=???"], "left open"),
     "open_tokenizer": (["model.tokenizer.dir=???"], "model.tokenizer.dir=..."),
@@ -76,6 +87,20 @@ LAUNCHES = {
 }
 
 
+def describe_cut(row):
+    name, seconds = row["audio_filepath"], row["duration"]
+    span = {"id": name, "start": 0, "duration": seconds, "channel": 0}
+    recording = {
+        "id": name,
+        "sources": [{"type": "file", "channels": [0], "source": name}],
+        "sampling_rate": 16_000,
+        "num_samples": round(seconds * 16_000),
+        "duration": seconds,
+    }
+    supervision = {**span, "recording_id": name, "text": row["text"]}
+    return {**span, "type": "MonoCut", "recording": recording, "supervisions": [supervision]}
+
+
 def write_run():
     """Writes the data and the tokenizer of a run, and returns its config."""
     texts = ["the fox", "a lazy dog", "the dog", "over the fox", "brown", "a quick dog"]
@@ -83,6 +108,7 @@ def write_run():
     for seed, each in enumerate(rows):
         write_audio(each["audio_filepath"], seed=seed)
     write_rows("train.json", rows[:4])
+    write_rows("cuts.jsonl", [describe_cut(each) for each in rows[:4]])
     write_rows("dev.json", rows[4:])
     write_rows("gap.json", [*rows[:2], "", *rows[2:4]])
     write_rows("lost.json", [row("lost.wav", text="brown")])

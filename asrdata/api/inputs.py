@@ -77,7 +77,8 @@ class Inputs:
         preset = changes.pop("preset", None)
         # One of NeMo's versions is a base for the config's fields; another toolkit replaces them.
         is_nemo = preset is None or str(preset).startswith("nemo")
-        is_only_choice = (preset or changes) and self.config.absent_model
+        lacks_model = self.config.absent_model and not self.config.base_model
+        is_only_choice = (preset or changes) and lacks_model
         reads_config = is_nemo and not is_only_choice
         fields, warnings = self.config.read_featurizer_fields(preset) if reads_config else ({}, [])
         rate = self.corpus.options.sample_rate

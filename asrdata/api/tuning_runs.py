@@ -17,6 +17,7 @@ from asrdata.diagnostics.batches.nemo_advice import (
     list_blend_keys,
     refuse_untunable_config,
     switch_to_lhotse_loader,
+    warn_of_unreadable_manifests,
 )
 from asrdata.diagnostics.batches.run import Run, read_run
 from asrdata.diagnostics.batches.temperature import weigh_by_hours
@@ -71,6 +72,7 @@ class TuningOpener:
             overrides = [*(reading.get("overrides") or ()), *format_overrides(keys)]
             files = cast("Sources | None", sources)
             inputs = open_inputs(files, config, {**reading, "overrides": overrides})
+            switch_notes += warn_of_unreadable_manifests(inputs.corpus)
 
         self._inputs = inputs
         self._temperature = temperature

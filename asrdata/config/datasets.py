@@ -18,6 +18,7 @@ from asrdata.config.nemo.references import Section, ask_for_overrides, to_plain_
 from asrdata.config.nemo.sections import open_sub_configs
 from asrdata.errors import UsageError, unknown_name
 from asrdata.limits import LIMITS
+from asrdata.runtime import storage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,12 +114,18 @@ def read_section_data(
             )
         return blend
     data = _read_paths(section, base, _Mixing().apply(section), mix_lists=mix_lists)
-    if data is None and section.get("hf_data_cfg") is not None:
+    # Beside hf_data_cfg, NeMo's configs have a manifest_filepath that only fills the key.
+    if section.get("hf_data_cfg") is not None and not _has_manifest(section, base):
         raise UsageError(
             "The config's data is a Hugging Face dataset (hf_data_cfg), which asrdata does not "
             "read. Export it to a manifest, and name that as a SOURCE."
         )
     return data
+
+
+def _has_manifest(section: Mapping[str, Any], base: str) -> bool:
+    names = list_paths(section.get("manifest_filepath"))
+    return any(storage.exists(path) for name in names for path in (name, os.path.join(base, name)))
 
 
 def read_input_cfg(entries: Any, base: str) -> Data:

@@ -120,6 +120,12 @@ def read_records(source: Source, ledger: Ledger) -> Iterator[Records]:
         ledger.add(describe_broken_file(error, source))
 
 
+def read_first_rows(source: Source, ledger: Ledger) -> Block:
+    """Read the first block of a source, without opening any audio."""
+    records = next(read_records(source, ledger), [])
+    return parse_records(records, source, ledger, fill_durations=False)
+
+
 def describe_broken_file(error: BrokenFile, source: Source) -> Problem:
     """Make the problem that ends the reading of a source."""
     message = f"{error}; the rest of the file was not read"

@@ -62,6 +62,12 @@ def test_the_features_are_the_archives():
     assert asrdata.Featurizer.from_nemo(FINE_TUNING).config.window_samples == 400
 
 
+def test_a_speech_language_model_has_the_features_of_the_archive_that_it_builds_on():
+    train_ds = FINE_TUNING["model"]["train_ds"]
+    config = {"model": {"pretrained_asr": "base.nemo"}, "data": {"train_ds": train_ds}}
+    assert asrdata.Featurizer.from_nemo(config).config.window_samples == 400
+
+
 def test_the_tokenizer_is_the_archives_unless_it_is_updated(archived_tokens):
     tokenizer, new_tokens = train_tokenizer(55)
     Path("new").mkdir()

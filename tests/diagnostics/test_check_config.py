@@ -79,15 +79,16 @@ def test_the_verdict_is_ready_only_where_that_is_earned(config, cli):
 
 
 def test_report_refuses_an_interval_of_validation_that_no_epoch_reaches(config):
-    def judge(interval, **sampler):
-        return asrdata.report(config=config, overrides=[interval], output="r.html", sampler=sampler)
+    def list_refusals(interval, **sampler):
+        result = asrdata.padding(config=config, overrides=[interval], sampler=sampler)
+        return [warning for warning in result.warnings if warning.code == "nemo_refuses"]
 
-    refused = judge(INTERVAL)
+    refused = asrdata.report(config=config, overrides=[INTERVAL], output="r.html")
     assert refused.verdict == "NeMo would refuse this run."
     assert "an epoch's 2 batches" in refused.changes[0]
     # Scanning fewer steps does not shorten the real epoch.
     for sampler in {}, {"steps": 1}:
-        assert judge("++trainer.val_check_interval=2", **sampler).verdict.startswith("Ready")
+        assert list_refusals("++trainer.val_check_interval=2", **sampler) == []
 
 
 @pytest.mark.parametrize(
@@ -115,6 +116,23 @@ def test_first_weights_that_are_not_here_are_an_essential_gap(config):
         assert list_essential_gaps(result) == ["the first weights"]
     both = {**config, "init_from_nemo_model": None, "init_from_pretrained_model": "parakeet"}
     assert list_problems(config=both) == [("nemo_refuses", None)]
+
+
+def test_the_labels_of_a_classifier_are_no_alphabet(config):
+    del config["model"]["tokenizer"]
+    config["model"]["labels"] = ["0", "1"]
+    config["model"]["decoder"]["_target_"] = f"{MODULES}.ConvASRDecoderClassification"
+    result = asrdata.check(config=config)
+    assert result.passed
+    assert "the rows' classes" in list_essential_gaps(result)
+
+
+def test_the_manifest_beside_a_hugging_face_dataset_is_a_placeholder(config):
+    for key in "train_ds", "validation_ds":
+        config["model"][key] |= {"manifest_filepath": "unused", "hf_data_cfg": {"path": "corpus"}}
+    with pytest.raises(asrdata.AsrDataError, match="Hugging Face dataset"):
+        asrdata.check(config=config)
+    assert list_essential_gaps(asrdata.check("train.json", config=config)) == ["validation_ds"]
 
 
 def test_a_blend_without_its_config_is_not_called_ready(config):

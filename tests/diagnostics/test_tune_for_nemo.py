@@ -182,6 +182,20 @@ def test_what_the_advice_cannot_know_or_keep_is_said():
     assert "also needs trainer.max_steps" in asrdata.tune("m.json").nemo_yaml
 
 
+def test_a_manifest_that_only_the_classic_loader_reads_gets_a_warning():
+    def find_repairs(train_ds):
+        result = asrdata.tune(config=make_config(train_ds), sampler={"num_buckets": 2})
+        return [warning for warning in result.warnings if warning.code == "advice_needs_repair"]
+
+    rows = read_rows("m.json")[:20]
+    write_rows("m.json", rows)
+    assert find_repairs(CLASSIC) == []
+    write_rows("m.json", [{k: v for k, v in each.items() if k != "shard_id"} for each in rows])
+    assert "needs shard_id" in find_repairs({**CLASSIC, **TARRED})[0]
+    write_rows("m.json", [rows[0], "", *rows[1:]])
+    assert "blank lines" in find_repairs(CLASSIC)[0]
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [

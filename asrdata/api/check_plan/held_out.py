@@ -63,7 +63,9 @@ def _open_section(
     draft: Draft, key: str, section: Mapping[str, Any], fix: PathLike | None
 ) -> Corpus | None:
     training, given = draft.inputs.corpus, draft.inputs.given
-    data = read_section_data(section, draft.folder, mix_lists=uses_lhotse(section))
+    data = None
+    if not section.get("hf_data_cfg"):  # NeMo then ignores the manifest.
+        data = read_section_data(section, draft.folder, mix_lists=uses_lhotse(section))
     if data is None:
         _explain_lack_of_data(draft, key, section)
         return None

@@ -12,14 +12,17 @@ from asrdata.config.nemo.input_cfg_size import open_input_cfg
 from asrdata.config.nemo.loader_refusals import find_refusals
 from asrdata.config.nemo.references import Section, get_subsection
 from asrdata.config.nemo.refusals import DATA_KEYS, find_model_refusals, find_trainer_refusals
-from asrdata.config.nemo.sections import uses_lhotse
+from asrdata.config.nemo.sections import open_sub_configs, uses_lhotse
 from asrdata.config.nemo.trainer import read_trainer_fields
-from asrdata.data.ledger import Problem
+from asrdata.data.ledger import Ledger, Problem
 from asrdata.data.patterns import list_possible_paths
+from asrdata.data.reading import read_first_rows
 from asrdata.data.sources import Corpus
 from asrdata.diagnostics.check.plan import HeldOutSet
 from asrdata.errors import Notice
 from asrdata.runtime import storage
+
+_CUT_KEYS = ("cuts_path", "shar_path")
 
 
 def check_launch(draft: Draft, held_out: list[HeldOutSet]) -> None:
@@ -58,10 +61,13 @@ def _check_loader(draft: Draft, key: str, corpus: Corpus) -> Iterator[str]:
     else:
         yield from _check_formats(corpus)
         if config.trainer:
-            yield from _check_relative_paths(section, corpus, draft.folder)
+            entries = list(_list_entries(section, draft.folder))
+            yield from _check_relative_paths(entries, corpus)
+            yield from _check_kinds_of_row(entries, corpus)
     # A config without a trainer may be no more than a way to name the data.
     yield from find_refusals(section, draft.folder, with_batch_limit=bool(config.trainer))
-    if config.trainer and uses_lhotse(section) and not section.get("use_lhotse"):
+    needs_lhotse = uses_lhotse(section) or any(map(section.get, ("input_cfg", *_CUT_KEYS)))
+    if config.trainer and needs_lhotse and not section.get("use_lhotse"):
         yield f"Its keys are the Lhotse loader's. Add ++{draft.prefix}{key}.use_lhotse=true"
 
 
@@ -74,9 +80,9 @@ def _check_formats(corpus: Corpus) -> Iterator[str]:
             yield f"{source.path} is tarred. Set is_tarred and tarred_audio_filepaths."
 
 
-def _check_relative_paths(section: Mapping[str, Any], corpus: Corpus, folder: str) -> Iterator[str]:
+def _check_relative_paths(entries: list[Mapping[str, Any]], corpus: Corpus) -> Iterator[str]:
     """Say where data was found only because asrdata also looks beside the file that names it."""
-    names = [*_list_input_cfg_files(section, folder)]
+    names = [name for entry in entries if isinstance(name := entry.get("input_cfg"), str)]
     for dataset in list_datasets(corpus.data):
         names += (*dataset.patterns, *(() if corpus.options.tarred else dataset.tarred))
     lost = (name for name in names if not all(map(storage.exists, list_possible_paths(name))))
@@ -87,15 +93,35 @@ def _check_relative_paths(section: Mapping[str, Any], corpus: Corpus, folder: st
         )
 
 
-def _list_input_cfg_files(section: Mapping[str, Any], folder: str) -> Iterator[str]:
-    """Name the files of a section's `input_cfg`, at all levels, as they are written."""
-    entries = section.get("input_cfg")
+def _check_kinds_of_row(entries: list[Mapping[str, Any]], corpus: Corpus) -> Iterator[str]:
+    """Say where a file is under the wrong key. asrdata goes by its rows, and NeMo by the key."""
+    of_cuts = set(_list_names([entry.get(key) for entry in entries for key in _CUT_KEYS]))
+    for dataset, (source, *_) in zip(list_datasets(corpus.data), corpus.files, strict=True):
+        if not source.format.is_json_manifest:
+            continue
+        for first in read_first_rows(source, Ledger(skip_bad=True))[:1]:
+            if first.is_cut and dataset.patterns[0] not in of_cuts:
+                yield f"{source.path} holds Lhotse's cuts. Name it as cuts_path, with use_lhotse."
+            elif not first.is_cut and dataset.patterns[0] in of_cuts:
+                yield f"{source.path} holds no cuts. Name it as manifest_filepath."
+
+
+def _list_names(paths: Any) -> list[str]:
+    """Flatten nested lists of paths, and leave out their weights."""
+    if isinstance(paths, list):
+        return [name for each in paths for name in _list_names(each)]
+    return [paths] if isinstance(paths, str) else []
+
+
+def _list_entries(section: Mapping[str, Any], folder: str) -> Iterator[Mapping[str, Any]]:
+    """Yield a loader's section, its sub-configs, and the entries of each `input_cfg` below."""
+    yield section
+    entries: Any = [*open_sub_configs(section).values()] or section.get("input_cfg")
     if isinstance(entries, str):
-        yield entries
         entries, path = open_input_cfg(entries, folder)
         folder = os.path.dirname(path)
     for entry in entries if isinstance(entries, list) else ():
-        yield from _list_input_cfg_files(entry, folder)
+        yield from _list_entries(entry, folder)
 
 
 def _compare_sample_rates(draft: Draft) -> None:

@@ -8,7 +8,12 @@ from asrdata.api.check_plan.draft import Draft, read_loader
 from asrdata.api.inputs import FeaturizerLike, Inputs
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import is_number
-from asrdata.config.nemo.encoders import ModelLengths, UnknownModel, read_model_lengths
+from asrdata.config.nemo.encoders import (
+    ModelLengths,
+    UnknownModel,
+    is_classifier,
+    read_model_lengths,
+)
 from asrdata.config.nemo.sections import uses_lhotse
 from asrdata.config.nemo.training_config import load_config
 from asrdata.config.tokenizers import PROMPT_FORMATS
@@ -29,13 +34,14 @@ def choose_settings(
 ) -> CheckSettings:
     """Apply the arguments to what the config says of its model."""
     inputs, config = draft.inputs, draft.config
-    alphabet = config.labels() if labels is None else labels
+    own_alphabet = None if is_classifier(config.model) else config.labels()
+    alphabet = own_alphabet if labels is None else labels
     characters = None if alphabet is None else frozenset("".join(alphabet))
     knows_tokens = inputs.knows_tokenizer or characters is not None
     if not knows_tokens:
         _leave_out_vocabulary(draft)
     spelling = None
-    if characters and config.labels() and "tokenizer" not in inputs.given:
+    if characters and own_alphabet and "tokenizer" not in inputs.given:
         spelling = Spelling(characters, bool(config.train_ds.get("normalize_transcripts")))
     return CheckSettings(
         audio=audio,
@@ -60,7 +66,10 @@ def _choose_features(inputs: Inputs, featurizer: FeaturizerLike) -> FeaturizerCo
 
 
 def _leave_out_vocabulary(draft: Draft) -> None:
-    if "tokenizer" in draft.config.model or draft.config.absent_model:
+    if is_classifier(draft.config.model):
+        reason = "The model is a classifier, and asrdata checks transcripts."
+        draft.leave_out("the rows' classes", reason, is_essential=True)
+    elif "tokenizer" in draft.config.model or draft.config.absent_model:
         reason = "The config's tokenizer is not here. Give it with --tokenizer."
         draft.leave_out("the vocabulary", reason, is_essential=True)
     else:

@@ -14,6 +14,7 @@ from asrdata.limits import check_limit
 ModelLoss = Literal["ctc", "hybrid", "transducer", "attention"]
 
 _LOG_MEL = "AudioToMelSpectrogramPreprocessor"
+_CLASSIFIERS = ("ConvASRDecoderClassification", "MultiLayerPerceptron", "SpeakerDecoder")
 
 
 class Stage(NamedTuple):
@@ -55,6 +56,12 @@ def read_model_lengths(model: Mapping[str, Any]) -> ModelLengths:
     except UsageError as error:  # A value that we cannot read stops only this check.
         raise UnknownModel(str(error)) from error
     return lengths
+
+
+def is_classifier(model: Mapping[str, Any]) -> bool:
+    """Tell whether a model's `labels` are classes, such as speakers, and not an alphabet."""
+    name, _ = _get_module(model, "decoder")
+    return name in _CLASSIFIERS
 
 
 def apply_stages(stages: tuple[Stage, ...], length: int) -> int:

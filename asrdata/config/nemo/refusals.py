@@ -37,6 +37,12 @@ def find_model_refusals(model: Mapping[str, Any], prefix: str) -> Iterator[str]:
         section = get_subsection(model, key)
         if section and _is_multitask(model) and not section.get("use_lhotse"):
             yield f"A multitask model needs the Lhotse loader. Add ++{prefix}{key}.use_lhotse=true"
+        is_semi_sorted = section.get("use_semi_sorted_batching") and not uses_lhotse(section)
+        if is_semi_sorted and "drop_last" not in section:
+            yield (
+                "With use_semi_sorted_batching, NeMo fails on a section without drop_last. "
+                f"Add ++{prefix}{key}.drop_last=false"
+            )
     bins = get_subsection(model, "preprocessor").get("features")
     width = get_subsection(model, "encoder").get("feat_in")
     if bins and width and bins != width and _passes_bins_unchanged(model):

@@ -24,6 +24,8 @@ ConfigLike = PathLike | Mapping[str, Any]
 _ROOT_KEYS = {"model", "data", "preprocessor", "train_ds"}
 # What NeMo's fine-tuning script takes from its config. The rest of the model is the archive's.
 _FINE_TUNING_KEYS = ("train_ds", "validation_ds", "test_ds", "optim", "spec_augment", "sample_rate")
+# These name the speech model that speechlm2, or an adapter, builds on.
+_BASE_MODEL_KEYS = ("pretrained_asr", "pretrained_model", "nemo_model")
 
 
 @dataclass(frozen=True)
@@ -112,14 +114,27 @@ class NemoConfig:
         for key in "init_from_nemo_model", "init_from_pretrained_model":
             if isinstance(name := self.root.get(key), str):
                 return f"{key}={name}"
-        for key in "pretrained_asr", "pretrained_model", "nemo_model":  # speechlm2, and adapters
+        for key in _BASE_MODEL_KEYS:
             if name := self._own_model.get(key):
                 return f"model.{key}={name}"
+        return None
+
+    @functools.cached_property
+    def base_model(self) -> "NemoConfig | None":
+        """The config of the archive that a larger model builds on. It gives only the features."""
+        if self.describes_model or self.pretrained:
+            return None
+        for path in map(self._own_model.get, _BASE_MODEL_KEYS):
+            if isinstance(path, str) and storage.is_file(path) and is_archive(path):
+                base = load_config(path)
+                return base if base.describes_model else None
         return None
 
     @property
     def feature_obstacle(self) -> str | None:
         """Say why we cannot compute the model's features, if we cannot."""
+        if self.base_model:
+            return self.base_model.feature_obstacle
         if target := find_other_preprocessor(self.model):
             return f"{self.root.origin}: {target} is not a log-mel preprocessor."
         if self.absent_model:
@@ -174,6 +189,8 @@ class NemoConfig:
         self, preset: str | None = None
     ) -> tuple[dict[str, Any], list[Notice]]:
         """Read fields of `FeaturizerConfig`, with warnings. No preprocessor gives no fields."""
+        if self.base_model:
+            return self.base_model.read_featurizer_fields(preset)
         if obstacle := self.feature_obstacle:
             raise UsageError(obstacle)
         if missing := _list_missing(get_subsection(self.model, "preprocessor")):

@@ -10,8 +10,12 @@ from asrdata.config.nemo.sections import uses_lhotse
 from asrdata.config.nemo.training_config import NemoConfig
 from asrdata.config.nemo.writing import format_overrides, format_yaml
 from asrdata.data.formats.input_cfg import Entry
+from asrdata.data.ledger import Ledger
+from asrdata.data.reading import read_first_rows
+from asrdata.data.sources import Corpus
 from asrdata.diagnostics.batches.padding import PaddingResult
 from asrdata.diagnostics.batches.trainer_advice import TrainerAdvice
+from asrdata.diagnostics.check.nemo_rules import Loader, check_nemo_rules, describe_file_trait
 from asrdata.errors import Notice, UsageError, counted
 
 _PATH_KEYS = ("manifest_filepath", "tarred_audio_filepaths")
@@ -101,6 +105,27 @@ def switch_to_lhotse_loader(train_ds: Mapping[str, Any]) -> tuple[dict[str, Any]
         "asrdata.make_dataloader is the other way to less padding."
     )
     return keys, [Notice("classic_keys_ignored", message)] if ignored else []
+
+
+def warn_of_unreadable_manifests(corpus: Corpus) -> Iterator[Notice]:
+    """Warn if the Lhotse loader would stop in a manifest, going by each dataset's first rows."""
+    loader = Loader("lhotse")
+    for dataset in corpus.files:
+        source, ledger = dataset[0], Ledger(skip_bad=True)
+        rows = read_first_rows(source, ledger) if source.format.is_json_manifest else []
+        if not rows or rows[0].is_cut:
+            continue
+        findings = [finding for row in rows for finding in check_nemo_rules(row, None, loader)]
+        causes = [message for kind, message in findings if kind == "nemo_fails"]
+        for _, trait in ledger.traits:
+            causes += (each.message for each in describe_file_trait(source.path, trait, loader))
+        if causes:
+            yield Notice(
+                "advice_needs_repair",
+                f"With the advice, training would stop in {source.path}: {causes[0]}. Train from "
+                "the output of `asrdata check --fix` or of `asrdata convert`.",
+            )
+            return
 
 
 def list_blend_keys(train_ds: Mapping[str, Any], input_cfg: list[Entry]) -> dict[str, Any]:
