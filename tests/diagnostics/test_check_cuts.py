@@ -120,6 +120,12 @@ def test_a_neighbours_supervision_that_hangs_out_of_a_trimmed_cut():
     assert find_kinds(alone) == [set()] * 3
 
 
+def test_padding_at_another_rate_than_its_cut():
+    cut = cut_damage.make_cut("a.wav", 1.0, seed=0).pad(1.5, direction="left").to_dict()
+    cut["tracks"][0]["cut"]["sampling_rate"] = 1
+    assert find_kinds([cut], audio="none") == [{"bad_value"}]
+
+
 def test_a_cut_without_text_is_a_warning(cut):
     padding = PaddingCut("pad", 1.0, 16_000, -23.0, 100, 80, 0.01, 16_000).to_dict()
     second = {**cut["supervisions"][0], "id": "second"}

@@ -44,6 +44,8 @@ def check_cut_rules(utterance: Utterance) -> list[Finding]:
             fields = read_plain_cut(part)
             findings += _check_plain_cut(fields, cut_type)
             needs_lhotse = needs_lhotse or not is_ordinary(part, fields)
+        if cut["type"] == "MixedCut" and len(set(_list_sample_rates(cut))) > 1:
+            findings.append(("bad_value", "the tracks of the mix differ in their sample rate"))
         findings += _check_supervised_spans(list_supervisions(cut), utterance.duration)
     except MALFORMED_ERRORS as error:
         raise describe_malformed_cut(error) from error
@@ -61,6 +63,15 @@ def _list_plain_parts(cut: Row, cut_type: str) -> Iterator[tuple[Row, str]]:
             yield from _list_plain_parts(track["cut"], track["type"])
     elif cut_type != "PaddingCut":
         yield cut, cut_type
+
+
+def _list_sample_rates(cut: Row) -> Iterator[float]:
+    """Yield the rate that Lhotse gives each track of a mix, its padding included."""
+    if "tracks" in cut:
+        for track in cut["tracks"]:
+            yield from _list_sample_rates(track["cut"])
+    elif rate := (cut.get("features") or cut.get("recording") or cut).get("sampling_rate"):
+        yield rate
 
 
 def _check_plain_cut(cut: PlainCut, cut_type: str) -> Iterator[Finding]:
