@@ -13,6 +13,7 @@ from unittest import mock
 import lightning
 import numpy as np
 import torch
+from lhotse.cut import MixedCut, PaddingCut
 from lightning.pytorch.trainer.connectors.data_connector import _process_dataloader
 from lightning.pytorch.trainer.states import RunningStage, TrainerFn
 from nemo.collections.asr import models
@@ -84,8 +85,16 @@ class Lengths(torch.utils.data.Dataset):
 
 
 class Shapes(torch.utils.data.Dataset):
+    """In place of its tokens, each cut gets the number of gaps between the rows joined in it."""
+
     def __getitem__(self, cuts):
-        return [["", cut.duration, 0] for cut in cuts]
+        return [["", cut.duration, count_joined_rows(cut) - 1] for cut in cuts]
+
+
+def count_joined_rows(cut):
+    if isinstance(cut, MixedCut):  # Noise has a signal-to-noise ratio.
+        return sum(count_joined_rows(track.cut) for track in cut.tracks if track.snr is None)
+    return int(not isinstance(cut, PaddingCut))
 
 
 def run_lhotse_loader(train_ds, world_size, epochs, steps, with_names=True):

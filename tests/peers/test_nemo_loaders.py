@@ -90,9 +90,11 @@ def list_batches(run, number):
     return ranks
 
 
-def measure_padding(epochs):
-    batches = [[s for _, s, _ in batch] for ranks in epochs for rank in ranks for batch in rank]
-    return 1 - sum(map(sum, batches)) / sum(len(batch) * max(batch) for batch in batches)
+def measure_padding(epochs, gap_seconds=0):
+    """The gaps between concatenated rows count as padding."""
+    batches = [batch for ranks in epochs for rank in ranks for batch in rank]
+    real = sum(seconds - gaps * gap_seconds for batch in batches for _, seconds, gaps in batch)
+    return 1 - real / sum(len(batch) * max(row[1] for row in batch) for batch in batches)
 
 
 def test_every_key_of_nemos_is_classified(nemo):
@@ -159,8 +161,9 @@ def test_a_simulation_of_the_lhotse_loader_pads_within_a_point(nemo, large_corpu
     (theirs,) = nemo(
         ["loader_side:run_lhotse_loader", section, world_size, 1, sampler["steps"], False]
     )
-    print(f"gap {ours.audio - measure_padding(theirs):+.4f}")
-    assert ours.audio == pytest.approx(measure_padding(theirs), abs=0.01), section
+    expected = measure_padding(theirs, section.get("concatenate_gap_seconds", 0))
+    print(f"difference {ours.audio - expected:+.4f}")
+    assert ours.audio == pytest.approx(expected, abs=0.01), section
 
 
 @pytest.mark.parametrize("seed", range(2 * TIMES))
@@ -172,7 +175,7 @@ def test_a_simulation_of_the_classic_loader_pads_within_a_point(nemo, large_corp
     ours = asrdata.padding(config={"train_ds": train_ds, "trainer": trainer})
     assert ours.settings.method == "simulation"
     (theirs,) = nemo(["loader_side:run_classic_loader", train_ds, trainer, 1])
-    print(f"gap {ours.audio - measure_padding(theirs):+.4f}")
+    print(f"difference {ours.audio - measure_padding(theirs):+.4f}")
     assert ours.audio == pytest.approx(measure_padding(theirs), abs=0.01), train_ds
     assert ours.steps_by_epoch[0] == tuple(map(len, theirs[0])), train_ds
 
