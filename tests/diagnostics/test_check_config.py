@@ -118,6 +118,18 @@ def test_first_weights_that_are_not_here_are_an_essential_gap(config):
     assert list_problems(config=both) == [("nemo_refuses", None)]
 
 
+def test_a_run_that_must_resume_needs_a_checkpoint(config):
+    config["exp_manager"] = {"exp_dir": None, "name": "run", "resume_if_exists": True}
+    assert list_problems(config=config) == [("nemo_refuses", None)]
+    new_run = ["++exp_manager.resume_ignore_no_checkpoint=true"]
+    assert list_problems(config=config, overrides=new_run) == []
+    Path("nemo_experiments/run/checkpoints").mkdir(parents=True)
+    Path("nemo_experiments/run/checkpoints/run--epoch=3-last.ckpt").touch()
+    assert list_problems(config=config) == []
+    config["exp_manager"] = {"resume_from_checkpoint": "gone.ckpt"}
+    assert list_essential_gaps(asrdata.check(config=config)) == ["the checkpoint to resume from"]
+
+
 def test_the_labels_of_a_classifier_are_no_alphabet(config):
     del config["model"]["tokenizer"]
     config["model"]["labels"] = ["0", "1"]

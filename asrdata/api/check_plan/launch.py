@@ -149,8 +149,8 @@ def _check_trainer(draft: Draft, tarred: list[str]) -> None:
         fields, _ = read_trainer_fields(trainer, knows_world_size=True)
         draft.refuse(find_trainer_refusals(model, trainer, tarred, fields.get("world_size")))
     if "exp_manager" in draft.config.root:
-        reason = "Only NeMo can tell whether it takes their settings."
-        draft.leave_out("the layers, the optimizer and exp_manager", reason)
+        reason = "Only NeMo can tell whether it takes them."
+        draft.leave_out("the other keys of the model and exp_manager", reason)
 
 
 def _check_open_values(draft: Draft) -> None:

@@ -1,10 +1,13 @@
-"""The model that a run starts from, and what NeMo's scripts refuse of it."""
+"""The model or checkpoint that a run starts from, and what NeMo's scripts refuse of it."""
 
+import os
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from asrdata.api.check_plan.draft import Draft
 from asrdata.config.nemo.references import get_subsection
 from asrdata.config.nemo.training_config import NemoConfig
+from asrdata.errors import UsageError
 from asrdata.runtime import storage
 
 _ARCHIVE, _NAME, _CHECKPOINT = _KEYS = (
@@ -12,6 +15,7 @@ _ARCHIVE, _NAME, _CHECKPOINT = _KEYS = (
     "init_from_pretrained_model",
     "init_from_ptl_ckpt",
 )
+_RESUMING = "the checkpoint to resume from"
 
 
 def check_starting_point(draft: Draft) -> None:
@@ -23,6 +27,44 @@ def check_starting_point(draft: Draft) -> None:
     # With sources of its own, the command is not the launch line, which may yet name a model.
     elif stated and not draft.inputs.replaces_config_data:
         draft.refuse(_check_fine_tuning(config, draft.prefix))
+    if not draft.inputs.replaces_config_data:
+        try:
+            _check_resuming(draft, get_subsection(config.root, "exp_manager"))
+        except UsageError as error:  # Only the job may be able to resolve its folder's name.
+            draft.leave_out(_RESUMING, str(error), is_essential=True)
+
+
+def _check_resuming(draft: Draft, manager: Mapping[str, Any]) -> None:
+    """Look for the checkpoint on which `exp_manager` insists."""
+    resumes = manager.get("resume_if_exists")
+    folder = _find_checkpoint_folder(manager) if resumes else ""
+    if resumes and not manager.get("resume_ignore_no_checkpoint"):
+        if "://" in folder:
+            draft.leave_out(_RESUMING, f"{folder} is not a local folder.", is_essential=True)
+        elif not _holds_last_checkpoint(folder):
+            message = (
+                f"exp_manager is to resume, and {folder} has no last checkpoint. For a new run, "
+                "add ++exp_manager.resume_ignore_no_checkpoint=true"
+            )
+            draft.refuse([message])
+    path = manager.get("resume_from_checkpoint")
+    if path and not storage.exists(str(path)) and not (resumes and _holds_last_checkpoint(folder)):
+        draft.leave_out(_RESUMING, f"{path} is not here.", is_essential=True)
+
+
+def _find_checkpoint_folder(manager: Mapping[str, Any]) -> str:
+    """Find the folder in which a run with `resume_if_exists` keeps its checkpoints."""
+    if folder := get_subsection(manager, "checkpoint_callback_params").get("dirpath"):
+        return str(folder)
+    if folder := manager.get("explicit_log_dir"):
+        return os.path.join(str(folder), "checkpoints")
+    root, name = manager.get("exp_dir") or "nemo_experiments", manager.get("name") or "default"
+    return os.path.join(str(root), str(name), str(manager.get("version") or ""), "checkpoints")
+
+
+def _holds_last_checkpoint(folder: str) -> bool:
+    patterns = "**/*last.ckpt", "**/*end.ckpt", "*last", "*end"  # A sharded one is a folder.
+    return any(next(storage.find_matching(folder, pattern), None) for pattern in patterns)
 
 
 def _check_weights(draft: Draft, stated: list[str]) -> None:
