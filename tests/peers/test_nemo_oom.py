@@ -172,6 +172,18 @@ def test_each_kind_of_model_takes_what_it_takes_in_training(nemo, kind, vocabula
     assert find_peak(dry) == pytest.approx(find_peak(real), rel=0.1)
 
 
+def test_a_fused_joint_is_sized_for_a_long_row_in_each_of_its_parts(nemo):
+    """Two batches of one padded shape may differ in this, and only one of them is tried."""
+    config = make_config("rnnt", "bpe")
+    long, short = row("a.wav", 20.0, TEXTS["en"]), row("b.wav", 1.0, TEXTS["en"][:3])
+    write_rows("uneven.json", [long, short])
+    write_rows("even.json", [long, {**long, "audio_filepath": "c.wav"}])
+    on_gpu = {"dry_run": True, "device": "cuda", "memory_limit": "80GiB"}
+    jobs = [check_job(config, sources=name, **on_gpu) for name in ("uneven.json", "even.json")]
+    uneven, even = (result["estimate"]["activations_bytes"] for result in nemo(*jobs))
+    assert uneven == pytest.approx(even, rel=0.01)
+
+
 def test_tdt_is_estimated_although_nemo_cannot_run_it_on_a_cpu(nemo):
     """Its joint has three more outputs than that of an RNN-T, which does run."""
     tdt, rnnt = make_config("tdt", "bpe"), make_config("rnnt", "bpe")

@@ -101,17 +101,23 @@ def _compute_loss(model: Any, batch: Batch, added_tokens: int) -> Tensor:
         model
     )
     dtype = next(model.parameters()).dtype  # Lightning casts the audio to this.
-    inputs: Any = (
-        batch.audio.to(dtype),
-        batch.audio_lengths,
-        tokens,
-        batch.token_lengths + added_tokens,
-    )
+    lengths = [batch.audio_lengths, batch.token_lengths + added_tokens]
+    if _joins_in_parts(model, len(tokens)):
+        # Each part is cut to its own longest row, and all are kept for the backward pass. The
+        # worst batch has a long row in every part, and no padded shape tells which batch that is.
+        lengths = [each.max().repeat(len(each)) for each in lengths]
+    inputs: Any = batch.audio.to(dtype), lengths[0], tokens, lengths[1]
     if hasattr(model, "prompt_format"):
         inputs = _make_prompted_batch(*inputs)
     with _use_default_dtype(dtype):
         loss: Tensor = model.training_step(inputs, 0)["loss"]
     return loss
+
+
+def _joins_in_parts(model: Any, rows: int) -> bool:
+    """Tell whether a transducer's joint takes a batch of this size a few rows at a time."""
+    joint = getattr(model, "joint", None)
+    return bool(joint is not None and joint.fuse_loss_wer and rows > joint.fused_batch_size)
 
 
 def _count_labels(model: Any) -> int:
