@@ -79,10 +79,13 @@ def test_the_parts_of_an_estimate_and_how_it_is_labelled():
 def test_a_model_that_was_built_before_is_left_with_its_values():
     model = nn.Linear(steps.BINS, WIDTH)
     model.cache = cache = torch.zeros(1)
+    model.by_length, model.pair = {0: cache}, ()
     weight = model.weight.detach().clone()
 
     def compute_loss(batch):
-        model.cache = model.weight.tanh().detach()
+        model.cache = model.added = model.by_length[1] = model.weight.tanh().detach()
+        model.pair = model.cache, model.cache
+        model.register_buffer("positions", model.cache)
         return model(batch.features).mean()
 
     step = steps.make_step(model, compute_loss)
@@ -90,6 +93,8 @@ def test_a_model_that_was_built_before_is_left_with_its_values():
     result = asrdata.oom("m.json", step=lambda _: step, **ESTIMATE)
     assert result.estimate.weights_bytes == WEIGHT_BYTES
     assert model.cache is cache
+    assert (list(model.by_length), model.pair, list(model.buffers())) == ([0], (), [])
+    assert not hasattr(model, "added")
     assert model.weight.grad is None
     assert torch.equal(model.weight, weight)
 

@@ -12,6 +12,7 @@ from asrdata.diagnostics.oom.dry_run.obstacles import DryRunError
 from asrdata.diagnostics.oom.estimate.disguise import pose_as_cuda
 from asrdata.diagnostics.oom.estimate.timeline import TimelineTracker
 from asrdata.diagnostics.oom.tensor_memory import TensorTracker
+from asrdata.runtime.devices import torch_device
 from tests.estimate import steps
 
 pytestmark = steps.needs_estimates
@@ -195,6 +196,15 @@ def test_a_call_that_needs_a_real_gpu_is_named():
         torch.cuda.get_device_name()
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_only_the_steps_own_code_is_told_that_there_is_a_gpu():
+    with follow_as_cuda():
+        with torch.autocast("cuda", enabled=torch.cuda.is_available()):
+            assert (make_large() @ make_large()).dtype == torch.float16
+        assert torch_device(None).type == "cpu"
+    assert not torch.cuda.is_available()
+
+
 def test_nothing_of_the_disguise_is_left_after_an_error():
     def describe_torch():
         inputs = torch.ones(2, 2, 4, 8, requires_grad=True)
@@ -215,3 +225,4 @@ def test_nothing_of_the_disguise_is_left_after_an_error():
     with pytest.raises(DryRunError), follow_as_cuda(), torch.autocast("cuda"):
         make_large().nonzero()
     assert describe_torch() == before
+    assert torch.get_autocast_dtype("cpu") == torch.bfloat16  # after all earlier tests, too

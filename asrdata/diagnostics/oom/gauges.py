@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -107,7 +108,9 @@ class CudaGauge(Gauge):
         self.device = describe_gpu(str(target), usable, settings)
         if settings.nemo and settings.training.expandable_segments:
             # NeMo's Lhotse loader sets this in training, where it lessens fragmentation.
-            torch.cuda.memory._set_allocator_settings("expandable_segments:True")
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", FutureWarning)  # Older torch has no other name.
+                torch.cuda.memory._set_allocator_settings("expandable_segments:True")
 
     @property
     def live_bytes(self) -> int:
@@ -148,14 +151,14 @@ class CudaGauge(Gauge):
 
 def describe_gpu(name: str, usable_bytes: int, settings: ProbeSettings) -> Device:
     """Choose the limit on a GPU of which the context and other processes leave `usable_bytes`."""
-    limit, warnings = settings.limit_bytes or usable_bytes, []
+    limit, notices = settings.limit_bytes or usable_bytes, []
     if limit > usable_bytes:
         message = (
             f"The limit is lowered from {format_bytes(limit)} to the {format_bytes(usable_bytes)} "
             f"that are free on {name}. To size a job for a larger card, use --dry-run."
         )
-        warnings.append(Notice("limit_lowered", message))
+        notices.append(Notice("limit_lowered", message))
     reserve = settings.reserve_bytes
     if settings.model and settings.training.uses_ddp:
         reserve += NCCL_BYTES
-    return Device(name, min(limit, usable_bytes), reserve, tuple(warnings))
+    return Device(name, min(limit, usable_bytes), reserve, tuple(notices))

@@ -14,10 +14,12 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from torch.utils._pytree import tree_map_only
 
+from asrdata.diagnostics.oom.dry_run.shapes import ShapeTensor
+
 Restore = Callable[[], None]
 
 _STATEFUL_TYPES = (torch.nn.Module, Optimizer, LRScheduler, torch.amp.GradScaler)
-# A tensor too, since a dry run may put one without values in the place of a cached one.
+# A tensor too, since the step may replace a cached one.
 _PLAIN_ATTRIBUTES = (bool, int, float, type(None), torch.Tensor)
 
 
@@ -76,16 +78,48 @@ def _save_owner(owner: Any) -> Restore:
         groups = [copy.deepcopy(_get_group_settings(group)) for group in owner.param_groups]
         return functools.partial(_restore_optimizer, owner, state, groups)
     if isinstance(owner, torch.nn.Module):
-        # Its mode and counters, and its buffers in case the step binds a new tensor to a name.
-        attributes = {
-            name: value
-            for name, value in vars(owner).items()
-            if isinstance(value, _PLAIN_ATTRIBUTES)
-        }
-        buffers = dict(vars(owner).get("_buffers", {}))
-        return lambda: _restore_module(owner, attributes, buffers)
+        return _save_module(owner)
     saved = {name: _copy_value(value) for name, value in vars(owner).items()}
     return lambda: vars(owner).update({name: _copy_value(value) for name, value in saved.items()})
+
+
+def _save_module(module: torch.nn.Module) -> Restore:
+    """Save its mode and counters, and its buffers in case the step binds a new tensor to a name."""
+    attributes = dict(vars(module))
+    plain = {
+        name: value for name, value in attributes.items() if isinstance(value, _PLAIN_ATTRIBUTES)
+    }
+    buffers = dict(attributes.get("_buffers", {}))
+    contents = {
+        name: copy.copy(value) for name, value in attributes.items() if type(value) in (list, dict)
+    }
+
+    def restore() -> None:
+        _restore_module(module, plain, buffers)
+        _undo_shape_caches(module, attributes, contents)
+
+    return restore
+
+
+def _undo_shape_caches(
+    module: torch.nn.Module, attributes: dict[str, Any], contents: dict[str, Any]
+) -> None:
+    """Undo what a module has cached in a dry run. Training on it would compute only shapes."""
+    for name, value in list(vars(module).items()):
+        if not _holds_shapes(value):
+            continue
+        if name in attributes:
+            vars(module)[name] = copy.copy(contents[name]) if name in contents else attributes[name]
+        else:
+            del vars(module)[name]
+
+
+def _holds_shapes(value: Any, depth: int = 2) -> bool:
+    """Look for a tensor without values, as deep as in a dict of tuples."""
+    if type(value) not in (list, tuple, dict):
+        return type(value) is ShapeTensor
+    items = value.values() if isinstance(value, dict) else value
+    return depth > 0 and any(_holds_shapes(item, depth - 1) for item in items)
 
 
 class _StoredTensor:

@@ -52,18 +52,23 @@ def follow_cuda_autocast(library: torch.library.Library) -> Iterator[None]:
         for name in on_cuda:
             library.impl(name, caster.make_kernel(name), "AutocastCPU")
     clear_torchs_cache = torch.clear_autocast_cache
+    dtypes = {device: torch.get_autocast_dtype(device) for device in ("cpu", "cuda")}
 
     def clear_caches() -> None:
         clear_torchs_cache()
         caster.weights.clear()
 
-    with mock.patch.multiple(
-        torch,
-        set_autocast_enabled=_set_on_both_devices(torch.set_autocast_enabled),
-        set_autocast_dtype=_set_on_both_devices(torch.set_autocast_dtype),
-        clear_autocast_cache=clear_caches,
-    ):
-        yield
+    try:
+        with mock.patch.multiple(
+            torch,
+            set_autocast_enabled=_set_on_both_devices(torch.set_autocast_enabled),
+            set_autocast_dtype=_set_on_both_devices(torch.set_autocast_dtype),
+            clear_autocast_cache=clear_caches,
+        ):
+            yield
+    finally:  # Leaving an autocast block has given both devices the default type of one.
+        for device, dtype in dtypes.items():
+            torch.set_autocast_dtype(device, dtype)
 
 
 class _Caster:

@@ -8,6 +8,7 @@ optimizers update all weights at once.
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -30,6 +31,8 @@ _ANSWERS: dict[Any, Any] = {
 }
 # These check a tensor's device against what torch's compiled code has made of it.
 _MODULES_TOLD_THE_TRUTH = ("torch.nn.utils.rnn", "torch.utils.checkpoint")
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+_LIBRARIES = ("asrdata", "nemo", "torch", "transformers")  # also if installed from a checkout
 _CUDA_FUNCTIONS = {  # and what they return
     "current_device": GPU.index,
     "is_bf16_supported": True,
@@ -118,6 +121,7 @@ def _replace_cuda_functions() -> Iterator[None]:
     }
     if not torch.cuda.is_available():
         functions["_lazy_init"] = lambda: stop_dry_run("a call that needs a real GPU")
+        functions["is_available"] = _is_asked_by_users_code
     with (
         mock.patch.multiple(torch.cuda, **functions),
         # Autocast and the gradient scaler would switch themselves off.
@@ -126,6 +130,14 @@ def _replace_cuda_functions() -> Iterator[None]:
         mock.patch.object(torch.nn.RNNBase, "flatten_parameters", lambda _layer: None),
     ):
         yield
+
+
+def _is_asked_by_users_code() -> bool:
+    """Say that there is a GPU, except to installed libraries, which would go on to open it."""
+    asker = sys._getframe(1)
+    package = asker.f_globals.get("__name__", "").partition(".")[0]
+    is_installed = not _LIBRARY_FOLDERS.isdisjoint(Path(asker.f_code.co_filename).parts)
+    return not (is_installed or package in _LIBRARIES)
 
 
 def _make_constant_function(value: Any) -> Callable[..., Any]:
