@@ -42,6 +42,7 @@ from asrdata.diagnostics.oom.probes import (
 )
 from asrdata.diagnostics.oom.result import OomResult
 from asrdata.diagnostics.oom.search import search_sizes
+from asrdata.diagnostics.oom.slowing import allow_for_augmentor
 from asrdata.diagnostics.oom.step_process import open_subprocess_prober
 from asrdata.diagnostics.oom.training_setup import list_setup_warnings, read_training_setup
 from asrdata.errors import Notice, UsageError
@@ -176,6 +177,7 @@ def oom(
     inputs = opener.inputs
     nemo = choose_nemo_model(inputs.config) if model == "nemo" else None
     training = read_training_setup(inputs.config, opener.settings.world_size, precision)
+    opener.settings, slowing_notes = allow_for_augmentor(opener.settings, inputs.config.train_ds)
     run = opener.open_run(jobs, lists_characters=inputs.corpus.options.tokenizer == "chars")
     tokenizer = _choose_tokenizer(run, inputs)
     if run.loading and (reader := getattr(sources, "dataset", None)):
@@ -220,7 +222,7 @@ def oom(
             probing=_describe_probing(settings, maker.synthetic, frontier),
             rows=run.rows,
             settings=run.settings,
-            warnings=join_warnings(notes, setup_warnings, run.warnings),
+            warnings=join_warnings(notes, setup_warnings, run.warnings, slowing_notes),
         )
         if search:
             found = search_sizes(run, tester.try_shape, tester.device.available_bytes, margin)

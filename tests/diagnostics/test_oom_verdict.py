@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import asrdata
-from asrdata.diagnostics.oom.gauges import describe_gpu
+from asrdata.diagnostics.oom.gauges import TensorGauge, describe_gpu
 from asrdata.diagnostics.oom.probes import Item, ProbeSettings
 from asrdata.diagnostics.oom.step_errors import is_out_of_memory
 from asrdata.diagnostics.oom.step_runner import StepRunner
@@ -179,6 +179,7 @@ def test_the_warm_up_waits_for_an_optimizer_that_starts_late():
     ("trainer", "code"),
     [
         ({"accumulate_grad_batches": 4}, "step_does_not_accumulate"),
+        ({"devices": 2}, "ddp_not_reserved"),
         ({"precision": "bf16-true"}, "precision_not_applied"),
         ({"precision": "transformer-engine"}, "precision_not_applied"),
     ],
@@ -187,6 +188,39 @@ def test_a_setting_of_the_config_that_the_step_does_not_follow_is_named(trainer,
     config = {"train_ds": {}, "trainer": trainer}
     result = asrdata.oom("m.json", step=lambda _: make_step(), config=config, **SETTINGS)
     assert [warning.code for warning in result.warnings] == [code]
+
+
+@pytest.mark.parametrize(
+    ("augmentor", "seconds"),
+    [
+        ({"speed": {"prob": 0.1, "sr": 16_000, "resample_type": "fft"}}, 4.4),
+        ({"time_stretch": {"prob": 0.1, "min_speed_rate": 0.8}}, 5.0),
+        ({"time_stretch": {"prob": 0, "min_speed_rate": 0.8}}, 4.0),
+    ],
+)
+def test_rows_are_as_long_as_the_configs_augmentor_can_make_them(augmentor, seconds):
+    train_ds = {"manifest_filepath": "m.json", "batch_size": 2, "augmentor": augmentor}
+    seen, settings = [], {**SETTINGS, "sampler": None}
+    asrdata.oom(step=lambda _: seen.append, config={"train_ds": train_ds}, **settings)
+    assert max(batch.audio.shape[1] for batch in seen) == pytest.approx(16_000 * seconds, abs=1)
+
+
+def test_the_verdict_says_if_it_is_of_a_part_of_the_run():
+    train_ds = {"manifest_filepath": "m.json", "batch_size": 2}
+    config = {"train_ds": train_ds, "trainer": {"devices": 1, "max_epochs": 10}}
+    settings = {"step": lambda _: make_step(), "config": config, **SETTINGS}
+    whole = asrdata.oom(**settings)
+    part = replace(whole.settings.length, scanned_batches=5)
+    assert "of the run" not in str(whole)
+    result = replace(whole, settings=replace(whole.settings, length=part))
+    assert str(result).endswith("the worst of only the first 25.00% of the run")
+
+
+def test_a_step_that_goes_on_after_a_refused_allocation_is_warned_of(monkeypatch):
+    refusals = itertools.count()
+    monkeypatch.setattr(TensorGauge, "refusals", property(lambda _: next(refusals)))
+    result = asrdata.oom("m.json", step=lambda _: make_step(), **SETTINGS)
+    assert [warning.code for warning in result.warnings] == ["caught_out_of_memory"]
 
 
 def test_a_step_gets_only_audio_if_we_cannot_compute_the_configs_features():

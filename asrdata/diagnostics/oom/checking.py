@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from asrdata.diagnostics.batches.run import Run
+from asrdata.diagnostics.oom.allowances import NCCL_BYTES
 from asrdata.diagnostics.oom.batch_tester import BatchTester
 from asrdata.diagnostics.oom.candidates import Candidate
-from asrdata.diagnostics.oom.probes import NO_OPTIMIZER_STEP, Outcome, ProbeSettings
+from asrdata.diagnostics.oom.probes import NO_OPTIMIZER_STEP, Outcome, ProbeSettings, format_bytes
 from asrdata.diagnostics.oom.recommendation import recommend_setting
 from asrdata.diagnostics.oom.result import OomResult, describe_probe
 from asrdata.errors import Notice
@@ -48,8 +49,19 @@ def describe_updates(
             "again as the gradients take."
         )
         warnings.append(Notice("step_does_not_accumulate", message))
+    if _leaves_out_ddp(result, settings):
+        message = (
+            "Nothing is set aside for DDP. Unless the step has it, give --reserve the size of the "
+            f"gradients, and {format_bytes(NCCL_BYTES)} more for NCCL."
+        )
+        warnings.append(Notice("ddp_not_reserved", message))
     facts = {"optimizer_stepped": has_stepped if finished else None, "accumulation": accumulation}
     return add_warnings(replace(result, probing=result.probing | facts), first=warnings)
+
+
+def _leaves_out_ddp(result: OomResult, settings: ProbeSettings) -> bool:
+    is_allowed_for = settings.model or result.is_gpu_estimate or settings.reserve_bytes
+    return settings.training.uses_ddp and not is_allowed_for
 
 
 def _list_warnings(

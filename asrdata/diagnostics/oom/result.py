@@ -138,7 +138,11 @@ class OomResult(Result):
         tried = {(b.epoch, b.step, b.rank): b for b in self.batches.values()}.values()
         if self.fits:
             peak = format_bytes(max(batch.peak_bytes or 0 for batch in tried))
-            return f"All {len(tried)} tried {fit} in {where}; the peak is {peak}"
+            verdict = f"All {len(tried)} tried {fit} in {where}; the peak is {peak}"
+            if (length := self.settings.length) and not length.is_scanned_whole:
+                share = length.scanned_batches / length.batches
+                verdict += f". They are the worst of only the first {share:.2%} of the run"
+            return verdict
         failed = (
             f"{sum(not batch.fits for batch in tried)} of {len(tried)} tried do not fit in {where}"
         )

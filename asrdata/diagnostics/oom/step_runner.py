@@ -37,6 +37,12 @@ from asrdata.errors import AsrDataError, Notice, UsageError, counted
 from asrdata.live.generators import preserve_generators
 from asrdata.runtime.devices import torch_device
 
+_CAUGHT_REFUSAL = Notice(
+    "caught_out_of_memory",
+    "A batch ran out of memory, and the step went on. That is harmless if cuDNN chose a leaner "
+    "algorithm. If your step catches the error, the batch does not fit.",
+)
+
 
 class StepRunner:
     """Builds the step, warms it up, and runs it on batches. Running out of memory discards it."""
@@ -107,14 +113,18 @@ class StepRunner:
         refusals = gauge.refusals
         with gauge.measure():
             end = step.run_cycle(items, self._short_batch)
-        if gauge.refusals > refusals and step.optimizers and not end.has_stepped:
+        was_refused = gauge.refusals > refusals
+        if was_refused and step.optimizers and not end.has_stepped:
             return Outcome("out_of_memory")  # The step has caught the error, and left the batch.
         outcome = gauge.read_outcome(step)
+        caveat = outcome.caveat or step.caveat or _explain_skipped_batch(end)
+        if was_refused and not self._settings.model:
+            caveat = caveat or _CAUGHT_REFUSAL
         return replace(
             outcome,
             loss=end.loss,
             accumulation=step.cycle if step.optimizers else None,
-            caveat=outcome.caveat or step.caveat or _explain_skipped_batch(end),
+            caveat=caveat,
         )
 
 
