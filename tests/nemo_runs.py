@@ -66,6 +66,8 @@ LAUNCHES = {
     "tarred": ([*LHOTSE, *TARRED, STEPS], "Add ++trainer.limit_train_batches"),
     "tarred_limited": ([*LHOTSE, *TARRED, STEPS, DDP, BATCHES], None),
     "blend": ([*LHOTSE, BLEND, STEPS, BATCHES], "blend tarred and plain"),
+    "no_shuffle": (["~model.train_ds.shuffle"], "++model.train_ds.shuffle=true"),
+    "no_shuffle_in_tests": (["~model.test_ds.shuffle"], "++model.test_ds.shuffle=false"),
     "semi_sorted": ([SEMI_SORTED], "drop_last=false"),
     "semi_sorted_with_key": ([SEMI_SORTED, "++model.train_ds.drop_last=false"], None),
     "manifest_as_cuts": (

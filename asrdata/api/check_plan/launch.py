@@ -11,7 +11,12 @@ from asrdata.config.datasets import list_datasets
 from asrdata.config.nemo.input_cfg_size import open_input_cfg
 from asrdata.config.nemo.loader_refusals import find_refusals
 from asrdata.config.nemo.references import Section, get_subsection
-from asrdata.config.nemo.refusals import DATA_KEYS, find_model_refusals, find_trainer_refusals
+from asrdata.config.nemo.refusals import (
+    DATA_KEYS,
+    find_absent_shuffle_keys,
+    find_model_refusals,
+    find_trainer_refusals,
+)
 from asrdata.config.nemo.sections import open_sub_configs, uses_lhotse
 from asrdata.config.nemo.trainer import read_trainer_fields
 from asrdata.data.ledger import Ledger, Problem
@@ -32,6 +37,8 @@ def check_launch(draft: Draft, held_out: list[HeldOutSet]) -> None:
     for key, corpus in corpora.items():
         draft.refuse(f"{key}: {refusal}" for refusal in _check_loader(draft, key, corpus))
     draft.refuse(find_model_refusals(draft.config.model, draft.prefix))
+    if draft.config.describes_model and draft.config.trainer:
+        draft.refuse(find_absent_shuffle_keys(draft.config.model, draft.prefix))
     _check_trainer(draft, tarred=[key for key, corpus in corpora.items() if corpus.is_tarred])
     check_starting_point(draft)
     _check_open_values(draft)

@@ -96,6 +96,8 @@ def _check_fine_tuning(config: NemoConfig, prefix: str) -> Iterator[str]:
     own = get_subsection(root, "model")
     tokenizer, labels = get_subsection(own, "tokenizer"), get_subsection(own, "char_labels")
     has_tokenizer = config.pretrained and "tokenizer" in config.pretrained.model
+    if config.trainer and "tokenizer" not in own:
+        yield f"The script reads {prefix}tokenizer. Add ++{prefix}tokenizer.update_tokenizer=false"
     if tokenizer.get("update_tokenizer"):
         if labels.get("update_labels"):
             yield "Set only one of tokenizer.update_tokenizer and char_labels.update_labels."

@@ -42,7 +42,7 @@ def read_sampler_fields(
     """Read fields of `SamplerConfig`, and warn of keys that do not do what they seem to."""
     model = {"train_ds": train_ds} if model is None else model
     warnings = list(_warn_of_misspelt_keys(train_ds))
-    if "shuffle" not in train_ds and _shuffles_by_default(model):
+    if "shuffle" not in train_ds and shuffles_by_default(model):
         section: Mapping[str, Any] = ChainMap({"shuffle": True}, train_ds)  # type: ignore[arg-type]
     else:
         section = train_ds
@@ -69,7 +69,7 @@ def is_unlimited(limit: Any) -> bool:
     return is_number(limit) and (limit <= 0 or limit == math.inf)
 
 
-def _shuffles_by_default(model: Mapping[str, Any]) -> bool:
+def shuffles_by_default(model: Mapping[str, Any]) -> bool:
     """CTC and transducer models fill in `shuffle: true`. Others leave the loader's false."""
     train_ds = get_subsection(model, "train_ds")
     takes_prompts = "initialize_prompt_feature" in train_ds or "prompt_format" in train_ds

@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from asrdata.config.nemo.loader import shuffles_by_default
 from asrdata.config.nemo.references import get_subsection
 from asrdata.config.nemo.sections import uses_lhotse
 from asrdata.config.nemo.trainer import (
@@ -56,6 +57,21 @@ def find_model_refusals(model: Mapping[str, Any], prefix: str) -> Iterator[str]:
             "The schedule takes only one of warmup_steps and warmup_ratio. "
             f"Add {prefix}optim.sched.warmup_steps=null"
         )
+
+
+def find_absent_shuffle_keys(model: Mapping[str, Any], prefix: str) -> Iterator[str]:
+    """Say where a model that is built from its config would fail to fill in `shuffle`.
+
+    It tries to add the key to a config that it has closed to new keys. Only a section that is
+    given to a finished model, as in fine-tuning, gets the default.
+    """
+    defaults = dict.fromkeys(HELD_OUT_KEYS, "false")
+    if shuffles_by_default(model):
+        defaults = {"train_ds": "true", **defaults}
+    for key, default in defaults.items():
+        section = get_subsection(model, key)
+        if section and "shuffle" not in section and not section.get("defer_setup"):
+            yield f"NeMo fails on a {key} without shuffle. Add ++{prefix}{key}.shuffle={default}"
 
 
 def find_trainer_refusals(

@@ -321,8 +321,8 @@ def _warn_of_missed_rows(totals: _RunTotals, schedule: Schedule) -> Iterator[Not
         if never > np.exp(-passes) + _BEYOND_CHANCE and not schedule.datasets.is_blend:
             yield Notice(
                 "rows_never_reached",
-                f"No epoch reaches {never:.0%} of the rows: each starts at the top of the manifest "
-                f"and stops after {schedule.steps:,} steps. Raise limit_train_batches or "
+                f"No epoch reaches {never:.0%} of the rows: each starts from the top of its files, "
+                f"and stops after {schedule.steps:,} steps. Allow more steps, or raise "
                 "--buffer-size.",
             )
         return
