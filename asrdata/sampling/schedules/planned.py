@@ -72,6 +72,9 @@ class PlannedSchedule(Schedule):
         buffers: list[Any] = []
         for group in self._groups:
             buffers += [group.rows, f"{group.quota} {group.batches}".encode()]
+        # Sources with like durations are grouped alike with and without `reweight_temperature`.
+        if restore_stated_weights(self.datasets.data) != self.datasets.data:
+            buffers.append(b"reweighted")
         return {}, buffers
 
     def as_first_released(self) -> Schedule:
