@@ -57,6 +57,7 @@ QUIRKY_ROWS = [
     (row(alt_text={"de": {"text": "eins"}}), quirks.BAD_ALT_TEXT_QUIRK, None),
     (row(_skipme="false"), quirks.FALSE_SKIPME_QUIRK, None),
     (row(_skipme="too noisy"), None, quirks.SKIPME_QUIRK),
+    (row(input_ids=[1, 2]), quirks.INPUT_IDS_QUIRK, None),
     (row(token_labels=[1, 2]), None, quirks.TOKEN_LABELS_QUIRK),
     ({**NO_TEXT, "normalized_text": "a"}, quirks.TEXT_ALIAS_QUIRK, None),
     ({**NO_TEXT, "answer": "a"}, quirks.TEXT_ALIAS_QUIRK, quirks.ANSWER_QUIRK),

@@ -55,7 +55,7 @@ ODD_FIELDS = [
         for key in (
             *("audio_filepath", "duration", "text", "offset", "id", "_skipme", "shard_id", "type"),
             *("validation_status", "sample_rate", "sampling_rate", "start", "supervisions"),
-            *("tracks", "recording", "custom", "alt_text", "token_labels"),
+            *("tracks", "recording", "custom", "alt_text", "token_labels", "input_ids"),
         )
         for value in ODD_VALUES
     ),

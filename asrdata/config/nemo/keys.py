@@ -124,6 +124,11 @@ ENTRY_TYPES = _classify(
         lhotse_magpietts_data_as_continuation
     """,
 )
+# The keys from which an entry of each type takes its data. NeMo ignores those of other types.
+DATA_KEYS_BY_TYPE = {
+    **dict.fromkeys(("nemo", "nemo_tarred"), ("manifest_filepath",)),
+    **dict.fromkeys(("lhotse", "lhotse_shar"), ("cuts_path", "shar_path")),
+}
 UNREADABLE_ENTRY_TYPES = (
     *("txt", "txt_jsonl", "txt_pair", "nemo_sft_jsonl", "multimodal_conversation", "share_gpt"),
     *("share_gpt_webdataset", "parquet", "multi_speaker_simulator"),
@@ -142,7 +147,7 @@ ROW_FIELDS = _classify(
         rttm_file rttm_filename rttm_filepath feature_file feature_filename feature_filepath
         context_type answer answer_type answer_duration question question_type task
     """,
-    not_modelled="token_labels",
+    not_modelled="token_labels input_ids",
 )
 
 # `--engine nemo` does not follow these either: they are a model's business, or leave no trace.
@@ -260,6 +265,10 @@ def list_unmodelled_entry_keys(entry: Mapping[str, Any]) -> Iterator[str]:
     """
     if ENTRY_TYPES[entry["type"]] is Treatment.NOT_MODELLED:
         yield f"type: {entry['type']}"
+    data_keys = DATA_KEYS_BY_TYPE.get(entry["type"], ())
+    if any(map(entry.get, data_keys)):  # asrdata would read any of these in their place.
+        preferred = (key for key in ("input_cfg", "cuts_path", "shar_path") if key not in data_keys)
+        yield from (f"{key} in type: {entry['type']}" for key in preferred if entry.get(key))
     for key in entry:
         is_known = key in LHOTSE_KEYS or key in CLASSIC_KEYS
         default = Treatment.HARMLESS if is_known else Treatment.NOT_MODELLED

@@ -5,7 +5,7 @@ from typing import Any
 
 from asrdata.config.fields import is_number
 from asrdata.config.nemo.input_cfg_size import check_input_cfg, open_input_cfg
-from asrdata.config.nemo.keys import is_set
+from asrdata.config.nemo.keys import DATA_KEYS_BY_TYPE, is_set
 from asrdata.config.nemo.schema import TypedSection
 from asrdata.config.nemo.sections import SHARED_BY_SUB_CONFIGS, open_sub_configs, uses_lhotse
 from asrdata.errors import UsageError
@@ -150,6 +150,7 @@ class _DataWalker:
     def check_entry(self, entry: Mapping[str, Any], inherited: Mapping[str, Any]) -> Iterator[str]:
         settings = {**inherited, **{key: entry[key] for key in _PASSED_DOWN if key in entry}}
         children = self._list_children(entry)
+        yield from _check_type(entry)
         manifests = entry.get("manifest_filepath")
         is_mixed = len(children) > 1 or (not children and isinstance(manifests, list))
         limits_streams = is_mixed and settings.get("max_open_streams") is not None
@@ -180,6 +181,16 @@ class _DataWalker:
             return open_input_cfg(name, self._base)[0]
         except UsageError:
             return None  # Whoever reads the data says what is wrong.
+
+
+def _check_type(entry: Mapping[str, Any]) -> Iterator[str]:
+    """NeMo goes by an entry's type, where asrdata goes by the keys that it has."""
+    kind, has_entries = entry.get("type"), entry.get("input_cfg") is not None
+    if kind == "group" and not has_entries:
+        yield "An entry of type group needs an input_cfg. For a manifest, write type: nemo."
+    data_keys = DATA_KEYS_BY_TYPE.get(str(kind), ())
+    if data_keys and has_entries and not any(map(entry.get, data_keys)):
+        yield f"An entry of type {kind} does not read its input_cfg. Write type: group."
 
 
 def _check_paths(entry: Mapping[str, Any], limits_streams: bool) -> Iterator[str]:

@@ -83,6 +83,7 @@ class _PlainNemoRow(Struct, gc=False):
     validation_status: Literal["pass"] | UnsetType = UNSET
     alt_text: None = None
     token_labels: None = None
+    input_ids: None = None
 
 
 class _NemoRow(Struct, gc=False):
@@ -96,6 +97,7 @@ class _NemoRow(Struct, gc=False):
     validation_status: str | UnsetType = UNSET
     alt_text: None = None
     token_labels: None = None
+    input_ids: None = None
     sampling_rate: float | None = None
     sample_rate: float | None = None
 

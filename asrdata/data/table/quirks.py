@@ -18,6 +18,7 @@ TEXT_ALIAS_QUIRK = "rows whose text is not under text_field"
 TAG_QUIRK = "tags that replace a row's audio, times or text"
 SHARED_MEMBER_QUIRK = "rows that share a member of a tar"
 SKIPME_QUIRK = "rows marked with _skipme"
+INPUT_IDS_QUIRK = "rows with input_ids"
 TOKEN_LABELS_QUIRK = "rows with token_labels"
 ANSWER_QUIRK = "rows whose text is their answer"
 NO_DURATION_QUIRK = "rows without a duration"
@@ -30,6 +31,7 @@ OF_LHOTSE_LOADER = frozenset(
         FALSE_SKIPME_QUIRK,  # It drops them.
         SKIPPED_CUT_QUIRK,  # It keeps them.
         TEXT_ALIAS_QUIRK,  # It finds no text.
+        INPUT_IDS_QUIRK,  # It filters and buckets by those in place of the text's tokens.
         TAG_QUIRK,  # It sets tags only once it has made the cut.
         SHARED_MEMBER_QUIRK,  # It takes them in another order.
     }
@@ -82,6 +84,8 @@ def _list_quirks_of_row(utterance: Utterance) -> Iterator[str]:
         yield FALSE_SKIPME_QUIRK
     if row.get("token_labels") is not None:
         yield TOKEN_LABELS_QUIRK
+    if row.get("input_ids") is not None:
+        yield INPUT_IDS_QUIRK
     if not (row.get("duration") or row.get("context_duration")):
         yield NO_DURATION_QUIRK
     if utterance.text and row.get(source.options.text_field) is None:
