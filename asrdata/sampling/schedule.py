@@ -47,6 +47,7 @@ class Schedule(ABC):
 
     bins: Bins = Bins()
     is_endless = False  # The sources repeat for ever, so only `steps` ends an epoch.
+    goes_on_across_epochs = False  # An epoch starts where the last has ended, so ask in order.
     holds_whole_epoch = True  # Drawing an epoch takes memory for all of its rows.
 
     def __init__(self, supply: Supply, config: SamplerConfig) -> None:

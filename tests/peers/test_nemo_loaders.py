@@ -217,6 +217,8 @@ MULTI = {"use_lhotse": True, "multi_config": True, "seed": 0, "shard_seed": 0, "
         LHOTSE | {"input_cfg": [PLAIN, TARRED]},
         LHOTSE | {"input_cfg": [PLAIN, PLAIN], "max_open_streams": 1, "force_finite": True},
         LHOTSE | {"input_cfg": [PLAIN | {"type": "lhotse"}]},
+        LHOTSE | {"input_cfg": [PLAIN | {"type": "group"}]},
+        LHOTSE | {"input_cfg": [{"type": "nemo", "input_cfg": [PLAIN]}]},
         {key: value for key, value in MULTI.items() if key != "seed"},
         MULTI | {"two": LHOTSE | {"input_cfg": [TARRED]}},
         MULTI | {"sampler_fusion": "randomized_round_robin", "sampler_weights": {"two": 1.0}},
@@ -290,6 +292,17 @@ def test_a_recording_runs_the_workers_of_a_tarred_set(nemo, small_corpus):
     assert same["rows"][0] != same["rows"][1]
     distinct = record(nemo, section | {"shard_seed": "randomized"}, **sampler)
     assert len(set(distinct["rows"][0])) > 30
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+def test_a_tarred_set_goes_on_where_the_last_epoch_has_ended(nemo, small_corpus, num_workers):
+    section = LHOTSE | configs.name_tarred_set("t") | {"shard_seed": 3, "shuffle_buffer_size": 5}
+    section["num_workers"] = num_workers
+    sampler = {"steps": 12, "epochs": 3}
+    schedule = open_run(section, **sampler).schedule
+    simulated = [schedule.epoch(number).rows.tolist() for number in range(3)]
+    for epochs in simulated, record(nemo, section, **sampler)["rows"]:
+        assert len(set().union(*epochs)) == 3 * 12 * 4
 
 
 def test_a_recording_of_the_classic_loader_has_lightnings_batches(nemo, small_corpus):

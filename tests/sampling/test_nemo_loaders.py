@@ -123,6 +123,32 @@ def test_a_config_that_nemo_refuses_is_no_replay():
         assert "NeMo fails" in open_run(bucketed | {"num_buckets": count}).settings.method_note
 
 
+@pytest.mark.parametrize(
+    ("entry", "reason"),
+    [
+        ({"type": "group", "manifest_filepath": "m.json"}, "needs an input_cfg"),
+        ({"type": "nemo", "input_cfg": blend(1, 1)}, "Write type: group"),
+        (blend(1, 1)[0] | {"input_cfg": blend(1, 1)}, "input_cfg in type: nemo"),
+    ],
+)
+def test_an_entry_whose_keys_do_not_suit_its_type_is_no_replay(entry, reason):
+    assert reason in open_run(LHOTSE | {"input_cfg": [entry]}).settings.method_note
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_an_endless_stream_in_the_workers_goes_on_across_epochs(is_fused):
+    section = LHOTSE | {"input_cfg": blend(3, 1), "force_iterable_dataset": True}
+    if is_fused:
+        section = {"use_lhotse": True, "multi_config": True, "seed": 0, "one": section}
+    section |= {"shard_seed": "trng", "shuffle": False, "num_workers": 2}
+    whole = open_run(section, world_size=2, steps=21).schedule.epoch(0)
+    schedule = open_run(section, world_size=2, steps=7, epochs=3).schedule
+    for number in 0, 1, 2, 1, 1, 2, 0:
+        epoch = schedule.epoch(number)
+        assert epoch.rows.tolist() == whole.slice(14 * number, 14 * number + 14).rows.tolist()
+        assert epoch.steps.tolist() == whole.steps[:14].tolist()
+
+
 def test_a_blend_of_tarred_and_plain_data_is_found_in_an_included_file():
     tarred = {"type": "nemo_tarred", "manifest_filepath": "t.json", "tarred_audio_filepaths": "t"}
     Path("group.yaml").write_text(yaml.safe_dump([tarred]))
@@ -334,8 +360,10 @@ def test_our_loader_names_the_keys_that_it_ignores_and_keeps_its_order():
     assert result.order_correlation == pytest.approx(1)
 
 
-def test_a_state_that_was_saved_without_the_temperature_goes_on_without_it():
+@pytest.mark.parametrize("num_buckets", [30, 1])  # One bucket looks the same under any weights.
+def test_a_state_that_was_saved_without_the_temperature_goes_on_without_it(num_buckets):
     train_ds = {"input_cfg": blend(9, 1), "batch_duration": 90, "shuffle": True, "labels": ["x"]}
+    train_ds |= {"use_bucketing": True, "num_buckets": num_buckets}
     with pytest.warns(asrdata.AsrDataWarning):
         released = asrdata.make_dataloader(train_ds)
         tempered = asrdata.make_dataloader(train_ds | {"reweight_temperature": 0})

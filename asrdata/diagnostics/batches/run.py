@@ -162,6 +162,8 @@ class Run:
             workers = min(workers, max(1, _PARALLEL_ROWS // len(self.pool)))
         if self.settings.method == "recording":  # Lhotse holds the GIL.
             workers = 1
+        if self.schedule.goes_on_across_epochs:
+            workers = 1
         with progress.task("Sampling", epochs, "epochs") as advance:
             for summary in map_tasks(summarize_epoch, range(epochs), workers):
                 advance(1)

@@ -9,6 +9,7 @@ import numpy as np
 
 from asrdata.config.nemo.loader_settings import NemoLoader
 from asrdata.errors import Notice
+from asrdata.sampling.endless import EndlessStream
 from asrdata.sampling.epoch import Epoch, join_pieces, merge_by_step
 from asrdata.sampling.schedule import Method, Schedule
 from asrdata.sampling.schedules.nemo import judge_method, warn_of_settings
@@ -34,14 +35,26 @@ class FusedSchedule(Schedule):
         self.eligible = np.logical_or.reduce([sampler.eligible for sampler in samplers])
         endless = [sampler.is_endless for sampler in samplers]
         self.is_endless = all(endless) if self._is_zipped else any(endless)
+        self.goes_on_across_epochs = all(sampler.goes_on_across_epochs for sampler in samplers)
+
+    def pieces(self, number: int) -> Iterator[Epoch]:
+        return self._stream.pieces(number) if self.goes_on_across_epochs else super().pieces(number)
 
     def draw_pieces(self, number: int) -> Iterator[Epoch]:
+        return self._fuse_samplers(number, self.steps)
+
+    @functools.cached_property
+    def _stream(self) -> EndlessStream:
+        assert self.steps is not None
+        return EndlessStream(functools.partial(self._fuse_samplers, 0, None), self.steps)
+
+    def _fuse_samplers(self, number: int, most_steps: int | None) -> Iterator[Epoch]:
         sources = [_split_into_steps(sampler.draw_pieces(number)) for sampler in self._samplers]
         if self._is_zipped:  # It ends with the first sampler that does.
             steps: Iterator[Sequence[Epoch]] = zip(*sources, strict=False)
         else:
             steps = ((step,) for step in self._take_turns(sources, number))
-        steps = itertools.islice(steps, self.steps)
+        steps = itertools.islice(steps, most_steps)
         for first_step in itertools.count(0, _STEPS_AT_ONCE):
             some_steps = list(itertools.islice(steps, _STEPS_AT_ONCE))
             if not some_steps:

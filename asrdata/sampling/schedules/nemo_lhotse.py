@@ -10,6 +10,7 @@ from asrdata.config.datasets import Mix, list_datasets
 from asrdata.config.nemo.loader_settings import NemoLoader
 from asrdata.errors import Notice, counted
 from asrdata.limits import check_limit
+from asrdata.sampling.endless import EndlessStream
 from asrdata.sampling.epoch import PIECE_ROWS, BatchQueue, Epoch, interleave_pieces, merge_by_step
 from asrdata.sampling.filters import filters_by_fields
 from asrdata.sampling.pool import Mask
@@ -33,6 +34,7 @@ class NemoLhotseSchedule(NemoSchedule):
         loader = replace(loader, unmodelled=tuple(dict.fromkeys((*loader.unmodelled, *in_entries))))
         super().__init__(sampler, loader)
         self._samples_in_workers = loader.samples_in_workers(self.is_tarred)
+        self.goes_on_across_epochs = self._samples_in_workers and self.is_endless
         self._workers = max(int(loader.num_workers), 1)
         differs_by_worker = self._samples_in_workers and loader.num_workers > 0
         self._has_own_seeds = loader.shard_seed == "trng" or (
@@ -53,6 +55,9 @@ class NemoLhotseSchedule(NemoSchedule):
         if self._has_own_seeds:
             return self._draw_with_own_seeds(number)
         return self.sampler.run_sampler(self.config, number, shuffle_shards=self._shuffles_shards)
+
+    def pieces(self, number: int) -> Iterator[Epoch]:
+        return self._stream.pieces(number) if self.goes_on_across_epochs else super().pieces(number)
 
     @property
     def method(self) -> Method:
@@ -120,6 +125,11 @@ class NemoLhotseSchedule(NemoSchedule):
         if self._has_own_seeds and self.config.world_size > 1:
             return "Set shard_seed to an integer."
         return super().advise_on_missed_rows()
+
+    @functools.cached_property
+    def _stream(self) -> EndlessStream:
+        assert self.steps is not None
+        return EndlessStream(functools.partial(self.draw_pieces, 0), self.steps)
 
     @functools.cached_property
     def _misstated_row(self) -> str | None:
