@@ -4,10 +4,12 @@ NeMo's own models are in tests/peers/test_nemo_oom.py.
 """
 
 import json
+import shutil
 import sys
 import types
 from importlib.machinery import ModuleSpec
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -116,6 +118,17 @@ def test_a_ctc_model_is_measured_with_all_its_layers(tiny_wav2vec):
     assert find_peak(result) == pytest.approx(trained, rel=0.05)
     assert result.batches["single_longest_cut"].loss_is_finite
     assert result.settings.reading.tokenizer == str(tiny_wav2vec)
+
+
+def test_rows_of_one_length_still_get_the_mask_that_training_has(tiny_wav2vec, monkeypatch):
+    folder = shutil.copytree(tiny_wav2vec, "masked")
+    processor = transformers.AutoProcessor.from_pretrained(folder)
+    processor.feature_extractor.return_attention_mask = True
+    processor.save_pretrained(folder)
+    attend = mock.Mock(wraps=torch.nn.functional.scaled_dot_product_attention)
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", attend)
+    asrdata.oom("m.json", model=f"hf:{folder}", dry_run=True, **SETTINGS)
+    assert attend.call_args.kwargs["attn_mask"] is not None
 
 
 def test_a_sequence_to_sequence_model_is_measured_really_and_in_a_dry_run(tiny_whisper):

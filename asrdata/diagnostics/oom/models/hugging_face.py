@@ -122,5 +122,19 @@ def _compute_loss(model: Any, batch: dict[str, "Tensor"]) -> "Tensor":
         key: value.to(model.dtype) if value.is_floating_point() else value
         for key, value in batch.items()
     }
+    if "attention_mask" in inputs:
+        inputs["attention_mask"] = _ensure_padding(inputs["attention_mask"])
     loss: Tensor = model(**inputs).loss
     return loss
+
+
+def _ensure_padding(mask: "Tensor") -> "Tensor":
+    """Shorten one of rows that are all alike, as they are in a search or a dry run.
+
+    Transformers drops a mask that hides nothing, and attention then takes less than in training.
+    """
+    if len(mask) == 1 or not mask[:, -1].all():
+        return mask
+    shortened = mask.clone()
+    shortened[-1, mask.shape[1] * 9 // 10 :] = 0
+    return shortened
