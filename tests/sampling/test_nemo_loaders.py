@@ -170,6 +170,15 @@ def test_most_models_shuffle_where_the_key_is_absent():
     assert open_run(LHOTSE).config.shuffle
     assert open_run({"manifest_filepath": "m.json", "batch_size": 4}).config.shuffle
     assert not open_run(LHOTSE, {"transf_decoder": {}}).config.shuffle
+    prompted = {"model_defaults": {"initialize_prompt_feature": True}}
+    assert not open_run(LHOTSE, prompted).config.shuffle
+
+
+@pytest.mark.parametrize("fields", [{"text": None}, {"input_ids": [1, 2]}])
+def test_rows_whose_tokens_nemo_counts_otherwise_matter_only_under_a_limit(fields):
+    write_rows("m.json", [row("a.wav"), row("b.wav") | fields])
+    assert open_run(LHOTSE).settings.method == "replay"
+    assert "limit on tokens" in open_run(LHOTSE | {"max_tps": 99}).settings.method_note
 
 
 @pytest.mark.parametrize("trainer", [{"devices": 2}, {"devices": 1, "strategy": "ddp"}])
@@ -360,13 +369,15 @@ def test_our_loader_names_the_keys_that_it_ignores_and_keeps_its_order():
     assert result.order_correlation == pytest.approx(1)
 
 
-@pytest.mark.parametrize("num_buckets", [30, 1])  # One bucket looks the same under any weights.
-def test_a_state_that_was_saved_without_the_temperature_goes_on_without_it(num_buckets):
+@pytest.mark.parametrize("are_alike", [False, True])
+def test_a_state_that_was_saved_without_the_temperature_goes_on_without_it(are_alike):
+    if are_alike:  # as translations of one corpus are, whose rows any weights group alike
+        write_lengths("n.json", durations(400), "v")
     train_ds = {"input_cfg": blend(9, 1), "batch_duration": 90, "shuffle": True, "labels": ["x"]}
-    train_ds |= {"use_bucketing": True, "num_buckets": num_buckets}
     with pytest.warns(asrdata.AsrDataWarning):
         released = asrdata.make_dataloader(train_ds)
         tempered = asrdata.make_dataloader(train_ds | {"reweight_temperature": 0})
-    assert asrdata.padding(tempered).audio != asrdata.padding(released).audio
+    share = asrdata.padding(released).exposure[0].share_of_rows
+    assert asrdata.padding(tempered).exposure[0].share_of_rows != share
     tempered.load_state_dict(released.state_dict())
-    assert asrdata.padding(tempered).audio == asrdata.padding(released).audio
+    assert asrdata.padding(tempered).exposure[0].share_of_rows == share

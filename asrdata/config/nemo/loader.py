@@ -73,7 +73,11 @@ def shuffles_by_default(model: Mapping[str, Any]) -> bool:
     """CTC and transducer models fill in `shuffle: true`. Others leave the loader's false."""
     train_ds = get_subsection(model, "train_ds")
     takes_prompts = "initialize_prompt_feature" in train_ds or "prompt_format" in train_ds
-    has_own_setup = takes_prompts or "transf_decoder" in model or "prompt_format" in model
+    is_prompted_transducer = get_subsection(model, "model_defaults").get(
+        "initialize_prompt_feature"
+    )
+    is_canary = "transf_decoder" in model or "prompt_format" in model
+    has_own_setup = takes_prompts or is_prompted_transducer or is_canary
     return "train_ds" in model and not has_own_setup
 
 

@@ -18,7 +18,8 @@ TEXT_ALIAS_QUIRK = "rows whose text is not under text_field"
 TAG_QUIRK = "tags that replace a row's audio, times or text"
 SHARED_MEMBER_QUIRK = "rows that share a member of a tar"
 SKIPME_QUIRK = "rows marked with _skipme"
-INPUT_IDS_QUIRK = "rows with input_ids"
+NO_TEXT_QUIRK = "rows without a text under a limit on tokens"
+INPUT_IDS_QUIRK = "rows with input_ids under a limit on tokens"
 TOKEN_LABELS_QUIRK = "rows with token_labels"
 ANSWER_QUIRK = "rows whose text is their answer"
 NO_DURATION_QUIRK = "rows without a duration"
@@ -32,10 +33,13 @@ OF_LHOTSE_LOADER = frozenset(
         SKIPPED_CUT_QUIRK,  # It keeps them.
         TEXT_ALIAS_QUIRK,  # It finds no text.
         INPUT_IDS_QUIRK,  # It filters and buckets by those in place of the text's tokens.
+        NO_TEXT_QUIRK,  # It fails once it has to count their tokens.
         TAG_QUIRK,  # It sets tags only once it has made the cut.
         SHARED_MEMBER_QUIRK,  # It takes them in another order.
     }
 )
+# These matter only where the loader filters or buckets by tokens.
+OF_TOKEN_LIMITS = frozenset({NO_TEXT_QUIRK, INPUT_IDS_QUIRK})
 OF_CLASSIC_LOADER = frozenset(
     {
         SKIPME_QUIRK,  # It keeps them.
@@ -88,6 +92,8 @@ def _list_quirks_of_row(utterance: Utterance) -> Iterator[str]:
         yield INPUT_IDS_QUIRK
     if not (row.get("duration") or row.get("context_duration")):
         yield NO_DURATION_QUIRK
+    if not utterance.text and row.get(source.options.text_field) is None:
+        yield NO_TEXT_QUIRK
     if utterance.text and row.get(source.options.text_field) is None:
         yield TEXT_ALIAS_QUIRK
         if row.get("text_filepath") is None and row.get("normalized_text") is None:

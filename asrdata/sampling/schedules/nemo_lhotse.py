@@ -8,6 +8,7 @@ import numpy as np
 
 from asrdata.config.datasets import Mix, list_datasets
 from asrdata.config.nemo.loader_settings import NemoLoader
+from asrdata.data.table.quirks import OF_TOKEN_LIMITS
 from asrdata.errors import Notice, counted
 from asrdata.limits import check_limit
 from asrdata.sampling.endless import EndlessStream
@@ -69,13 +70,15 @@ class NemoLhotseSchedule(NemoSchedule):
 
     def list_row_quirks(self) -> list[str]:
         table, loader = self.supply.table, self.loader
-        quirks = [*sorted(table.nemo_quirks), *self.list_unreadable(readable_traits=("gzip",))]
+        counts_tokens = loader.limits_tokens or self.config.has_token_bins
+        of_fields = table.nemo_quirks if counts_tokens else table.nemo_quirks - OF_TOKEN_LIMITS
+        quirks = [*sorted(of_fields), *self.list_unreadable(readable_traits=("gzip",))]
         if loader.mixes_noise and filters_by_fields(table, self.pool, loader):
             quirks.append("rows that pass a filter only when noise is mixed in")
         if self._is_cropped.any() and table.supervised_seconds is not table.seconds:
             quirks.append("cropped cuts whose supervisions do not span them")
         counted_prompt = getattr(self.supply.options.tokenizer, "prompt_format", None)
-        if loader.limits_tokens or self.config.has_token_bins:
+        if counts_tokens:
             if loader.prompt_format != counted_prompt:
                 quirks.append("the tokens of prompts")
             if (table.supervisions > 1).any():  # NeMo counts those of each by itself.
