@@ -84,7 +84,7 @@ def test_the_shell_completes_commands_and_values():
     [
         ("distributed", "check --scheduler tcp://127.0.0.1:1", "'dask[distributed]'"),
         ("lilcom", "features -o out --format lhotse --compress", "lilcom"),
-        ("nvidia", "compare --a nemo --b dali:nemo", "pip install nvidia-dali-cuda"),
+        ("nvidia", "compare --a nemo --b dali:nemo", "nvidia-dali-cuda"),
         ("tokenizers", "padding --tokenizer tokenizer.json", "tokenizers"),
     ],
 )

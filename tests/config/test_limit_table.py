@@ -65,7 +65,7 @@ def test_every_numeric_option_is_refused_beyond_its_limit(cli):
     required = {
         "prepare": ["an4", "missing", "-o", "out"],
         "compare": ["--a", "nemo", "--b", "dali"],
-        "icefall-librispeech": ["missing"],
+        "icefall-librispeech": ["missing", "-o", "out"],
         **dict.fromkeys(("convert", "features", "report"), ("-o", "out")),
     }
     numeric = click.types.IntParamType | click.types.FloatParamType

@@ -105,3 +105,12 @@ def test_steps_ends_each_epoch_of_a_loader_and_of_its_description(manifest, sett
     assert len(short) == asrdata.padding(short).steps == 2 < len(whole)
     for _epoch in range(2):
         assert [batch.ids for batch in short] == [batch.ids for batch in whole][:2]
+
+
+@pytest.mark.parametrize("key", ["truncate_duration", "cut_into_windows_duration"])
+def test_a_length_of_zero_stops_nemos_loader_and_not_ours(key):
+    write_lengths("zero.json", [1.0] * 4)
+    train_ds = {"manifest_filepath": "zero.json", "use_lhotse": True, "batch_size": 2, key: 0}
+    assert len(asrdata.make_dataloader(train_ds)) == 2
+    checked = asrdata.check(config={"train_ds": train_ds}, audio="none")
+    assert any(f"{key}: 0 leaves no audio" in problem.message for problem in checked.problems)

@@ -9,7 +9,7 @@ from typing import Any
 
 from asrdata.config.fields import check_number, is_number
 from asrdata.config.nemo import keys
-from asrdata.config.nemo.loader_refusals import find_refusals
+from asrdata.config.nemo.loader_refusals import CROPPING_KEYS, find_refusals
 from asrdata.config.nemo.loader_settings import NemoLoader, SubConfig
 from asrdata.config.nemo.references import get_subsection
 from asrdata.config.nemo.schema import TypedSection
@@ -209,6 +209,10 @@ def _read_lhotse_loader(section: Mapping[str, Any], model: Mapping[str, Any]) ->
         *("truncate_duration", "truncate_offset_type", "keep_excessive_supervisions"),
         *("cut_into_windows_duration", "pad_min_duration", "keep"),
     )
+    # A length of 0 is listed among the refusals. Our own loader, which crops nothing, goes on.
+    for key in CROPPING_KEYS:
+        if fields.get(key) == 0:
+            del fields[key]
     if hop := section.get("cut_into_windows_hop"):
         fields["cut_into_windows_hop"] = hop
     fields |= _pick_active_keys(section, "max_cer", "min_context_speaker_similarity")

@@ -18,6 +18,7 @@ _NEVER_NULL = (
 )
 _WHOLE_NUMBERS = ("min_tps", "min_tpt", "min_tokens", "max_tokens", "batch_tokens")
 _PASSED_DOWN = ("force_map_dataset", "force_iterable_dataset", "max_open_streams", "force_finite")
+CROPPING_KEYS = ("truncate_duration", "cut_into_windows_duration")
 
 
 def find_refusals(
@@ -38,7 +39,7 @@ def find_refusals(
 def _check_classic_section(section: Mapping[str, Any], with_batch_limit: bool) -> Iterator[str]:
     if with_batch_limit and "batch_size" not in section:
         yield "NeMo's classic loader needs a batch_size."
-    yield from _check_max_duration(section)
+    yield from _check_durations(section)
     manifests = section.get("manifest_filepath")
     has_buckets = isinstance(manifests, list) and any(isinstance(m, list) for m in manifests)
     is_joined = section.get("is_concat") or section.get("is_code_switched")
@@ -86,7 +87,7 @@ def _check_lhotse_section(
     limits.append("batch_tokens" if section.get("use_multimodal_sampling") else "batch_duration")
     if with_batch_limit and all(section.get(key) is None for key in limits):
         yield "NeMo refuses a loader that does not limit a batch. Set batch_duration or batch_size."
-    yield from _check_max_duration(section)
+    yield from _check_durations(section)
     yield from _check_buckets(section)
     for key in _NEVER_NULL:
         if key in section and section[key] is None:
@@ -114,10 +115,13 @@ def _can_walk(section: Mapping[str, Any], base: str) -> bool:
     return True
 
 
-def _check_max_duration(section: Mapping[str, Any]) -> Iterator[str]:
+def _check_durations(section: Mapping[str, Any]) -> Iterator[str]:
     limit: Any = section.get("max_duration")
     if is_number(limit) and limit <= 0:
         yield f"max_duration: {limit} lets no row pass, so there are no batches. null is no limit."
+    for key in CROPPING_KEYS:
+        if section.get(key) == 0:
+            yield f"{key}: 0 leaves no audio. null turns it off."
 
 
 def _check_buckets(section: Mapping[str, Any]) -> Iterator[str]:
