@@ -125,7 +125,7 @@ def test_a_fifo_is_refused_as_stored_features(fifo):
         {"storage_type": "kaldiio", "storage_path": fifo, "storage_key": "c"},
     ]
     shape = {"type": "fbank", "num_frames": 100, "num_features": 80, "frame_shift": 0.01}
-    span = {"start": 0, "duration": 1, "sampling_rate": 16_000}
+    span = {"start": 0, "duration": 1, "sampling_rate": 16_000, "channels": 0}
     arrays = [{**array, **shape, **span} for array in arrays]
     write_rows("cuts.jsonl", [{**cut, "id": str(n), "features": a} for n, a in enumerate(arrays)])
     problems = asrdata.check(["dir", "cuts.jsonl"]).problems
