@@ -25,7 +25,6 @@ from asrdata.runtime.parallel import Cluster, Jobs, start_processes, worker_coun
 
 FEATURES_FORMAT_VERSION = 1
 
-_USEFUL_THREADS = 3  # Compression and Python take about a quarter of the time, under the GIL.
 _SECONDS_PER_PROCESS = 3600  # of audio, which takes about twice as long as starting a process
 _MAX_PROCESSES = 32  # Each holds its own torch.
 
@@ -169,4 +168,4 @@ def _choose_workers(
         return nullcontext(jobs)
     seconds = selection.table.seconds[selection.rows].sum() * len(selection.speeds)
     count = min(worker_count(jobs), int(seconds / _SECONDS_PER_PROCESS), _MAX_PROCESSES)
-    return start_processes(count) if count > _USEFUL_THREADS else nullcontext(jobs)
+    return start_processes(count) if count > 1 else nullcontext(jobs)
