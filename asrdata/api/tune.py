@@ -10,6 +10,7 @@ from asrdata.api.inputs import SamplerLike, emit_warnings
 from asrdata.api.runs import RunSources
 from asrdata.api.tuning_runs import TuningOpener
 from asrdata.api.workers import ExecutorLike, open_workers
+from asrdata.config.budget import read_profile
 from asrdata.config.fields import check_number
 from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.config.reading import ReadKwargs, document_reading_options
@@ -97,7 +98,10 @@ def tune(
         check_number("temperature", temperature, minimum=0)
     goals = {"budget": budget, "memory_profile": memory_profile, "token_buckets": token_buckets}
     opener = TuningOpener(sources, config, sampler, reading, goals, temperature)
-    with opener.own.open_outputs(opener.goals.limits.get("memory_profile")) as outputs:
+    profile = opener.goals.limits.get("memory_profile")
+    if profile:
+        read_profile(profile)  # A wrong file is refused before the corpus is read.
+    with opener.own.open_outputs(profile) as outputs:
         paths = []
         if output is not None:
             outputs.claim_folder(output, was_written_by_tune)
