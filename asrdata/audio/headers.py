@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import soundfile
 
-from asrdata.audio.containers import chunks, flac, mpeg, ogg
+from asrdata.audio.containers import chunks, flac, mpeg, ogg, wave
 from asrdata.audio.containers.shortfall import (
     MISCOUNT_SECONDS,
     Shortfall,
@@ -82,6 +82,8 @@ def read_info(file: AudioFile) -> AudioInfo:
         size = stream.seek(0, os.SEEK_END)
         if head.startswith(flac.MAGIC) and (intact := flac.read_intact_header(stream, head, size)):
             return AudioInfo(intact.sample_rate, intact.channels, intact.samples, "FLAC")
+        if head.startswith(wave.MAGIC) and (plain := wave.read_intact_header(head, size)):
+            return AudioInfo(plain.sample_rate, plain.channels, plain.samples, "WAV")
         block = chunks.find_sample_block(stream, head, size)
         if block is not None or size < _LONG_FILE_BYTES or file.is_in_memory:
             return _measure(file, stream, size, block)

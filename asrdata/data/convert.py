@@ -103,14 +103,14 @@ class Conversion:
 
     def count_shards(self) -> int:
         """Count the rows, and return the number of shards that they will fill."""
-        total = len(self._select_rows())
+        total = len(self.select_rows())
         return min(total, self.settings.shards or math.ceil(total / ROWS_PER_SHARD))
 
     def map_shards(
         self, work: Callable[[Clip], Value], shards: int
     ) -> Iterator[Iterator[tuple[Clip, Value]]]:
         """Split `map_clips` into as many equal shards as `count_shards` gave."""
-        total = len(self._select_rows())
+        total = len(self.select_rows())
         clips = self.map_clips(work, decoding=True, title="Packing")
         positions = itertools.count()
         self.shards = 0
@@ -122,7 +122,7 @@ class Conversion:
         """Account for the rows, once all are handed out. Raise if any is bad, or none is left."""
         return self.ledger.close(self.utterances_written, self.seconds_written)
 
-    def _select_rows(self) -> Selection:
+    def select_rows(self) -> Selection:
         """Read the corpus into a table, once, and arrange its rows as the settings say."""
         if self._selection is None:
             settings = self.settings
@@ -137,7 +137,7 @@ class Conversion:
     def _read_utterances(self) -> tuple[Iterator[Utterance], int | None]:
         """Give the rows to write, and their number if they had to be counted first."""
         if self._selection is not None or self.settings.perturb_speed or self.settings.shuffle:
-            selection = self._select_rows()
+            selection = self.select_rows()
             return selection.read_utterances(), len(selection)
         return note_untrimmed_cuts(read_utterances(self.corpus, self.ledger), self.ledger), None
 
