@@ -18,6 +18,7 @@ from asrdata.audio.containers.shortfall import (
     describe_unread_end,
 )
 from asrdata.audio.location import AudioFile, open_bytes, open_decoder
+from asrdata.audio.media import MediaSound
 from asrdata.errors import RowError
 from asrdata.runtime import storage
 
@@ -113,7 +114,9 @@ def _measure(
         )
         log = sound.extra_info if block is None else ""
         peak = _probe_peak(sound) if header.subtype in FLOAT_SUBTYPES else 0.0
-    if header.subtype.startswith("MPEG"):
+    if isinstance(sound, MediaSound):
+        samples, shortfall = sound.frames, sound.shortfall
+    elif header.subtype.startswith("MPEG"):
         samples, shortfall = _measure_mpeg(file, stream, header)
     elif header.format == "FLAC":
         samples, shortfall = _measure_flac(file, stream, header)

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, cast
 import msgspec
 import soundfile
 
+from asrdata.audio.media import MediaSound, recognize_media
 from asrdata.errors import RowError
 from asrdata.kaldi.commands import capture_output
 from asrdata.runtime import storage
@@ -116,6 +117,8 @@ def open_decoder(file: AudioFile, stream: BinaryIO) -> soundfile.SoundFile:
         is_on_disk = isinstance(stream, io.FileIO)
         return soundfile.SoundFile(os.dup(stream.fileno()) if is_on_disk else stream)
     except soundfile.LibsndfileError as error:
+        if media_format := recognize_media(stream):
+            return MediaSound(str(file), stream, media_format)
         raise _describe_decoder_failure(file, stream, error) from error
 
 
