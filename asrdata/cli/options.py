@@ -84,6 +84,8 @@ reading = _make_group(
             help="A SentencePiece model, tokenizer.json, .nemo or folder.  [default: chars]"),
     _option("--text-field", metavar="KEY", help="The key of the transcript.  [default: text]"),
     _option("--lang-field", metavar="KEY", help="The key of the language.  [default: lang]"),
+    _option("--columns", metavar="ROLE=COLUMN,...",
+            help="A table's columns, by name or number: audio=path,text=3,start=begin."),
     _option("--remap", multiple=True, default=(), callback=_parse_pairs, metavar="OLD=NEW",
             help="Replace a path prefix, for data that has moved. Repeatable."),
     _option("--tarred", metavar="PATTERN", help="A tarred set's shards: 'audio_{0..511}.tar'."),

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict, TypeVar
 
+from asrdata.config.columns import ColumnsLike, parse_columns
 from asrdata.config.fields import check_flags, check_numbers
 from asrdata.config.tokenizers import TokenizerLike, name_tokenizer
 from asrdata.errors import UsageError
@@ -40,6 +41,9 @@ class ReadKwargs(TypedDict, total=False):
         The key of the transcript in a NeMo row.
     lang_field : str, default "lang"
         The key of the language in a NeMo row.
+    columns : str or dict, optional
+        The columns of a table, by name or by number from 1, such as ``"audio=path,text=3"``. The
+        keys are audio, text, start, end, duration, id, speaker and lang, and unit for the times.
     remap : dict of str to str, optional
         Old path prefixes and their new ones, for data that has moved.
     tarred : path, optional
@@ -74,6 +78,7 @@ class ReadKwargs(TypedDict, total=False):
     tokenizer: TokenizerLike | None
     text_field: str | None
     lang_field: str | None
+    columns: ColumnsLike | None
     remap: Mapping[str, str] | None
     tarred: str | os.PathLike[str] | None
     tar_index: str | os.PathLike[str] | None
@@ -116,6 +121,7 @@ class ReadOptions:
     channel: int | str | None = None
     allow_pipes: bool = False
     trim_to_supervisions: bool = False
+    columns: Mapping[str, str] = field(default_factory=dict)  # as `parse_columns` gives them
 
     def __post_init__(self) -> None:
         if self.max_duration == math.inf:  # The way to lift a config's limit.
@@ -134,6 +140,7 @@ class ReadOptions:
         if not is_index and self.channel not in (None, "average"):
             raise UsageError(f"channel must be 0, 1, ... or 'average', not {self.channel!r}.")
         object.__setattr__(self, "tokenizer", name_tokenizer(self.tokenizer))
+        object.__setattr__(self, "columns", parse_columns(self.columns))
         for name in ("tarred", "tar_index", "file_root"):
             if isinstance(path := getattr(self, name), os.PathLike):
                 object.__setattr__(self, name, os.fspath(path))

@@ -96,8 +96,9 @@ class ResumablePass(Generic[Part, State]):
             for name, value in vars(selection.table.corpus.options).items()
             if name not in _OPTIONS_THAT_MAY_CHANGE
         }
-        if not options["trim_to_supervisions"]:  # The first release's digests lack it.
-            del options["trim_to_supervisions"]
+        for name in "trim_to_supervisions", "columns":  # The first release's digests lack these.
+            if not options[name]:
+                del options[name]
         settings = _compute_digest(__version__, self.settings, len(selection), options)
         if storage.exists(workspace.checkpoint):
             saved = _load_checkpoint(workspace)

@@ -70,8 +70,9 @@ class PlannedSampler(CutSampler, SplitByRank):  # type: ignore[misc]
         Build the cuts without opening the headers of their audio.
     **reading
         Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
-        `tokenizer`, `text_field`, `lang_field`, `remap`, `tarred`, `tar_index`, `file_root`,
-        `sample_rate` (Hz), `channel`, `trim_to_supervisions`, `allow_pipes` and `cache`.
+        `tokenizer`, `text_field`, `lang_field`, `columns`, `remap`, `tarred`, `tar_index`,
+        `file_root`, `sample_rate` (Hz), `channel`, `trim_to_supervisions`, `allow_pipes` and
+        `cache`.
         See `ReadKwargs`. Its `overrides` do not apply here, since there is no config.
 
     Examples

@@ -27,6 +27,7 @@ _SHARED_OPTIONS = (
     "allow_pipes",
     "channel",
     "text_field",
+    "columns",
     "trim_to_supervisions",
 )
 _READING_KEYS = ("min_duration", "max_duration", "text_field", "lang_field", "channel_selector")
