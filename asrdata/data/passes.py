@@ -4,6 +4,7 @@ The rows are split into tasks, workers do the tasks, and the results come back i
 Tasks depend only on the rows, so a result is the same for any number or kind of workers.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -19,7 +20,8 @@ from asrdata.data.speed_perturbation import PerturbedUtterance, perturb_clip
 from asrdata.data.utterance import Utterance
 from asrdata.errors import RowError
 from asrdata.runtime import progress
-from asrdata.runtime.parallel import Jobs, map_tasks, split_into_blocks
+from asrdata.runtime.pacing import map_paced
+from asrdata.runtime.parallel import Jobs, split_into_blocks
 
 Value = TypeVar("Value")
 AnyTask = TypeVar("AnyTask", bound="Task")
@@ -40,6 +42,9 @@ class Task:
     keeps_audio: bool = field(default=False, init=False)
     _headers: dict[AudioFile, AudioInfo] = field(default_factory=dict, init=False)
     _kept_audio: dict[str, tuple[Samples, int]] = field(default_factory=dict, init=False)
+
+    def __len__(self) -> int:
+        return len(self.utterances)
 
     def map_utterances(
         self, work: Callable[[Utterance], Value], utterances: Iterable[Utterance] | None = None
@@ -120,10 +125,11 @@ def run_pass(
     """Do the tasks in parallel, and yield their results in order, while showing the progress.
 
     A task's problems are in the ledger by the time that its result is yielded. `total` is the
-    number of rows, if it is known. On a cluster, `work` is pickled.
+    number of rows, if it is known. `work` can go to other processes only if it can be pickled.
     """
-    with progress.task(title, total) as advance:
-        for value, rows, problems in map_tasks(functools.partial(_do_task, work), tasks, jobs):
+    results = map_paced(functools.partial(_do_task, work), tasks, jobs, total)
+    with progress.task(title, total) as advance, contextlib.closing(results):
+        for value, rows, problems in results:
             for problem in problems:
                 ledger.add(problem)
             yield value
@@ -149,7 +155,7 @@ def map_clips(
 
 def _do_task(work: Callable[[AnyTask], Value], task: AnyTask) -> tuple[Value, int, list[Problem]]:
     value = work(task)
-    return value, len(task.utterances), task.problems
+    return value, len(task), task.problems
 
 
 def _work_on_clips(work: Callable[[Clip], Value], task: Task) -> list[tuple[Clip, Value]]:

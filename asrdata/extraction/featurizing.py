@@ -22,7 +22,7 @@ from asrdata.frontend.padding import pad_waveforms
 from asrdata.frontend.streaming import FeatureStream, list_unstreamable_fields
 from asrdata.frontend.trimming import trim_silence
 from asrdata.runtime.devices import torch_device
-from asrdata.runtime.parallel import Cluster, Jobs, worker_count
+from asrdata.runtime.parallel import Cluster, Jobs, Threads, worker_count
 
 Frames = NDArray[np.floating[Any]]  # (frames, bins)
 Value = TypeVar("Value")
@@ -36,7 +36,7 @@ _GPU_BATCH_SECONDS = 1200.0  # with padding
 def prepare_featurizing(jobs: Jobs, device: str) -> Iterator[Jobs]:
     """Give the workers for a pass that featurizes, and restore torch's threads after it."""
     if not isinstance(jobs, Cluster) and torch_device(device).type != "cpu":
-        jobs = max(2, worker_count(jobs))  # One decodes while another waits for the GPU.
+        jobs = Threads(max(2, worker_count(jobs)))  # One decodes while another waits for the GPU.
     threads = torch.get_num_threads()
     try:
         yield jobs

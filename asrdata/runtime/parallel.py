@@ -1,6 +1,7 @@
 """One ordered, bounded map over tasks: on this machine's cores, or on a cluster."""
 
 import contextlib
+import errno
 import functools
 import os
 import pickle
@@ -22,16 +23,24 @@ Item = TypeVar("Item")
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+_PIPE_BYTES = 1 << 20  # the most that Linux allows by default
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 @dataclass(frozen=True)
 class Cluster:
-    """Workers that somebody else has started. They get their work pickled."""
+    """Workers outside this process. They get their work pickled."""
 
     executor: Executor
     slots: Callable[[], int]  # how many tasks it can work on at once, for now
+    is_local: bool = False  # whether we started them ourselves, on this machine
 
 
-Jobs: TypeAlias = Cluster | int | None  # a number of threads; None is one for each core
+class Threads(int):
+    """A number of jobs that must be threads of this process, such as those that share a GPU."""
+
+
+Jobs: TypeAlias = Cluster | int | None  # a number of local workers; None is one for each core
 
 
 def check_jobs(jobs: int | None) -> None:
@@ -70,7 +79,7 @@ def map_tasks(
     """
     if isinstance(jobs, Cluster):
         calls = (functools.partial(_run_on_worker, __version__, work, task) for task in tasks)
-        yield from _run_in_order(calls, jobs, _explain_worker_failures)
+        yield from _run_in_order(calls, jobs, explain_worker_failures)
     elif (workers := worker_count(jobs)) == 1:
         yield from map(work, tasks)
     else:
@@ -104,7 +113,7 @@ def start_processes(count: int) -> Iterator[Cluster]:
     they are safe in any training script. Each ends when its pipe closes, even if we are killed.
     """
     with contextlib.closing(_ProcessPool(count)) as pool:
-        yield Cluster(pool, lambda: count)
+        yield Cluster(pool, lambda: count, is_local=True)
 
 
 class _ProcessPool(Executor):
@@ -150,7 +159,19 @@ class _ProcessPool(Executor):
             start_new_session=True,  # Ctrl-C is for us to handle.
         )
         self._started.append(process)
+        assert process.stdin and process.stdout
+        _widen_pipe(process.stdin.fileno())
+        _widen_pipe(process.stdout.fileno())
         return process
+
+
+def _widen_pipe(descriptor: int) -> None:
+    """Let a pipe hold a whole task, since our thread needs the GIL again for each part of one."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(PermissionError):  # The user's pipes have reached their limit.
+            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
 # The pipes move to descriptors of their own, so that nothing else can print into them.
@@ -212,12 +233,15 @@ def _run_on_worker(version: str, work: Callable[[Task], Result], task: Task) -> 
 
 
 @contextlib.contextmanager
-def _explain_worker_failures() -> Iterator[None]:
+def explain_worker_failures() -> Iterator[None]:
+    """Turn an unexpected error of a cluster into one that says what to check."""
     try:
         yield
     except AsrDataError:
         raise
     except Exception as error:
+        if isinstance(error, OSError) and error.errno in _DISK_FULL:
+            raise  # It is explained as if the caller had been writing.
         raise AsrDataError(
             f"The workers failed: {type(error).__name__}: {str(error).rstrip('.')}. Check that "
             "they are running, have asrdata installed and have enough memory."

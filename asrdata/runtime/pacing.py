@@ -1,0 +1,149 @@
+"""Choosing between threads, one core and processes, from how a pass over rows is going.
+
+Threads start at once and share everything, but the Python for each row runs in one at a time. They
+suit rows that spend their time in a decoder, or waiting for storage. On quick rows they only queue
+up for Python's lock, and two are slower than one. Those rows stay with the caller, until enough of
+them are in sight to pay for starting processes.
+"""
+
+import contextlib
+import functools
+import itertools
+import pickle
+import time
+from collections.abc import Callable, Generator, Iterable, Sized
+from concurrent.futures import Future
+from typing import Generic, NamedTuple, TypeVar
+
+from asrdata.runtime.parallel import (
+    Cluster,
+    Jobs,
+    Threads,
+    map_tasks,
+    start_processes,
+    worker_count,
+)
+
+Task = TypeVar("Task", bound=Sized)
+Result = TypeVar("Result")
+
+MAX_PROCESSES = 32
+
+_QUICK_ROW_SECONDS = 0.0006  # Threads pay off for a row that takes longer.
+_SECONDS_TO_JUDGE = 0.2  # of the pass, before its rate says anything
+_SECONDS_WORTH_PROCESSES = 2.0  # of the pass that is left; starting them takes about half a second
+_MAX_PICKLING_SHARE = 0.4  # of a task's own time
+
+
+class _Timing(NamedTuple):
+    rows: int
+    seconds: float
+    cpu_seconds: float
+
+
+def map_paced(
+    work: Callable[[Task], Result], tasks: Iterable[Task], jobs: Jobs, total: int | None
+) -> Generator[Result, None, None]:
+    """Do what `map_tasks` does, on the kind of local workers that suits the tasks.
+
+    The length of a task is its number of rows, and `total` is their sum, if that is known.
+    """
+    if isinstance(jobs, Cluster | Threads) or worker_count(jobs) == 1:
+        yield from map_tasks(work, tasks, jobs)
+        return
+    with contextlib.ExitStack() as stack:
+        pacer = _Pacer(work, worker_count(jobs), total, stack)
+        timed_work = functools.partial(_time_work, work)
+        for workers, stretch in itertools.groupby(tasks, pacer.choose_workers):
+            for result, timing in map_tasks(timed_work, stretch, workers):
+                pacer.record(result, timing, was_alone=workers == 1)
+                yield result
+
+
+class _Pacer(Generic[Task, Result]):
+    """Watches the finished tasks, and says who should do the next."""
+
+    def __init__(
+        self,
+        work: Callable[[Task], Result],
+        threads: int,
+        total: int | None,
+        stack: contextlib.ExitStack,
+    ) -> None:
+        self._work, self._threads, self._total, self._stack = work, threads, total, stack
+        self._process_count = min(threads, worker_count(None), MAX_PROCESSES)
+        self._works_alone = False
+        self._quick_streak = 0  # tasks in a row that took threads little of the processor's time
+        self._streak_needed = 1
+        self._last: tuple[Result, _Timing] | None = None
+        self._began = 0.0  # when the first task ended, with its imports and compiling behind it
+        self._rows = 0  # since then
+        self._may_start_processes = self._process_count > 1
+        self._processes: Cluster | None = None
+        self._rehearsals: list[Future[None]] = []
+
+    def choose_workers(self, task: Task) -> Jobs:
+        """Choose the workers for a task. Processes get none until all of them are ready."""
+        if self._may_start_processes and self._would_gain_from_processes():
+            self._may_start_processes = False
+            self._start_processes(task)
+        # A process fails if it cannot import the work, such as a class of the user's script.
+        if self._processes and all(one.done() and not one.exception() for one in self._rehearsals):
+            return self._processes
+        return 1 if self._works_alone else self._threads
+
+    def record(self, result: Result, timing: _Timing, *, was_alone: bool) -> None:
+        """Take note of a finished task."""
+        if self._last is None:
+            self._began = time.monotonic()
+        else:
+            self._rows += timing.rows
+        self._last = result, timing
+        quick_seconds = timing.rows * _QUICK_ROW_SECONDS
+        if not was_alone:
+            self._quick_streak = self._quick_streak + 1 if timing.cpu_seconds < quick_seconds else 0
+            self._works_alone = self._quick_streak >= self._streak_needed
+        elif timing.seconds > quick_seconds:
+            # Among threads, waiting for storage looks like waiting for the lock. Only working
+            # alone tells them apart, so that is tried ever more rarely.
+            self._works_alone, self._quick_streak = False, 0
+            self._streak_needed *= 8
+
+    def _would_gain_from_processes(self) -> bool:
+        """Tell whether Python's lock sets the pace, and will for long enough."""
+        seconds = time.monotonic() - self._began
+        if not self._rows or seconds < _SECONDS_TO_JUDGE:
+            return False
+        row_seconds = seconds / self._rows
+        # Without a total, the pass is taken to be halfway.
+        seconds_left = (self._total - self._rows) * row_seconds if self._total else seconds
+        # Enough threads are held up by the lock on slow rows too.
+        is_bound_by_lock = self._works_alone or row_seconds < _QUICK_ROW_SECONDS
+        return is_bound_by_lock and seconds_left > _SECONDS_WORTH_PROCESSES
+
+    def _start_processes(self, task: Task) -> None:
+        """Start processes in the background, unless handing them work would eat up the gain."""
+        assert self._last is not None
+        result, timing = self._last
+        start = time.thread_time()
+        try:
+            pickled = pickle.dumps((self._work, task, result))
+            pickle.loads(pickled)
+        except (pickle.PicklingError, AttributeError, TypeError):  # a closure, a lock or the like
+            return
+        if time.thread_time() - start > _MAX_PICKLING_SHARE * timing.cpu_seconds:
+            return
+        self._processes = self._stack.enter_context(start_processes(self._process_count))
+        submit = self._processes.executor.submit
+        self._rehearsals = [submit(_rehearse, pickled) for _ in range(self._process_count)]
+
+
+def _time_work(work: Callable[[Task], Result], task: Task) -> tuple[Result, _Timing]:
+    start, cpu_start = time.monotonic(), time.thread_time()
+    result = work(task)
+    return result, _Timing(len(task), time.monotonic() - start, time.thread_time() - cpu_start)
+
+
+def _rehearse(pickled: bytes) -> None:
+    """Make a new process import all that the work needs."""
+    pickle.loads(pickled)

@@ -1,0 +1,87 @@
+"""Which workers a pass gets, on a clock that the tasks themselves advance."""
+
+import os
+import threading
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from asrdata.runtime import pacing
+from asrdata.runtime.parallel import Threads, worker_count
+
+ROWS = 1000
+QUICK, SLOW = 0.0001, 0.01  # seconds for a row
+clock = threading.local()
+
+
+class Clock:
+    """Each thread has a time of its own, and the caller's also runs while it waits."""
+
+    @staticmethod
+    def monotonic():
+        return getattr(clock, "seconds", 0.0)
+
+    @staticmethod
+    def thread_time():
+        return getattr(clock, "cpu_seconds", 0.0)
+
+
+class Rows(SimpleNamespace):
+    def __len__(self):
+        return ROWS
+
+
+def work(task):
+    clock.seconds = Clock.monotonic() + ROWS * (task.computing + task.waiting)
+    clock.cpu_seconds = Clock.thread_time() + ROWS * task.computing
+    is_caller = threading.current_thread() is threading.main_thread()
+    place = "process" if os.getpid() != task.pid else "caller" if is_caller else "thread"
+    return task.number, place
+
+
+@pytest.fixture(autouse=True)
+def use_clock(monkeypatch):
+    monkeypatch.setattr(pacing, "time", Clock)
+
+
+def list_places(count, computing, waiting=0.0, jobs=2, work=work, until=None):
+    """Run up to `count` tasks, check their order, and list where each ran."""
+    fields = {"computing": computing, "waiting": waiting, "pid": os.getpid()}
+    tasks = (Rows(number=number, **fields) for number in range(count))
+    places = []
+    for number, place in pacing.map_paced(work, tasks, jobs, count * ROWS):
+        assert number == len(places)
+        places.append(place)
+        if until and places[-10:] == [until] * 10:
+            break
+        if until:
+            time.sleep(0.01)  # Processes take real time to start.
+    return places
+
+
+def test_slow_rows_stay_on_threads():
+    assert list_places(50, SLOW) == ["thread"] * 50
+
+
+def test_a_few_quick_rows_stay_with_the_caller():
+    assert list_places(15, QUICK)[-8:] == ["caller"] * 8
+
+
+def test_rows_that_wait_for_storage_go_back_to_threads():
+    places = list_places(100, QUICK, waiting=SLOW)
+    assert places.count("thread") >= 95
+
+
+@pytest.mark.skipif(worker_count(None) < 2, reason="One core has no use for processes.")
+def test_many_quick_rows_move_to_processes():
+    places = list_places(6000, QUICK, until="process")
+    assert list(dict.fromkeys(places)) == ["thread", "caller", "process"]
+
+
+def test_work_that_cannot_be_pickled_stays_here():
+    assert list_places(200, QUICK, work=lambda task: work(task))[10:] == ["caller"] * 190
+
+
+def test_threads_that_share_a_gpu_stay_threads():
+    assert list_places(50, QUICK, jobs=Threads(2)) == ["thread"] * 50
