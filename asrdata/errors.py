@@ -1,13 +1,33 @@
 """What the library raises, and the category of its warnings."""
 
 import difflib
+import re
 from collections.abc import Iterable
+
+# What comes before the @ of a URL. A secret key may hold a slash, but `host:8080/a@b` has none, and
+# neither has `hf://model@revision`.
+URL_USER = r"""[^/@\s:"']*:(?!\d+/)[^@\s"]*|(?<!hf://)[^/@\s:"']+"""
+# The label that stands for credentials in the name of a source is no secret.
+_USER_IN_TEXT = re.compile(rf"(?<=://)(?!hidden-[0-9a-f]{{16}}@)(?:{URL_USER})@")
+_QUERY_IN_TEXT = re.compile(r"""(\bhttps?://[^?\n"]{1,2048}\?)[^\s"]*[^\s"'.,:;)\]]""", re.I)
+
+
+def redact_urls(text: str) -> str:
+    """Replace the user, password and query of each URL in a text, since they may be credentials."""
+    if "://" not in text:
+        return text
+    return _QUERY_IN_TEXT.sub(r"\1***", _USER_IN_TEXT.sub("***@", text))
 
 
 class AsrDataError(Exception):
     """Something is wrong with the data or the run. The message says what to do.
 
     Every error that asrdata raises on purpose is one of these.
+
+    Parameters
+    ----------
+    *args
+        The message. Credentials in its URLs are replaced by asterisks.
 
     Examples
     --------
@@ -16,6 +36,9 @@ class AsrDataError(Exception):
     ... except asrdata.AsrDataError as error:
     ...     message = str(error)
     """
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(redact_urls(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class UsageError(AsrDataError):
@@ -35,7 +58,7 @@ class RowError(AsrDataError):
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(kind, message)
         self.kind = kind
-        self.message = message
+        self.message = redact_urls(message)
 
     def __str__(self) -> str:
         return self.message
@@ -71,7 +94,7 @@ class Notice(str):
     code: str
 
     def __new__(cls, code: str, message: str) -> "Notice":
-        notice = super().__new__(cls, message)
+        notice = super().__new__(cls, redact_urls(message))
         notice.code = code
         return notice
 

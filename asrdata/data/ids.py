@@ -15,6 +15,8 @@ _HASH_BASE = 0x9E3779B97F4A7C15
 
 
 def file_stem(path: str) -> str:
+    if "?" in path and path.startswith(("http://", "https://")):
+        path = path.partition("?")[0]  # The query may be a signature, and ids go into reports.
     name = path[path.rfind("/") + 1 :]
     if "\\" in name:
         name = name.rpartition("\\")[2]
@@ -49,7 +51,8 @@ def join_file_stems(paths: list[str]) -> JoinedIds | None:
     # A name starts behind the last mark that is not a dot, and its stem ends at the last dot.
     starts = np.maximum.accumulate(marks * (kinds != ord(".")))[zeros - 1] + 1
     ends = marks[zeros - 1]
-    if b"\\" in joined or (ends <= starts).any():  # Some name is not a stem and an extension.
+    # Some name may not be a stem and an extension.
+    if b"\\" in joined or b"?" in joined or (ends <= starts).any():
         return join_ids(list(map(file_stem, paths)))
     # Take each stem with the dot behind it, which then becomes its end.
     runs = np.diff(np.stack([starts, ends + 1], axis=1).ravel(), prepend=0)

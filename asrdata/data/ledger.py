@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from asrdata.errors import AsrDataError, Notice, counted
+from asrdata.errors import AsrDataError, Notice, counted, redact_urls
 
 LISTED = 20
 
@@ -112,6 +112,9 @@ class Problem:
     message: str
     seconds: float = 0.0  # of the row, if known
     row: Any = field(default=None, repr=False, compare=False)  # as written, for `check --fix`
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", redact_urls(self.message))
 
     @property
     def severity(self) -> str:
@@ -319,5 +322,5 @@ def escape_control_codes(text: str) -> str:
 
 def excerpt(value: object) -> str:
     """Show a value, short enough to quote in a message."""
-    text = repr(value)
+    text = redact_urls(repr(value))  # before it is cut, while a URL is still whole
     return text if len(text) <= 60 else f"{text[:57]}..."

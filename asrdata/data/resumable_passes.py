@@ -27,7 +27,8 @@ Part = TypeVar("Part")
 State = TypeVar("State")
 
 _WORK_PER_SAVE = 50  # Saving takes at most one part in this many of the time.
-_OPTIONS_THAT_MAY_CHANGE = ("skip_bad", "tokenizer")  # They make no difference to a finished task.
+# They make no difference to a finished task, or only through the files that it has opened.
+_OPTIONS_THAT_MAY_CHANGE = ("skip_bad", "tokenizer", "allow_remote")
 
 
 @dataclass(frozen=True, kw_only=True)
