@@ -31,7 +31,7 @@ _KILOBITS = {  # by whether the version is MPEG-1, and by layer
 _XING_FIELD_BYTES = {1: 4, 2: 4, 4: 100, 8: 4}  # by flag: frames, bytes, seek table, quality
 
 
-class _Frame(NamedTuple):
+class Frame(NamedTuple):
     size: int  # bytes
     samples: int
     sample_rate: int
@@ -77,9 +77,9 @@ def _explain_early_stop(held: _Contents) -> str:
 
 def _walk_frames(content: bytes) -> _Contents:
     held = _Contents()
-    position = _find_frames(content, 0)
+    position = find_frames(content, 0)
     first = None
-    while frame := _parse_frame(content[position : position + 4]):
+    while frame := parse_frame(content[position : position + 4]):
         if position + frame.size > len(content):
             held.ends_within_frame = True
             break
@@ -96,9 +96,9 @@ def _walk_frames(content: bytes) -> _Contents:
         first = first or frame
         held.is_joined |= frame.sample_rate != first.sample_rate
         position += frame.size
-        if not _parse_frame(content[position : position + 4]):
+        if not parse_frame(content[position : position + 4]):
             is_tag = content.startswith((b"ID3", b"TAG", b"APETAGEX"), position)
-            position = _find_frames(content, position)
+            position = find_frames(content, position)
             if position < len(content):
                 held.is_joined |= is_tag
                 held.has_gap |= not is_tag
@@ -106,13 +106,19 @@ def _walk_frames(content: bytes) -> _Contents:
     return held
 
 
-def _find_frames(content: bytes, position: int) -> int:
-    """Return where the next run of frames starts, or else the end of the file."""
+def skip_id3_tags(content: bytes, position: int) -> int:
+    """Return the position after any ID3v2 tags that start at `position`."""
     while content.startswith(b"ID3", position):
         tag_bytes = 0
         for byte in content[position + 6 : position + 10]:
             tag_bytes = tag_bytes << 7 | byte & 0x7F
         position += 10 + tag_bytes
+    return position
+
+
+def find_frames(content: bytes, position: int) -> int:
+    """Return where the next run of frames starts, or else the end of the file."""
+    position = skip_id3_tags(content, position)
     while (position := content.find(b"\xff", position)) >= 0:
         if _starts_run(content, position):
             return position
@@ -123,7 +129,7 @@ def _find_frames(content: bytes, position: int) -> int:
 def _starts_run(content: bytes, position: int) -> bool:
     sample_rates = set()
     for _ in range(_FRAMES_TO_RESYNC):
-        frame = _parse_frame(content[position : position + 4])
+        frame = parse_frame(content[position : position + 4])
         if frame is None:
             return False
         sample_rates.add(frame.sample_rate)
@@ -132,7 +138,8 @@ def _starts_run(content: bytes, position: int) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _parse_frame(header: bytes) -> _Frame | None:
+def parse_frame(header: bytes) -> Frame | None:
+    """Read the four bytes of a frame's header. Return None if they are not one."""
     if len(header) < 4 or header[0] != 0xFF or header[1] < 0xE0:
         return None
     version, layer = header[1] >> 3 & 3, 4 - (header[1] >> 1 & 3)
@@ -146,7 +153,7 @@ def _parse_frame(header: bytes) -> _Frame | None:
     slot_bytes = 4 if layer == 1 else 1
     slots = samples * bit_rate // (8 * slot_bytes * sample_rate) + padding
     side_info_bytes = (17 if is_mono else 32) if is_mpeg_1 else (9 if is_mono else 17)
-    return _Frame(slots * slot_bytes, samples, sample_rate, 4 + side_info_bytes)
+    return Frame(slots * slot_bytes, samples, sample_rate, 4 + side_info_bytes)
 
 
 def _parse_xing(header: bytes) -> tuple[int, int]:
