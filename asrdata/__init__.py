@@ -9,8 +9,8 @@ __version__ = "0.1.0"
 
 # The names are listed in __init__.pyi.
 __getattr__, _, _names = lazy_loader.attach_stub(__name__, __file__)
-# `import *` and `help(asrdata)` must work without the optional Lightning.
-__all__ = [name for name in _names if name != "PaddingCallback"]
+# `import *` and `help(asrdata)` must work without the optional Lightning and transformers.
+__all__ = [name for name in _names if not name.endswith("PaddingCallback")]
 
 
 def __dir__() -> list[str]:

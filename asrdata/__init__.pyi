@@ -49,5 +49,6 @@ from .training.drop_ins import find_pessimistic_batches as find_pessimistic_batc
 from .training.drop_ins import report_padding_ratio_estimate as report_padding_ratio_estimate
 from .training.meter import PaddingMeter as PaddingMeter
 from .training.sampler import PlannedSampler as PlannedSampler
+from .training.trainer_callback import TrainerPaddingCallback as TrainerPaddingCallback
 
 __version__: str

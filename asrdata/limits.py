@@ -44,6 +44,7 @@ def _each(names: str, limit: Limit) -> dict[str, Limit]:
 LIMITS: Mapping[str, Limit] = {
     # Reading
     **_each("min_duration max_duration", _FLOAT64),
+    **_each("max_tokens gradient_accumulation_steps", Limit(1_000_000_000)),
     "sample_rate": Limit(1_000_000),
     "channel": Limit(65_535),
     "ASRDATA_CACHE_GB": Limit(1_000_000_000),

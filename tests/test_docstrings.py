@@ -20,7 +20,8 @@ from asrdata.config.reading import ReadOptions
 from tests.helpers import python, row, write_rows
 from tests.release.corpus import make_noise, write_training_corpus, write_wav
 
-PUBLIC = {name: getattr(asrdata, name) for name in [*asrdata.__all__, "PaddingCallback"]}
+CALLBACKS = ["PaddingCallback", "TrainerPaddingCallback"]
+PUBLIC = {name: getattr(asrdata, name) for name in [*asrdata.__all__, *CALLBACKS]}
 PUBLIC |= {f"kaldi.{name}": getattr(asrdata.kaldi, name) for name in asrdata.kaldi.__all__}
 MEMBERS = {
     f"{name}.{member}": getattr(owner, member)

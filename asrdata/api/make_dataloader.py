@@ -68,10 +68,10 @@ def make_dataloader(
         A folder to use as the cache. It takes the lengths of a large corpus, and a copy of the rows
         in which one cannot seek, such as compressed ones. Ranks and later runs share them.
     **reading
-        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
-        `tokenizer`, `text_field`, `lang_field`, `columns`, `remap`, `tarred`, `tar_index`,
-        `file_root`, `sample_rate` (Hz), `channel`, `trim_to_supervisions`, `allow_pipes` and
-        `cache`.
+        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `max_tokens`,
+        `skip_bad`, `tokenizer`, `text_field`, `lang_field`, `columns`, `remap`, `tarred`,
+        `tar_index`, `file_root`, `sample_rate` (Hz), `channel`, `trim_to_supervisions`,
+        `allow_pipes` and `cache`.
         Also `overrides`, the launch line's changes to `config`. See `ReadKwargs`.
 
     Returns

@@ -134,10 +134,10 @@ def oom(
     jobs : int, optional
         The number of parallel workers, by default one for each core. It never changes the result.
     **reading
-        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
-        `tokenizer`, `text_field`, `lang_field`, `columns`, `remap`, `tarred`, `tar_index`,
-        `file_root`, `sample_rate` (Hz), `channel`, `trim_to_supervisions`, `allow_pipes` and
-        `cache`.
+        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `max_tokens`,
+        `skip_bad`, `tokenizer`, `text_field`, `lang_field`, `columns`, `remap`, `tarred`,
+        `tar_index`, `file_root`, `sample_rate` (Hz), `channel`, `trim_to_supervisions`,
+        `allow_pipes` and `cache`.
         Also `overrides`, the launch line's changes to `config`. See `ReadKwargs`.
 
     Returns
@@ -177,7 +177,7 @@ def oom(
     )
     inputs = opener.inputs
     nemo = choose_nemo_model(inputs.config) if model == "nemo" else None
-    training = read_training_setup(inputs.config, opener.settings.world_size, precision)
+    training = read_training_setup(inputs.config, opener.settings, precision)
     opener.settings, slowing_notes = allow_for_augmentor(opener.settings, inputs.config.train_ds)
     run = opener.open_run(jobs, lists_characters=inputs.corpus.options.tokenizer == "chars")
     tokenizer = _choose_tokenizer(run, inputs)

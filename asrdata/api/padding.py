@@ -2,7 +2,7 @@
 
 from typing_extensions import Unpack
 
-from asrdata.api.inputs import SamplerLike, emit_warnings
+from asrdata.api.inputs import FeaturizerLike, SamplerLike, emit_warnings
 from asrdata.api.runs import RunOpener, RunSources
 from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.fields import check_number
@@ -21,6 +21,7 @@ def padding(
     *,
     config: ConfigLike | None = None,
     sampler: SamplerLike = None,
+    featurizer: FeaturizerLike = None,
     max_padding: float | None = None,
     by: str | None = None,
     csv: PathLike | None = None,
@@ -47,6 +48,8 @@ def padding(
     sampler : SamplerConfig or dict, optional
         How rows become batches. A `SamplerConfig` stands alone, and a dict of its fields changes
         what `config` says. By default, Lhotse's bucketing with 600 seconds in a batch.
+    featurizer : Featurizer, FeaturizerConfig, dict or str, optional
+        It matters only if it pads every row to one length, as the preset "whisper" does to 30 s.
     max_padding : float, optional
         A fraction from 0 to 1. If the audio padding exceeds it, the result's `passed` is false.
     by : str, optional
@@ -61,10 +64,10 @@ def padding(
     scheduler : str, optional
         The address of a Dask scheduler to read on, in place of `executor`.
     **reading
-        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
-        `tokenizer`, `text_field`, `lang_field`, `columns`, `remap`, `tarred`, `tar_index`,
-        `file_root`, `sample_rate` (Hz), `channel`, `trim_to_supervisions`, `allow_pipes` and
-        `cache`.
+        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `max_tokens`,
+        `skip_bad`, `tokenizer`, `text_field`, `lang_field`, `columns`, `remap`, `tarred`,
+        `tar_index`, `file_root`, `sample_rate` (Hz), `channel`, `trim_to_supervisions`,
+        `allow_pipes` and `cache`.
         Also `overrides`, the launch line's changes to `config`. See `ReadKwargs`.
 
     Returns
@@ -89,6 +92,7 @@ def padding(
     check_grouping(by)
     check_jobs(jobs)
     opener = RunOpener(sources, config, sampler, reading)
+    opener.follow_featurizer(featurizer)
     with opener.open_outputs() as outputs:
         outputs.claim_file(csv)
         with open_workers(jobs, executor, scheduler) as workers:

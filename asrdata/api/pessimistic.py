@@ -6,7 +6,7 @@ from pathlib import Path
 
 from typing_extensions import Unpack
 
-from asrdata.api.inputs import SamplerLike, emit_warnings
+from asrdata.api.inputs import FeaturizerLike, SamplerLike, emit_warnings
 from asrdata.api.runs import RunOpener, RunSources
 from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.nemo.training_config import ConfigLike
@@ -27,6 +27,7 @@ def pessimistic(
     output: PathLike | None = None,
     config: ConfigLike | None = None,
     sampler: SamplerLike = None,
+    featurizer: FeaturizerLike = None,
     criteria: Mapping[str, Criterion] | None = None,
     csv: PathLike | None = None,
     jobs: int | None = None,
@@ -54,6 +55,8 @@ def pessimistic(
     sampler : SamplerConfig or dict, optional
         How rows become batches. A `SamplerConfig` stands alone, and a dict of its fields changes
         what `config` says. By default, Lhotse's bucketing with 600 seconds in a batch.
+    featurizer : Featurizer, FeaturizerConfig, dict or str, optional
+        It matters only if it pads every row to one length, as the preset "whisper" does to 30 s.
     criteria : dict of str to callable, optional
         Further criteria, by name. Each takes arrays with one entry for each batch (`size`,
         `longest_seconds`, `longest_tokens`, `total_seconds`, `total_tokens` and others) and returns
@@ -67,10 +70,10 @@ def pessimistic(
     scheduler : str, optional
         The address of a Dask scheduler to read on, in place of `executor`.
     **reading
-        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
-        `tokenizer`, `text_field`, `lang_field`, `columns`, `remap`, `tarred`, `tar_index`,
-        `file_root`, `sample_rate` (Hz), `channel`, `trim_to_supervisions`, `allow_pipes` and
-        `cache`.
+        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `max_tokens`,
+        `skip_bad`, `tokenizer`, `text_field`, `lang_field`, `columns`, `remap`, `tarred`,
+        `tar_index`, `file_root`, `sample_rate` (Hz), `channel`, `trim_to_supervisions`,
+        `allow_pipes` and `cache`.
         Also `overrides`, the launch line's changes to `config`. See `ReadKwargs`.
 
     Returns
@@ -91,6 +94,7 @@ def pessimistic(
     """
     check_jobs(jobs)
     opener = RunOpener(sources, config, sampler, reading, compares_epochs=False)
+    opener.follow_featurizer(featurizer)
     with opener.open_outputs() as outputs:
         outputs.claim_file(csv)
         if output is not None:

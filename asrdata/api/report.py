@@ -72,10 +72,10 @@ def report(
     scheduler : str, optional
         The address of a Dask scheduler to run on, in place of `executor`.
     **reading
-        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
-        `tokenizer`, `text_field`, `lang_field`, `columns`, `remap`, `tarred`, `tar_index`,
-        `file_root`, `sample_rate` (Hz), `channel`, `trim_to_supervisions`, `allow_pipes` and
-        `cache`.
+        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `max_tokens`,
+        `skip_bad`, `tokenizer`, `text_field`, `lang_field`, `columns`, `remap`, `tarred`,
+        `tar_index`, `file_root`, `sample_rate` (Hz), `channel`, `trim_to_supervisions`,
+        `allow_pipes` and `cache`.
         Also `overrides`, the launch line's changes to `config`. See `ReadKwargs`.
 
     Returns
@@ -96,6 +96,8 @@ def report(
     random.setstate(random_state)
     check_grouping(by)
     opener = RunOpener(sources, config, sampler, reading)
+    if not opener.is_live:
+        opener.follow_featurizer(featurizer)
     inputs = opener.inputs
     plan = plan_checks(inputs, audio=audio, featurizer=featurizer, dataset=opener.dataset)
     reads_stored = stats and not inputs.asks_for_features(featurizer)

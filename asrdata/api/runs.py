@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
-from asrdata.api.inputs import Inputs, SamplerLike, open_inputs
+from asrdata.api.inputs import FeaturizerLike, Inputs, SamplerLike, open_inputs
 from asrdata.api.outputs import open_outputs
 from asrdata.config.fields import build
 from asrdata.config.nemo.training_config import ConfigLike, load_config
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 RunSources: TypeAlias = "Sources | DataLoader[Any] | Sampler[Any] | IterableDataset[Any] | None"
 
 _LENGTH_OF_RUN = ("epochs", "steps")
-_CHOOSING_ROWS = ("min_duration", "max_duration", "trim_to_supervisions")
+_CHOOSING_ROWS = ("min_duration", "max_duration", "max_tokens", "trim_to_supervisions")
 _BRINGS_ITS_OWN = (
     "A loader or sampler brings its own data and settings. Only the length of the run can be "
     "added: sampler={'epochs': ..., 'steps': ...}."
@@ -66,6 +66,21 @@ class RunOpener:
             files = cast("Sources | None", sources)
             self.inputs = open_inputs(files, config, reading)
             self.settings, self.notes = self.inputs.choose_sampler(sampler)
+
+    def follow_featurizer(self, featurizer: FeaturizerLike) -> None:
+        """Count the padding of a featurizer that fills every row to one length, as Whisper's."""
+        given: Any = featurizer
+        choices = given.values() if isinstance(given, Mapping) else [given]
+        if all(choice is None for choice in choices):
+            return
+        # No NeMo preprocessor pads so, and one that we cannot compute must not stop the call.
+        own_choice = replace(self.inputs, config=load_config(None))
+        seconds = own_choice.choose_featurizer(featurizer)[0].pad_audio
+        if not seconds:
+            return
+        if self.is_live:
+            raise UsageError(f"{_BRINGS_ITS_OWN} PaddingMeter measures its padded batches.")
+        self.settings = replace(self.settings, pad_duration=seconds)
 
     def open_outputs(
         self, *others: PathLike | None, held_out: Corpus | None = None

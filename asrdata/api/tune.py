@@ -77,10 +77,10 @@ def tune(
     scheduler : str, optional
         The address of a Dask scheduler to read on, in place of `executor`.
     **reading
-        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
-        `tokenizer`, `text_field`, `lang_field`, `columns`, `remap`, `tarred`, `tar_index`,
-        `file_root`, `sample_rate` (Hz), `channel`, `trim_to_supervisions`, `allow_pipes` and
-        `cache`.
+        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `max_tokens`,
+        `skip_bad`, `tokenizer`, `text_field`, `lang_field`, `columns`, `remap`, `tarred`,
+        `tar_index`, `file_root`, `sample_rate` (Hz), `channel`, `trim_to_supervisions`,
+        `allow_pipes` and `cache`.
         Also `overrides`, the launch line's changes to `config`. See `ReadKwargs`.
 
     Returns

@@ -31,12 +31,15 @@ class ReadKwargs(TypedDict, total=False):
     min_duration, max_duration : float, optional
         Leave out utterances that are shorter, or longer, than this many seconds. 0 and infinity
         lift the limits of a config.
+    max_tokens : int, optional
+        Leave out utterances with more tokens than this, as `tokenizer` counts them.
     skip_bad : bool, default False
         Go on without bad rows, and report them. Otherwise they raise `BadRowsError`.
     tokenizer : path, tokenizer, callable or {"chars", "words"}, default "chars"
         How tokens are counted. A path names a SentencePiece model, a tokenizer.json, a folder with
-        either, or a .nemo archive. A loaded tokenizer may be one of SentencePiece, tokenizers,
-        transformers or NeMo. A function takes a text, and returns its tokens or their number.
+        either, a .nemo archive, or a Hugging Face model's folder or name. A loaded tokenizer may be
+        one of SentencePiece, tokenizers, transformers or NeMo. A function takes a text, and returns
+        its tokens or their number.
     text_field : str, default "text"
         The key of the transcript in a NeMo row.
     lang_field : str, default "lang"
@@ -74,6 +77,7 @@ class ReadKwargs(TypedDict, total=False):
     overrides: Sequence[str] | None
     min_duration: float | None
     max_duration: float | None
+    max_tokens: int | None
     skip_bad: bool | None
     tokenizer: TokenizerLike | None
     text_field: str | None
@@ -109,6 +113,7 @@ class ReadOptions:
 
     min_duration: float | None = None  # seconds per utterance, inclusive
     max_duration: float | None = None
+    max_tokens: int | None = None
     skip_bad: bool = False
     tokenizer: str = "chars"  # Any other than a path is a `TokenizerName`.
     text_field: str = "text"
@@ -128,7 +133,7 @@ class ReadOptions:
             object.__setattr__(self, "max_duration", None)
         check_numbers(self, "min_duration", minimum=0)
         check_numbers(self, "max_duration")
-        check_numbers(self, "sample_rate", whole=True)
+        check_numbers(self, "sample_rate", "max_tokens", whole=True)
         check_flags(self, "skip_bad", "allow_pipes", "trim_to_supervisions")
         if (self.min_duration or 0) > (self.max_duration or math.inf):
             raise UsageError(

@@ -62,6 +62,9 @@ KINDS = {
     "nemo_refuses": Kind("bad", "Change the config or the launch line as the message says."),
     "min_duration": Kind("filter", "Lower --min-duration to keep these rows."),
     "max_duration": Kind("filter", "Raise --max-duration to keep these rows."),
+    "max_tokens": Kind(
+        "filter", "Leave these rows out of training too, or raise --max-tokens to keep them."
+    ),
     "min_tps": Kind("filter", "Lower min_tps to keep these rows."),
     "max_tps": Kind("filter", "Raise max_tps to keep these rows."),
     "validation_status": Kind("filter", "Set keep to their status, or remove the field."),

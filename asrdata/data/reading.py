@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from asrdata.audio.headers import read_info
+from asrdata.config.reading import ReadOptions
 from asrdata.data.clips import inspect_audio
 from asrdata.data.cut_fields import CUT_TYPES
 from asrdata.data.cut_trimming import trim_records
@@ -18,6 +19,7 @@ from asrdata.data.ids import IdRegistry, derived_id
 from asrdata.data.ledger import Ledger, Problem, excerpt
 from asrdata.data.row_fields import get_stated_id, is_skipped
 from asrdata.data.sources import Corpus
+from asrdata.data.tokenizers import Tokenizer, load_tokenizer
 from asrdata.data.utterance import Source, Utterance
 from asrdata.errors import RowError
 from asrdata.runtime.textfiles import BrokenFile
@@ -85,22 +87,39 @@ def drop_skipped_rows(block: Block, ledger: Ledger) -> Block:
 def filter_by_duration(
     blocks: Iterable[Block], corpus: Corpus, ledger: Ledger
 ) -> Iterator[Utterance]:
-    """Yield the utterances that pass the duration filters. The ledger takes the others."""
+    """Yield the utterances within the limits on seconds and tokens. The ledger takes the others."""
     options = corpus.options
+    tokenizer = load_tokenizer(options.tokenizer) if options.max_tokens else None
     for block in blocks:
-        if options.min_duration is None and options.max_duration is None:
-            yield from block
-            continue
-        for utterance in block:
-            for name, removes in options.duration_filters(utterance.duration).items():
-                if removes and utterance.duration:
-                    message = (
-                        f"{utterance.duration:g} s is beyond {name} {getattr(options, name):g}"
-                    )
-                    ledger.add(utterance.problem(name, message))
-                    break
-            else:
-                yield utterance
+        if options.min_duration is not None or options.max_duration is not None:
+            block = _keep_within_durations(block, options, ledger)
+        if tokenizer and options.max_tokens:
+            block = _keep_within_tokens(block, tokenizer, options.max_tokens, ledger)
+        yield from block
+
+
+def _keep_within_durations(block: Block, options: ReadOptions, ledger: Ledger) -> Block:
+    kept = []
+    for utterance in block:
+        for name, removes in options.duration_filters(utterance.duration).items():
+            if removes and utterance.duration:
+                message = f"{utterance.duration:g} s is beyond {name} {getattr(options, name):g}"
+                ledger.add(utterance.problem(name, message))
+                break
+        else:
+            kept.append(utterance)
+    return kept
+
+
+def _keep_within_tokens(block: Block, tokenizer: Tokenizer, most: int, ledger: Ledger) -> Block:
+    kept = []
+    for utterance, tokens in zip(block, tokenizer.split_utterances(block), strict=True):
+        if len(tokens) > most:
+            message = f"{len(tokens):,} tokens are beyond max_tokens {most:,}"
+            ledger.add(utterance.problem("max_tokens", message))
+        else:
+            kept.append(utterance)
+    return kept
 
 
 def read_utterances(corpus: Corpus, ledger: Ledger) -> Iterator[Utterance]:

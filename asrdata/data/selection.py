@@ -74,21 +74,26 @@ class Selection:
 
 
 def read_selection(corpus: Corpus, jobs: Jobs, *, random_access: bool = False) -> Selection:
-    """Read a corpus into a table and filter it, for a pass that has no use for token counts."""
+    """Read a corpus into a table and filter it, for a pass. Only a filter needs token counts."""
     # The caller hands out every row anyway, so a cluster's workers need to see only the audio.
     local_jobs = None if isinstance(jobs, Cluster) else jobs
-    table = read_table(corpus, load_tokenizer("chars"), local_jobs, random_access=random_access)
+    tokenizer = load_tokenizer(corpus.options.tokenizer if corpus.options.max_tokens else "chars")
+    table = read_table(corpus, tokenizer, local_jobs, random_access=random_access)
     return select_by_duration(table)
 
 
 def select_by_duration(table: Table) -> Selection:
-    """Select the rows that pass the duration filters.
+    """Select the rows within the limits on seconds and tokens.
 
     It raises if reading found bad rows or no row is left, so slow work never starts in vain.
     """
     ledger = table.copy_ledger()
     is_kept = np.ones(len(table), bool)
-    for name, is_filtered in table.corpus.options.duration_filters(table.seconds).items():
+    options = table.corpus.options
+    filters = options.duration_filters(table.seconds)
+    if options.max_tokens:
+        filters["max_tokens"] = table.tokens > options.max_tokens
+    for name, is_filtered in filters.items():
         _count_left_out(ledger, name, table.seconds[is_filtered & is_kept])
         is_kept &= ~is_filtered
     ledger.stop_if_bad()

@@ -124,7 +124,12 @@ class ReportResult(Result):
     def _list_batch_changes(self) -> Iterator[str]:
         sampler, batches = self.padding.settings.sampler, self.pessimistic.batches
         is_augmented = sampler.min_speed or sampler.concatenate
-        if self.padding.audio > _HIGH_PADDING:
+        if self.padding.audio > _HIGH_PADDING and sampler.pad_duration:
+            yield (
+                f"{self.padding.audio:.0%} of the audio is padding, because every row is filled to "
+                f"{sampler.pad_duration:g} s. No sampler changes that; only longer rows do."
+            )
+        elif self.padding.audio > _HIGH_PADDING:
             yield f"{self.padding.audio:.0%} of the audio is padding. Use `asrdata tune`."
         if (use := (self.padding.budget_use or {}).get("max", 0)) > _OVER_BUDGET:
             worst = batches["padded_duration"]

@@ -181,7 +181,7 @@ def _drop_replaced_fields(fields: dict[str, Any], changes: Mapping[str, Any]) ->
     """Drop those of a config's sampler fields that the caller's choices replace."""
     replaced: list[str] = []
     kind, loader = changes.get("kind"), fields.get("nemo")
-    if "num_buckets" in changes or kind in ("dynamic", "fixed"):
+    if "num_buckets" in changes or kind in ("dynamic", "fixed", "grouped"):
         replaced += _BUCKET_FIELDS
     if changes.keys() & {"bins", "batch_duration", "batch_size"}:
         replaced += ["bucket_batch_sizes"]
@@ -191,9 +191,11 @@ def _drop_replaced_fields(fields: dict[str, Any], changes: Mapping[str, Any]) ->
         replaced += ["batch_duration", "batch_size", "quadratic_duration", "bucket_batch_sizes"]
     if changes.keys() & set(_OWN_LIMITS):
         replaced += ["bins"]
-    if kind == "fixed":
+    if kind in ("fixed", "grouped"):
         replaced += ["batch_duration", "quadratic_duration"]
     is_dynamic = kind in ("bucketing", "dynamic") or changes.keys() & {"batch_duration", "bins"}
+    if kind == "grouped":
+        replaced += ["nemo"]
     if loader and kind != "planned" and (kind == "fixed" if loader.use_lhotse else is_dynamic):
         replaced += ["nemo"]  # It is no longer that loader.
     return {name: value for name, value in fields.items() if name not in replaced}

@@ -20,6 +20,8 @@ def apply_filters(
     """
     options, loader = part.corpus.options, part.config.nemo
     yield from options.duration_filters(pool.seconds).items()
+    if options.max_tokens is not None:
+        yield "max_tokens", pool.tokens > options.max_tokens
     if loader is None:
         return
     if loader.impassable and not getattr(options, loader.impassable, None):

@@ -17,6 +17,9 @@ SAMPLERS = {
     ),
     "dynamic": SamplerKind("asrdata.sampling.schedules.dynamic:DynamicSchedule"),
     "fixed": SamplerKind("asrdata.sampling.schedules.fixed:FixedSchedule", takes_duration=False),
+    "grouped": SamplerKind(
+        "asrdata.sampling.schedules.grouped:GroupedSchedule", takes_duration=False
+    ),
     "planned": SamplerKind(
         "asrdata.sampling.schedules.planned:PlannedSchedule", has_buckets=True, takes_budget=True
     ),

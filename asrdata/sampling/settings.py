@@ -24,10 +24,10 @@ class SamplerConfig:
 
     Parameters
     ----------
-    kind : {"bucketing", "dynamic", "fixed", "planned"}, optional
-        Lhotse's `DynamicBucketingSampler` or `DynamicCutSampler`, NeMo's classic loader, or our
-        `PlannedSampler`. By default "planned" with a setting that only it has, "fixed" if
-        `batch_size` stands alone, and else "bucketing".
+    kind : {"bucketing", "dynamic", "fixed", "grouped", "planned"}, optional
+        Lhotse's `DynamicBucketingSampler` or `DynamicCutSampler`, NeMo's classic loader, Hugging
+        Face's `group_by_length`, or our `PlannedSampler`. By default "planned" with a setting that
+        only it has, "fixed" if `batch_size` stands alone, and else "bucketing".
     batch_duration : float, optional
         The seconds in a batch, which Lhotse calls `max_duration`. It is 600 if nothing else limits
         a batch.
@@ -62,6 +62,9 @@ class SamplerConfig:
         The seed of the shuffle.
     world_size : int, default 1
         The number of ranks.
+    gradient_accumulation_steps : int, default 1
+        The batches in an update. "grouped" sorts longer stretches with more of them, and `oom`
+        keeps gradients between batches.
     epochs : int, default 1
         The number of epochs to describe. A config's trainer chooses it, unless this or `steps` is
         given.
@@ -80,6 +83,9 @@ class SamplerConfig:
     engine : {"auto", "lhotse", "nemo"}, default "auto"
         "lhotse" records the real sampler, in place of replaying it. "nemo" records the real loader
         of a NeMo config, and needs NeMo.
+    pad_duration : float, optional
+        The seconds that the featurizer pads every row to. Giving a featurizer fills it; do not set
+        it by hand.
     nemo : NemoLoader, optional
         The rest of a NeMo loader's settings. Reading a config fills it; do not set it by hand.
     trainer : TrainerSettings, optional
@@ -92,7 +98,7 @@ class SamplerConfig:
     'fixed'
     """
 
-    kind: Literal["bucketing", "dynamic", "fixed", "planned"] | str | None = None
+    kind: Literal["bucketing", "dynamic", "fixed", "grouped", "planned"] | str | None = None
     batch_duration: float | None = None
     batch_size: int | None = None
     quadratic_duration: float | None = None
@@ -109,6 +115,7 @@ class SamplerConfig:
     drop_last: bool = False
     seed: int = 0
     world_size: int = 1
+    gradient_accumulation_steps: int = 1
     epochs: int = 1
     steps: int | None = None
     whole_run: bool = False
@@ -117,6 +124,7 @@ class SamplerConfig:
     concatenate: float | None = None
     concatenate_gap: float = 1.0
     engine: Literal["auto", "lhotse", "nemo"] = "auto"
+    pad_duration: float | None = None
     nemo: NemoLoader | None = None
     trainer: TrainerSettings | None = None
 
@@ -126,6 +134,8 @@ class SamplerConfig:
         check_numbers(
             self, "buffer_size", "world_size", "epochs", "steps", "token_buckets", whole=True
         )
+        check_numbers(self, "gradient_accumulation_steps", whole=True)
+        check_numbers(self, "pad_duration")
         check_numbers(self, "seed", whole=True, minimum=-math.inf)
         check_numbers(self, "concatenate_gap", minimum=0)
         check_flags(self, "sync_buckets", "shuffle", "drop_last", "perturb_speed", "whole_run")

@@ -38,7 +38,7 @@ class BatchShapes:
 
 
 def measure_batches(epoch: Epoch, pool: Pool, config: SamplerConfig) -> BatchShapes:
-    """Measure the batches after sampling: every row at `min_speed`, and then concatenated."""
+    """Measure the batches after sampling: every row at `min_speed`, concatenated, and padded."""
 
     def reduce_by_batch(column: Seconds | Counts) -> tuple[Seconds, Seconds]:
         return _find_max_and_sum(column, epoch.rows, epoch.bounds, _SUM_IS_COMPENSATED)
@@ -62,7 +62,7 @@ def measure_batches(epoch: Epoch, pool: Pool, config: SamplerConfig) -> BatchSha
         )
     return BatchShapes(
         size=size,
-        longest_seconds=longest / speed,
+        longest_seconds=np.maximum(longest / speed, config.pad_duration or 0.0),
         longest_tokens=longest_tokens.astype(np.int64),
         total_seconds=total / speed,
         total_tokens=total_tokens.astype(np.int64),

@@ -7,6 +7,11 @@ from asrdata.config.tokenizers import TokenizerLike
 from asrdata.data.tokenizers import load_tokenizer
 from asrdata.data.transcripts import Transcript
 from asrdata.errors import UsageError, counted
+from asrdata.training.hugging_face_batches import (
+    is_hugging_face_batch,
+    measure_inputs,
+    measure_labels,
+)
 
 _LENGTH_KEYS = (
     ("features", "feature_lengths"),
@@ -68,12 +73,15 @@ class PaddingMeter:
             count as real, so padding that was filled with noise is still seen. Or a tuple
             ``(inputs, lengths)`` or ``(audio, lengths, tokens, token_lengths)``, with time on the
             second axis. Or a dict or object with `features` and `feature_lengths`, or `audio` and
-            `audio_lengths`, and perhaps `tokens` and `token_lengths`.
+            `audio_lengths`, and perhaps `tokens` and `token_lengths`. Or a batch of Hugging Face,
+            with `input_values` or `input_features`, and perhaps `attention_mask` and `labels`.
         """
         if isinstance(batch, tuple) and batch and hasattr(batch[0], "is_lazy"):
             batch = batch[0]
         if isinstance(batch, Mapping) and "supervisions" in batch:
             size = self._add_dataset_batch(batch["inputs"], batch["supervisions"])
+        elif is_hugging_face_batch(batch):
+            size = self._add_hugging_face_batch(batch)
         elif hasattr(batch, "is_lazy"):
             size = self._add_cuts(list(batch))
         else:
@@ -133,6 +141,15 @@ class PaddingMeter:
         self._add_transcripts([_make_transcript(text or "", cut) for text, cut in pairs])
         return len(inputs)
 
+    def _add_hugging_face_batch(self, batch: Mapping[str, Any]) -> int:
+        """Count a batch of one of Hugging Face's collators, and return its size."""
+        lengths, width = measure_inputs(batch)
+        self._add_totals("audio", lengths.sum(), len(lengths) * width)
+        if labels := measure_labels(batch):
+            label_lengths, label_width = labels
+            self._add_totals("tokens", label_lengths.sum(), len(label_lengths) * label_width)
+        return len(lengths)
+
     def _add_transcripts(self, transcripts: list[Transcript]) -> None:
         counts = [len(tokens) for tokens in self._tokenizer.split_transcripts(transcripts)]
         self._add_totals("tokens", sum(counts), len(counts) * max(counts, default=0))
@@ -150,7 +167,10 @@ class PaddingMeter:
         self._add_totals(name, real, size * width)
 
     def _add_totals(self, name: str, real: Any, padded: float) -> None:
-        self._real[name] = self._real.get(name, 0) + real
+        so_far = self._real.get(name, 0)
+        if hasattr(so_far, "to") and hasattr(real, "to"):  # `DataParallel` uses several devices.
+            real = real.to(so_far.device)
+        self._real[name] = so_far + real
         self._padded[name] = self._padded.get(name, 0) + padded
 
 

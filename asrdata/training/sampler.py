@@ -69,10 +69,10 @@ class PlannedSampler(CutSampler, SplitByRank):  # type: ignore[misc]
     trust_manifest : bool, default False
         Build the cuts without opening the headers of their audio.
     **reading
-        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `skip_bad`,
-        `tokenizer`, `text_field`, `lang_field`, `columns`, `remap`, `tarred`, `tar_index`,
-        `file_root`, `sample_rate` (Hz), `channel`, `trim_to_supervisions`, `allow_pipes` and
-        `cache`.
+        Which rows to read, and how: `min_duration` and `max_duration` (seconds), `max_tokens`,
+        `skip_bad`, `tokenizer`, `text_field`, `lang_field`, `columns`, `remap`, `tarred`,
+        `tar_index`, `file_root`, `sample_rate` (Hz), `channel`, `trim_to_supervisions`,
+        `allow_pipes` and `cache`.
         See `ReadKwargs`. Its `overrides` do not apply here, since there is no config.
 
     Examples

@@ -16,12 +16,14 @@ from asrdata.cli.output import run_and_print
 @options.by
 @options.csv
 @options.sampler
+@options.features
 @options.reading
 @options.running_anywhere
-def padding(reading: Group, running: Group, **arguments: Any) -> None:
+def padding(features: Group, reading: Group, running: Group, **arguments: Any) -> None:
     """Measure padding, steps and the balance between ranks."""
     from asrdata.reports.views.padding import render_padding
 
+    arguments["featurizer"] = options.make_featurizer_argument(features)
     run_and_print(
         lambda: asrdata.padding(**arguments, **reading, **options.pick_worker_arguments(running)),
         render_padding,
@@ -34,12 +36,14 @@ def padding(reading: Group, running: Group, **arguments: Any) -> None:
 @click.option("-o", "--output", metavar="DIR", help="Save each batch as cuts and as a manifest.")
 @options.csv
 @options.sampler
+@options.features
 @options.reading
 @options.running_anywhere
-def pessimistic(reading: Group, running: Group, **arguments: Any) -> None:
+def pessimistic(features: Group, reading: Group, running: Group, **arguments: Any) -> None:
     """Find the worst batches of a run: at which epoch, step and rank."""
     from asrdata.reports.views.pessimistic import render_pessimistic
 
+    arguments["featurizer"] = options.make_featurizer_argument(features)
     run_and_print(
         lambda: asrdata.pessimistic(
             **arguments, **reading, **options.pick_worker_arguments(running)

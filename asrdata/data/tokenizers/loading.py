@@ -17,6 +17,12 @@ from asrdata.config.tokenizers import (
     get_model,
     name_tokenizer,
 )
+from asrdata.data.tokenizers.hugging_face import (
+    CONFIG_FILE,
+    fetch_tokenizer_folder,
+    is_model_name,
+    load_with_transformers,
+)
 from asrdata.data.tokenizers.in_memory import adopt_tokenizer
 from asrdata.data.tokenizers.languages import Languages, join_languages, make_prompted_tokenizer
 from asrdata.data.tokenizers.models import list_pieces, load_model, load_wordpiece
@@ -27,7 +33,7 @@ from asrdata.runtime.textfiles import read_document, read_head
 
 
 def load_tokenizer(tokenizer: TokenizerLike) -> Tokenizer:
-    """Load `chars`, `words`, a file or a folder, or take a loaded tokenizer or a function."""
+    """Load a tokenizer by its name or path, or take a loaded tokenizer or a function."""
     name = name_tokenizer(tokenizer)
     shown = str(name)
     model = _load(shown, get_model(name))
@@ -49,6 +55,8 @@ def _load(name: str, model: Model) -> Tokenizer | Languages:
         return Tokenizer(model, _split_into_characters, model)
     if model == "words":
         return Tokenizer(model, _split_into_words, model)
+    if is_model_name(model):
+        return _load_folder(fetch_tokenizer_folder(model))
     return _load_folder(model) if storage.is_folder(model) else _load_path(model)
 
 
@@ -63,6 +71,8 @@ def _split_into_words(texts: list[str]) -> list[list[str]]:
 def _load_folder(folder: str) -> Tokenizer | Languages:
     paths = (os.path.join(folder, name) for name in FOLDER_FILES)
     path = next(filter(storage.is_file, paths), None)
+    if path is None and storage.is_file(os.path.join(folder, CONFIG_FILE)):
+        return adopt_tokenizer(folder, load_with_transformers(folder))
     if path is None:
         raise UsageError(f"{folder} holds no tokenizer: none of {', '.join(FOLDER_FILES)}.")
     if path.endswith(".txt"):

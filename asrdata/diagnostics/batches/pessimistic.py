@@ -171,7 +171,7 @@ def find_worst_batches(
     found = {name: _describe_peak(peak, first.medians[name], run) for name, peak in worst.items()}
     return PessimisticResult(
         batches=found,
-        bounds=run.schedule.find_bounds(),
+        bounds=tuple(_pad_bound(bound, run) for bound in run.schedule.find_bounds()),
         batches_seen=batches_seen,
         rows=run.rows,
         settings=run.settings,
@@ -236,3 +236,10 @@ def _describe_peak(peak: _Peak, median: float, run: Run) -> WorstBatch:
         ids=tuple(origin.id for origin in origins),
         _rows=peak.rows,
     )
+
+
+def _pad_bound(bound: BucketBound, run: Run) -> BucketBound:
+    if not run.config.pad_duration:
+        return bound
+    longest = max(bound.longest_seconds, run.config.pad_duration)
+    return BucketBound(bound.bucket, bound.max_size, longest, bound.max_size * longest)

@@ -16,7 +16,7 @@ from asrdata.diagnostics.batches.run_length import (
     choose_scan,
     cut_epoch,
 )
-from asrdata.errors import AsrDataError, Notice
+from asrdata.errors import AsrDataError, Notice, counted
 from asrdata.reprs import ShortRepr
 from asrdata.runtime import progress
 from asrdata.runtime.parallel import Jobs, map_tasks, worker_count
@@ -52,6 +52,7 @@ class RunSettings(ShortRepr):
             "sources": list(self.sources),
             "min_duration": self.reading.min_duration,
             "max_duration": self.reading.max_duration,
+            "max_tokens": self.reading.max_tokens,
             "tokenizer": str(self.reading.tokenizer),
             "sampler": {**self.sampler.to_dict(), "bins": self.bins, "steps": self.steps},
             "method": self.method,
@@ -118,7 +119,18 @@ class Run:
 
     @functools.cached_property
     def warnings(self) -> tuple[Notice, ...]:
-        return (*self.notes, *self.supply.warnings, *self.schedule.list_warnings())
+        of_schedule = self.schedule.list_warnings()
+        return (*self.notes, *self.supply.warnings, *of_schedule, *self._warn_of_overlong_rows())
+
+    def _warn_of_overlong_rows(self) -> Iterator[Notice]:
+        if not (limit := self.config.pad_duration):
+            return
+        if count := int((self.supply.kept & (self.pool.seconds > limit)).sum()):
+            yield Notice(
+                "beyond_fixed_length",
+                f"The featurizer has room for {limit:g} s, which is too little for "
+                f"{counted(count, 'row')}. Set --max-duration {limit:g}.",
+            )
 
     def is_whole_epoch(self, number: int) -> bool:
         return self.last_epoch_steps is None or number != self.config.epochs - 1

@@ -8,6 +8,7 @@ from asrdata.config.nemo.loader import uses_lhotse
 from asrdata.config.nemo.references import get_subsection
 from asrdata.config.nemo.training_config import NemoConfig
 from asrdata.errors import Notice
+from asrdata.sampling.settings import SamplerConfig
 
 _FULL_PRECISION = None, "float32"
 # Lightning's and NeMo's names for a precision: the type of autocast, and the type of the weights.
@@ -51,7 +52,9 @@ class TrainingSetup:
         return self.accumulation > 1 or self.gradients_in_buckets
 
 
-def read_training_setup(config: NemoConfig, world_size: int, autocast: str | None) -> TrainingSetup:
+def read_training_setup(
+    config: NemoConfig, sampler: SamplerConfig, autocast: str | None
+) -> TrainingSetup:
     """Read the setup from a config's trainer. The caller's `autocast` replaces its precision."""
     trainer = config.trainer
     precision = _MIXED_PRECISIONS[autocast] if autocast else str(trainer.get("precision") or 32)
@@ -64,8 +67,8 @@ def read_training_setup(config: NemoConfig, world_size: int, autocast: str | Non
     ema = get_subsection(get_subsection(config.root, "exp_manager"), "ema")
     return TrainingSetup(
         precision=precision,
-        accumulation=int(accumulation),
-        uses_ddp=world_size > 1 or "ddp" in strategy_name or takes_all_devices,
+        accumulation=max(int(accumulation), sampler.gradient_accumulation_steps),
+        uses_ddp=sampler.world_size > 1 or "ddp" in strategy_name or takes_all_devices,
         gradients_in_buckets=bool(strategy.get("gradient_as_bucket_view")),
         shards_weights=any(name in strategy_name for name in _SHARDING_STRATEGIES),
         averages_weights=bool(ema.get("enable")),

@@ -41,6 +41,7 @@ def list_run_facts(rows: RowCounts, settings: "RunSettings") -> Facts:
         sampler.perturb_speed and "three speeds",
         sampler.min_speed and f"slowed to {sampler.min_speed:g}",
         sampler.concatenate and f"concatenated (factor {sampler.concatenate:g})",
+        sampler.pad_duration and f"every row padded to {sampler.pad_duration:g} s",
     ]
     run = f"{counted(sampler.epochs, 'epoch')} on {counted(sampler.world_size, 'rank')}"
     limit = f" of at most {counted(settings.steps, 'step')}" if settings.steps else ""

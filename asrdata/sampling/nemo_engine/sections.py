@@ -60,6 +60,8 @@ def _apply_options(section: dict[str, Any], part: Part, stated: SamplerConfig) -
     config, options = part.config, part.corpus.options
     if not config.sync_buckets:
         raise UsageError("--engine nemo cannot follow --no-sync-buckets. Leave one option out.")
+    if options.max_tokens:
+        raise UsageError("--engine nemo cannot follow --max-tokens. Leave one option out.")
     for name, key in _KEYS_OF_FIELDS.items():
         if (value := getattr(config, name)) != getattr(stated, name):
             section[key] = value

@@ -1,0 +1,183 @@
+"""Hugging Face's sampler, batches, tokenizers and Trainer."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import asrdata
+from asrdata.api.runs import RunOpener
+from tests.helpers import (
+    RATE,
+    durations,
+    noise,
+    read_rows,
+    require_model,
+    row,
+    whisper_tiny,
+    write_audio,
+    write_lengths,
+    write_rows,
+)
+
+transformers = pytest.importorskip("transformers")
+
+
+def draw_real_batches(seconds, size, accumulation, ranks, drop_last, seed):
+    from accelerate.data_loader import prepare_data_loader
+    from transformers.trainer_pt_utils import LengthGroupedSampler
+
+    by_rank = []
+    for rank in range(ranks):
+        generator = torch.Generator().manual_seed(seed)
+        sampler = LengthGroupedSampler(size * accumulation, lengths=seconds, generator=generator)
+        loader = torch.utils.data.DataLoader(
+            range(len(seconds)), size, sampler=sampler, drop_last=drop_last
+        )
+        prepared = prepare_data_loader(loader, num_processes=ranks, process_index=rank)
+        by_rank.append([batch.tolist() for batch in prepared])
+    return [batch for step in zip(*by_rank, strict=True) for batch in step]
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+@pytest.mark.parametrize(
+    ("rows", "size", "accumulation", "ranks"),
+    [(1003, 4, 1, 1), (1003, 8, 3, 4), (96, 8, 1, 3), (104, 8, 1, 3), (13, 4, 2, 2)],
+)
+def test_grouped_batches_are_the_real_samplers(rows, size, accumulation, ranks, drop_last):
+    seconds = [round(float(value), 1) for value in durations(rows)]  # with ties
+    write_lengths("m.json", seconds)
+    sampler = {
+        "kind": "grouped",
+        "batch_size": size,
+        "gradient_accumulation_steps": accumulation,
+        "world_size": ranks,
+        "drop_last": drop_last,
+        "seed": 7,
+    }
+    epoch = RunOpener("m.json", None, sampler, {}).open_run(1).schedule.epoch(2)
+    ours = [epoch.batch(number).tolist() for number in range(len(epoch))]
+    assert ours
+    assert ours == draw_real_batches(seconds, size, accumulation, ranks, drop_last, seed=9)
+
+
+def test_grouped_is_a_simulation_and_says_what_it_cannot_do():
+    write_lengths("m.json", durations(200))
+    sampler = {"kind": "grouped", "batch_size": 8}
+    assert asrdata.padding("m.json", sampler=sampler).settings.method == "simulation"
+    with pytest.raises(asrdata.UsageError, match="always shuffles"):
+        asrdata.padding("m.json", sampler={**sampler, "shuffle": False})
+
+
+def test_whisper_pads_every_row_to_thirty_seconds():
+    write_lengths("m.json", [3.0, 6.0, 9.0, 12.0])
+    arguments = {"sampler": {"batch_size": 2}, "featurizer": "whisper"}
+    assert asrdata.padding("m.json", **arguments).audio == pytest.approx(0.75)
+    worst = asrdata.pessimistic("m.json", **arguments)
+    assert worst.batches["padded_duration"].value == 60
+    assert worst.bounds[0].padded_duration == 60
+    report = asrdata.report("m.json", output="page.html", audio="none", **arguments)
+    assert any("No sampler changes that" in change for change in report.changes)
+
+
+def test_rows_beyond_whispers_window_get_a_warning():
+    write_lengths("m.json", [3.0, 36.0])
+    with pytest.warns(asrdata.AsrDataWarning, match="too little for 1 row"):
+        asrdata.padding("m.json", sampler={"batch_size": 2}, featurizer="whisper")
+
+
+def test_max_tokens_leaves_out_the_same_rows_everywhere():
+    write_audio("a.wav")
+    texts = ["one", "one two", "one two three"]
+    write_rows("m.json", [row(text=text, id=f"u{n}") for n, text in enumerate(texts)])
+    limit = {"max_tokens": 2, "tokenizer": "words"}
+    results = [
+        asrdata.padding("m.json", **limit),
+        asrdata.check("m.json", **limit),
+        asrdata.check("m.json", audio="none", **limit),
+        asrdata.stats("m.json", **limit),
+        asrdata.convert("m.json", output="cuts.jsonl.gz", **limit),
+        asrdata.convert("m.json", output="trusted.jsonl.gz", trust_manifest=True, **limit),
+        asrdata.convert("m.json", output="kept.json", to="nemo", **limit),
+        asrdata.convert("m.json", output="tars", to="tarred", shards=1, **limit),
+    ]
+    for result in results:
+        assert result.rows.utterances == 2, result
+    assert [kept["text"] for kept in read_rows("kept.json")] == texts[:2]
+    assert [cut.id for cut in asrdata.read_cuts("m.json", **limit)] == ["u0", "u1"]
+
+
+@pytest.mark.parametrize("name", ["openai/whisper-tiny", "facebook/wav2vec2-base-960h"])
+def test_a_models_name_or_folder_counts_as_its_tokenizer_does(name):
+    text = "THE QUICK BROWN FOX"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(require_model(name))
+    tokenizer.save_pretrained("saved")
+    expected = len(tokenizer(text, add_special_tokens=False).input_ids)
+    write_rows("m.json", [row(text=text)])
+    for given in name, "saved":
+        worst = asrdata.pessimistic("m.json", tokenizer=given).batches["longest_transcript"]
+        assert worst.longest_tokens == expected
+
+
+@pytest.mark.parametrize("path", ["models/bpe.model", "here/bpe", "a/b/c", "./bpe"])
+def test_a_mistyped_path_is_not_taken_for_a_models_name(path):
+    write_rows("here/m.json", [row()])
+    with pytest.raises(asrdata.UsageError, match="is no file"):
+        asrdata.padding("here/m.json", tokenizer=path)
+
+
+@pytest.mark.parametrize("has_mask", [False, True])
+@pytest.mark.parametrize(
+    ("extractor", "settings", "expected"),
+    [
+        ("WhisperFeatureExtractor", {}, 1 - 4 / 60),
+        ("Wav2Vec2FeatureExtractor", {"padding": True}, 1 - 4 / 6),
+    ],
+)
+def test_the_meter_takes_the_feature_extractors_batches(extractor, settings, expected, has_mask):
+    clips = [noise(seconds).ravel().astype(np.float32) for seconds in (1, 3)]
+    batch = getattr(transformers, extractor)()(
+        clips, sampling_rate=RATE, return_attention_mask=has_mask, return_tensors="pt", **settings
+    )
+    batch["labels"] = torch.tensor([[5, 6, 7, 8], [5, -100, -100, -100]])
+    meter = asrdata.PaddingMeter()
+    meter.update(batch)
+    assert meter.scalars("") == pytest.approx(
+        {"audio": expected, "tokens": 3 / 8, "batch_size": 2}, abs=1e-3
+    )
+
+
+def test_a_real_trainer_logs_the_padding_of_whisper_tiny():
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    name = whisper_tiny()
+    processor = transformers.WhisperProcessor.from_pretrained(name)
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
+    model.freeze_encoder()
+    rows = []
+    for seconds in 3, 6:
+        clip = noise(seconds).ravel().astype(np.float32)
+        features = processor.feature_extractor(clip, sampling_rate=RATE).input_features[0]
+        rows.append({"input_features": features, "labels": processor.tokenizer("hi").input_ids})
+    arguments = transformers.TrainingArguments(
+        "run",
+        per_device_train_batch_size=1,
+        num_train_epochs=1,
+        logging_steps=1,
+        report_to="tensorboard",
+        save_strategy="no",
+        use_cpu=True,
+    )
+    trainer = transformers.Trainer(model, arguments, train_dataset=rows)
+    trainer.add_callback(asrdata.TrainerPaddingCallback(trainer))
+    trainer.train()
+
+    history = trainer.state.log_history
+    assert sum("loss" in entry for entry in history) == 2
+    recent = sorted(entry["padding/audio"] for entry in history if "padding/audio" in entry)
+    assert recent == pytest.approx([0.8, 0.9], abs=1e-3)
+    assert not model._forward_pre_hooks
+    (events,) = Path("run").rglob("events.*")
+    (logged,) = EventAccumulator(str(events)).Reload().Scalars("train/padding_epoch/audio")
+    assert logged.value == pytest.approx(0.85, abs=1e-3)
