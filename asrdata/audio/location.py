@@ -13,6 +13,7 @@ from asrdata.audio.media import MediaSound, recognize_media
 from asrdata.errors import RowError
 from asrdata.kaldi.commands import capture_output
 from asrdata.runtime import storage
+from asrdata.runtime.remote.files import RemoteFile
 
 PIPE_PREFIX = "pipe:"
 
@@ -58,6 +59,9 @@ class _Member(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
+    def seekable(self) -> bool:
+        return True
+
     def readinto(self, buffer: Any) -> int:
         self._tar.seek(self._start + self._position)
         data = self._tar.read(max(0, min(len(buffer), self._size - self._position)))
@@ -73,8 +77,41 @@ class _Member(io.RawIOBase):
         return self._position
 
 
+class _RemoteAudio(_Member):
+    """Audio behind a URL. A failure to fetch it is raised, at the latest, when it is closed.
+
+    libsndfile calls `readinto` from C, which drops any exception. An outage would then look like a
+    damaged file.
+    """
+
+    _failure: BaseException | None = None
+
+    def close(self) -> None:
+        super().close()
+        failure, self._failure = self._failure, None
+        if failure:
+            raise failure from None
+
+    def readinto(self, buffer: Any) -> int:
+        if self._failure:
+            return 0
+        try:
+            return super().readinto(buffer)
+        except OSError as error:
+            self._failure = describe_open_failure(self._tar.name, error)
+        except BaseException as error:
+            self._failure = error
+        return 0
+
+    def read(self, size: int = -1) -> bytes:
+        content = super().read(size)
+        if self._failure:
+            raise self._failure
+        return content
+
+
 def open_bytes(file: AudioFile) -> BinaryIO:
-    """Open a binary stream over the encoded audio."""
+    """Open a binary stream over the encoded audio. Use it in a `with` block."""
     if file.is_in_memory:
         command = file.path.removeprefix(PIPE_PREFIX)
         return io.BytesIO(_run_command(command) if file.content is None else file.content)
@@ -83,6 +120,9 @@ def open_bytes(file: AudioFile) -> BinaryIO:
         stream = storage.open_unbuffered(file.path)
     except OSError as error:
         raise describe_open_failure(file.path, error) from error
+    if isinstance(stream, RemoteFile):
+        size = file.size_bytes if file.is_part else stream.size
+        return cast(BinaryIO, _RemoteAudio(cast(BinaryIO, stream), file.start_byte, size))
     if file.is_part:
         return cast(BinaryIO, _Member(stream, file.start_byte, file.size_bytes))
     return stream

@@ -1,9 +1,11 @@
 """Where each member of a tar lies, so that it can be read by offset."""
 
 import functools
+import os
 import re
 import tarfile
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
 
 from asrdata.audio.location import AudioFile, describe_open_failure
 from asrdata.errors import RowError, UsageError
@@ -16,36 +18,83 @@ _INDEX_ENTRY = re.compile(r"\S+ (\d+) (\d+) (\S+)")  # extension, offset, size, 
 def index_tar(path: str, index: str | None = None) -> Mapping[str, AudioFile]:
     """Map names to members, from DALI's `.index` file if given, or else from the tar's headers."""
     try:
-        return _index_members(path, index, storage.take_fingerprint(path))
+        # A forked worker must not wait for a lock that a thread of its parent has held.
+        process = os.getpid() if storage.is_url(path) else None
+        return _index_members(path, index, storage.take_fingerprint(path), process)
     except OSError as error:
         raise describe_open_failure(error.filename or path, error) from error
 
 
 @functools.lru_cache(maxsize=1024)
 def _index_members(
-    path: str, index: str | None, fingerprint: storage.Fingerprint
-) -> dict[str, AudioFile]:
-    members = (_read_index(path, index) if index else []) or _read_headers(path)
+    path: str, index: str | None, fingerprint: storage.Fingerprint, _process: int | None
+) -> Mapping[str, AudioFile]:
+    indexed = _read_index(path, index) if index else []
+    if not indexed and storage.is_url(path):
+        return _RemoteMembers(path, fingerprint.size)
+    members = indexed or _read_headers(path)
+    return {member[0]: _locate_member(path, fingerprint.size, *member) for member in members}
+
+
+def _locate_member(path: str, tar_bytes: int, name: str, start: int, size: int) -> AudioFile:
     # The last member of a tar that was cut short keeps the bytes that are there.
-    return {
-        name: AudioFile(path, name, start, min(length, fingerprint.size - start))
-        for name, start, length in members
-    }
+    return AudioFile(path, name, start, min(size, tar_bytes - start))
 
 
-def _read_headers(path: str) -> list[tuple[str, int, int]]:
-    members = []
+class _RemoteMembers(Mapping[str, AudioFile]):
+    """The members of a remote tar, whose headers are read only as far as they are asked for.
+
+    A member's bytes then arrive together with its header, and so a shard that is read in order is
+    downloaded once. Of two members with one name, the first counts.
+    """
+
+    def __init__(self, path: str, size: int) -> None:
+        self._path, self._size = path, size
+        self._found: dict[str, AudioFile] = {}
+        self._headers = _read_headers(path)
+        self._lock = threading.Lock()
+
+    def __getitem__(self, name: str) -> AudioFile:
+        if name not in self._found:
+            self._read_up_to(name)
+        return self._found[name]
+
+    def __iter__(self) -> Iterator[str]:
+        self._read_up_to(None)
+        return iter(self._found)
+
+    def __len__(self) -> int:
+        self._read_up_to(None)
+        return len(self._found)
+
+    def _read_up_to(self, name: str | None) -> None:
+        with self._lock:
+            try:
+                while name not in self._found and (header := next(self._headers, None)):
+                    member = _locate_member(self._path, self._size, *header)
+                    self._found.setdefault(header[0], member)
+            except BaseException as error:
+                # A failed generator would end at once, and all later members would seem missing.
+                self._headers = _read_headers(self._path)
+                if isinstance(error, OSError):
+                    raise describe_open_failure(self._path, error) from error
+                raise
+
+
+def _read_headers(path: str) -> Iterator[tuple[str, int, int]]:
+    """Yield the name, offset and size of each file in a tar."""
+    has_members = False
     try:
         with storage.open_file(path) as file, tarfile.open(fileobj=file, mode="r:") as tar:
             for member in tar:
                 if member.isfile():
-                    members.append((member.name, member.offset_data, member.size))
+                    has_members = True
+                    yield member.name, member.offset_data, member.size
     except tarfile.TarError as error:
         # After a break, each row that needs a later member reports it missing.
-        if not members:
+        if not has_members:
             message = f"{path} is not an uncompressed tar ({error})"
             raise RowError("undecodable_audio", message) from error
-    return members
 
 
 def _read_index(path: str, index: str) -> list[tuple[str, int, int]]:
@@ -61,8 +110,10 @@ def _read_index(path: str, index: str) -> list[tuple[str, int, int]]:
     if version.split()[0] in ("v1.0", "v1.1"):
         return []
     members = [(name, int(start), int(size)) for start, size, name in _INDEX_ENTRY.findall(entries)]
+    # To compare every header of a remote tar would be to download it, which an index is to avoid.
+    compared = members[:1] + members[-1:] if storage.is_url(path) else members
     with storage.open_file(path) as tar:
-        for name, start, size in members:
+        for name, start, size in compared:
             tar.seek(max(0, start - tarfile.BLOCKSIZE))
             if not _matches_header(tar.read(tarfile.BLOCKSIZE), name, size):
                 raise UsageError(

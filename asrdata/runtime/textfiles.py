@@ -49,7 +49,7 @@ class Text:
     chunks: Iterator[bytes]
     traits: tuple[Trait, ...]
     # Where in the file the first chunk starts, if the chunks are the file's own bytes. It is None
-    # if they were unpacked or converted, and so cannot be found again by seeking.
+    # if they were unpacked, converted or downloaded, and so cannot be found again by seeking.
     file_offset: int | None
 
 
@@ -84,7 +84,8 @@ def open_text(source: PathLike | bytes, chunk_bytes: int = CHUNK_BYTES) -> Itera
         if is_utf8 and not ends_lines_with_cr:
             content = first.removeprefix(codecs.BOM_UTF8)
             chunks = itertools.chain([content], _read_bytes(stream, chunk_bytes))
-            yield Text(chunks, tuple(traits), len(first) - len(content) if stream is file else None)
+            can_seek = stream is file and not storage.is_url(source)
+            yield Text(chunks, tuple(traits), len(first) - len(content) if can_seek else None)
         else:
             stream.seek(0)
             errors = "surrogateescape" if is_utf8 else "strict"
@@ -229,6 +230,8 @@ def _encode_as_utf8(text: io.TextIOBase, chunk_bytes: int) -> Iterator[bytes]:
 def _report_damage() -> Iterator[None]:
     try:
         yield
+    except storage.SourceUnavailable:
+        raise
     except UnicodeError as error:
         raise BrokenFile("unreadable_file", f"the UTF-16 is broken ({error})") from error
     except Exception as error:  # Each decompressor has an error class of its own.
