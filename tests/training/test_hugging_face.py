@@ -103,7 +103,7 @@ def test_max_tokens_leaves_out_the_same_rows_everywhere():
         asrdata.convert("m.json", output="tars", to="tarred", shards=1, **limit),
     ]
     for result in results:
-        assert result.rows.utterances == 2, result
+        assert result.to_dict()["utterances"] == 2, result
     assert [kept["text"] for kept in read_rows("kept.json")] == texts[:2]
     assert [cut.id for cut in asrdata.read_cuts("m.json", **limit)] == ["u0", "u1"]
 
