@@ -17,7 +17,7 @@ from asrdata.data.row_files import list_row_files
 from asrdata.data.sources import Corpus, data_from_arguments, open_corpus
 from asrdata.errors import AsrDataError
 from asrdata.runtime.outputs import Outputs, atomic_outputs
-from asrdata.runtime.storage import PathLike
+from asrdata.runtime.storage import PathLike, is_url
 
 _PATH_KEY = re.compile(r"path|file|manifest|input_cfg|^init_from|^dir$")
 _SOURCE_KEY = re.compile(r"manifest|input_cfg|^(cuts|shar|noise|rir)_path")
@@ -57,7 +57,7 @@ def _open_config_sources(inputs: Inputs) -> Iterator[Corpus]:
     already_open = set(map(os.path.abspath, inputs.corpus.names))
     options = ReadOptions(remap=inputs.corpus.options.remap)
     for key, path in _list_config_paths(inputs):
-        if _SOURCE_KEY.search(key) and path not in already_open:
+        if _SOURCE_KEY.search(key) and path not in already_open and not is_url(path):
             with contextlib.suppress(AsrDataError):  # The command does not need it to be sound.
                 yield open_corpus(data_from_arguments(path), options)
 

@@ -8,6 +8,7 @@ import click
 
 from asrdata.errors import UsageError
 from asrdata.runtime import storage
+from asrdata.runtime.remote.urls import hide_credentials
 
 # Hydra's forms are key=value, +key=value, ++key=value, ~key and ~key=value.
 _OVERRIDE = re.compile(r"\+{0,2}[\w$][\w$./@-]*=|~[\w$][\w$./@-]*(=|$)")
@@ -28,8 +29,8 @@ def find_config(config: str | None, folder: str | None, name: str | None) -> str
     if name is None:
         raise click.UsageError("--config-path needs --config-name beside it.")
     file_name = name if name.endswith((".yaml", ".yml")) else f"{name}.yaml"
-    path = os.path.join(folder or "", file_name)
-    if not storage.exists(path):
+    path = os.path.join(hide_credentials(folder or ""), file_name)
+    if not (storage.is_url(path) or storage.exists(path)):
         raise UsageError(
             f"There is no {path}. A relative --config-path starts at the working folder here, "
             "and at the script's folder in Hydra."

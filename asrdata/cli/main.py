@@ -15,7 +15,8 @@ import click
 
 from asrdata.cli.commands import commands
 from asrdata.cli.output import print_json, print_message
-from asrdata.errors import AsrDataError, UsageError
+from asrdata.errors import AsrDataError, UsageError, redact_urls
+from asrdata.runtime.storage import SourceUnavailable
 
 _INTERRUPTED = 130
 
@@ -75,7 +76,7 @@ def _run_command(arguments: list[str]) -> int:
         if "--debug" in arguments:
             traceback.print_exc()
         _print_error(error, as_json="--json" in arguments)
-        return 2 if isinstance(error, click.ClickException | UsageError) else 1
+        return 2 if isinstance(error, click.ClickException | UsageError | SourceUnavailable) else 1
 
 
 def _print_error(error: Exception, as_json: bool) -> None:
@@ -87,6 +88,7 @@ def _print_error(error: Exception, as_json: bool) -> None:
         message = str(error)
     else:
         message = f"{type(error).__name__}: {error}. This is a bug in asrdata; --debug shows where."
+    message = redact_urls(message)
     print_message("error", message)
     if as_json:
         problems = [problem.to_dict() for problem in getattr(error, "problems", ())]

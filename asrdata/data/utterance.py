@@ -11,6 +11,7 @@ from asrdata.config.reading import ReadOptions
 from asrdata.data.formats import load_default_format
 from asrdata.data.ledger import KINDS, Problem, escape_control_codes
 from asrdata.errors import AsrDataError, RowError
+from asrdata.runtime.remote.permission import Access
 from asrdata.runtime.storage import locate_path
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class Source:
     tags: Mapping[str, Any] = field(default_factory=dict)
     working_folder: str = field(default_factory=os.getcwd)  # the caller's; a worker has another
     copy: "TextCopy | None" = None  # the file that holds a CutSet; `path` is then only a name
+    access: Access = field(default_factory=Access, repr=False)  # to the stores of its URLs
 
 
 def locate_source(source: Source) -> str:

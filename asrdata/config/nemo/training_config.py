@@ -17,6 +17,8 @@ from asrdata.config.nemo.tokenizer import read_tokenizer
 from asrdata.config.nemo.trainer import read_trainer_fields
 from asrdata.errors import Notice, UsageError
 from asrdata.runtime import storage
+from asrdata.runtime.remote.permission import permit
+from asrdata.runtime.remote.urls import hide_credentials
 from asrdata.runtime.storage import PathLike
 
 ConfigLike = PathLike | Mapping[str, Any]
@@ -233,7 +235,8 @@ def load_config(config: ConfigLike | None, overrides: Sequence[str] | None = Non
     _check_overrides(config, overrides)
     if config is None:
         return NemoConfig(Section({}))
-    path = None if isinstance(config, Mapping) else os.fspath(config)
+    path = None if isinstance(config, Mapping) else hide_credentials(os.fspath(config))
+    permit(path)
     if path is None:
         SizeChecker(dict, list, tuple).check(config, "The config")
         document = _convert_to_builtins(config, keeps_references=bool(overrides))

@@ -114,6 +114,11 @@ class Shards:
         """Map the names in one of the tars to its members."""
         return index_tar(self.paths[position], self.indexes[position] if self.indexes else None)
 
+    def get_path(self, shard: int | None) -> str | None:
+        """Get the tar that has this number in its name, if there is one."""
+        position = None if shard is None else self._positions.get(shard)
+        return None if position is None else self.paths[position]
+
     def find(self, name: str, shard: int | None) -> AudioFile:
         """Find the member that a row means. The row's own shard is tried first, and then all."""
         if not self.paths:
@@ -166,15 +171,15 @@ def parse_manifest_number(path: str) -> int | None:
     return parse_shard_number(path) if _SHARDED_MANIFEST.search(os.path.basename(path)) else None
 
 
-def find_tarred_folder(path: str) -> Path | None:
+def find_tarred_folder(path: str) -> str | None:
     """Find the folder with the shards of a manifest, if it has the name that NeMo gives one."""
-    manifest = Path(path).absolute()
-    if manifest.name.removesuffix(".gz") == TARRED_MANIFEST:
-        return manifest.parent
-    return manifest.parent.parent if manifest.parent.name == _SHARDED_MANIFESTS else None
+    folder, name = os.path.split(path if storage.is_url(path) else str(Path(path).absolute()))
+    if name.removesuffix(".gz") == TARRED_MANIFEST:
+        return folder
+    return os.path.dirname(folder) if os.path.basename(folder) == _SHARDED_MANIFESTS else None
 
 
-def find_shards(dataset: Dataset, options: ReadOptions, folder: Path | None) -> Shards | None:
+def find_shards(dataset: Dataset, options: ReadOptions, folder: str | None) -> Shards | None:
     """Find the shards that the options name, or else the config, or else those in `folder`."""
 
     def list_paths(option: str | None, from_config: tuple[str, ...]) -> list[str]:
@@ -187,7 +192,9 @@ def find_shards(dataset: Dataset, options: ReadOptions, folder: Path | None) -> 
     if not tars:
         if folder is None:
             return None
-        found = map(os.path.abspath, list_matching(folder, r"(?s).*\.tar"))
+        names = storage.list_folder(folder) if storage.is_folder(folder) else []
+        beside = (os.path.join(folder, name) for name in names if name.endswith(".tar"))
+        found = map(storage.make_absolute, beside)
         tars = sorted(found, key=lambda path: (parse_shard_number(path) or 0, path))
     indexes = list_paths(options.tar_index, dataset.tar_index)
     if indexes and len(indexes) != len(tars):

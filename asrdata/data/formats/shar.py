@@ -151,9 +151,7 @@ def _list_other_fields(cuts: str) -> list[str]:
 
 def _find_member(source: Source, field: str, cut_id: str) -> tuple[str, str]:
     """Find the tar and the member that hold a cut's recording, or another of its fields."""
-    tar = os.path.abspath(
-        os.path.join(source.working_folder, _name_field_file(source.path, field, "tar"))
-    )
+    tar = storage.make_absolute(_name_field_file(locate_source(source), field, "tar"))
     if not storage.is_file(tar):
         raise RowError("missing_audio", f"cannot open {tar}: no such file")
     if name := _index_members_by_cut(tar, storage.take_fingerprint(tar)).get(cut_id):

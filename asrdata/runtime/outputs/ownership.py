@@ -24,6 +24,7 @@ from asrdata.runtime.storage import PathLike, read_start
 # Tells from its content whether an existing file is one that the command writes.
 IsOurs = Callable[[Path], bool]
 
+_REMOTE_OUTPUT = re.compile(r"(s3|gs|gcs|hf|https?):/")  # `Path` leaves only one slash.
 _JOURNAL = ".asrdata-publishing"
 _EDITED_AFTER_SECONDS = 300
 _ROW_DATA_SUFFIXES = (".tar", ".ark", ".lca", ".npy")
@@ -35,7 +36,7 @@ class Ownership:
 
     def __init__(self, inputs: Iterable[PathLike], row_files: Iterable[PathLike]) -> None:
         self._working_folder = os.getcwd()  # A user's training step may change it.
-        self._inputs = _FileSet(map(self.absolute, inputs))
+        self._inputs = _FileSet(Path(self._working_folder, path) for path in inputs)
         self._row_files = _FileSet(row_files)
         self._claimed_files: dict[Path, IsOurs | None] = {}
         self._claimed_folders: dict[Path, IsOurs] = {}
@@ -43,6 +44,11 @@ class Ownership:
 
     def absolute(self, path: PathLike) -> Path:
         """Return the path as seen from the working directory in which the command began."""
+        if url := _REMOTE_OUTPUT.match(os.fspath(path)):
+            raise UsageError(
+                f"Cannot write to {url[1]}://, since outputs are local. Write to a folder here, "
+                "and upload that."
+            )
         return Path(self._working_folder, path)
 
     def add_file(self, path: PathLike, is_ours: IsOurs | None) -> None:
