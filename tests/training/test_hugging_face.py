@@ -94,8 +94,6 @@ def test_max_tokens_leaves_out_the_same_rows_everywhere():
     limit = {"max_tokens": 2, "tokenizer": "words"}
     results = [
         asrdata.padding("m.json", **limit),
-        asrdata.check("m.json", **limit),
-        asrdata.check("m.json", audio="none", **limit),
         asrdata.stats("m.json", **limit),
         asrdata.convert("m.json", output="cuts.jsonl.gz", **limit),
         asrdata.convert("m.json", output="trusted.jsonl.gz", trust_manifest=True, **limit),
@@ -103,7 +101,10 @@ def test_max_tokens_leaves_out_the_same_rows_everywhere():
         asrdata.convert("m.json", output="tars", to="tarred", shards=1, **limit),
     ]
     for result in results:
-        assert result.to_dict()["utterances"] == 2, result
+        assert result.rows.left_out["max_tokens"].rows == 1, result
+    for audio in "headers", "none":
+        groups = asrdata.check("m.json", audio=audio, **limit).groups
+        assert [group.rows for group in groups if group.kind == "max_tokens"] == [1]
     assert [kept["text"] for kept in read_rows("kept.json")] == texts[:2]
     assert [cut.id for cut in asrdata.read_cuts("m.json", **limit)] == ["u0", "u1"]
 
