@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from lhotse.features.base import FeatureExtractor, register_extractor
-from lhotse.utils import compute_num_frames
 from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
@@ -15,10 +14,13 @@ from asrdata.config.features import FeaturizerConfig
 from asrdata.config.nemo.training_config import ConfigLike, load_config, wrap_section
 from asrdata.config.presets import make_preset_config
 from asrdata.config.statistics import Estimator, with_statistics
-from asrdata.errors import AsrDataError, AsrDataWarning, UsageError
-from asrdata.frontend import stages
+from asrdata.errors import AsrDataWarning, UsageError
+from asrdata.frontend import lhotse_frames, refusals, stages
+from asrdata.frontend.dispatch import choose_kernel
 from asrdata.frontend.streaming import FeatureStream
 from asrdata.frontend.trimming import find_speech_span
+
+_DITHER_SEEDS = 2**62
 
 
 class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
@@ -164,12 +166,24 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
         >>> features.shape, lengths.tolist()
         (torch.Size([2, 100, 64]), [100, 50])
         """
-        config, constants = self.config, self.constants
         audio, lengths = check_audio(audio, lengths)
+        kernel = choose_kernel(audio, self.config, self.constants)
+        if kernel is None:
+            return self._featurize_with_torch(audio, lengths)
+        rows = zip(audio.numpy(force=True), lengths.tolist(), strict=True)
+        waveforms = [row[: max(0, length)] for row, length in rows]
+        # Torch's generator seeds the dither, so `torch.manual_seed` repeats it.
+        has_dither = self.config.dither and self.training
+        seed = int(torch.randint(_DITHER_SEEDS, ())) if has_dither else None
+        features, frames = kernel.featurize_batch(waveforms, dither_seed=seed)
+        return torch.from_numpy(features), torch.from_numpy(frames)
+
+    def _featurize_with_torch(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Compute the features with torch's operators. This is their definition."""
+        config, constants = self.config, self.constants
         audio, lengths = _trim_and_fill(audio, lengths, config)
         windows, frames = config.windows(lengths), config.frames(lengths)
-        if short := ((windows < 1) | (lengths < 1)).nonzero().flatten().tolist():
-            raise AsrDataError(f"Batch rows {short} are too short for one frame. Set min_duration.")
+        refusals.refuse_short_rows(((windows < 1) | (lengths < 1)).nonzero().flatten().tolist())
         with torch.autocast(audio.device.type, enabled=False):
             if config.scale != 1:
                 audio = audio * config.scale
@@ -252,7 +266,7 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
         chosen = select_lhotse_frames(
             int(frames.min()), audio.shape[1] / sampling_rate, self.config
         )
-        features = features[:, chosen].squeeze(0)
+        features = features.index_select(1, chosen.to(features.device)).squeeze(0)
         return features if isinstance(samples, Tensor) else features.cpu().numpy()
 
     @classmethod
@@ -282,8 +296,7 @@ register_extractor(Featurizer)
 
 def select_lhotse_frames(frames: int, seconds: float, config: FeaturizerConfig) -> Tensor:
     """Give the indices of our frames that make up the number that Lhotse expects for a duration."""
-    wanted = compute_num_frames(seconds, config.frame_seconds, config.sample_rate)
-    return torch.arange(wanted).clamp(max=frames - 1)
+    return torch.from_numpy(lhotse_frames.select_lhotse_frames(frames, seconds, config))
 
 
 def check_audio(audio: Any, lengths: Any) -> tuple[Tensor, Tensor]:
@@ -309,16 +322,11 @@ def pad_features(features: Tensor, frames: Tensor, config: FeaturizerConfig) -> 
     """Give (B, frames, bins) the config's padding and form. Values beyond `frames` are ignored."""
     is_padding = ~stages.make_frame_mask(frames, features.shape[1])
     features = features.masked_fill(is_padding, config.pad_value)
-    extra = config.padded_frames(features.shape[1]) - features.shape[1]
-    if extra < 0:
-        raise AsrDataError(f"{features.shape[1]} frames exceed pad_frames. Set max_duration.")
+    extra = refusals.count_padded_frames(features.shape[1], config) - features.shape[1]
     features = pad(features, (0, 0, 0, extra), value=config.pad_value)
     features = stages.apply_layout_and_dtype(features, config)
     is_finite = features.isfinite().flatten(1).all(dim=1)
-    if bad := (~is_finite).nonzero().flatten().tolist():
-        raise AsrDataError(
-            f"Batch rows {bad} have NaN or infinite samples, or features beyond {config.dtype}."
-        )
+    refusals.refuse_non_finite_rows((~is_finite).nonzero().flatten().tolist(), config)
     return features
 
 

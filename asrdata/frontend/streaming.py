@@ -8,6 +8,7 @@ from torch import Tensor
 from asrdata.config.features import FeaturizerConfig
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.frontend import stages
+from asrdata.frontend.dispatch import choose_kernel
 
 
 def list_unstreamable_fields(config: FeaturizerConfig) -> list[str]:
@@ -134,12 +135,14 @@ class FeatureStream:
         config, hop = self._config, self._config.hop_samples
         start = self._window_count * hop - config.lead_samples
         signal = self._read_signal(start, start + (count - 1) * hop + config.window_samples)
-        spectra, energy = stages.compute_spectra(signal, count, config, self._constants)
         self._window_count += count
         # The last windows reflect about the end, so a little more than the next one is kept.
         keep_from = min(start + count * hop, self._sample_count - 2 * config.fft_size - hop)
         self._signal = self._signal[:, max(0, keep_from - self._signal_start) :].clone()
         self._signal_start = max(self._signal_start, keep_from)
+        if kernel := choose_kernel(signal, config, self._constants):
+            return torch.from_numpy(kernel.featurize_signal(signal.numpy(force=True), count))
+        spectra, energy = stages.compute_spectra(signal, count, config, self._constants)
         log_spectra = stages.apply_log(spectra, config)
         return stages.compute_window_features(log_spectra, energy, config, self._constants)
 

@@ -1,13 +1,16 @@
 """Training transforms. Each takes its randomness from the generator that it is given."""
 
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.random import Generator
-from torch import Tensor
 
 from asrdata.audio.samples import Samples, resample
 from asrdata.config.augmentation import Gain, Noise, SpecAugment, Speed, Transform, WhiteNoise
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 NoiseSource = Callable[[Generator], Samples]
 
@@ -44,7 +47,7 @@ def add_white_noise(samples: Samples, level: float, generator: Generator) -> Sam
     return samples + np.float32(level) * generator.standard_normal(len(samples), np.float32)
 
 
-def mask_in_place(features: Tensor, settings: SpecAugment, generator: Generator) -> None:
+def mask_in_place(features: "Tensor", settings: SpecAugment, generator: Generator) -> None:
     """Apply SpecAugment to one utterance's (frames, bins), without its padding."""
     frames, bins = features.shape
 

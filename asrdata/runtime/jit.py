@@ -6,16 +6,36 @@ compile again.
 
 import contextlib
 import hashlib
+import os
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_TURN_SECONDS = 120.0  # A process that has been stopped must not hold up the others for longer.
+# Without Python's wrappers, and without the reference counts and the tests for division by zero
+# that would otherwise sit in the innermost loops.
+_INNER_OPTIONS = {
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+    "error_model": "numpy",
+}
+
+if hasattr(os, "register_at_fork"):
+    # A worker that was forked while another thread compiled would wait for that thread for ever.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 def compiled(function: Function) -> Function:
@@ -30,6 +50,32 @@ def compiled(function: Function) -> Function:
         # `cache=True` sets this attribute to Numba's own cache, which raises every error it meets.
         dispatcher._cache = _OptionalCache(function)
     return cast(Function, dispatcher)
+
+
+def subroutine(function: Function) -> Function:
+    """Compile a function that only compiled code calls, and that allocates and raises nothing."""
+    return cast(Function, numba.njit(function, **_INNER_OPTIONS))
+
+
+def inlined(function: Function) -> Function:
+    """Compile a subroutine into each of its callers, so that its values stay in registers."""
+    return cast(Function, numba.njit(function, forceinline=True, **_INNER_OPTIONS))
+
+
+@contextlib.contextmanager
+def compiling_in_turn(function: Callable[..., Any]) -> Iterator[None]:
+    """Let one process at a time make its first calls, so that the others find the code cached.
+
+    `function` is a compiled one, whose cache holds the lock. Without a lock, each process compiles.
+    """
+    from filelock import FileLock
+
+    folder = cast(Any, function).stats.cache_path
+    with global_compiler_lock, contextlib.ExitStack() as held:
+        if folder:
+            with contextlib.suppress(OSError, NotImplementedError):  # A timeout is an OSError.
+                held.enter_context(FileLock(os.path.join(folder, "compiling.lock"), _TURN_SECONDS))
+        yield
 
 
 class _OptionalCache(FunctionCache):  # type: ignore[misc]

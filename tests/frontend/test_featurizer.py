@@ -2,14 +2,13 @@ import lhotse
 import numpy as np
 import pytest
 import torch
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from lhotse import CutSet, FeatureExtractor, NumpyFilesWriter, Recording
 from lhotse.dataset import OnTheFlyFeatures
 
 from asrdata import AsrDataError, AsrDataWarning, Featurizer
 from asrdata.config.presets import PRESETS
-from asrdata.frontend.backends.fused import compute_log_mel_moments, kernel_for
 from asrdata.frontend.featurizer import check_audio
 from tests.helpers import noise, write_audio
 
@@ -83,26 +82,6 @@ def test_a_stream_gives_the_offline_frames_for_chunks_of_any_size(preset, sizes,
 def test_a_stream_refuses_what_needs_the_whole_utterance():
     with pytest.raises(AsrDataError, match="with_statistics"):
         Featurizer().stream()
-
-
-@given(
-    st.sampled_from(["nemo", "nemo-2.4", "dali", "kaldi-fbank", "lhotse-fbank"]),
-    st.sampled_from([16, 256, 512, 1024]),
-    st.integers(9, 1024),
-    st.sampled_from([7, 160, 600]),
-    st.integers(1, 12_000),
-)
-def test_the_fused_kernel_equals_torch(preset, n_fft, window, hop, samples):
-    sizes = {"window_size": min(window, n_fft), "window_stride": hop}
-    sizes = {name: (size + 0.5) / 16_000 for name, size in sizes.items()}
-    plain = {"normalize": None, "scale": 2.0, "log_zero_guard_value": 1e-7}  # above rounding noise
-    featurizer = Featurizer.from_preset(preset, n_fft=n_fft, features=5, **plain, **sizes)
-    audio, frames = noise(1.0)[:samples, 0], featurizer.config.frames(samples)
-    assume(frames > 0)
-    expected = featurizer(audio[None])[0][0].double().numpy()
-    mean, squares = compute_log_mel_moments(audio, frames, kernel_for(featurizer.config))
-    fused, expected = [mean, np.sqrt(squares / frames)], [expected.mean(0), expected.std(0)]
-    np.testing.assert_allclose(fused, expected, atol=1e-3)
 
 
 def test_layout_type_fixed_shape_and_a_window_of_ones_own():

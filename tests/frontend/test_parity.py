@@ -13,7 +13,7 @@ from asrdata import AsrDataError, Featurizer, FeaturizerConfig
 from asrdata.config.features import CHOICES
 from asrdata.config.presets import make_preset_config
 from asrdata.frontend.backends.dali import DaliFeaturizer
-from asrdata.frontend.backends.fused import kernel_for
+from asrdata.frontend.backends.kernel import kernel_for
 from asrdata.frontend.trimming import find_speech_span
 from tests.frontend.golden import SPECIAL, golden_cases
 from tests.helpers import row, whisper_tiny, write_audio, write_rows

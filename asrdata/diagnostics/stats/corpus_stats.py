@@ -15,7 +15,13 @@ from asrdata.data.selection import Selection, read_selection
 from asrdata.data.sources import Corpus
 from asrdata.diagnostics.stats.moments import Summary, estimate_standard_error
 from asrdata.diagnostics.stats.result import StatsResult
-from asrdata.diagnostics.stats.totals import Grouping, StatsSettings, Totals, summarize_task
+from asrdata.diagnostics.stats.totals import (
+    Grouping,
+    StatsSettings,
+    Totals,
+    find_kernel,
+    summarize_task,
+)
 from asrdata.errors import Notice, RowError, counted
 from asrdata.runtime.checkpoint import Workspace
 from asrdata.runtime.parallel import Jobs
@@ -76,7 +82,7 @@ def gather_totals(
         settings=(settings, seed),
     )
     with contextlib.ExitStack() as stack:
-        if settings.config:
+        if settings.config and not find_kernel(settings):
             from asrdata.extraction.featurizing import prepare_featurizing  # It imports torch.
 
             jobs = stack.enter_context(prepare_featurizing(jobs, settings.device))
