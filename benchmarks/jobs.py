@@ -98,10 +98,10 @@ def decoding(manifest):
 
 def our_stats(manifest, warm_up, unfused=False):
     import asrdata
-    from asrdata.frontend.backends import fused
+    from asrdata.frontend.backends import kernel
 
     if unfused:
-        fused.kernel_for = lambda config: None
+        kernel.kernel_for = lambda config: None
     featurizer = {"features": 80, "window_size": 0.025}
     asrdata.stats(warm_up, featurizer=featurizer)
     return lambda: asrdata.stats(manifest, featurizer=featurizer)

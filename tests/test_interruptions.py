@@ -213,7 +213,7 @@ WRITERS = [
 # Forks a process for each line, which is quicker than starting one. It answers with the exit code.
 RUNNER = """
 import json, os, resource, signal, sys, time
-import asrdata.extraction.storing, asrdata.frontend.backends.fused, asrdata.reports.page
+import asrdata.extraction.storing, asrdata.frontend.backends.kernel, asrdata.reports.page
 from asrdata.cli.main import main
 
 for line in sys.stdin:
