@@ -6,7 +6,7 @@ Tasks depend only on the rows, so a result is the same for any number or kind of
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -121,7 +121,7 @@ def run_pass(
     jobs: Jobs,
     title: str,
     total: int | None = None,
-) -> Iterator[Value]:
+) -> Generator[Value, None, None]:
     """Do the tasks in parallel, and yield their results in order, while showing the progress.
 
     A task's problems are in the ledger by the time that its result is yielded. `total` is the

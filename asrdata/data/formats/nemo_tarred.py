@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,18 +24,12 @@ from asrdata.data.formats.json_lines import (
     starts_like_json,
 )
 from asrdata.data.formats.nemo import keep_id, set_audio, to_nemo_fields
-from asrdata.data.formats.packing import (
-    PackedAudio,
-    add_member,
-    create_tar,
-    list_matching,
-    pack_audio,
-    read_first_member_name,
-)
+from asrdata.data.formats.packing import PackedAudio, list_matching, read_first_member_name
+from asrdata.data.formats.tar_members import MemberWriter
 from asrdata.data.ids import IdRegistry, file_stem
 from asrdata.data.patterns import list_existing_paths, list_possible_paths
 from asrdata.data.row_fields import RATE_KEYS
-from asrdata.data.utterance import Row
+from asrdata.data.utterance import Row, Utterance
 from asrdata.errors import RowError, UsageError
 from asrdata.runtime import storage
 from asrdata.runtime.outputs import Outputs
@@ -77,21 +71,30 @@ class NemoTarredSet(JsonManifest):
 
     def write(self, conversion: "Conversion") -> None:
         """Give each row a member of its own, which both of NeMo's loaders read alike."""
+        # It builds on the code that reads sources, which imports this module.
+        from asrdata.data.formats.sharding import ShardLayout, write_shards
+
         folder, outputs = conversion.path, conversion.outputs
         outputs.claim_folder(folder, _is_our_file)
-        shards = conversion.count_shards()
-        _clear_folder(folder, shards, outputs)
-        names = IdRegistry()
+        _clear_folder(folder, conversion.count_shards(), outputs)
         with outputs.open(folder / TARRED_MANIFEST) as whole_manifest:
-            for number, shard in enumerate(conversion.map_shards(pack_audio, shards)):
-                tar_path, manifest_path = _name_shard_files(folder, number)
-                with outputs.open(manifest_path) as manifest, create_tar(outputs, tar_path) as tar:
-                    for clip, audio in shard:
-                        member = _name_member(clip.utterance.id, audio.extension, names)
-                        add_member(tar, member, audio.content)
-                        line = encode_line(_make_row(clip, audio, member, number))
-                        manifest.write(line)
-                        whole_manifest.write(line)
+
+            def write_rows(number: int, blocks: Iterable[list[Row]]) -> None:
+                with outputs.open(_name_shard_files(folder, number)[1]) as manifest:
+                    for rows in blocks:
+                        for row in rows:
+                            row["shard_id"] = number
+                        lines = b"".join(map(encode_line, rows))
+                        manifest.write(lines)
+                        whole_manifest.write(lines)
+
+            layout = ShardLayout(
+                name_members=functools.partial(_name_members, IdRegistry()),
+                add_clip=_add_clip,
+                name_tar=lambda number: _name_shard_files(folder, number)[0],
+                write_rows=write_rows,
+            )
+            write_shards(conversion, layout)
         outputs.write(folder / _TARRED_CONFIG, _make_tarred_config(conversion.shards or 0))
 
 
@@ -258,15 +261,23 @@ def _make_tarred_config(shards: int) -> bytes:
     return yaml.safe_dump({"train_ds": settings}).encode()
 
 
-def _name_member(utterance_id: str, extension: str, taken: IdRegistry) -> str:
-    stem = _UNSAFE_IN_MEMBER.sub("_", utterance_id[-_MAX_MEMBER_CHARACTERS:]) or "_"
-    return f"{taken.claim([stem])[0]}.{extension}"
+def _name_members(taken: IdRegistry, utterances: list[Utterance]) -> list[str]:
+    """Name each row's member, without its extension."""
+    endings = [utterance.id[-_MAX_MEMBER_CHARACTERS:] for utterance in utterances]
+    return taken.claim([_UNSAFE_IN_MEMBER.sub("_", ending) or "_" for ending in endings])
 
 
-def _make_row(clip: Clip, audio: PackedAudio, member: str, shard: int) -> Row:
+def _add_clip(tar: MemberWriter, stem: str, clip: Clip, audio: PackedAudio) -> Row:
+    member = f"{stem}.{audio.extension}"
+    tar.add(member, audio.content)
+    return _make_row(clip, audio, member)
+
+
+def _make_row(clip: Clip, audio: PackedAudio, member: str) -> Row:
+    """Make a clip's row. Its `shard_id` is filled in later."""
     row = to_nemo_fields(clip.utterance)
     set_audio(row, member)
-    row.update(duration=audio.seconds, shard_id=shard)
+    row.update(duration=audio.seconds, shard_id=None)
     row.update({key: audio.sample_rate for key in RATE_KEYS if key in row})
     if row.pop("offset", None) is not None or clip.offset:
         row["source_audio_offset"] = clip.offset  # NeMo's own name for it

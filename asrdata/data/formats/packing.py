@@ -1,10 +1,7 @@
 """Packing clips into tars, for the formats that hold their own audio."""
 
-import contextlib
-import io
 import re
 import tarfile
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +9,6 @@ from asrdata.audio.location import open_bytes
 from asrdata.audio.samples import encode
 from asrdata.data.clips import Clip, load_audio
 from asrdata.runtime import storage
-from asrdata.runtime.outputs import Outputs
 
 _COPIED_FORMATS = {"WAV": "wav", "WAVEX": "wav", "FLAC": "flac"}
 
@@ -43,18 +39,6 @@ def pack_audio(clip: Clip) -> PackedAudio:
             return PackedAudio(content, _COPIED_FORMATS[info.format], rate, channels, info.seconds)
     content, extension = encode(samples, rate)
     return PackedAudio(content, extension, rate, channels, samples.shape[1] / rate)
-
-
-@contextlib.contextmanager
-def create_tar(outputs: Outputs, path: Path) -> Iterator[tarfile.TarFile]:
-    with outputs.open(path) as stream, tarfile.open(fileobj=stream, mode="w") as tar:
-        yield tar
-
-
-def add_member(tar: tarfile.TarFile, name: str, content: bytes) -> None:
-    member = tarfile.TarInfo(name)
-    member.size = len(content)
-    tar.addfile(member, io.BytesIO(content))
 
 
 def read_first_member_name(path: Path) -> str:

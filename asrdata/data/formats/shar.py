@@ -5,7 +5,7 @@ import fnmatch
 import functools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,14 +21,8 @@ from asrdata.data.formats.json_lines import (
     read_our_first_row,
     starts_like_json,
 )
-from asrdata.data.formats.packing import (
-    PackedAudio,
-    add_member,
-    create_tar,
-    list_matching,
-    pack_audio,
-    read_first_member_name,
-)
+from asrdata.data.formats.packing import PackedAudio, list_matching, read_first_member_name
+from asrdata.data.formats.tar_members import MemberWriter
 from asrdata.data.ledger import Ledger
 from asrdata.data.utterance import Row, Source, locate_source
 from asrdata.errors import RowError, UsageError
@@ -43,6 +37,7 @@ _SHAR_CUTS = re.compile(r"cuts\.\d+\.jsonl(\.gz)?")
 _PLACEHOLDER = re.compile(r'"(storage_)?type"\s*:\s*"shar"')
 _SHAR_NUMBER = re.compile(r"\.\d{6,}\.jsonl(\.gz)?$")
 _SHAR_SHARD = re.compile(r"recording\.(\d{6,})\.tar")
+_UNSAFE_AS_PATH = re.compile(r"^/|//|/$|(^|/)\.\.?(/|$)|\0")
 
 
 class Shar(Format):
@@ -101,20 +96,25 @@ class Shar(Format):
                 array.update(storage_type=storage_type, storage_path=tar, storage_key=member)
 
     def write(self, conversion: "Conversion") -> None:
+        # It builds on the code that reads sources, which imports this module.
+        from asrdata.data.formats.sharding import ShardLayout, write_shards
+
         folder, outputs = conversion.path, conversion.outputs
         outputs.claim_folder(folder, _is_our_file)
-        shards = conversion.count_shards()
         _clear_folder(folder, outputs)
-        for number, shard in enumerate(conversion.map_shards(pack_audio, shards)):
-            with (
-                outputs.open(folder / f"cuts.{number:06d}.jsonl.gz") as cuts,
-                create_tar(outputs, folder / f"recording.{number:06d}.tar") as tar,
-            ):
-                for clip, audio in shard:
-                    cut = _make_cut(clip, audio)
-                    add_member(tar, f"{cut['id']}.{audio.extension}", audio.content)
-                    add_member(tar, f"{cut['id']}.json", encode_line(cut["recording"]))
-                    cuts.write(encode_line(cut))
+
+        def write_cuts(number: int, blocks: Iterable[list[Row]]) -> None:
+            with outputs.open(folder / f"cuts.{number:06d}.jsonl.gz") as file:
+                for cuts in blocks:
+                    file.write(b"".join(map(encode_line, cuts)))
+
+        layout = ShardLayout(
+            name_members=lambda utterances: [_name_cut(one.id) for one in utterances],
+            add_clip=_add_clip,
+            name_tar=lambda number: folder / f"recording.{number:06d}.tar",
+            write_rows=write_cuts,
+        )
+        write_shards(conversion, layout)
 
 
 # Reading
@@ -194,12 +194,23 @@ def _clear_folder(folder: Path, outputs: Outputs) -> None:
     outputs.supersede(earlier)
 
 
-def _make_cut(clip: Clip, audio: PackedAudio) -> Row:
+def _name_cut(name: str) -> str:
+    """Escape an id where it could not also be a path inside the tar."""
+    if not _UNSAFE_AS_PATH.search(name):
+        return name
+    return re.sub(r"[/\0]", lambda match: f"%{ord(match[0]):02X}", name).replace(".", "%2E")
+
+
+def _add_clip(tar: MemberWriter, name: str, clip: Clip, audio: PackedAudio) -> Row:
+    cut = _make_cut(name, clip, audio)
+    tar.add(f"{name}.{audio.extension}", audio.content)
+    tar.add(f"{name}.json", encode_line(cut["recording"]))
+    return cut
+
+
+def _make_cut(name: str, clip: Clip, audio: PackedAudio) -> Row:
     """Make the cut that spans the whole of a clip's packed audio."""
     original = make_original_cut(clip)
-    name = clip.utterance.id
-    if re.search(r"^/|//|/$|(^|/)\.\.?(/|$)|\0", name):  # An id is also a path inside the tar.
-        name = re.sub(r"[/\0]", lambda match: f"%{ord(match[0]):02X}", name).replace(".", "%2E")
     channels = list(range(audio.channels))
     channel = channels if audio.channels > 1 else 0
     source = {"type": "shar", "channels": channels, "source": ""}
