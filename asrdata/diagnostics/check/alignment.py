@@ -1,7 +1,8 @@
 """Whether a transcript can be aligned to what is left of its audio after subsampling."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
+from itertools import islice
 from typing import Literal
 
 from asrdata.audio.samples import to_samples
@@ -56,5 +57,5 @@ def find_frame_counter(subsampling: str | int) -> FrameCounter:
 
 def count_frames_needed(tokens: Sequence[object], loss: Loss) -> int:
     """Count the frames that a loss needs. CTC has to put a blank between two equal tokens."""
-    repeats = sum(first == second for first, second in pairwise(tokens)) if loss == "ctc" else 0
+    repeats = sum(map(operator.eq, tokens, islice(tokens, 1, None))) if loss == "ctc" else 0
     return len(tokens) + repeats

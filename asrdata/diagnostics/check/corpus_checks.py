@@ -9,18 +9,22 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from asrdata.audio.location import AudioFile
 from asrdata.data.audio_paths import find_audio_files
 from asrdata.data.ledger import Ledger, Problem, is_error
-from asrdata.data.reading import Block, filter_by_duration, stream_utterances
+from asrdata.data.reading import Block, filter_by_duration, read_records, stream_utterances
 from asrdata.data.sources import Corpus
 from asrdata.data.tokenizers import load_tokenizer
 from asrdata.data.utterance import Utterance
+from asrdata.diagnostics.check.duplicates import find_duplicates
 from asrdata.diagnostics.check.feature_layouts import FeatureLayouts
 from asrdata.diagnostics.check.held_out import read_held_out
 from asrdata.diagnostics.check.nemo_rules import describe_file_trait
+from asrdata.diagnostics.check.overlap import HeldOut
 from asrdata.diagnostics.check.plan import CheckPlan
-from asrdata.diagnostics.check.repeats import Duplicates, HeldOut
 from asrdata.diagnostics.check.result import CheckResult, ShardUse
 from asrdata.diagnostics.check.row_checks import (
     CheckedRow,
@@ -29,7 +33,10 @@ from asrdata.diagnostics.check.row_checks import (
     make_tasks,
     merge_findings,
 )
-from asrdata.diagnostics.check.token_rates import TokenRates
+from asrdata.diagnostics.check.row_log import RowLog
+from asrdata.diagnostics.check.screened_reading import ReadRecords, ScreenedReader
+from asrdata.diagnostics.check.screening import Screen, SoundRows
+from asrdata.diagnostics.check.token_rates import find_token_rate_outliers
 from asrdata.errors import Notice, RowError, counted
 from asrdata.runtime.parallel import Jobs
 
@@ -39,10 +46,14 @@ def check_corpus(
     plan: CheckPlan,
     jobs: Jobs,
     on_usable: Callable[[CheckedRow], None] | None = None,
+    read: ReadRecords = read_records,
 ) -> CheckResult:
     """Run every check on every row. `on_usable` gets each row that has no error, in order."""
     checker = CorpusChecker(corpus, plan, jobs)
-    tasks = checker.read_tasks(decoding=plan.settings.audio == "decode")
+    if plan.settings.audio == "none" and on_usable is None:
+        tasks = checker.read_doubted_tasks(read)
+    else:
+        tasks = checker.read_tasks(decoding=plan.settings.audio == "decode")
     for row in check_tasks(tasks, plan.settings, checker.ledger, jobs):
         is_usable = checker.add(row)
         if is_usable and on_usable:
@@ -63,15 +74,13 @@ class CorpusChecker:
         held_out = read_held_out(plan, corpus, jobs)
         self._held_out = HeldOut(held_out.signatures) if held_out.signatures else None
         self._held_out_problems = held_out.problems
-        self._duplicates = Duplicates()
+        self._log = RowLog()
         self._feature_layouts = FeatureLayouts()
-        self._token_rates = TokenRates()
         self._nemo_sources: set[str] = set()  # those that NeMo's manifest loaders would read
         self._listed_members: set[AudioFile] = set()  # the tar members that some row names
         self._warnings = [*plan.warnings, *held_out.warnings]
         # The rest counts usable rows.
         self._usable = 0
-        self._seconds = 0.0
         self._rows_by_shard: Counter[str] = Counter()
         self._rows_by_sample_rate: Counter[int] = Counter()
 
@@ -93,24 +102,39 @@ class CorpusChecker:
             utterances, self._tokenizer, self._plan.settings.loader, decoding=decoding
         )
 
+    def read_doubted_tasks(self, read: ReadRecords) -> Iterator[CheckTask]:
+        """Do as `read_tasks` does without audio, but add the rows that are sound at once."""
+        settings = self._plan.settings
+        notes_layouts = settings.cut_input != "audio"
+        reader = ScreenedReader(
+            self._corpus,
+            self.ledger,
+            Screen(settings, self._tokenizer, self._held_out),
+            on_rename=self._note_duplicate_id,
+            on_block=self._feature_layouts.note_block if notes_layouts else lambda _: None,
+            on_sound_rows=self._add_sound_rows,
+        )
+        utterances = reader.read_doubted_rows(read)
+        return make_tasks(utterances, self._tokenizer, settings.loader, decoding=False)
+
     def add(self, row: CheckedRow) -> bool:
         """Compare the next checked row with the others, count it, and say if it is usable."""
         utterance, clip = row.utterance, row.clip
-        findings = [*row.findings, *self._duplicates.check(row.signature)]
+        findings = list(row.findings)
         if utterance.is_cut and not any(is_error(kind) for kind, _ in findings):
             findings += self._feature_layouts.check(utterance)
         if self._held_out:
             findings += self._held_out.check(row.signature)
-        problems = list(merge_findings(utterance, findings))
+        problems = list(merge_findings(utterance, findings)) if findings else []
         for problem in problems:
             self.ledger.add(problem)
         if not utterance.is_cut:
             self._nemo_sources.add(utterance.source.path)
-        if any(problem.severity == "error" for problem in problems):
+        is_usable = not any(problem.severity == "error" for problem in problems)
+        self._log.add_row(row, is_usable)
+        if not is_usable:
             return False
         self._usable += 1
-        self._seconds += row.seconds
-        self._token_rates.add(utterance, row.seconds, row.tokens)
         if clip and clip.files:
             self._rows_by_sample_rate[clip.sample_rate] += 1
             if clip.files[0].member:
@@ -119,9 +143,13 @@ class CorpusChecker:
 
     def make_result(self) -> CheckResult:
         """Run the checks that need the whole corpus, after its last row has been added."""
-        ledger = self.ledger
+        ledger, log = self.ledger, self._log.finish()
         members_by_shard = dict(_list_members(self._corpus)) if self._opens_audio else {}
-        for problem in self._find_corpus_problems(members_by_shard):
+        for problem in (
+            *find_duplicates(log),
+            *find_token_rate_outliers(log),
+            *self._find_file_problems(members_by_shard),
+        ):
             ledger.add(problem)
         problems = ledger.problems()
         of_config = *self._held_out_problems, *self._plan.problems, *self._find_stops(problems)
@@ -132,7 +160,7 @@ class CorpusChecker:
         return CheckResult(
             rows=ledger.rows,
             usable=self._usable,
-            hours=self._seconds / 3600,
+            hours=log.sum_usable_seconds() / 3600,
             sample_rates=tuple(sorted(self._rows_by_sample_rate.items())),
             problems=(*problems, *of_config),
             shards=tuple(
@@ -143,6 +171,11 @@ class CorpusChecker:
             warnings=tuple(warnings),
             unchecked=self._plan.gaps,
         )
+
+    def _add_sound_rows(self, rows: SoundRows, places: NDArray[np.int64]) -> None:
+        self._nemo_sources.add(rows.source.path)
+        self._usable += len(places)
+        self._log.add_sound_rows(rows, places)
 
     def _describe_settings(self) -> dict[str, Any]:
         settings, options = self._plan.settings, self._corpus.options
@@ -172,10 +205,9 @@ class CorpusChecker:
             message = f"{loader} stops at {first.place}. See {counted(count, 'warning')} of {kind}."
             yield Problem("nemo_refuses", self._plan.config_name, None, message)
 
-    def _find_corpus_problems(
+    def _find_file_problems(
         self, members_by_shard: dict[str, list[AudioFile]]
     ) -> Iterator[Problem]:
-        yield from self._token_rates.find_outliers()
         for source, trait in self.ledger.traits:
             if source in self._nemo_sources:
                 yield from describe_file_trait(source, trait, self._plan.settings.loader)

@@ -9,13 +9,13 @@ from asrdata.data.sources import Corpus
 from asrdata.data.tokenizers import load_tokenizer
 from asrdata.diagnostics.check.nemo_rules import describe_file_trait
 from asrdata.diagnostics.check.plan import CheckPlan, CheckSettings, HeldOutSet
-from asrdata.diagnostics.check.repeats import Signature
 from asrdata.diagnostics.check.row_checks import (
     CheckedRow,
     check_tasks,
     make_tasks,
     merge_findings,
 )
+from asrdata.diagnostics.check.signatures import Signature
 from asrdata.errors import Notice, counted
 from asrdata.runtime import storage
 from asrdata.runtime.parallel import Jobs

@@ -57,6 +57,10 @@ class CheckSettings:
         if self.subsampling is not None:
             find_frame_counter(self.subsampling)
 
+    @property
+    def checks_alignment(self) -> bool:
+        return self.subsampling is not None or bool(self.model and self.model.limits_tokens)
+
 
 @dataclass(frozen=True)
 class Gap:

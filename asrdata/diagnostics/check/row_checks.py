@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import msgspec
+
 from asrdata.data.clips import Clip
 from asrdata.data.cut_fields import find_stored_parts, has_stored_features
 from asrdata.data.ledger import KINDS, Ledger, Problem
@@ -17,7 +19,7 @@ from asrdata.diagnostics.check.audio_checks import Opened, check_audio, check_cu
 from asrdata.diagnostics.check.cut_rules import check_cut_rules, is_lhotse_cut
 from asrdata.diagnostics.check.nemo_rules import Finding, Loader, check_nemo_rules
 from asrdata.diagnostics.check.plan import CheckSettings
-from asrdata.diagnostics.check.repeats import Signature
+from asrdata.diagnostics.check.signatures import Signature
 from asrdata.diagnostics.check.text_checks import check_length, check_text
 from asrdata.errors import RowError
 from asrdata.runtime.parallel import Jobs
@@ -32,8 +34,7 @@ class CheckTask(Task):
     unknown_ids: frozenset[int]
 
 
-@dataclass(frozen=True, slots=True)
-class CheckedRow:
+class CheckedRow(msgspec.Struct, frozen=True, gc=False):
     """A row after the checks that need no other row."""
 
     signature: Signature
@@ -66,8 +67,6 @@ def check_tasks(
     tasks: Iterable[CheckTask], settings: CheckSettings, ledger: Ledger, jobs: Jobs
 ) -> Iterator[CheckedRow]:
     """Check the rows of all tasks in parallel, and yield them in order."""
-    if settings.audio == "none":
-        jobs = 1  # Without audio there is nothing to wait for.
     work = functools.partial(check_task, settings=settings)
     for rows in run_pass(work, tasks, ledger, jobs=jobs, title="Checking"):
         yield from rows

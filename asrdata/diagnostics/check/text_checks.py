@@ -11,7 +11,7 @@ from asrdata.diagnostics.check.nemo_rules import Finding
 from asrdata.diagnostics.check.plan import CheckSettings, Spelling
 
 # Unicode's control characters, and a byte order mark. Joiners belong to the spelling of some words.
-_CONTROL_CODE = re.compile(r"[\x00-\x1f\x7f-\x9f\ufeff]")
+CONTROL_CODE = re.compile(r"[\x00-\x1f\x7f-\x9f\ufeff]")
 
 
 def check_text(
@@ -21,7 +21,7 @@ def check_text(
     if not text or text.isspace():
         yield "empty_text", "the row has no text" if text is None else "the text is empty"
         return
-    if codes := _CONTROL_CODE.findall(text):
+    if codes := CONTROL_CODE.findall(text):
         yield "control_codes", f"{excerpt(''.join(sorted(set(codes))))} in {excerpt(text)}"
     if settings.labels is not None:
         yield from _check_characters(text, settings.labels, settings.spelling)
@@ -75,6 +75,8 @@ def _check_characters(
 def _check_alignment(
     kind: str, tokens: Sequence[object], frames: int, loss: Loss
 ) -> Iterator[Finding]:
+    if 2 * len(tokens) <= frames:  # Even a blank after every token would fit.
+        return
     needed = count_frames_needed(tokens, loss)
     if needed > frames:
         yield (

@@ -1,0 +1,139 @@
+"""The few numbers that a check keeps of every row, for the checks across rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asrdata.data.ledger import Problem
+from asrdata.diagnostics.check.row_checks import CheckedRow
+from asrdata.diagnostics.check.screening import SoundRows
+from asrdata.diagnostics.check.signatures import hash_starts
+
+NO_HASH = -1  # Python's `hash` never gives this.
+_NO_ID = -1
+_PENDING_ROWS = 4096
+
+_ENTRY = np.dtype(
+    [
+        ("source", np.int32),  # a place in `LoggedRows.sources`
+        ("id", np.int32),  # a place in `LoggedRows.ids`, if the row's problems name its id
+        ("line", np.int64),
+        ("stated_seconds", np.float64),
+        ("seconds", np.float64),  # as its audio has them, if that was opened
+        ("start_hash", np.int64),  # of its files, channels and offset
+        ("samples_hash", np.int64),
+        ("tokens", np.int32),
+        ("script", np.int8),  # the bytes of an average character; 0 without text
+        ("is_usable", np.bool_),
+    ],
+    align=True,
+)
+
+
+@dataclass(frozen=True)
+class LoggedRows:
+    """An entry for each row that was checked, in source order."""
+
+    entries: NDArray[np.void]
+    sources: list[str]
+    ids: list[str]
+
+    def sum_usable_seconds(self) -> float:
+        seconds = self.entries["seconds"][self.entries["is_usable"]]
+        # Unlike `sum`, this adds from left to right on every machine.
+        return float(np.cumsum(seconds)[-1]) if len(seconds) else 0.0
+
+    def locate(self, row: int) -> tuple[str, int]:
+        """Give a row's file and line."""
+        entry = self.entries[row]
+        return self.sources[entry["source"]], int(entry["line"])
+
+    def make_problem(self, row: int, kind: str, message: str) -> Problem:
+        """Make the problem that the row's utterance would make, without the row as written."""
+        entry = self.entries[row]
+        if entry["id"] != _NO_ID:
+            message = f"{self.ids[entry['id']]}: {message}"
+        return Problem(kind, *self.locate(row), message, float(entry["stated_seconds"]))
+
+
+class RowLog:
+    """Takes rows that were checked one by one, and blocks of rows that passed the screening.
+
+    Each of the two comes in source order, but the blocks run ahead of the single rows.
+    """
+
+    def __init__(self) -> None:
+        self._source_numbers: dict[str, int] = {}
+        self._ids: list[str] = []
+        self._pending: list[tuple[object, ...]] = []
+        # A large bytearray grows in place.
+        self._single_entries, self._sound_entries = bytearray(), bytearray()
+        self._sound_places = bytearray()
+
+    def add_row(self, row: CheckedRow, is_usable: bool) -> None:
+        utterance, signature = row.utterance, row.signature
+        id_number = _NO_ID
+        if utterance.source.format.is_keyed_by_id:
+            id_number = len(self._ids)
+            self._ids.append(utterance.id)
+        self._pending.append(
+            (
+                self._number_source(utterance.source.path),
+                id_number,
+                utterance.line,
+                utterance.duration,
+                row.seconds,
+                signature.hash_start() if signature.audio else NO_HASH,
+                hash(signature.digest) if signature.digest else NO_HASH,
+                row.tokens,
+                _measure_script(utterance.text),
+                is_usable,
+            )
+        )
+        if len(self._pending) == _PENDING_ROWS:
+            self._store_pending()
+
+    def add_sound_rows(self, rows: SoundRows, places: NDArray[np.int64]) -> None:
+        """Add rows that have these places among all the rows of the log."""
+        entries = np.zeros(len(places), _ENTRY)
+        entries["source"] = self._number_source(rows.source.path)
+        entries["id"] = _NO_ID
+        entries["line"] = rows.lines
+        entries["stated_seconds"] = entries["seconds"] = rows.seconds
+        entries["start_hash"] = hash_starts(rows.paths, rows.offsets)
+        entries["samples_hash"] = NO_HASH
+        entries["tokens"] = rows.tokens
+        is_ascii = all(map(str.isascii, rows.texts))
+        entries["script"] = 1 if is_ascii else list(map(_measure_script, rows.texts))
+        entries["is_usable"] = True
+        self._sound_entries += entries.tobytes()
+        self._sound_places += places.tobytes()
+
+    def finish(self) -> LoggedRows:
+        """Put all rows in source order, and empty the log."""
+        self._store_pending()
+        # As plain bytes, entries are copied several times as fast as field by field.
+        raw_entry = np.dtype((np.void, _ENTRY.itemsize))
+        single = np.frombuffer(self._single_entries, raw_entry)
+        sound = np.frombuffer(self._sound_entries, raw_entry)
+        is_sound = np.zeros(len(single) + len(sound), bool)
+        is_sound[np.frombuffer(self._sound_places, np.int64)] = True
+        entries = np.empty(len(is_sound), raw_entry)
+        entries[is_sound] = sound
+        entries[~is_sound] = single
+        self._single_entries, self._sound_entries = bytearray(), bytearray()
+        self._sound_places = bytearray()
+        return LoggedRows(entries.view(_ENTRY), list(self._source_numbers), self._ids)
+
+    def _number_source(self, path: str) -> int:
+        return self._source_numbers.setdefault(path, len(self._source_numbers))
+
+    def _store_pending(self) -> None:
+        self._single_entries += np.array(self._pending, _ENTRY).tobytes()
+        self._pending.clear()
+
+
+def _measure_script(text: str | None) -> int:
+    """Tell scripts apart by the bytes that their average character takes in UTF-8."""
+    return round(len(text.encode()) / len(text)) if text else 0
