@@ -45,6 +45,7 @@ KINDS = {
     "span_outside_audio": Kind("bad", "Correct the offset and duration, which are in seconds."),
     "channel_mismatch": Kind("bad", "Choose with --channel N or --channel average."),
     "too_short": Kind("bad", "Remove the row, or set --min-duration."),
+    "too_long": Kind("bad", "Split the row with its text, or set --max-duration 30."),
     "not_convertible": Kind("bad", "Choose another format with --to."),
     "duplicate_key": Kind("bad", "Remove one of the lines."),
     "tables_disagree": Kind("bad", "Correct the files, or run Kaldi's utils/fix_data_dir.sh."),
@@ -79,6 +80,9 @@ KINDS = {
     "span_shorter": Kind("note", 'If that is meant, add "offset": 0; if not, fix the duration.'),
     "abrupt_end": Kind("note", "Listen to the end, and fetch the audio again if it is cut off."),
     "unscaled_audio": Kind("note", "Scale the samples to ±1: divide 16-bit values by 32768."),
+    "trainer_cannot_decode": Kind(
+        "note", "Make it FLAC with `convert --to tarred` or `--to shar`."
+    ),
     "rate_mismatch": Kind("note", "Correct the field, or resample the audio."),
     "multi_channel": Kind("note", "Choose with --channel N or --channel average."),
     "silence": Kind("note", "Listen to the audio, and remove the row if there is no speech."),
