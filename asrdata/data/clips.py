@@ -94,7 +94,7 @@ def inspect_audio(utterance: Utterance, read_header: ReadInfo = read_info) -> Cl
             notes += _check_shortfall(utterance, file, info.shortfall, info.seconds)
         if info.probed_peak and (message := describe_wrong_scale(file, info.probed_peak)):
             notes.append(utterance.problem("unscaled_audio", message))
-    duration, mismatch = _fit_duration(utterance, files, infos)
+    duration, mismatch = _fit_duration(utterance, files[0], infos[0])
     if mismatch:
         notes.append(mismatch)
     return Clip(utterance, duration, files, infos, channels, cut, tuple(notes))
@@ -186,28 +186,38 @@ def _check_shortfall(
     return [utterance.problem("abrupt_end", message)]
 
 
+def fit_rounded_duration(offset: float, stated: float, info: AudioInfo) -> float | None:
+    """Return a span's duration, or what the audio has left if that differs only by rounding.
+
+    It is None for a span that the audio does not hold.
+    """
+    rate = info.sample_rate
+    left, wanted = info.samples - to_samples(offset, rate), to_samples(stated, rate)
+    if 0 < wanted <= left:
+        return stated
+    if left <= 0 or (stated and not wanted) or stated - left / rate > ROUNDING_SECONDS:
+        return None
+    return left / rate
+
+
 def _fit_duration(
-    utterance: Utterance, files: list[AudioFile], infos: list[AudioInfo]
+    utterance: Utterance, file: AudioFile, info: AudioInfo
 ) -> tuple[float, Problem | None]:
     """Return the row's duration, or what the audio has left if that is less, with a caveat."""
-    rate, length = infos[0].sample_rate, min([info.samples for info in infos])
-    offset, stated = utterance.offset or 0.0, utterance.duration
-    left, wanted = length - to_samples(offset, rate), to_samples(stated, rate)
-    if 0 < wanted <= left:
-        return stated, None
-    if stated and not wanted:
+    offset, stated, rate = utterance.offset or 0.0, utterance.duration, info.sample_rate
+    if duration := fit_rounded_duration(offset, stated, info):
+        return duration, None
+    if stated and not to_samples(stated, rate):
         raise RowError("too_short", f"the duration, {stated:g} s, is less than one sample")
-    ends = f"{files[0]} ends at {length / rate:g} s"
-    if left <= 0:
+    ends = f"{file} ends at {info.seconds:g} s"
+    seconds_left = (info.samples - to_samples(offset, rate)) / rate
+    if seconds_left <= 0:
         raise RowError("span_outside_audio", f"the offset is {offset:g} s, but {ends}")
-    overrun = stated - left / rate
-    if overrun <= ROUNDING_SECONDS:
-        return left / rate, None
     message = f"the row runs to {offset + stated:g} s, but {ends}"
     # A whole file's row merely has its length wrong. A segment names audio that is not there.
-    if overrun > OVERRUN_SECONDS and (offset or utterance.is_cut):
+    if stated - seconds_left > OVERRUN_SECONDS and (offset or utterance.is_cut):
         raise RowError("span_outside_audio", message)
-    return left / rate, utterance.problem("duration_mismatch", message)
+    return seconds_left, utterance.problem("duration_mismatch", message)
 
 
 def _find_plain_audio(cut: Row) -> tuple[list[AudioFile], list[int]]:

@@ -3,34 +3,40 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from asrdata.config.datasets import Mix
 from asrdata.config.fields import check_flags, check_number
 from asrdata.data.clips import Clip
-from asrdata.data.cut_fields import check_text_is_own
 from asrdata.data.cut_trimming import note_untrimmed_cuts
 from asrdata.data.formats import list_writable_formats, load_format
 from asrdata.data.ledger import Ledger, RowCounts
-from asrdata.data.passes import Task, map_clips, run_pass
-from asrdata.data.reading import read_utterances
+from asrdata.data.passes import Task, map_clips, run_pass, split_into_tasks
+from asrdata.data.plain_clips import PlainClips
+from asrdata.data.plain_rows import PlainRows
+from asrdata.data.reading import read_blocks, read_utterances
+from asrdata.data.row_writing import (
+    PlainTask,
+    RowMakers,
+    encode_inspected_rows,
+    encode_trusted_rows,
+    split_blocks_into_tasks,
+    work_on_own_text,
+)
 from asrdata.data.selection import Selection, read_selection
 from asrdata.data.sources import Corpus
-from asrdata.data.utterance import Utterance
+from asrdata.data.utterance import Row, Utterance
 from asrdata.errors import Notice, UsageError
 from asrdata.runtime.outputs import Outputs
-from asrdata.runtime.parallel import Jobs, split_into_blocks
+from asrdata.runtime.parallel import Jobs
 from asrdata.runtime.storage import PathLike
 
 Value = TypeVar("Value")
 
 ROWS_PER_SHARD = 1000
-# Both are so few that the new rows die young: the garbage collector would otherwise walk them all.
-_TRUSTED_TASK_ROWS = 32
-_BLOCK_ROWS = 64
 _WEIGHTS_ARE_DROPPED = Notice(
     "weights_dropped", "Each row is written once: the output has no weights."
 )
@@ -61,7 +67,7 @@ class ConvertSettings:
 class Conversion:
     """What a format's `write` works with: the rows to write, and the place for them.
 
-    A writer calls one of the `map_` methods, which hand out the usable rows and count them.
+    A writer calls `encode_rows` or a `map_` method. They hand out the usable rows and count them.
     """
 
     corpus: Corpus
@@ -80,26 +86,46 @@ class Conversion:
         self, work: Callable[[Clip], Value], *, decoding: bool, title: str = "Converting"
     ) -> Iterator[tuple[Clip, Value]]:
         """Yield each clip with what `work` makes of it. `decoding` says that it reads samples."""
-        for clip, value in self._work_on_clips(work, decoding, title):
+        utterances, total = self._read_utterances()
+        for clip, value in map_clips(
+            functools.partial(work_on_own_text, work),
+            utterances,
+            self.ledger,
+            jobs=self.jobs,
+            decoding=decoding,
+            title=title,
+            total=total,
+        ):
             self.utterances_written += 1
             self.seconds_written += clip.duration
             yield clip, value
 
-    def map_rows(
-        self, from_clip: Callable[[Clip], Value], from_utterance: Callable[[Utterance], Value]
-    ) -> Iterator[list[Value]]:
-        """Yield in blocks what `from_clip` makes of the rows, or `from_utterance` without audio."""
-        results: Iterator[tuple[float, Value]]
+    def map_values(self, work: Callable[[Clip], Value], *, decoding: bool) -> Iterator[Value]:
+        """Yield only what `work` makes of each clip, which costs less to bring from a worker."""
+        tasks, total = self._read_tasks(decoding=decoding)
+        work_on_task = functools.partial(_collect_values, work)
+        for values, seconds in self._run_pass(work_on_task, tasks, total, self.jobs):
+            self.utterances_written += len(values)
+            self.seconds_written += seconds
+            yield from values
+
+    def encode_rows(
+        self,
+        from_clip: Callable[[Clip], Row],
+        from_utterance: Callable[[Utterance], Row],
+        from_plain_clips: Callable[[PlainClips], Sequence[Any]],
+    ) -> Iterator[bytes]:
+        """Yield the rows as blocks of JSON lines. `RowMakers` describes the arguments."""
+        encode, jobs = encode_inspected_rows, self.jobs
         if self.settings.trust_manifest:
-            utterances = self._work_on_utterances(from_utterance)
-            results = ((utterance.duration, value) for utterance, value in utterances)
-        else:
-            clips = self._work_on_clips(from_clip, decoding=False, title="Converting")
-            results = ((clip.duration, value) for clip, value in clips)
-        for block in split_into_blocks(results, _BLOCK_ROWS):
-            self.utterances_written += len(block)
-            self.seconds_written += sum([seconds for seconds, _ in block])
-            yield [value for _, value in block]
+            # Making a row then takes less time than sending it to a worker.
+            encode, jobs = encode_trusted_rows, 1
+        work = functools.partial(encode, RowMakers(from_clip, from_utterance, from_plain_clips))
+        tasks, total = self._read_tasks(decoding=False)
+        for encoded in self._run_pass(work, tasks, total, jobs):
+            self.utterances_written += encoded.rows
+            self.seconds_written += encoded.seconds
+            yield encoded.text
 
     def count_shards(self) -> int:
         """Count the rows, and return the number of shards that they will fill."""
@@ -134,49 +160,40 @@ class Conversion:
             self._selection, self.ledger = selection, selection.ledger
         return self._selection
 
+    @property
+    def _needs_selection(self) -> bool:
+        return self._selection is not None or self.settings.perturb_speed or self.settings.shuffle
+
     def _read_utterances(self) -> tuple[Iterator[Utterance], int | None]:
         """Give the rows to write, and their number if they had to be counted first."""
-        if self._selection is not None or self.settings.perturb_speed or self.settings.shuffle:
+        if self._needs_selection:
             selection = self.select_rows()
             return selection.read_utterances(), len(selection)
         return note_untrimmed_cuts(read_utterances(self.corpus, self.ledger), self.ledger), None
 
-    def _work_on_clips(
-        self, work: Callable[[Clip], Value], decoding: bool, title: str
-    ) -> Iterator[tuple[Clip, Value]]:
-        utterances, total = self._read_utterances()
-        return map_clips(
-            functools.partial(_work_on_own_text, work),
-            utterances,
-            self.ledger,
-            jobs=self.jobs,
-            decoding=decoding,
-            title=title,
-            total=total,
+    def _read_tasks(self, *, decoding: bool) -> tuple[Iterator[Task], int | None]:
+        """Give the same rows as tasks. Without `decoding`, plain rows stay columns."""
+        if decoding or self._needs_selection:
+            utterances, total = self._read_utterances()
+            return split_into_tasks(utterances, decoding=decoding), total
+        blocks = (
+            block if isinstance(block, PlainRows) else list(note_untrimmed_cuts(block, self.ledger))
+            for block in read_blocks(self.corpus, self.ledger)
         )
+        return split_blocks_into_tasks(blocks), None
 
-    def _work_on_utterances(
-        self, work: Callable[[Utterance], Value]
-    ) -> Iterator[tuple[Utterance, Value]]:
-        def check_and_work(utterance: Utterance) -> Value:
-            if utterance.is_cut:
-                check_text_is_own(utterance.row)
-            return work(utterance)
-
-        def do_task(task: Task) -> list[tuple[Utterance, Value]]:
-            return list(task.map_utterances(check_and_work))
-
-        utterances, _ = self._read_utterances()
-        tasks = map(Task, split_into_blocks(utterances, _TRUSTED_TASK_ROWS))
-        # Without audio there is nothing to wait for, so more workers would only slow it down.
-        for results in run_pass(do_task, tasks, self.ledger, jobs=1, title="Converting"):
-            yield from results
+    def _run_pass(
+        self, work: Callable[[Task], Value], tasks: Iterator[Task], total: int | None, jobs: Jobs
+    ) -> Iterator[Value]:
+        return run_pass(work, tasks, self.ledger, jobs=jobs, title="Converting", total=total)
 
 
-def _work_on_own_text(work: Callable[[Clip], Value], clip: Clip) -> Value:
-    if clip.utterance.is_cut:
-        check_text_is_own(clip.utterance.row)
-    return work(clip)
+def _collect_values(work: Callable[[Clip], Value], task: Task) -> tuple[list[Value], float]:
+    """Do `work` on each clip of a task. Returns the values, and the seconds of their clips."""
+    if isinstance(task, PlainTask):
+        task.utterances = task.rows.make_utterances()
+    results = list(task.map_clips(functools.partial(work_on_own_text, work)))
+    return [value for _, value in results], sum([clip.duration for clip, _ in results])
 
 
 def check_conversion(

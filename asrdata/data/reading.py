@@ -1,10 +1,12 @@
 """The careful reader: sources in, utterances out, and every problem named in the ledger."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
 from asrdata.audio.headers import read_info
@@ -17,16 +19,19 @@ from asrdata.data.formats.interface import BadRecord, Records
 from asrdata.data.formats.nemo import parse_nemo_row
 from asrdata.data.ids import IdRegistry, derived_id
 from asrdata.data.ledger import Ledger, Problem, excerpt
+from asrdata.data.plain_rows import PlainRows, take_plain_rows
 from asrdata.data.row_fields import get_stated_id, is_skipped
 from asrdata.data.sources import Corpus
 from asrdata.data.tokenizers import Tokenizer, load_tokenizer
 from asrdata.data.utterance import Source, Utterance
 from asrdata.errors import RowError
+from asrdata.runtime.parallel import split_into_blocks
 from asrdata.runtime.textfiles import BrokenFile
 
 Block = list[Utterance]
 OnRename = Callable[[Utterance], None]
 
+_TOKENIZED_BLOCK_ROWS = 4096
 _SKIPPED = "the row is marked with _skipme, which NeMo's classic loader ignores"
 
 
@@ -125,6 +130,35 @@ def _keep_within_tokens(block: Block, tokenizer: Tokenizer, most: int, ledger: L
 def read_utterances(corpus: Corpus, ledger: Ledger) -> Iterator[Utterance]:
     """Yield the usable utterances of a corpus, in source order and after the duration filters."""
     return filter_by_duration(stream_utterances(corpus, ledger), corpus, ledger)
+
+
+def read_blocks(corpus: Corpus, ledger: Ledger) -> Iterator[PlainRows | Block]:
+    """Yield the rows of `read_utterances` in blocks, as columns wherever all are plain."""
+    if corpus.options.max_tokens:  # Only an utterance can be tokenized.
+        yield from split_into_blocks(read_utterances(corpus, ledger), _TOKENIZED_BLOCK_ROWS)
+        return
+    ids = IdRegistry()
+    for source in corpus:
+        for records in read_records(source, ledger):
+            if plain := take_plain_rows(records, source):
+                ledger.rows += len(plain)
+                plain = dataclasses.replace(plain, ids=ids.claim(plain.ids))
+                yield _filter_plain_rows(plain, corpus, ledger)
+            else:
+                block = parse_records(records, source, ledger)
+                _make_ids_unique(block, ids, None)
+                yield list(filter_by_duration([drop_skipped_rows(block, ledger)], corpus, ledger))
+
+
+def _filter_plain_rows(rows: PlainRows, corpus: Corpus, ledger: Ledger) -> PlainRows:
+    """Keep the rows that pass the duration filters. The ledger takes the others."""
+    filters = corpus.options.duration_filters(np.array(rows.durations))
+    is_removed = np.any(list(filters.values()), axis=0)
+    if not is_removed.any():
+        return rows
+    removed = rows.select(is_removed.tolist()).make_utterances()
+    _keep_within_durations(removed, corpus.options, ledger)  # It keeps none, and says why.
+    return rows.select((~is_removed).tolist())
 
 
 def read_records(source: Source, ledger: Ledger) -> Iterator[Records]:

@@ -1,6 +1,5 @@
 """Lhotse's cuts, read and written as plain JSON: Lhotse's own objects take ten times as long."""
 
-import hashlib
 import re
 from typing import TYPE_CHECKING, Any
 
@@ -14,23 +13,21 @@ from asrdata.data.cut_fields import (
     AS_WRITTEN,
     MALFORMED_ERRORS,
     describe_malformed_cut,
-    escape_value,
     find_stored_parts,
     list_supervisions,
     make_recording,
     measure_cut,
 )
 from asrdata.data.feature_storage import NUMPY_FILES
+from asrdata.data.formats.cut_parts import collect_custom_fields, describe_voice, name_recording
 from asrdata.data.formats.json_lines import JsonManifest, starts_like_json, write_manifest
-from asrdata.data.ids import file_stem
+from asrdata.data.formats.plain_cuts import make_plain_cuts
 from asrdata.data.ledger import excerpt
 from asrdata.data.row_fields import (
     MAX_RATE,
     MAX_SECONDS,
     MIN_DURATION,
-    as_text,
     check_row_limit,
-    get_language,
     get_stated_rate,
     is_skipped,
 )
@@ -41,7 +38,6 @@ if TYPE_CHECKING:
     from asrdata.data.convert import Conversion
 
 CUT_TYPE = re.compile(r'"type"\s*:\s*"(Mono|Multi|Mixed|Padding)Cut"')
-_IN_THE_CUT = ("audio_filepath", "duration", "text")
 
 _LHOTSE_NEEDS_JSONL = Notice(
     "name_not_jsonl",
@@ -57,7 +53,8 @@ class CutManifest(JsonManifest):
         return starts_like_json(head) and CUT_TYPE.search(head) is not None
 
     def write(self, conversion: "Conversion") -> None:
-        write_manifest(conversion, conversion.map_rows(_convert_clip, _convert_utterance))
+        lines = conversion.encode_rows(_convert_clip, _convert_utterance, make_plain_cuts)
+        write_manifest(conversion, lines)
         if not conversion.path.name.endswith((".jsonl", ".jsonl.gz")):
             conversion.warnings.append(_LHOTSE_NEEDS_JSONL)
 
@@ -227,7 +224,7 @@ def _build_cut(
     if utterance.channel is not None:
         channel = utterance.channel
         row = {key: value for key, value in row.items() if key != "channel"}
-    recording_id = _name_recording(paths) if shared and utterance.offset is not None else name
+    recording_id = name_recording(paths) if shared and utterance.offset is not None else name
     supervision = {
         "id": name,
         "recording_id": recording_id,
@@ -245,11 +242,8 @@ def _build_cut(
         "recording": make_recording(recording_id, sources, sample_rate, file_seconds),
         "type": "MultiCut" if isinstance(channel, list) else "MonoCut",
     }
-    custom = {key: escape_value(value) for key, value in row.items() if key not in _IN_THE_CUT}
-    if custom:
-        lang = get_language(row, utterance.source.options.lang_field)
-        about = ("language", lang), ("speaker", row.get("speaker")), ("gender", row.get("gender"))
-        supervision.update({key: text for key, value in about if (text := as_text(value))})
+    if custom := collect_custom_fields(row):
+        supervision.update(describe_voice(row, utterance.source.options.lang_field))
     as_written = {}
     if row.get("audio_filepath", paths[0]) != paths[0]:
         as_written["audio_filepath"] = row["audio_filepath"]
@@ -263,11 +257,6 @@ def _build_cut(
     if custom:
         cut["custom"] = custom
     return cut
-
-
-def _name_recording(paths: list[str]) -> str:
-    digest = hashlib.blake2b("\0".join(paths).encode(errors="replace"), digest_size=4)
-    return f"{file_stem(paths[0])}-{digest.hexdigest()}"
 
 
 def _shorten_cut(cut: Row, clip: Clip) -> Row:

@@ -7,8 +7,9 @@ import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import msgspec
 import numpy as np
@@ -52,6 +53,8 @@ _STARTS_PRETTY = re.compile(rb'\s*\{[ \t\r]*\n\s*"')
 _TOO_DEEP = f"the row is nested more than {MAX_DEPTH} deep"
 
 _encoder = msgspec.json.Encoder()
+# The thread that writes waits for Python's lock several times in each call, so it gets large ones.
+_BATCH_BYTES = 4 << 20
 
 # Unlike gzip and Lhotse, we put neither a name nor a time in the header.
 _OUR_GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00"
@@ -92,13 +95,35 @@ def starts_like_json(head: str) -> bool:
     return head.startswith(("{", "["))
 
 
-def write_manifest(conversion: "Conversion", blocks: Iterable[list[Row]]) -> None:
-    """Write rows that point at the audio where it lies, as the one file of a conversion."""
+def write_manifest(conversion: "Conversion", blocks: Iterable[bytes]) -> None:
+    """Write lines that point at the audio where it lies, as the one file of a conversion."""
     conversion.outputs.claim_file(conversion.path)
     with conversion.outputs.open(conversion.path) as stream:
-        for rows in blocks:
-            stream.write(_encoder.encode_lines(rows))
+        _write_behind(stream, blocks)
     warn_of_tars(conversion)
+
+
+def _write_behind(stream: BinaryIO, blocks: Iterable[bytes]) -> None:
+    """Write on a second thread, which compresses one batch while this one makes the next."""
+    with ThreadPoolExecutor(1) as thread:
+        writing = None
+        for batch in _join_into_batches(blocks):
+            if writing:
+                writing.result()
+            writing = thread.submit(stream.write, batch)
+        if writing:
+            writing.result()
+
+
+def _join_into_batches(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    gathered, size = [], 0
+    for block in blocks:
+        gathered.append(block)
+        size += len(block)
+        if size >= _BATCH_BYTES:
+            yield b"".join(gathered)
+            gathered, size = [], 0
+    yield b"".join(gathered)
 
 
 def warn_of_tars(conversion: "Conversion") -> None:

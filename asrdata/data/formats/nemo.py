@@ -13,6 +13,7 @@ from asrdata.data.formats.json_lines import JsonManifest, write_manifest
 from asrdata.data.ids import derived_id
 from asrdata.data.ledger import excerpt
 from asrdata.data.paths import find_holding_file, resolve_path, split_archive_offset
+from asrdata.data.plain_clips import PlainClips
 from asrdata.data.row_fields import (
     MAX_SECONDS,
     MIN_DURATION,
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 
 
 _DUPLICATE_SUFFIX = re.compile(r"(-dup\d+)+$")
+# These come first in a row, as people expect them to.
+_LEADING_FIELDS: Row = {"audio_filepath": None, "duration": None, "text": None}
 
 
 class NemoManifest(JsonManifest):
@@ -60,7 +63,9 @@ class NemoManifest(JsonManifest):
         folder = os.path.abspath(conversion.path.parent)
         from_clip = functools.partial(row_from_clip, folder=folder)
         from_utterance = functools.partial(make_trusted_row, folder=folder)
-        write_manifest(conversion, conversion.map_rows(from_clip, from_utterance))
+        from_plain_clips = functools.partial(_make_plain_rows, folder=folder)
+        lines = conversion.encode_rows(from_clip, from_utterance, from_plain_clips)
+        write_manifest(conversion, lines)
 
 
 # Reading
@@ -165,8 +170,7 @@ def to_nemo_fields(utterance: Utterance) -> Row:
     if isinstance(old := row.get("text"), str) and old != utterance.text:
         row.setdefault("replaced_text", old)  # Another field was chosen as the text.
     row["text"] = utterance.text or ""
-    # These come first, as people expect them to.
-    return {"audio_filepath": None, "duration": None, "text": None, **row}
+    return {**_LEADING_FIELDS, **row}
 
 
 def set_audio(row: Row, path: Any) -> None:
@@ -206,6 +210,16 @@ def _make_row(utterance: Utterance, paths: list[str], duration: float, folder: s
     if utterance.is_cut:
         keep_id(row, utterance.id, derived_id(paths[0], row.get("offset"), row["duration"]))
     return row
+
+
+def _make_plain_rows(clips: PlainClips, folder: str) -> list[Row]:
+    """Make the rows of `_make_row` for plain clips, whose times always hold as they are written."""
+    rows = [{**_LEADING_FIELDS, **row} for row in clips.rows.rows]
+    if clips.paths != clips.rows.paths:
+        for row, path in zip(rows, clips.paths, strict=True):
+            if _resolve_from(folder, row["audio_filepath"]) != _normalize_path(path):
+                row["audio_filepath"] = path
+    return rows
 
 
 def _flatten_cut(cut: Row, channel: int | str | None) -> Row:

@@ -1,0 +1,114 @@
+"""Ordinary NeMo rows as columns, so that a block of them is handled without an object for each.
+
+Only rows that the careful reader would take as they are get here, and any of them can still be
+made an `Utterance`. tests/data/test_plain_rows.py holds the two ways together.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, TypeVar
+
+import msgspec
+
+from asrdata.data.formats.interface import Format, Records
+from asrdata.data.ids import derived_id, file_stem
+from asrdata.data.row_fields import MAX_SECONDS, MIN_DURATION, get_stated_id, is_skipped
+from asrdata.data.utterance import Row, Source, Utterance
+
+Value = TypeVar("Value")
+
+_BARE_KEYS = frozenset(("audio_filepath", "duration", "text"))
+# These say more about a row's audio than its `audio_filepath` does.
+_OTHER_AUDIO_KEYS = ("audio_filename", "audio_file", "channel")
+
+
+class _Stated(msgspec.Struct, gc=False):
+    audio_filepath: Annotated[str, msgspec.Meta(min_length=1)]
+    duration: Annotated[float, msgspec.Meta(ge=MIN_DURATION, le=MAX_SECONDS)]
+    text: str
+    offset: Annotated[float, msgspec.Meta(ge=0, le=MAX_SECONDS)] | None = None
+
+
+@dataclass(frozen=True)
+class PlainRows:
+    """Usable rows of one source, each with one path, a duration and a text."""
+
+    source: Source
+    keys: frozenset[str]  # all that any of the rows may have
+    rows: list[Row]  # as written
+    lines: list[int]
+    ids: list[str]
+    paths: list[str]  # as written
+    offsets: list[float | None]
+    durations: list[float]
+    texts: list[str]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def are_bare(self) -> bool:
+        """Whether no row has any field but those three."""
+        return self.keys == _BARE_KEYS
+
+    def select(self, chosen: slice | Sequence[bool]) -> "PlainRows":
+        """Keep a slice of the rows, or those whose flag is set."""
+
+        def pick(column: list[Value]) -> list[Value]:
+            if isinstance(chosen, slice):
+                return column[chosen]
+            return list(itertools.compress(column, chosen))
+
+        return replace(
+            self,
+            rows=pick(self.rows),
+            lines=pick(self.lines),
+            ids=pick(self.ids),
+            paths=pick(self.paths),
+            offsets=pick(self.offsets),
+            durations=pick(self.durations),
+            texts=pick(self.texts),
+        )
+
+    def make_utterances(self) -> list[Utterance]:
+        """Make what the careful reader would have made of the rows."""
+        stated = self.ids, zip(self.paths), self.offsets, self.durations, self.texts, self.rows
+        return list(map(Utterance, *stated, itertools.repeat(self.source), self.lines))
+
+
+def take_plain_rows(records: Records, source: Source) -> PlainRows | None:
+    """Turn records into columns, if all are plain rows. Their ids are not yet unique."""
+    if not records or not _names_files_plainly(source):
+        return None
+    rows = [row for _, row in records]
+    try:
+        stated = msgspec.convert(rows, list[_Stated])
+    except msgspec.ValidationError:
+        return None
+    keys = _BARE_KEYS if max(map(len, rows)) == len(_BARE_KEYS) else _BARE_KEYS.union(*rows)
+    paths = [row.audio_filepath for row in stated]
+    if not keys.isdisjoint(_OTHER_AUDIO_KEYS) or "\0" in "".join(paths):
+        return None
+    if "_skipme" in keys and any(map(is_skipped, rows)):
+        return None
+    offsets, durations = [row.offset for row in stated], [row.duration for row in stated]
+    if "offset" in keys:
+        ids = list(map(derived_id, paths, offsets, durations))
+    else:
+        ids = list(map(file_stem, paths))
+    if "id" in keys:
+        ids = [get_stated_id(row) or derived for row, derived in zip(rows, ids, strict=True)]
+    lines, texts = [line for line, _ in records], [row.text for row in stated]
+    return PlainRows(source, keys, rows, lines, ids, paths, offsets, durations, texts)
+
+
+def _names_files_plainly(source: Source) -> bool:
+    """Tell whether a row's path leads to its audio, and nothing changes what its fields mean."""
+    options, kind = source.options, type(source.format)
+    return (
+        (kind.find_audio, kind.list_audio_paths) == (Format.find_audio, Format.list_audio_paths)
+        and source.shards is None
+        and not source.tags
+        and (options.text_field, options.lang_field) == ("text", "lang")
+    )

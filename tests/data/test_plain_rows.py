@@ -1,0 +1,136 @@
+"""Converting by columns gives the bytes, counts and messages that converting row by row gives."""
+
+import os
+import random
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import asrdata
+from asrdata.data import reading, row_writing
+from asrdata.errors import AsrDataError
+from tests.helpers import row, write_audio, write_rows
+
+SOUND = ["a.wav", "b.flac", "sub/a.wav", "sub/../a.wav", "é b.c.wav"]
+UNUSUAL = ["slow.wav", "two.wav", "float.wav", "cut.flac", "gone.wav"]
+OTHER_KINDS = ["c.sph", "pipe:cat a.wav", "x.tar/a.wav", "sub\\a.wav"]
+FIELDS = {
+    "offset": [0, 0.0, 0.25, 0.2501, None],
+    "id": ["x", "x-dup1", "", 7, None],
+    "speaker": ["ann", 3, "", None, ["a"]],
+    "gender": ["f", None],
+    "lang": ["de", ""],
+    "target_lang": ["fr"],
+    "sample_rate": [16_000, "16000", None],
+    "_skipme": ["", 0, False],
+    "shape": [{"width": 1}, {"other": 2}, float("nan")],
+    "asrdata_as_written": [1],
+    "context": ["a prompt"],
+    "type": ["MonoCut"],
+}
+OPTIONS = [
+    {},
+    {"min_duration": 0.6, "max_duration": 1.004},
+    {"sample_rate": 16_000},
+    {"remap": {"/old": "sub"}},
+]
+
+
+@pytest.fixture(autouse=True)
+def audio():
+    os.mkdir("sub")
+    for name in "a.wav", "b.flac", "sub/a.wav", "é b.c.wav", "cut.flac":
+        write_audio(name)
+    write_audio("slow.wav", rate=8000)
+    write_audio("two.wav", channels=2)
+    write_audio("float.wav", subtype="FLOAT")
+    write_audio("c.sph", format="NIST")
+    Path("cut.flac").write_bytes(Path("cut.flac").read_bytes()[:-3000])
+
+
+def draw_rows(seed):
+    chooser = random.Random(seed)
+    paths = SOUND + UNUSUAL * (seed % 2) + OTHER_KINDS * (seed % 7 == 6)
+    if seed % 3:
+        paths = [os.path.abspath(path) for path in paths] + ["/old/a.wav"] * (seed % 2)
+    durations = [1.0, 1, 0.5, 0.75, 0.995, 1.004] + [1.02, 3.0, 1e-5] * (seed % 2)
+    keys = chooser.sample(sorted(FIELDS), seed % 5 * 3)
+    rows = []
+    for _ in range(40):
+        fields = row(chooser.choice(paths), chooser.choice(durations), chooser.choice(["", 'a "ü']))
+        fields |= {key: chooser.choice(FIELDS[key]) for key in keys if chooser.random() < 0.7}
+        rows.append(dict(chooser.sample(list(fields.items()), len(fields))))
+    return rows
+
+
+def convert(output, **options):
+    """Return all that a conversion writes and says."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            result = asrdata.convert("m.json", output=output, **options)
+        except AsrDataError as error:
+            return str(error)
+    counts = result.rows
+    summary = counts.rows, counts.utterances, round(counts.hours, 12), counts.left_out
+    return Path(output).read_text(), summary, result.warnings
+
+
+@pytest.mark.parametrize("trust_manifest", [False, True])
+@pytest.mark.parametrize("to", ["cuts", "nemo"])
+def test_columns_give_what_rows_give(to, trust_manifest, monkeypatch):
+    taken = []
+    take_plain_rows = reading.take_plain_rows
+
+    def take_and_count(records, source):
+        taken.append(take_plain_rows(records, source))
+        return taken[-1]
+
+    monkeypatch.setattr(row_writing, "_TASK_ROWS", 16)
+    for seed in range(42):
+        write_rows("m.json", draw_rows(seed))
+        output = "sub/out.jsonl" if seed % 2 else "out.jsonl"
+        options = {"to": to, "trust_manifest": trust_manifest, "skip_bad": seed % 11 > 0}
+        options |= OPTIONS[seed // 2 % len(OPTIONS)]
+        monkeypatch.setattr(reading, "take_plain_rows", take_and_count)
+        by_columns = convert(output, **options)
+        monkeypatch.setattr(reading, "take_plain_rows", lambda records, source: None)
+        assert by_columns == convert(output, **options), seed
+    assert sum(map(bool, taken)) > 25
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"duration": "1"},
+        {"duration": True},
+        {"duration": 0},
+        {"duration": 1e99},
+        {"duration": float("nan")},
+        {"offset": -1},
+        {"text": 5},
+        {"text": None},
+        {"audio_filepath": ""},
+        {"audio_filepath": "/a\0.wav"},
+        {"audio_filepath": ["a.wav"]},
+        {"audio_file": "b.flac"},
+        {"_skipme": "noisy"},
+    ],
+)
+def test_a_row_that_is_not_plain_is_read_carefully(fields, monkeypatch):
+    write_rows("m.json", [row(), row() | fields, row()])
+    options = {"to": "nemo", "trust_manifest": True, "skip_bad": True}
+    by_columns = convert("sub/out.jsonl", **options)
+    monkeypatch.setattr(reading, "take_plain_rows", lambda records, source: None)
+    assert by_columns == convert("sub/out.jsonl", **options)
+
+
+def test_a_repeated_id_is_renamed_across_plain_and_other_blocks():
+    rows = [row(os.path.abspath("a.wav"), text="x" * 4000)] * 700
+    write_rows("m.json", [*rows[:350], row(duration="1"), *rows[350:]])
+    with ThreadPoolExecutor(2) as executor:
+        text, *_ = convert("out.jsonl", executor=executor)
+    ids = [line.split('"')[3] for line in text.splitlines()]
+    assert ids == ["a", *(f"a-dup{number}" for number in range(1, 701))]
