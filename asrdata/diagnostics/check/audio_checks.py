@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -17,6 +17,7 @@ from asrdata.data.archived_features import (
     read_stored_features,
 )
 from asrdata.data.audio_paths import DataInMemory, relocate_cut
+from asrdata.data.clip_chunks import is_long, load_audio_chunks
 from asrdata.data.clips import Clip, check_channel, describe_wrong_scale
 from asrdata.data.cut_features import check_features, load_features
 from asrdata.data.cut_fields import has_stored_features, list_plain_cuts
@@ -58,7 +59,7 @@ def check_audio(task: Task, utterance: Utterance, mode: AudioMode) -> Opened:
             opened.findings += check_recordings(clip, task.read_header)
         opened.findings += _check_headers(clip)
         if mode == "decode" and (clip.files or _has_audio(utterance.row)):
-            _check_samples(clip, task.decode(clip), opened)
+            _check_samples(clip, _decode(task, clip), opened)
         if utterance.source.format.has_archived_features:
             _check_archived_features(clip, mode)
     except RowError as error:
@@ -136,8 +137,20 @@ def _check_headers(clip: Clip) -> Iterator[Finding]:
         check_channel(options.channel, len(clip.channels))
 
 
-def _check_samples(clip: Clip, samples: Samples, opened: Opened) -> None:
-    peak = float(np.abs(samples).max())
+def _decode(task: Task, clip: Clip) -> Iterable[Samples]:
+    """Decode a long clip in chunks. The task may keep a short one for other work."""
+    if is_long(clip):
+        return load_audio_chunks(clip, None, clip.utterance.source.options.channel)
+    return [task.decode(clip)]
+
+
+def _check_samples(clip: Clip, chunks: Iterable[Samples], opened: Opened) -> None:
+    peak = 0.0
+    digest = hashlib.sha256()
+    for samples in chunks:
+        peak = max(float(samples.max()), -float(samples.min()), peak)
+        # With the channels interleaved, the digest does not depend on where chunks end.
+        digest.update(np.ascontiguousarray(samples.T).data)
     if peak < _SILENT_PEAK:
         level = f"peaks at {20 * np.log10(peak):.0f} dBFS" if peak else "is all zeros"
         opened.findings.append(("silence", f"the audio {level}"))
@@ -146,7 +159,7 @@ def _check_samples(clip: Clip, samples: Samples, opened: Opened) -> None:
     is_noted = any(note.kind == "unscaled_audio" for note in clip.notes)
     if not is_noted and (message := describe_wrong_scale("the audio", peak)):
         opened.findings.append(("unscaled_audio", message))
-    opened.digest = hashlib.sha256(np.ascontiguousarray(samples).data).digest()
+    opened.digest = digest.digest()
 
 
 def _check_archived_features(clip: Clip, mode: AudioMode) -> None:

@@ -1,0 +1,1 @@
+"""Quicker ways to the samples that libsndfile gives. Each declines a file that is irregular."""
