@@ -104,7 +104,7 @@ def _read_layout(stream: BinaryIO) -> _Layout | None:
 
 
 def _is_plain_block(stream: BinaryIO, kind: int, size: int) -> bool:
-    """Tell whether the block of metadata that follows is padding, a seek table or whole comments."""
+    """Tell whether the next block of metadata is padding, a seek table or whole comments."""
     if kind != _COMMENTS:
         return kind == _PADDING or (kind == _SEEK_TABLE and size % _SEEK_POINT_BYTES == 0)
     block = stream.read(size)
