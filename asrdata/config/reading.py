@@ -64,6 +64,9 @@ class ReadKwargs(TypedDict, total=False):
         ``trim_to_supervisions(keep_overlapping=False)`` does.
     allow_pipes : bool, default False
         Whether shell commands in the sources may run, as in Kaldi's wav.scp.
+    allow_remote : bool, default False
+        Whether a URL that a manifest or a config names may be opened. The buckets and servers that
+        the call itself names are always open.
     cache : bool, default True
         Whether the lengths of a large corpus are kept on disk, so that the next call starts at
         once. It never changes the result.
@@ -91,6 +94,7 @@ class ReadKwargs(TypedDict, total=False):
     channel: int | Literal["average"] | None
     trim_to_supervisions: bool | None
     allow_pipes: bool | None
+    allow_remote: bool | None
     cache: bool | None
 
 
@@ -127,6 +131,7 @@ class ReadOptions:
     allow_pipes: bool = False
     trim_to_supervisions: bool = False
     columns: Mapping[str, str] = field(default_factory=dict)  # as `parse_columns` gives them
+    allow_remote: bool = False
 
     def __post_init__(self) -> None:
         if self.max_duration == math.inf:  # The way to lift a config's limit.
@@ -134,7 +139,7 @@ class ReadOptions:
         check_numbers(self, "min_duration", minimum=0)
         check_numbers(self, "max_duration")
         check_numbers(self, "sample_rate", "max_tokens", whole=True)
-        check_flags(self, "skip_bad", "allow_pipes", "trim_to_supervisions")
+        check_flags(self, "skip_bad", "allow_pipes", "allow_remote", "trim_to_supervisions")
         if (self.min_duration or 0) > (self.max_duration or math.inf):
             raise UsageError(
                 f"min_duration ({self.min_duration}) is above max_duration ({self.max_duration})."

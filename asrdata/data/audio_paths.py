@@ -14,14 +14,18 @@ from asrdata.data.cut_fields import (
 )
 from asrdata.data.paths import (
     find_holding_file,
+    find_holding_url,
     is_url,
     locate_audio,
+    may_open_url,
     require_pipes,
     resolve_path,
     split_archive_offset,
 )
+from asrdata.data.row_fields import get_shard_number
 from asrdata.data.utterance import Row, Source, Utterance
 from asrdata.errors import RowError, UsageError
+from asrdata.runtime.remote.permission import permit
 
 _PLAIN_CUT_KEYS = {"id", "type", "start", "duration", "channel"}
 _PLAIN_CUT_KEYS |= {"supervisions", "recording", "custom"}
@@ -46,13 +50,35 @@ def list_audio_paths(utterance: Utterance) -> list[str]:
 
 
 def list_stored_paths(utterance: Utterance) -> list[str]:
-    """List the local files that hold a row's audio or features."""
-    if utterance.is_cut:
-        parts = find_stored_parts(relocate_cut(utterance))
-        paths = [get_source_path(p) if "source" in p else str(p.get("storage_path")) for p in parts]
-    else:
-        paths = list_audio_paths(utterance)
-    return [find_holding_file(path) for path in paths if path.startswith("/")]
+    """List the files that hold a row's audio or features: local ones, and URLs that we may open."""
+    shards = utterance.source.shards
+    if shards and utterance.source.access.stores:
+        # To find the member would be to download its shard up to it.
+        tar = shards.get_path(get_shard_number(utterance))
+        if tar and is_url(tar):
+            return [tar]
+    paths = _list_resolved_paths(utterance)
+    local = [find_holding_file(path) for path in paths if path.startswith("/")]
+    return local + [find_holding_url(url) for url in _permit_urls(paths, utterance.source)]
+
+
+def list_remote_audio(utterance: Utterance) -> list[str]:
+    """List the URLs of a row's audio that may be opened."""
+    return _permit_urls(_list_resolved_paths(utterance), utterance.source)
+
+
+def _list_resolved_paths(utterance: Utterance) -> list[str]:
+    if not utterance.is_cut:
+        return list_audio_paths(utterance)
+    parts = find_stored_parts(relocate_cut(utterance))
+    return [get_source_path(p) if "source" in p else str(p.get("storage_path")) for p in parts]
+
+
+def _permit_urls(paths: list[str], source: Source) -> list[str]:
+    urls = [path for path in paths if is_url(path) and may_open_url(path, source)]
+    for url in urls:
+        permit(url)
+    return urls
 
 
 def make_audio_source(path: str, channels: list[int]) -> Row:

@@ -10,20 +10,19 @@ from asrdata.data.utterance import Source
 from asrdata.errors import AsrDataError, RowError
 from asrdata.kaldi.waves import measure_wave_bytes
 from asrdata.runtime import storage
+from asrdata.runtime.remote import permission
+from asrdata.runtime.remote.clients import SCHEMES
+from asrdata.runtime.remote.urls import is_url as is_url
+from asrdata.runtime.remote.urls import join_url, split_url
 
 _IN_ARCHIVE = re.compile(r"(.+):(\d{1,18})(?:\[[\d:,]+\])?")
-_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
-
-
-def is_url(path: str) -> bool:
-    return "://" in path and _URL.match(path) is not None
 
 
 def resolve_path(written: str, source: Source) -> str:
     """Turn a path as a row writes it into an absolute path, a URL or an allowed command.
 
     A relative path is tried beside the manifest and then in the working directory. If it is in
-    neither place, the answer is the first.
+    neither place, the answer is the first. Beside a remote manifest, nothing is tried.
     """
     path = _remap_prefix(written, source) if source.options.remap else written
     if path.startswith("/") and "\\" not in path and "/." not in path:
@@ -33,6 +32,8 @@ def resolve_path(written: str, source: Source) -> str:
         return path
     if is_url(path := path.removeprefix("file://")):
         return path
+    if is_url(source.folder) and not path.startswith(("/", "~")):
+        return join_url(source.folder, path.replace("\\", "/"))
     spellings = (path, path.replace("\\", "/")) if "\\" in path else (path,)
     candidates = [
         os.path.join(folder, os.path.expanduser(spelling))
@@ -46,11 +47,14 @@ def resolve_path(written: str, source: Source) -> str:
     return os.path.abspath(found)
 
 
-def locate_audio(path: str) -> AudioFile:
-    """Locate the audio at a resolved path, which may have the form `shard.tar/member`."""
+def locate_audio(path: str, source: Source | None = None) -> AudioFile:
+    """Locate the audio at a resolved path, which may have the form `shard.tar/member`.
+
+    A URL needs the permission of the `source` that names it, or else to have had it before.
+    """
     if is_url(path):
-        raise RowError("remote_audio", f"{path} is not a local file")
-    if (archive := split_archive_offset(path)) and storage.is_file(archive[0]):
+        require_remote(path, source)
+    elif (archive := split_archive_offset(path)) and storage.is_file(archive[0]):
         try:
             return AudioFile(archive[0], None, archive[1], measure_wave_bytes(*archive))
         except AsrDataError as error:
@@ -72,6 +76,8 @@ def split_archive_offset(path: str) -> tuple[str, int] | None:
 
 def find_holding_file(path: str) -> str:
     """Return the tar or the archive that a path leads into, or else the path itself."""
+    if is_url(path):  # No request is sent merely to compare names.
+        return path
     tar, found, _ = path.partition(".tar/")
     if found and storage.is_file(f"{tar}.tar"):
         return f"{tar}.tar"
@@ -79,10 +85,37 @@ def find_holding_file(path: str) -> str:
     return archive[0] if archive and not storage.exists(path) else path
 
 
+def find_holding_url(url: str) -> str:
+    """Return the remote tar that a URL leads into, or else the URL itself. The server is asked."""
+    tar, found, _ = url.partition(".tar/")
+    return f"{tar}.tar" if found and storage.is_file(f"{tar}.tar") else url
+
+
 def require_pipes(command: str, source: Source) -> None:
     """Make a row that would run a command a bad row, unless commands are allowed."""
     if not source.options.allow_pipes:
         raise RowError("command_source", f"the row would run a command: {excerpt(command)}")
+
+
+def may_open_url(url: str, source: Source) -> bool:
+    """Tell whether a URL in a row may be opened: it is in a store of its source, or all may be."""
+    parts = split_url(url)
+    is_allowed = source.options.allow_remote or parts.store in source.access.stores
+    return is_allowed and parts.scheme in SCHEMES
+
+
+def can_read_url(path: str) -> bool:
+    """Tell whether a path is a URL in a store that some call has permitted."""
+    return is_url(path) and split_url(path).scheme in SCHEMES and permission.is_permitted(path)
+
+
+def require_remote(url: str, source: Source | None) -> None:
+    """Let a row's URL be opened, or else make the row a bad row."""
+    if (scheme := split_url(url).scheme) not in SCHEMES:
+        raise RowError("remote_audio", f"{url} is not a local file, and {scheme}:// is not read")
+    if not (may_open_url(url, source) if source else permission.is_permitted(url)):
+        raise RowError("remote_audio", f"{url} is not a local file")
+    permission.permit(url)
 
 
 def _remap_prefix(path: str, source: Source) -> str:

@@ -1,5 +1,6 @@
 """From what a user types as a source to file names."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -7,11 +8,14 @@ from collections.abc import Iterable, Iterator
 from asrdata.errors import UsageError
 from asrdata.limits import LIMITS, check_limit
 from asrdata.runtime import storage
+from asrdata.runtime.remote.requests import NotOpened
+from asrdata.runtime.remote.urls import hide_credentials, is_url, join_url
 
 # NeMo accepts other brackets, as braces mean something to shells, Slurm and Hydra.
 _RANGE = re.compile(r"(?:[{(\[<]|_OP_)(\d{1,18})\.\.(\d{1,18})(?:[})\]>]|_CL_)")
 _CHOICES = re.compile(r"\{([^{},]*,[^{}]*)\}")
 _AFTER_BRACES = re.compile(r"(?<=[{}])")
+_COMMA_BEFORE_URL = re.compile(r",\s*(?=[a-zA-Z][a-zA-Z0-9+.-]+://)")
 
 _FILES = "the number of files in a pattern"
 _MAX_FILES = LIMITS[_FILES].largest
@@ -19,33 +23,56 @@ _SHOWN_LENGTH = 200
 
 
 def list_existing_paths(pattern: str, base: str = "") -> list[str]:
-    """List the files that a name, a comma-joined list or a brace pattern stands for.
+    """List the files that a name, a comma-joined list, or a pattern with braces or `*` stands for.
 
     A name that exists is taken as it is, whatever commas or brackets it holds. Relative names
     are tried in the working directory, and then in `base`.
     """
-    if found := _find_path(pattern, base):
+    pattern = _hide_all_credentials(pattern)
+    if found := _find_local_path(pattern, base):
         return [found]
     paths = []
     for name in expand(pattern):
-        if not (found := _find_path(name, base)):
+        try:
+            paths += _find_paths(name, base)
+        except OSError as error:
             origin = "" if name == pattern else f" (from {pattern})"
-            raise UsageError(f"Cannot open {name}{origin}: no such file or folder.")
-        paths.append(found)
+            # Say which it is, if a URL is refused unseen.
+            cause = error.strerror if isinstance(error, NotOpened) else "no such file or folder"
+            raise UsageError(f"Cannot open {name}{origin}: {cause}.") from None
     return paths
 
 
 def list_possible_paths(pattern: str, base: str = "") -> list[str]:
-    """List the absolute paths that a pattern stands for, also those that do not exist."""
-    names = [pattern] if _find_path(pattern, base) else expand(pattern)
-    return [os.path.abspath(_find_path(name, base) or name) for name in names]
+    """List the absolute paths that a pattern stands for, also those that do not exist.
+
+    No server is asked, unless it must list the names for a `*`.
+    """
+    pattern = _hide_all_credentials(pattern)
+    names = [pattern] if _find_local_path(pattern, base) else expand(pattern)
+    paths: list[str] = []
+    for name in names:
+        found = [_find_local_path(name, base) or _make_url(name, base) or name]
+        if "*" in name:
+            with contextlib.suppress(OSError):
+                found = _find_paths(name, base)
+        paths += map(storage.make_absolute, found)
+    return paths
+
+
+def list_urls(pattern: str) -> list[str]:
+    """List the URLs in a comma-joined list, without their credentials. Each may be a pattern."""
+    if "://" not in pattern:
+        return []
+    return list(filter(is_url, _split_at_commas(_hide_all_credentials(pattern))))
 
 
 def check_patterns(patterns: Iterable[tuple[str, str]]) -> None:
     """Refuse patterns that together stand for too many files. Each comes with its `base`."""
     total = 0
     for pattern, base in patterns:
-        total += 1 if _find_path(pattern, base) else _count_names(pattern)
+        is_one_file = _find_local_path(pattern, base)
+        total += 1 if is_one_file else _count_names(_hide_all_credentials(pattern))
         check_limit("the number of files in all patterns", total)
 
 
@@ -137,7 +164,39 @@ def _shorten(pattern: str) -> str:
     return pattern if len(pattern) <= _SHOWN_LENGTH else f"{pattern[:_SHOWN_LENGTH]}..."
 
 
-def _find_path(name: str, base: str) -> str | None:
-    if not name:
+def _hide_all_credentials(pattern: str) -> str:
+    """Hide those of each URL in a list, before a comma or a brace in them can split the list."""
+    if "://" not in pattern:
+        return pattern
+    return ",".join(map(hide_credentials, _COMMA_BEFORE_URL.split(pattern)))
+
+
+def _find_paths(name: str, base: str) -> list[str]:
+    """Find the file with this name, or else those that its `*` matches. None is an `OSError`."""
+    if found := _find_local_path(name, base):
+        return [found]
+    url = _make_url(name, base)
+    if "*" in name:
+        for place in [url] if url else [os.path.expanduser(name), os.path.join(base, name)]:
+            if matches := storage.glob(place):
+                check_limit(_FILES, len(matches), f"The number of files in {_shorten(name)}")
+                return matches
+    elif url:
+        storage.take_fingerprint(url, any_kind=True)
+        return [url]
+    raise FileNotFoundError(name)
+
+
+def _make_url(name: str, base: str) -> str | None:
+    """Give the URL that a name is, or that it means inside a remote file."""
+    if is_url(name):
+        return name
+    is_relative = name and not name.startswith(("/", "~"))
+    return join_url(hide_credentials(base), name) if is_url(base) and is_relative else None
+
+
+def _find_local_path(name: str, base: str) -> str | None:
+    if not name or is_url(name):
         return None
-    return next(filter(storage.exists, (os.path.expanduser(name), os.path.join(base, name))), None)
+    places = os.path.expanduser(name), os.path.join(base, name)
+    return next((path for path in places if not is_url(path) and storage.exists(path)), None)

@@ -3,11 +3,11 @@
 import functools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Union
 
-from asrdata.config.datasets import Data, Dataset, Mix, list_datasets, read_input_cfg
+from asrdata.config.datasets import Data, Dataset, Mix, list_datasets, list_paths, read_input_cfg
 from asrdata.config.reading import ReadOptions
 from asrdata.data.cache import Cache
 from asrdata.data.formats import load_default_format, load_formats
@@ -20,10 +20,12 @@ from asrdata.data.formats.nemo_tarred import (
     find_tarred_folder,
     parse_manifest_number,
 )
-from asrdata.data.patterns import check_patterns, list_existing_paths
+from asrdata.data.patterns import check_patterns, list_existing_paths, list_urls
 from asrdata.data.utterance import Source
 from asrdata.errors import UsageError
 from asrdata.runtime import storage
+from asrdata.runtime.remote.permission import Access, permit
+from asrdata.runtime.remote.requests import NotOpened, check_openable
 from asrdata.runtime.storage import PathLike
 from asrdata.runtime.textfiles import read_head
 
@@ -34,6 +36,7 @@ Paths = PathLike | Sequence[PathLike]
 Sources = Union[PathLike, "CutSet", Sequence[Union[PathLike, "CutSet"]]]
 
 _TABLE_HEADER = re.compile(r"[\w\" ]+([,;\t][\w\" ]+)+\r?\n")
+_URL_IN_TEXT = re.compile(r"""(?:^|(?<=[=,\[ '"]))[a-zA-Z][a-zA-Z0-9+.-]+://[^\s,'"\]]+""")
 _INPUT_CFG = re.compile(r"^(input_cfg\s*:|[ \t]*-[ \t]+(&\w|\w+\s*:|\{\s*type))", re.MULTILINE)
 _TRAINING_CONFIG = re.compile(r"^\s*(train_ds|preprocessor)\s*:", re.MULTILINE)
 
@@ -97,6 +100,7 @@ def holds_objects(sources: Any) -> bool:
 def data_from_arguments(sources: Paths) -> Data:
     """Describe sources that are read one after the other. An `input_cfg` brings its weights."""
     given = [sources] if isinstance(sources, str | os.PathLike) else sources
+    permit_urls(given)
     paths = [path for source in given for path in list_existing_paths(os.fspath(source))]
     lists = [path for path in paths if _is_input_cfg(path)]
     if not lists:
@@ -105,6 +109,27 @@ def data_from_arguments(sources: Paths) -> Data:
         read_input_cfg(path, "") if path in lists else Dataset(patterns=(path,)) for path in paths
     ]
     return parts[0] if len(parts) == 1 else Mix(tuple(parts), (None,) * len(parts))
+
+
+def permit_urls(values: object) -> None:
+    """Let the URLs in a pattern or an override be opened, or those in nested lists and mappings."""
+    if isinstance(values, str):
+        for url in _URL_IN_TEXT.findall(values):
+            permit(url)
+    elif isinstance(values, Mapping):
+        permit_urls(list(values.values()))
+    elif isinstance(values, list | tuple):
+        for value in values:
+            permit_urls(value)
+
+
+def require_permission(patterns: str | list[str]) -> None:
+    """Refuse paths or patterns from inside a file, if they have a URL that may not be opened."""
+    for url in list_urls(",".join(list_paths(patterns))):
+        try:
+            check_openable(url)
+        except NotOpened as error:
+            raise UsageError(f"Cannot open {url}: {error.strerror}.") from None
 
 
 def open_corpus(data: Data, options: ReadOptions, cache: Cache | None = None) -> Corpus:
@@ -128,6 +153,9 @@ def _list_sources(dataset: Dataset, options: ReadOptions) -> tuple[Source, ...]:
         text_field=dataset.text_field or options.text_field,
         lang_field=dataset.lang_field or options.lang_field,
     )
+    if options.allow_remote:
+        permit_urls([dataset.patterns, dataset.tarred, dataset.tar_index])
+    permit_urls([options.tarred, options.tar_index, options.file_root, options.remap])
     named = [path for name in dataset.patterns for path in list_existing_paths(name, dataset.base)]
     # The manifests of one tarred set share one index of its members.
     find_shards_in = functools.cache(functools.partial(find_shards, dataset, options))
@@ -137,20 +165,34 @@ def _list_sources(dataset: Dataset, options: ReadOptions) -> tuple[Source, ...]:
         if format is None:
             raise UsageError(f"{path} is an input_cfg list: name it under input_cfg.")
         files.append(FileOfRows(path, format))
+    list_stores = functools.cache(_list_stores_of_shards)
+    remapped = list(map(os.fspath, options.remap.values()))
     sources = []
     for path, format, companions in pair_manifests(files):
+        folder = storage.make_absolute(options.file_root or os.path.dirname(path))
+        shards = find_shards_in(find_tarred_folder(path))
         source = Source(
             path,
             options,
             format,
-            folder=os.path.abspath(options.file_root or os.path.dirname(path)),
-            shards=find_shards_in(find_tarred_folder(path)),
+            folder=folder,
+            shards=shards,
             shard=parse_manifest_number(path),
             companions=companions,
             tags=dataset.tags,
+            access=Access([path, folder, *companions, *list_stores(shards), *remapped]),
         )
         sources.append(source)
     return tuple(sources)
+
+
+def _list_stores_of_shards(shards: Shards | None) -> list[str]:
+    """List a URL for each store that holds shards, and refuse one that may not be opened."""
+    paths = (*shards.paths, *shards.indexes) if shards else ()
+    urls = list({os.path.dirname(path): path for path in paths if storage.is_url(path)}.values())
+    for url in urls:
+        require_permission(url)
+    return urls
 
 
 def _find_files_of_rows(path: str) -> list[str]:

@@ -18,6 +18,7 @@ from hydra._internal.core_plugins.importlib_resources_config_source import (
 )
 from hydra._internal.core_plugins.structured_config_source import StructuredConfigSource
 from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.object_type import ObjectType
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from hydra.plugins.config_source import ConfigResult, ConfigSource
@@ -29,6 +30,7 @@ from asrdata.config.nemo.documents import parse_yaml, read_config_text
 from asrdata.config.nemo.expansion import SizeChecker
 from asrdata.errors import UsageError
 from asrdata.limits import check_limit
+from asrdata.runtime import storage
 
 # Hydra finds a config by a name that ends in .yaml, and ours may be an archive or a mapping.
 _PRIMARY = "the config.yaml"
@@ -46,7 +48,7 @@ def compose_config(
     """Compose a document, whose config groups are the folders beside `path`."""
     origin = path or "config"
     check_limit("the length of all overrides", sum(map(len, overrides)))
-    repository = _Repository(document, os.path.dirname(os.path.abspath(origin)))
+    repository = _Repository(document, os.path.dirname(storage.make_absolute(origin)))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They are about upgrading Hydra.
@@ -140,6 +142,8 @@ class _Repository(ConfigRepository):
             return ImportlibResourcesConfigSource(provider, path)
         if provider == "schema":
             return StructuredConfigSource(provider, path)
+        if provider == "main" and storage.is_url(path):
+            return _RemoteFolder(provider, path, self.files)
         if "://" in path and not path.startswith("file://"):
             raise UsageError(
                 f"hydra.searchpath names {path}, and asrdata imports nothing that a config names. "
@@ -162,3 +166,24 @@ class _Folder(FileConfigSource):
         config = OmegaConf.create(parse_yaml(text, path) or {})
         header = self._get_header_dict(text[:_HEADER_BYTES].decode(errors="replace"))
         return ConfigResult(self.provider, self.full_path(), config, header)
+
+
+class _RemoteFolder(_Folder):
+    """The folder of a config that is named by its URL."""
+
+    def __init__(self, provider: str, url: str, files: list[str]) -> None:
+        super().__init__(provider, "", files)  # Hydra takes no scheme but its own.
+        self.path = url
+
+    def available(self) -> bool:
+        return True
+
+    def is_group(self, config_path: str) -> bool:
+        return storage.is_folder(os.path.join(self.path, config_path))
+
+    def is_config(self, config_path: str) -> bool:
+        return storage.is_file(os.path.join(self.path, self._normalize_file_name(config_path)))
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> Any:
+        """List no options: Hydra only shows them in an error, and a web server may have no list."""
+        return []

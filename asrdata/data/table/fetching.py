@@ -18,9 +18,14 @@ from asrdata.data.table.row_text import TextCopy, read_text_blocks
 from asrdata.data.utterance import Source, Utterance, locate_source
 from asrdata.errors import AsrDataError, RowError
 from asrdata.runtime import storage
+from asrdata.runtime.remote.urls import holds_credentials
 from asrdata.runtime.textfiles import BrokenFile
 
 Stamp = tuple[int, int]  # a file's size and time of modification
+
+
+class _HoldsCredentials(Exception):
+    """A row has a signed URL or a password, which the cache must not keep."""
 
 
 class RowReader(Protocol):
@@ -56,7 +61,11 @@ class FileRows:
         if size_bytes := self._starts_in_copy[-1]:
             texts = [(text.text_bytes, text.checksum) for text in self._columns.summary.sources]
             entry = cache.name_entry("rows", (made_from, texts)) if cache else None
-            self._copy = TextCopy.write(self._read_text_to_copy, size_bytes, entry)
+            read_text = self._read_text_to_cache if entry else self._read_text_to_copy
+            try:
+                self._copy = TextCopy.write(read_text, size_bytes, entry)
+            except _HoldsCredentials:
+                self._copy = TextCopy.write_temporary(self._read_text_to_copy())
             self._needs_copy = True
 
     @contextlib.contextmanager
@@ -65,6 +74,7 @@ class FileRows:
         with contextlib.ExitStack() as stack:
             if self._columns.summary.sources[number].checksum is None:
                 self._check_unchanged(number)
+                # Only a local file is ever read in place.
                 file = stack.enter_context(storage.open_unbuffered(locate_source(source)))
                 read_lines = self._seek_in(file.fileno(), number, 0)
             elif self._needs_copy:
@@ -94,6 +104,12 @@ class FileRows:
             if multiprocessing.parent_process():  # A loader's worker ends without cleaning up.
                 os.unlink(self._copy.path)
         return self._copy.fileno()
+
+    def _read_text_to_cache(self) -> Iterator[bytes]:
+        for text in self._read_text_to_copy():
+            if holds_credentials(text):
+                raise _HoldsCredentials
+            yield text
 
     def _read_text_to_copy(self) -> Iterator[bytes]:
         for number, summary in enumerate(self._columns.summary.sources):

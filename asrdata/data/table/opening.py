@@ -1,7 +1,6 @@
 """From a corpus to its table, out of the cache or by reading the sources."""
 
 import contextlib
-import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import BinaryIO, NamedTuple
@@ -16,7 +15,7 @@ from asrdata.data.tokenizers import Tokenizer, load_tokenizer
 from asrdata.data.utterance import Source, locate_source
 from asrdata.errors import UsageError
 from asrdata.runtime.parallel import Jobs
-from asrdata.runtime.storage import Fingerprint, take_fingerprint
+from asrdata.runtime.storage import Fingerprint, make_absolute, take_fingerprint
 
 MIN_CACHED_BYTES = 1 << 20  # Smaller corpora are read in a few milliseconds.
 _RECENT_SECONDS = 60  # allows for a file server whose clock is behind
@@ -89,7 +88,7 @@ def _read_through_cache(
 
 def _list_inputs(sources: Sequence[Source], scanner: Scanner) -> _Inputs:
     paths = (path for source in sources for path in source.format.list_files(source))
-    files = {os.path.abspath(path): _take_fingerprint(path) for path in paths}
+    files = {make_absolute(path): _take_fingerprint(path) for path in paths}
     ways_to_read = [
         (
             source.path,

@@ -149,6 +149,8 @@ def _list_causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _find_status_code(causes: list[BaseException]) -> int | None:
     """Find the HTTP status where aiohttp, gcsfs, huggingface_hub or botocore keeps it."""
+    if any(type(error).__module__ == "aiohttp.http_exceptions" for error in causes):
+        return None  # aiohttp makes up the status 400 for an answer that breaks off.
     for error in causes:
         response = getattr(error, "response", None)
         if isinstance(response, dict):
