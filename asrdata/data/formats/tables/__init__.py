@@ -1,0 +1,1 @@
+"""Tables of transcripts, and the lists of other toolkits. Each is read as NeMo's rows."""
