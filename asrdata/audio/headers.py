@@ -53,6 +53,7 @@ class AudioInfo(msgspec.Struct, frozen=True, gc=False):
     format: str
     shortfall: Shortfall | None = None  # why those samples are not the whole recording
     probed_peak: float = 0.0  # of a few samples from the middle, if they are stored as floats
+    subtype: str = ""  # libsndfile's name of the encoding, if the file is known to open in it
 
     @property
     def seconds(self) -> float:
@@ -84,7 +85,9 @@ def read_info(file: AudioFile) -> AudioInfo:
         if head.startswith(flac.MAGIC) and (intact := flac.read_intact_header(stream, head, size)):
             return AudioInfo(intact.sample_rate, intact.channels, intact.samples, "FLAC")
         if head.startswith(wave.MAGIC) and (plain := wave.read_intact_header(head, size)):
-            return AudioInfo(plain.sample_rate, plain.channels, plain.samples, "WAV")
+            return AudioInfo(
+                plain.sample_rate, plain.channels, plain.samples, "WAV", subtype="PCM_16"
+            )
         block = chunks.find_sample_block(stream, head, size)
         if block is not None or size < _LONG_FILE_BYTES or file.is_in_memory:
             return _measure(file, stream, size, block)
@@ -135,7 +138,9 @@ def _measure(
         raise RowError(shortfall.kind, f"{file} {shortfall.description}")
     if not samples:
         raise RowError("empty_audio", f"{file} has a header but no samples")
-    return AudioInfo(header.sample_rate, header.channels, samples, header.format, shortfall, peak)
+    return AudioInfo(
+        header.sample_rate, header.channels, samples, header.format, shortfall, peak, header.subtype
+    )
 
 
 def _measure_mpeg(

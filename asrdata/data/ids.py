@@ -134,7 +134,7 @@ class IdRegistry:
 
     def claim(self, ids: list[str]) -> list[str]:
         """Return `ids` itself if all are free, and else a list with the taken ones renamed."""
-        self._stated_with_suffix.update([name for name in ids if "-dup" in name])
+        self.reserve(ids)
         hashes = _hash_in_process(ids)
         in_order = np.sort(hashes)
         if self._find_taken(in_order).any() or (in_order[1:] == in_order[:-1]).any():
@@ -146,6 +146,10 @@ class IdRegistry:
         if len(in_order):
             self._runs.append(in_order)
         return ids
+
+    def reserve(self, ids: Iterable[str]) -> None:
+        """Keep these ids, which will be claimed later, from being given to a repeated one."""
+        self._stated_with_suffix.update([name for name in ids if "-dup" in name])
 
     def _find_taken(self, hashes: NDArray[np.int64]) -> NDArray[np.bool_]:
         taken = np.zeros(len(hashes), bool)

@@ -5,24 +5,28 @@ import functools
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator
-from itertools import groupby, pairwise
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from operator import attrgetter
 from typing import TYPE_CHECKING, BinaryIO
 
-import msgspec
-
-from asrdata.audio.location import PIPE_PREFIX, open_sound
+from asrdata.audio.headers import AudioInfo
+from asrdata.audio.location import PIPE_PREFIX, AudioFile, open_sound
 from asrdata.data import lhotse_objects
 from asrdata.data.archived_features import find_archived_features
 from asrdata.data.clips import Clip, check_channel, load_audio
+from asrdata.data.formats.kaldi_dir.lines import Line, name_recordings, sort_lines
 from asrdata.data.formats.kaldi_dir.ownership import FEATURE_TABLES, list_our_tables
 from asrdata.data.formats.kaldi_dir.tables import TABLES, find_tables
 from asrdata.data.formats.nemo import to_nemo_fields
-from asrdata.data.ids import IdRegistry, file_stem
+from asrdata.data.ids import file_stem
 from asrdata.data.row_fields import AUDIO_KEYS, RATE_KEYS, as_text, get_language
 from asrdata.errors import AsrDataError, Notice, counted
 from asrdata.kaldi.waves import Wave, encode_wave
 from asrdata.kaldi.writer import check_archive_path, make_key
+from asrdata.runtime.parallel import split_into_blocks
+from asrdata.runtime.spool import Spool
 
 if TYPE_CHECKING:
     from asrdata.data.convert import Conversion
@@ -32,27 +36,37 @@ _HAS_A_PLACE = {*AUDIO_KEYS, *RATE_KEYS, "id", "offset", "duration", "text", "sp
 _HAS_A_PLACE |= {"lang", "feature_file", "num_frames", "shard_id"}
 # Kaldi would take such a file's name for something else.
 _NOT_A_PLAIN_NAME = re.compile(r".*([|\]\s]|:\d+)")
+_BLOCK_LINES = 1024
+
+Table = tuple[str, Iterable[str]]  # its name, and its lines without their line breaks
+# A clip's line, the fields that it loses, and a WAV file if wav.scp cannot point to its audio.
+_Described = tuple[Line, set[str], bytes | None]
 
 
-class _Line(msgspec.Struct, gc=False):
-    """What the tables will say of one utterance."""
+@dataclass
+class _Summary:
+    """What decides which tables there are, and what the user is told."""
 
-    key: str
-    speaker: str
-    text: str | None
-    gender: str | None
-    language: str | None
-    seconds: float
-    features: tuple[str, int | None] | None
-    frame_shift: float | None
-    wav: str | None = None  # as wav.scp has it
-    recording: str = ""
-    recording_seconds: float = 0.0
-    start: float | None = None  # None for a whole recording
+    lost_fields: set[str] = field(default_factory=set)
+    stored_waves: int = 0
+    seconds: float = 0.0
+    all_have_audio: bool = True
+    all_have_features: bool = True
+    has_segments: bool = False
+    has_text: bool = False
+    has_language: bool = False
+
+    def add(self, line: Line) -> None:
+        self.seconds += line.seconds
+        self.all_have_audio &= bool(line.wav)
+        self.all_have_features &= bool(line.features)
+        self.has_segments |= line.start is not None
+        self.has_text |= line.text is not None
+        self.has_language |= bool(line.language)
 
 
 def write_directory(conversion: "Conversion") -> None:
-    """Write the tables, which are held in memory to be sorted."""
+    """Write the tables, whose lines are sorted in temporary files in the same folder."""
     folder, outputs = conversion.path, conversion.outputs
     our_tables = functools.cache(list_our_tables)
     outputs.claim_folder(folder, lambda path: path.name in our_tables(path.parent))
@@ -61,61 +75,80 @@ def write_directory(conversion: "Conversion") -> None:
     for path in main_tables:
         outputs.check(path)
     outputs.supersede(main_tables)
-    archive_path = os.path.abspath(folder / "wav.ark")
-    lines, lost, stored = [], set[str](), 0
-    with contextlib.ExitStack() as opened:
-        archive: BinaryIO | None = None
-        for _, (line, fields, wave) in conversion.map_clips(_describe_clip, decoding=True):
-            if line.features:
-                check_archive_path(line.features[0])
-            if wave:
-                if archive is None:
-                    check_archive_path(archive_path)
-                    archive = opened.enter_context(outputs.open(folder / "wav.ark"))
-                archive.write(f"{line.key} ".encode())
-                line.wav = f"{archive_path}:{archive.tell()}"
-                stored += 1
-                archive.write(wave)
-            lines.append(line)
-            lost |= fields
-    conversion.seconds_written = sum(line.seconds for line in lines)  # Resampling may change them.
+    summary = _Summary()
+    with contextlib.closing(_make_lines(conversion, summary)) as made:
+        unsorted = Spool(Line, outputs.absolute(folder), made)
+    conversion.seconds_written = summary.seconds  # Resampling may change them.
     conversion.count_rows()  # It stops at bad rows, or if there are no rows to sort.
+    if not summary.all_have_audio and not summary.all_have_features:
+        raise AsrDataError("Some rows have only audio, and some only features. Convert them apart.")
     notes = conversion.warnings
-    notes += _sort_by_key(lines)
-    tables = dict(_make_tables(lines))
-    for name, entries in tables.items():
+    lines, are_prefixed = sort_lines(unsorted)
+    del unsorted  # This frees its room on the disk.
+    if are_prefixed:
+        example = next(iter(lines)).key
+        message = f"Ids now start with their speaker, as Kaldi's sorting requires: {example}."
+        notes.append(Notice("ids_prefixed", message))
+    for name, entries in _make_tables(lines, summary):
         with outputs.open(folder / name) as file:
-            file.writelines(f"{' '.join(entry).rstrip(' ')}\n".encode() for entry in entries)
-    if "feats.scp" not in tables and find_tables(str(folder), ("feats.scp",)):
+            for block in split_into_blocks(entries, _BLOCK_LINES):
+                file.write("\n".join([*block, ""]).encode())
+    with outputs.open(folder / "spk2utt") as file:
+        _write_speakers(lines, file)
+    if not summary.all_have_features and find_tables(str(folder), ("feats.scp",)):
         message = f"{folder} has a feats.scp from before, which may no longer fit the rest."
         notes.append(Notice("stale_features", message))
-    if stored:
+    if stored := summary.stored_waves:
         message = (
             f"Kaldi could not have read the audio of {counted(stored, 'row')} as it was, so it is "
             "stored in wav.ark, with 16 bits."
         )
         notes.append(Notice("audio_archived", message))
-    if lost:
+    if lost := summary.lost_fields:
         message = f"A data directory has no place for these fields: {', '.join(sorted(lost))}."
         notes.append(Notice("fields_lost", message))
 
 
-def _describe_clip(clip: Clip) -> tuple[_Line, set[str], bytes | None]:
-    """Return a clip's line, its lost fields, and a WAV file if wav.scp cannot point to it."""
+def _make_lines(conversion: "Conversion", summary: _Summary) -> Generator[Line, None, None]:
+    """Yield a line for each clip, and write to wav.ark the audio that Kaldi could not read."""
+    path = conversion.path / "wav.ark"
+    archive_path = os.path.abspath(path)
+    with contextlib.ExitStack() as opened:
+        archive: BinaryIO | None = None
+        for line, lost, wave in conversion.map_values(_describe_clip, decoding=True):
+            if line.features:
+                check_archive_path(line.features)
+            if wave:
+                if archive is None:
+                    check_archive_path(archive_path)
+                    archive = opened.enter_context(conversion.outputs.open(path))
+                archive.write(f"{line.key} ".encode())
+                line.wav = f"{archive_path}:{archive.tell()}"
+                summary.stored_waves += 1
+                archive.write(wave)
+            summary.lost_fields |= lost
+            summary.add(line)
+            yield line
+
+
+def _describe_clip(clip: Clip) -> _Described:
+    """Say what the tables will hold of a clip."""
     utterance, fields = clip.utterance, to_nemo_fields(clip.utterance)
     key, speaker = make_key(utterance.id), as_text(fields.get("speaker"))
     features = find_archived_features(utterance, clip.cut)
     gender, language = str(fields.get("gender")).lower(), get_language(fields, "lang")
-    line = _Line(
+    line = Line(
         key=key,
         speaker=make_key(speaker) if speaker else key,
         text=None if utterance.text is None else " ".join(utterance.text.split()),
         gender={"male": "m", "female": "f"}.get(gender, gender),
         language=language and make_key(language),
         seconds=clip.duration,
-        features=features,
-        frame_shift=clip.cut["features"]["frame_shift"] if features and clip.cut else None,
     )
+    if features:
+        line.features, frames = features
+        line.frames = str(frames or "")
+        line.frame_shift = str(clip.cut["features"]["frame_shift"] or "") if clip.cut else ""
     lost = fields.keys() - _HAS_A_PLACE
     if clip.files and (wav := _make_wav_entry(clip)):
         line.wav, line.recording_seconds = wav, clip.file_seconds
@@ -142,8 +175,8 @@ def _make_wav_entry(clip: Clip) -> str | None:
     is_changed = is_mixed or options.sample_rate not in (None, clip.sample_rate)
     if others or is_changed or file.member or not file.path.isprintable():
         return None
-    with open_sound(file) as sound:
-        kind, has_16_bits = sound.format, sound.subtype == "PCM_16"
+    kind, subtype = _read_encoding(file, clip.infos[0])
+    has_16_bits = subtype == "PCM_16"
     has_all = len(channels) == clip.infos[0].channels
     if kind in ("WAV", "WAVEX") and has_16_bits and has_all:
         if file.is_command:
@@ -160,81 +193,68 @@ def _make_wav_entry(clip: Clip) -> str | None:
     return None
 
 
-def _sort_by_key(lines: list[_Line]) -> list[Notice]:
-    """Sort the lines by key, in C's order, and return any warning.
-
-    Kaldi needs that to be the order of the speakers too, so keys may get their speaker as a prefix.
-    """
-    keys = [line.key for line in lines]
-    # No character of a key sorts before "!", so that way succeeds where "-" does not.
-    for separator in None, "-", "!":
-        if separator:
-            for line, key in zip(lines, keys, strict=True):
-                if separator == "!":
-                    line.speaker = line.speaker.replace("%", "%25").replace("!", "%21")
-                has_prefix = separator == "-" and f"{key}-".startswith(f"{line.speaker}-")
-                line.key = key if has_prefix else f"{line.speaker}{separator}{key}"
-        ordered = sorted(lines, key=lambda line: line.key)
-        if all(a.key < b.key and a.speaker <= b.speaker for a, b in pairwise(ordered)):
-            break
-    lines[:] = ordered
-    note = f"Ids now start with their speaker, as Kaldi's sorting requires: {lines[0].key}."
-    return [Notice("ids_prefixed", note)] if separator else []
+def _read_encoding(file: AudioFile, info: AudioInfo) -> tuple[str, str]:
+    """Give libsndfile's format and subtype, opening the file unless it has been opened already."""
+    if info.subtype:
+        return info.format, info.subtype
+    with open_sound(file) as sound:
+        return sound.format, sound.subtype
 
 
-def _make_tables(lines: list[_Line]) -> Iterator[tuple[str, Iterable[tuple[str, ...]]]]:
-    """Yield the name of each table, with the words of its lines."""
-    has_audio = all(line.wav for line in lines)
-    has_features = all(line.features for line in lines)
-    if not has_audio and not has_features:
-        raise AsrDataError("Some rows have only audio, and some only features. Convert them apart.")
-    if has_audio:
-        yield from _make_audio_tables(lines)
-    yield "utt2spk", ((line.key, line.speaker) for line in lines)
-    speakers = [(name, list(group)) for name, group in groupby(lines, lambda line: line.speaker)]
-    yield "spk2utt", ((name, *(line.key for line in group)) for name, group in speakers)
-    yield "utt2dur", ((line.key, _format_seconds(line.seconds)) for line in lines)
-    if any(line.text is not None for line in lines):
-        yield "text", ((line.key, line.text or "") for line in lines)
-    if any(line.language for line in lines):
-        yield "utt2lang", ((line.key, line.language or "unknown") for line in lines)
-    if all(group[0].gender in ("m", "f") for _, group in speakers):
-        yield "spk2gender", ((name, str(group[0].gender)) for name, group in speakers)
-    if has_features:
-        features = [(line.key, *line.features) for line in lines if line.features]
-        yield "feats.scp", ((key, location) for key, location, _ in features)
-        if all(frames for *_, frames in features):
-            yield "utt2num_frames", ((key, str(frames)) for key, _, frames in features)
-        if lines[0].frame_shift:
-            yield "frame_shift", [(str(lines[0].frame_shift),)]
+def _make_tables(lines: Spool[Line], summary: _Summary) -> Iterator[Table]:
+    """Yield each table that the lines call for, except spk2utt."""
+    if summary.all_have_audio:
+        yield from _make_audio_tables(lines, summary.has_segments)
+    yield "utt2spk", (f"{line.key} {line.speaker}" for line in lines)
+    yield "utt2dur", (f"{line.key} {_format_seconds(line.seconds)}" for line in lines)
+    if summary.has_text:
+        yield "text", (f"{line.key} {line.text}" if line.text else line.key for line in lines)
+    if summary.has_language:
+        yield "utt2lang", (f"{line.key} {line.language or 'unknown'}" for line in lines)
+    if all(line.gender in ("m", "f") for line in _pick_first_of_speakers(lines)):
+        firsts = _pick_first_of_speakers(lines)
+        yield "spk2gender", (f"{line.speaker} {line.gender}" for line in firsts)
+    if summary.all_have_features:
+        yield from _make_feature_tables(lines)
 
 
-def _make_audio_tables(lines: list[_Line]) -> Iterator[tuple[str, Iterable[tuple[str, ...]]]]:
-    if all(line.start is None for line in lines):
-        yield "wav.scp", ((line.key, str(line.wav)) for line in lines)
+def _make_audio_tables(lines: Spool[Line], has_segments: bool) -> Iterator[Table]:
+    if not has_segments:
+        yield "wav.scp", (f"{line.key} {line.wav}" for line in lines)
         return
-    by_wav = {line.wav: line for line in lines}
-    unique = IdRegistry().claim([line.recording for line in by_wav.values()])
-    names = dict(zip(by_wav, unique, strict=True))
-    recordings = sorted(by_wav.values(), key=lambda line: names[line.wav])
-    yield "wav.scp", ((names[line.wav], str(line.wav)) for line in recordings)
-    yield (
-        "reco2dur",
-        ((names[line.wav], _format_seconds(line.recording_seconds)) for line in recordings),
-    )
-    spans = ((line, line.start or 0.0) for line in lines)
-    yield (
-        "segments",
-        (
-            (
-                line.key,
-                names[line.wav],
-                _format_seconds(start),
-                _format_seconds(start + line.seconds),
-            )
-            for line, start in spans
-        ),
-    )
+    recordings, names = name_recordings(lines)
+    yield "wav.scp", (f"{one.name} {one.wav}" for one in recordings)
+    yield "reco2dur", (f"{one.name} {_format_seconds(one.seconds)}" for one in recordings)
+    yield "segments", map(_format_segment, lines, names)
+
+
+def _make_feature_tables(lines: Spool[Line]) -> Iterator[Table]:
+    yield "feats.scp", (f"{line.key} {line.features}".rstrip(" ") for line in lines)
+    if all(line.frames for line in lines):
+        yield "utt2num_frames", (f"{line.key} {line.frames}" for line in lines)
+    if frame_shift := next(iter(lines)).frame_shift:
+        yield "frame_shift", [frame_shift]
+
+
+def _pick_first_of_speakers(lines: Iterable[Line]) -> Iterator[Line]:
+    return (next(group) for _, group in groupby(lines, attrgetter("speaker")))
+
+
+def _write_speakers(lines: Iterable[Line], file: BinaryIO) -> None:
+    """Write spk2utt word by word, since one speaker's line may list the whole corpus."""
+    speaker = None
+    for line in lines:
+        if line.speaker != speaker:
+            file.write((line.speaker if speaker is None else f"\n{line.speaker}").encode())
+            speaker = line.speaker
+        file.write(f" {line.key}".encode())
+    file.write(b"\n")
+
+
+def _format_segment(line: Line, recording: str) -> str:
+    start = line.start or 0.0
+    end = start + line.seconds
+    return f"{line.key} {recording} {_format_seconds(start)} {_format_seconds(end)}"
 
 
 def _format_seconds(seconds: float) -> str:
