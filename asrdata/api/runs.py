@@ -11,6 +11,7 @@ from asrdata.config.fields import build
 from asrdata.config.nemo.training_config import ConfigLike, load_config
 from asrdata.config.reading import ReadOptions
 from asrdata.data.sources import Corpus, Sources
+from asrdata.data.table.opening import Scan
 from asrdata.diagnostics.batches.run import Run, read_run
 from asrdata.errors import UsageError
 from asrdata.runtime.outputs import Outputs
@@ -89,12 +90,19 @@ class RunOpener:
         return open_outputs(self.inputs, self.settings.memory_profile, *others, held_out=held_out)
 
     def open_run(
-        self, jobs: Jobs, *, lists_characters: bool = False, group_by: str | None = None
+        self,
+        jobs: Jobs,
+        *,
+        lists_characters: bool = False,
+        group_by: str | None = None,
+        scan: Scan | None = None,
     ) -> Run:
         if self._live_run:
             return self._live_run
         corpus = replace(self.inputs.corpus, group_by=group_by)
-        return read_run(corpus, self.settings, self.notes, jobs, lists_characters=lists_characters)
+        return read_run(
+            corpus, self.settings, self.notes, jobs, lists_characters=lists_characters, scan=scan
+        )
 
 
 def _is_live(sources: RunSources) -> bool:

@@ -74,6 +74,8 @@ def was_written_by_search(path: Path) -> bool:
 
 
 def _is_our_plot(path: Path) -> bool:
-    """Say whether a plot is ours. Matplotlib dates its plots, but we tell it not to."""
+    """Say whether a plot is ours."""
     start = read_start(path, 2048)
-    return b"Matplotlib" in start and b"<dc:date>" not in start
+    # The first release drew with Matplotlib, which dates its plots unless it is told not to.
+    is_from_release = b"Matplotlib" in start and b"<dc:date>" not in start
+    return is_from_release or b'class="asrdata-chart"' in start

@@ -13,7 +13,11 @@ from asrdata.cli.output import run_and_print
 @options.command
 @options.sources
 @click.option("--against", multiple=True, metavar="SOURCE", help="A held-out set. Repeatable.")
-@click.option("--labels", metavar="CHARACTERS", help="The model's alphabet, if no --config has it.")
+@click.option(
+    "--labels",
+    metavar="CHARACTERS|FILE",
+    help="The model's alphabet, or its vocab.json, if no --config has it.",
+)
 @click.option(
     "--subsampling",
     metavar="ENCODER|FACTOR",

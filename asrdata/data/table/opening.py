@@ -20,6 +20,8 @@ from asrdata.runtime.storage import Fingerprint, make_absolute, take_fingerprint
 MIN_CACHED_BYTES = 1 << 20  # Smaller corpora are read in a few milliseconds.
 _RECENT_SECONDS = 60  # allows for a file server whose clock is behind
 
+Scan = Callable[[Scanner, Sequence[Source]], Columns]
+
 
 class _Inputs(NamedTuple):
     """All that a table is made from."""
@@ -35,12 +37,14 @@ def read_table(
     *,
     lists_characters: bool = False,
     random_access: bool = False,
+    scan: Scan | None = None,
 ) -> Table:
     """Read every source once, unless the cache has the table.
 
     Bad rows go to the table's ledger, and raise an error only if no row is left.
     `lists_characters` fills `Table.characters`. `random_access` is for those who will fetch rows
-    again and again: it copies the sources in which one cannot seek.
+    again and again: it copies the sources in which one cannot seek. `scan` does the reading,
+    if any is needed, for a caller that wants the rows too.
     """
     sources = list(corpus)
     tokenizer = tokenizer or load_tokenizer(corpus.options.tokenizer)
@@ -49,7 +53,7 @@ def read_table(
     sizes = [fingerprint.size for fingerprint in fingerprints]
 
     def scan_corpus() -> Columns:
-        return scanner.scan_corpus(sources, sizes, jobs)
+        return scan(scanner, sources) if scan else scanner.scan_corpus(sources, sizes, jobs)
 
     cache, is_large = corpus.cache, sum(sizes) >= MIN_CACHED_BYTES
     is_self_contained = all(source.format.has_self_contained_rows for source in sources)

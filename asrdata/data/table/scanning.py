@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -89,6 +89,7 @@ class Scanner:
     tokenizer: Tokenizer
     lists_characters: bool = False
     group_by: str | None = None
+    on_lines: Callable[[bytes], None] | None = None  # gets each block of JSON lines as it is read
 
     def scan_corpus(self, sources: Sequence[Source], sizes: Sequence[int], jobs: Jobs) -> Columns:
         """Read these sources, whose files have these sizes in bytes."""
@@ -101,6 +102,10 @@ class Scanner:
                 builder.add(block)
                 advance(block.rows_read)
         return builder.finish()
+
+    def scan_source(self, number: int, source: Source) -> Iterator[ScannedBlock]:
+        """Read one source from its start, on this thread."""
+        return self._scan_part(_Part(number, source))
 
     def make_columns(self, decoded: DecodedRows) -> RowBlock:
         """Count the tokens of some rows, and pack the rest of what they state."""
@@ -193,6 +198,8 @@ class Scanner:
     def _scan_lines(
         self, text: bytes, source: Source, number: int, is_in_file: bool
     ) -> ScannedBlock:
+        if self.on_lines:
+            self.on_lines(text)
         line_ends = find_line_ends(text)
         block = ScannedBlock(number, measure_text(text, line_ends, is_in_file=is_in_file))
         is_quick = not self.tokenizer.rules  # The quick path reads no language and no prompt.

@@ -10,6 +10,7 @@ from asrdata.config.reading import ReadOptions
 from asrdata.data.ledger import RowCounts
 from asrdata.data.sources import Corpus
 from asrdata.data.table import read_table
+from asrdata.data.table.opening import Scan
 from asrdata.diagnostics.batches.run_length import (
     RunLength,
     check_validation_interval,
@@ -193,10 +194,11 @@ def read_run(
     jobs: Jobs = None,
     *,
     lists_characters: bool = False,
+    scan: Scan | None = None,
 ) -> Run:
     """Read the corpus into a table, and make the sampler's schedule over it."""
     find_schedule_class(config).check_settings(corpus, config)  # before a long read
-    table = read_table(corpus, jobs=jobs, lists_characters=lists_characters)
+    table = read_table(corpus, jobs=jobs, lists_characters=lists_characters, scan=scan)
     return make_run(select_rows(table, config), config, notes)
 
 
