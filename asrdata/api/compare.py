@@ -16,7 +16,7 @@ from asrdata.config.presets import make_preset_config
 from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.sources import Sources
 from asrdata.errors import Notice, UsageError
-from asrdata.extraction.comparison import CompareResult, NamedFeaturizer, compare_featurizers
+from asrdata.extraction.comparison import CompareResult, Side, compare_featurizers
 from asrdata.results import add_warnings
 from asrdata.runtime import storage
 from asrdata.runtime.parallel import check_jobs
@@ -81,23 +81,14 @@ def compare(
         check_number(f"{name}_tolerance", value, minimum=0)
     check_jobs(jobs)
     inputs = open_inputs(sources, config, reading)
-    # Both are read first, so that a wrong one is refused before torch is imported.
     name_a, config_a, notes_a = _read_side("a", a)
     name_b, config_b, notes_b = _read_side("b", b)
-    side_a, side_b = _make_featurizer(name_a, config_a), _make_featurizer(name_b, config_b)
+    side_a = Side(name_a, config_a, runs_in_dali=name_a.startswith(_DALI))
+    side_b = Side(name_b, config_b, runs_in_dali=name_b.startswith(_DALI))
     result = compare_featurizers(inputs.corpus, side_a, side_b, tolerance, jobs)
     result = add_warnings(result, first=[*notes_a, *notes_b])
     emit_warnings(result.warnings)
     return result
-
-
-def _make_featurizer(name: str, config: FeaturizerConfig) -> NamedFeaturizer:
-    from asrdata.frontend.backends.dali import DaliFeaturizer
-    from asrdata.frontend.featurizer import Featurizer
-
-    if name.startswith(_DALI):
-        return NamedFeaturizer(name, DaliFeaturizer(config))
-    return NamedFeaturizer(name, Featurizer(config))
 
 
 def _read_side(

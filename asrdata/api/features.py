@@ -99,7 +99,7 @@ def features(
     if format == "lhotse" and chosen.trim:
         raise UsageError("Lhotse's features must span their cut. Leave out trim, or use npy.")
 
-    # These import torch, which a wrong call should not have to wait for.
+    # These import Numba, which a wrong call should not have to wait for.
     from asrdata.extraction.feature_files import ARK, Extraction
     from asrdata.extraction.storing import store_features
 

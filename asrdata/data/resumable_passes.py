@@ -21,10 +21,13 @@ from asrdata.data.utterance import Utterance
 from asrdata.errors import RowError, counted
 from asrdata.runtime import progress, storage
 from asrdata.runtime.checkpoint import Workspace
-from asrdata.runtime.parallel import Jobs, map_tasks
+from asrdata.runtime.pacing import map_paced
+from asrdata.runtime.parallel import Jobs
 
 Part = TypeVar("Part")
 State = TypeVar("State")
+
+_Stamp = tuple[str, int, int]  # a file's path, size and time
 
 _WORK_PER_SAVE = 50  # Saving takes at most one part in this many of the time.
 # They make no difference to a finished task, or only through the files that it has opened.
@@ -42,6 +45,8 @@ class ResumablePass(Generic[Part, State]):
     settings: object  # all else that the result depends on, as JSON can hold it
     # Runs in the caller on each utterance before it is handed out, and may raise to stop the pass.
     check_utterance: Callable[[Utterance], None] | None = None
+    # Runs before each checkpoint, and returns once all that `merge` has begun to write is written.
+    finish_writing: Callable[[], None] = lambda: None
 
     def run(self, selection: Selection, jobs: Jobs, workspace: Workspace | None) -> State:
         """Return the state after the last task, and add the audio's problems to the selection.
@@ -81,6 +86,7 @@ class ResumablePass(Generic[Part, State]):
             done.rows += rows
             now = time.monotonic()
             if now >= save_at or done.rows == len(selection):
+                self.finish_writing()
                 done.state = state
                 done.problems = audio_ledger.entries()
                 workspace.save(msgspec.json.encode(done, enc_hook=np.ndarray.tolist))
@@ -180,7 +186,7 @@ def _fingerprint_first_tasks(tasks: Iterable[Task], count: int, jobs: Jobs) -> s
     """Take `count` tasks, and compute the digest that a checkpoint after them would have now."""
     inputs = ""
     with progress.task("Looking for changes", count, "tasks") as advance:
-        for fingerprint in map_tasks(_fingerprint_task, islice(tasks, count), jobs):
+        for fingerprint in map_paced(_fingerprint_task, islice(tasks, count), jobs, None):
             inputs = _compute_digest(inputs, fingerprint)
             advance(1)
     return inputs
@@ -193,23 +199,26 @@ def _fingerprint_and_work(work: Callable[[Task], Part], task: Task) -> tuple[str
 
 
 def _fingerprint_task(task: Task) -> str:
+    stamp_file = functools.cache(_stamp_file)  # Segments and members of tars share their files.
     return _compute_digest(
         [
-            (one.id, one.text, one.source.path, one.line, one.row, _stamp_files(one))
+            (one.id, one.text, one.source.path, one.line, one.row, _stamp_files(one, stamp_file))
             for one in task.utterances
         ]
     )
 
 
-def _stamp_files(utterance: Utterance) -> list[tuple[str, int, int]] | None:
-    """List the path, size and time of each file of a row, or return None if one is missing."""
+def _stamp_files(utterance: Utterance, stamp_file: Callable[[str], _Stamp]) -> list[_Stamp] | None:
+    """Stamp each file of a row, or return None if one is missing."""
     try:
-        paths = list_stored_paths(utterance)  # A cut's features may be a whole folder.
-        return [
-            (path, *storage.take_fingerprint(path, any_kind=True).size_and_time) for path in paths
-        ]
+        return [stamp_file(path) for path in list_stored_paths(utterance)]
     except (OSError, RowError):
         return None
+
+
+def _stamp_file(path: str) -> _Stamp:
+    # A cut's features may be a whole folder.
+    return path, *storage.take_fingerprint(path, any_kind=True).size_and_time
 
 
 def _compute_digest(*values: object) -> str:

@@ -1,29 +1,29 @@
 """How far two featurizers' results lie apart on the same audio."""
 
-import threading
+import functools
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from asrdata.audio.samples import Samples
+from asrdata.config.features import FeaturizerConfig
 from asrdata.data.clips import Clip, load_mono_samples
 from asrdata.data.ledger import RowCounts
-from asrdata.data.passes import map_clips
+from asrdata.data.passes import Task, run_pass, split_into_tasks
 from asrdata.data.selection import read_selection
 from asrdata.data.sources import Corpus
 from asrdata.data.table import Origin
 from asrdata.errors import AsrDataError, Notice, RowError, UsageError, counted
+from asrdata.extraction.clip_samples import Frames
 from asrdata.results import Result, frame, result_dict
+from asrdata.runtime.parallel import Threads, worker_count
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from asrdata.frontend.backends.dali import DaliFeaturizer
-    from asrdata.frontend.featurizer import Featurizer
+    from asrdata.extraction.sides import CpuSide, DaliSide
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,90 +112,105 @@ class CompareResult(Result):
         )
 
 
-class NamedFeaturizer(NamedTuple):
+class Side(NamedTuple):
     """One side of a comparison."""
 
     name: str
-    featurizer: "Featurizer | DaliFeaturizer"
+    config: FeaturizerConfig
+    runs_in_dali: bool
 
 
-class _ClipErrors(NamedTuple):
-    common_frames: int
-    frame_difference: int  # b's count less a's
-    error_sum: float  # of each common frame's mean error
-    max_error: float
+@dataclass
+class _Errors:
+    """How far the two sides lie apart on some clips."""
+
+    frames: int = 0  # that both sides have
+    seconds: float = 0.0
+    error_sum: float = 0.0  # of each common frame's mean error
+    max_error: float = 0.0
+    worst_row: Origin | None = None
+    frame_differences: Counter[int] = field(default_factory=Counter)  # b's count less a's
+
+    def add_clip(self, clip: Clip, features_a: Frames, features_b: Frames) -> None:
+        common, bins = min(len(features_a), len(features_b)), features_a.shape[1]
+        self.frames += common
+        self.seconds += clip.duration
+        self.frame_differences[len(features_b) - len(features_a)] += 1
+        if features_b.shape[1] != bins:
+            return
+        error = np.subtract(features_a[:common], features_b[:common], dtype=np.float64)
+        np.abs(error, out=error)
+        self.error_sum += float(error.sum()) / bins
+        if (largest := float(error.max())) > self.max_error:
+            utterance = clip.utterance
+            self.max_error = largest
+            self.worst_row = Origin(utterance.id, utterance.source.path, utterance.line)
+
+    def merge(self, later: "_Errors") -> None:
+        self.frames += later.frames
+        self.seconds += later.seconds
+        self.error_sum += later.error_sum
+        self.frame_differences.update(later.frame_differences)
+        if later.max_error > self.max_error:
+            self.max_error, self.worst_row = later.max_error, later.worst_row
 
 
 def compare_featurizers(
-    corpus: Corpus,
-    a: NamedFeaturizer,
-    b: NamedFeaturizer,
-    tolerance: Mapping[str, float],
-    jobs: int | None,
+    corpus: Corpus, a: Side, b: Side, tolerance: Mapping[str, float], jobs: int | None
 ) -> CompareResult:
     """Run both featurizers on every clip, and add up how far their results lie apart."""
-    config_a, config_b = a.featurizer.config, b.featurizer.config
-    is_comparable = config_a.bins == config_b.bins
-    sample_rates = {config_a.sample_rate, config_b.sample_rate}
-    one_at_a_time = threading.Lock()  # A DALI pipeline has state.
+    # These import Numba, which a wrong call should not have to wait for.
+    from asrdata.extraction.featurizing import prepare_featurizing
+    from asrdata.extraction.sides import CpuSide, DaliSide
 
-    def measure_errors(clip: Clip) -> _ClipErrors:
-        audio = {rate: load_mono_samples(clip, rate) for rate in sample_rates}
-        with one_at_a_time:
-            features_a = _featurize(a.featurizer, audio[config_a.sample_rate])
-            features_b = _featurize(b.featurizer, audio[config_b.sample_rate])
-        common = min(len(features_a), len(features_b))
-        difference = len(features_b) - len(features_a)
-        if not is_comparable:
-            return _ClipErrors(common, difference, 0.0, 0.0)
-        error = np.abs(features_a[:common] - features_b[:common])
-        return _ClipErrors(common, difference, float(error.mean(axis=1).sum()), float(error.max()))
-
+    side_a = DaliSide(a.config) if a.runs_in_dali else CpuSide(a.config)
+    side_b = DaliSide(b.config) if b.runs_in_dali else CpuSide(b.config)
     selection = read_selection(corpus, jobs)
-    frame_differences: Counter[int] = Counter()
-    frames, seconds, error_sum = 0, 0.0, 0.0
-    max_error, worst_row = 0.0, None
-    for clip, errors in map_clips(
-        measure_errors,
-        selection.read_utterances(),
-        selection.ledger,
-        jobs=jobs,
-        decoding=True,
-        title="Comparing",
-        total=len(selection),
-    ):
-        frames += errors.common_frames
-        seconds += clip.duration
-        error_sum += errors.error_sum
-        frame_differences[errors.frame_difference] += 1
-        if errors.max_error > max_error:
-            utterance = clip.utterance
-            max_error = errors.max_error
-            worst_row = Origin(utterance.id, utterance.source.path, utterance.line)
-    rows = selection.ledger.close(frame_differences.total(), seconds)
+    if a.runs_in_dali or b.runs_in_dali:
+        jobs = Threads(worker_count(jobs))
+    errors = _Errors()
+    with prepare_featurizing(jobs, "cpu", [a.config, b.config]) as workers:
+        for task_errors in run_pass(
+            functools.partial(_compare_task, side_a, side_b),
+            split_into_tasks(selection.read_utterances(), decoding=True),
+            selection.ledger,
+            jobs=workers,
+            title="Comparing",
+            total=len(selection),
+        ):
+            errors.merge(task_errors)
+    is_comparable = a.config.bins == b.config.bins
+    rows = selection.ledger.close(errors.frame_differences.total(), errors.seconds)
     return CompareResult(
         a=a.name,
         b=b.name,
-        mean_error=error_sum / frames if is_comparable else None,
-        max_error=max_error if is_comparable else None,
-        worst_row=worst_row,
-        frames=frames,
-        frame_differences=dict(sorted(frame_differences.items())),
-        differing_settings=config_a.differences(config_b),
+        mean_error=errors.error_sum / errors.frames if is_comparable else None,
+        max_error=errors.max_error if is_comparable else None,
+        worst_row=errors.worst_row,
+        frames=errors.frames,
+        frame_differences=dict(sorted(errors.frame_differences.items())),
+        differing_settings=a.config.differences(b.config),
         tolerance=tolerance,
         rows=rows,
         warnings=tuple(selection.ledger.warnings()),
     )
 
 
-def _featurize(featurizer: "Featurizer | DaliFeaturizer", samples: Samples) -> NDArray[np.float64]:
-    """Compute one utterance's features as (frames, bins), without their padding."""
-    try:
-        features, frames = featurizer(samples[None])
-    except UsageError:
-        raise
-    except AsrDataError as error:
-        raise RowError("too_short", f"the featurizer refuses it: {error}") from error
-    if featurizer.config.layout == "bins_first":
-        features = features.mT
-    return features[0, : int(frames[0])].double().cpu().numpy()
+def _compare_task(a: "CpuSide | DaliSide", b: "CpuSide | DaliSide", task: Task) -> _Errors:
+    """Compare the usable clips of a task. This runs on a worker."""
+    rate_a, rate_b = a.config.sample_rate, b.config.sample_rate
+
+    def featurize_twice(clip: Clip) -> tuple[Frames, Frames]:
+        samples_a = load_mono_samples(clip, rate_a)
+        samples_b = samples_a if rate_b == rate_a else load_mono_samples(clip, rate_b)
+        try:
+            return a.featurize(samples_a), b.featurize(samples_b)
+        except UsageError:
+            raise
+        except AsrDataError as error:
+            raise RowError("too_short", f"the featurizer refuses it: {error}") from error
+
+    errors = _Errors()
+    for clip, features in task.map_clips(featurize_twice):
+        errors.add_clip(clip, *features)
+    return errors

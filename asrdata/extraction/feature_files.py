@@ -1,13 +1,16 @@
 """Each format's bytes for one utterance, and the lines that point to them."""
 
+import contextlib
+import functools
 import hashlib
 import io
 import math
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 from isal import igzip
@@ -32,28 +35,39 @@ from asrdata.data.formats.nemo import row_from_clip, to_nemo_fields
 from asrdata.data.passes import Task
 from asrdata.data.utterance import Row
 from asrdata.errors import Notice, RowError
-from asrdata.extraction.featurizing import Frames, featurize_task
-from asrdata.frontend.featurizer import Featurizer, select_lhotse_frames
+from asrdata.extraction.clip_samples import Frames
+from asrdata.extraction.featurizing import featurize_task
+from asrdata.frontend.lhotse_frames import select_lhotse_frames
 from asrdata.kaldi.matrices import encode_matrix
 from asrdata.kaldi.writer import make_key
 from asrdata.runtime.checkpoint import Workspace
+from asrdata.runtime.parcels import Courier, Delivery, Depot, Parcel, ParcelWriter
 
 MANIFEST, CUTS, ARK, LILCOM = "manifest.json", "cuts.jsonl.gz", "feats.ark", "feats.lca"
 
 _UNSAFE_IN_NAME = re.compile(r"[\0-\x1f\x7f/\\%]|^\.")
 _MAX_NAME_BYTES = 240
+_OUR_FEATURE_TYPE = "asrdata"  # `Featurizer.name`, whose import would load torch
 _LILCOM_TICK_POWER = -5  # as Lhotse's LilcomChunkyWriter has it
 
 
-@dataclass(frozen=True)
-class EncodedFeatures:
-    """One utterance's features, as the bytes that will be stored."""
+class StoredMatrix(NamedTuple):
+    """One utterance's features, once a worker has put them away."""
 
     id: str
     row: Row  # for the manifest, without the place of the features
     seconds: float
     frames: int
-    chunks: list[bytes]
+    offset: int  # in its task's part of the archive
+    chunk_bytes: list[int]
+
+
+class EncodedTask(NamedTuple):
+    """All that a worker has made of one task."""
+
+    matrices: list[StoredMatrix]
+    parcel: Parcel  # its part of the archive
+    files: Path | dict[str, bytes]  # the folder of its arrays, or else the arrays by name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,47 +94,65 @@ class Extraction:
             return "utt2num_frames", "feats.scp", MANIFEST
         return (CUTS if self.format == "lhotse" else MANIFEST,)
 
-    def encode_task(self, task: Task) -> list[EncodedFeatures]:
+    def encode_task(self, depot: Depot, task: Task) -> EncodedTask:
         """Featurize and encode the usable clips of a task. This runs on a worker."""
-        results = featurize_task(task, self.config, self.device, self._encode_clip)
-        return [encoded for _, encoded in results]
+        files: Path | dict[str, bytes] = {}
+        if not self.archive and depot.is_reachable():
+            files = depot.name_entry()
+            files.mkdir()
+        with contextlib.closing(ParcelWriter(depot)) as parcel:
+            store_clip = functools.partial(self._store_clip, parcel, files)
+            results = featurize_task(task, self.config, self.device, store_clip)
+            matrices = [matrix for _, matrix in results]
+            return EncodedTask(matrices, parcel.finish(), files)
 
-    def _encode_clip(self, clip: Clip, frames: Iterable[Frames]) -> EncodedFeatures:
-        features = np.concatenate(list(frames))
-        if not np.isfinite(features).all():
-            raise describe_overflow()
-        if self.format == "lhotse":
-            row = _make_single_cut(clip)
-            features = features[
-                select_lhotse_frames(len(features), row["duration"], self.config).numpy()
-            ]
-        else:
-            row = _make_manifest_row(clip, self.folder)
+    def _store_clip(
+        self,
+        parcel: ParcelWriter,
+        files: Path | dict[str, bytes],
+        clip: Clip,
+        frames: Iterable[Frames],
+    ) -> StoredMatrix:
+        name = clip.utterance.id
+        row, features = self._describe_clip(clip, _join_frames(frames))
+        chunks = []
         if self.format == "ark":
             chunks = [encode_matrix(features, compression=1 if self.compress else None)]
+            parcel.write(f"{make_key(name)} ".encode())
         elif self.compress:
             chunks = _encode_lilcom(features)
+        elif isinstance(files, dict):
+            files[name_feature_file(name)] = _encode_npy(features)
         else:
-            chunks = [_encode_npy(features)]
-        return EncodedFeatures(clip.utterance.id, row, clip.duration, len(features), chunks)
+            with open(os.path.join(files, name_feature_file(name)), "wb") as file:
+                file.write(_encode_npy(features))
+        offset = parcel.size
+        for chunk in chunks:
+            parcel.write(chunk)
+        return StoredMatrix(name, row, clip.duration, len(features), offset, list(map(len, chunks)))
 
-    def write_task(self, results: list[EncodedFeatures], workspace: Workspace) -> None:
-        """Write what a task gave. This runs in the caller, which knows the archive's offsets."""
-        output = _TaskOutput(workspace.size(self.archive or ""))
-        feature_type = self._choose_feature_type(workspace)
-        for encoded in results:
-            if self.format == "ark":
-                output.add_row(encoded, self._store_in_ark(encoded, output))
-            elif self.format == "npy":
-                output.add_row(encoded, os.path.join(self.folder, output.add_file(encoded)))
-            else:
-                output.extend(
-                    CUTS, encode_line(self._store_for_lhotse(encoded, feature_type, output))
-                )
-        extended = {name: b"".join(parts) for name, parts in output.extended.items()}
-        if CUTS in extended:  # Gzip streams may simply follow each other.
-            extended[CUTS] = igzip.compress(extended[CUTS], 1, mtime=0)
-        workspace.write_step(extended, output.added)
+    def _describe_clip(self, clip: Clip, features: Frames) -> tuple[Row, Frames]:
+        """Make a clip's row, and give it the features that its reader expects."""
+        if self.format != "lhotse":
+            return _make_manifest_row(clip, self.folder), features
+        cut = _make_single_cut(clip)
+        return cut, features[select_lhotse_frames(len(features), cut["duration"], self.config)]
+
+    def write_task(self, encoded: EncodedTask, workspace: Workspace, courier: Courier) -> None:
+        """Add a task to the output. This runs in the caller, which knows the archive's offsets."""
+        start, size = workspace.size(self.archive or ""), encoded.parcel.size
+        if self.archive and size:
+            archive = workspace.reserve(self.archive, size)
+            courier.deliver(encoded.parcel, [Delivery(0, size, archive, start)])
+        if not encoded.matrices:
+            indexes = {}
+        elif self.format == "ark":
+            indexes = self._index_ark(encoded.matrices, start)
+        elif self.format == "npy":
+            indexes = self._index_arrays(encoded.matrices)
+        else:
+            indexes = self._index_cuts(encoded.matrices, start, workspace)
+        workspace.write_step(indexes, encoded.files)
 
     def warn_of_old_type(self, workspace: Workspace) -> Iterator[Notice]:
         """Warn if the cuts cannot be mixed, only because an earlier release began to write them."""
@@ -137,31 +169,46 @@ class Extraction:
             return str(cut["features"]["type"])
         return name_feature_type(self.config)
 
-    def _store_in_ark(self, encoded: EncodedFeatures, output: "_TaskOutput") -> str:
-        """Add a matrix to the archive and its tables, and return its place as an scp has it."""
-        key = make_key(encoded.id)
-        output.add_to_archive(ARK, f"{key} ".encode())
-        offset = output.add_to_archive(ARK, encoded.chunks[0])
-        location = f"{os.path.join(self.folder, ARK)}:{offset}"
-        output.extend("feats.scp", f"{key} {location}\n".encode())
-        output.extend("utt2num_frames", f"{key} {encoded.frames}\n".encode())
-        return location
+    def _index_ark(self, matrices: list[StoredMatrix], start: int) -> dict[str, bytes]:
+        """Make the lines of Kaldi's tables and of the manifest, for matrices from byte `start`."""
+        archive = os.path.join(self.folder, ARK)
+        scp, frame_counts, manifest = [], [], []
+        for matrix in matrices:
+            key, location = make_key(matrix.id), f"{archive}:{start + matrix.offset}"
+            scp.append(f"{key} {location}\n")
+            frame_counts.append(f"{key} {matrix.frames}\n")
+            manifest.append(_encode_manifest_row(matrix, location))
+        return {
+            "feats.scp": "".join(scp).encode(),
+            "utt2num_frames": "".join(frame_counts).encode(),
+            MANIFEST: b"".join(manifest),
+        }
 
-    def _store_for_lhotse(
-        self, encoded: EncodedFeatures, feature_type: str, output: "_TaskOutput"
-    ) -> Row:
-        """Store features as Lhotse does, and return the cut that points to them."""
-        cut = encoded.row
+    def _index_arrays(self, matrices: list[StoredMatrix]) -> dict[str, bytes]:
+        prefix = os.path.join(self.folder, "")
+        lines = [_encode_manifest_row(one, prefix + name_feature_file(one.id)) for one in matrices]
+        return {MANIFEST: b"".join(lines)}
+
+    def _index_cuts(
+        self, matrices: list[StoredMatrix], start: int, workspace: Workspace
+    ) -> dict[str, bytes]:
+        feature_type = self._choose_feature_type(workspace)
+        lines = [encode_line(self._attach_features(one, start, feature_type)) for one in matrices]
+        # Gzip streams may simply follow each other.
+        return {CUTS: igzip.compress(b"".join(lines), 1, mtime=0)}
+
+    def _attach_features(self, matrix: StoredMatrix, start: int, feature_type: str) -> Row:
+        """Make the cut that points to a matrix, as Lhotse would have stored it."""
+        cut = matrix.row
         if self.compress:
-            offset = output.add_to_archive(LILCOM, b"".join(encoded.chunks))
-            key = ",".join(map(str, [offset, *map(len, encoded.chunks)]))
+            key = ",".join(map(str, [start + matrix.offset, *matrix.chunk_bytes]))
             storage_type, path = LILCOM_CHUNKS, os.path.join(self.folder, LILCOM)
         else:
-            key = output.add_file(encoded)
+            key = name_feature_file(matrix.id)
             storage_type, path = NUMPY_FILES, self.folder
         features = {
             "type": feature_type,
-            "num_frames": encoded.frames,
+            "num_frames": matrix.frames,
             "num_features": self.config.bins,
             "frame_shift": self.config.frame_seconds,
             "sampling_rate": self.config.sample_rate,
@@ -175,33 +222,6 @@ class Extraction:
         # Without the recording, as after `drop_recordings`, Lhotse holds supervisions against this.
         features["recording_id"] = (cut.get("recording") or cut)["id"]
         return {**cut, "features": features}
-
-
-@dataclass
-class _TaskOutput:
-    """All that one task adds to the output."""
-
-    archive_bytes: int
-    extended: dict[str, list[bytes]] = field(default_factory=dict)
-    added: dict[str, bytes] = field(default_factory=dict)
-
-    def extend(self, name: str, content: bytes) -> None:
-        self.extended.setdefault(name, []).append(content)
-
-    def add_to_archive(self, name: str, content: bytes) -> int:
-        """Append to the archive, and return the offset at which the content starts."""
-        self.extend(name, content)
-        self.archive_bytes += len(content)
-        return self.archive_bytes - len(content)
-
-    def add_file(self, encoded: EncodedFeatures) -> str:
-        name = name_feature_file(encoded.id)
-        self.added[name] = encoded.chunks[0]
-        return name
-
-    def add_row(self, encoded: EncodedFeatures, location: str) -> None:
-        place = {"id": encoded.id, "feature_file": location, "num_frames": encoded.frames}
-        self.extend(MANIFEST, encode_line({**encoded.row, **place}))
 
 
 def name_feature_type(config: FeaturizerConfig) -> str:
@@ -219,7 +239,7 @@ def name_feature_type(config: FeaturizerConfig) -> str:
         and config.frame_splicing == 1
     )
     if config.mel_scale != "kaldi" or not is_log_power:
-        return Featurizer.name
+        return _OUR_FEATURE_TYPE
     return "kaldi-mfcc" if config.n_mfcc else "kaldi-fbank"
 
 
@@ -239,10 +259,30 @@ def _encode_lilcom(features: Frames) -> list[bytes]:
     return [compress(part, tick_power=_LILCOM_TICK_POWER) for part in parts]
 
 
+def _join_frames(frames: Iterable[Frames]) -> Frames:
+    chunks = list(frames)
+    features = chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
+    if not np.isfinite(features).all():
+        raise describe_overflow()
+    return features
+
+
 def _encode_npy(features: Frames) -> bytes:
-    content = io.BytesIO()
-    np.save(content, features)
-    return content.getvalue()
+    return _make_npy_header(features.shape, features.dtype.str) + features.tobytes()
+
+
+@functools.lru_cache(maxsize=4096)
+def _make_npy_header(shape: tuple[int, ...], dtype: str) -> bytes:
+    """Make what `np.save` puts before the values, which takes longer than a short clip's FFTs."""
+    header = io.BytesIO()
+    fields = {"descr": dtype, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, fields)
+    return header.getvalue()
+
+
+def _encode_manifest_row(matrix: StoredMatrix, location: str) -> bytes:
+    place = {"id": matrix.id, "feature_file": location, "num_frames": matrix.frames}
+    return encode_line({**matrix.row, **place})
 
 
 def _make_manifest_row(clip: Clip, folder: str) -> Row:

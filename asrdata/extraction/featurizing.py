@@ -1,47 +1,36 @@
-"""The features of each clip of a task: one by one on a core, or in batches on a GPU."""
+"""The features of each clip of a task: from the CPU kernel where it can, and else from torch.
+
+Torch takes seconds to import, so only the paths that use it import `torch_featurizing`.
+"""
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
-
-from asrdata.audio.samples import Samples
 from asrdata.config.features import FeaturizerConfig
 from asrdata.data.clips import Clip, describe_overflow, load_mono_chunks
 from asrdata.data.passes import Task
-from asrdata.data.utterance import Utterance
-from asrdata.errors import AsrDataError, RowError
-from asrdata.frontend import stages
-from asrdata.frontend.featurizer import Featurizer
-from asrdata.frontend.padding import pad_waveforms
-from asrdata.frontend.streaming import FeatureStream, list_unstreamable_fields
-from asrdata.frontend.trimming import trim_silence
-from asrdata.runtime.devices import torch_device
-from asrdata.runtime.parallel import Cluster, Jobs, Threads, worker_count
+from asrdata.errors import RowError
+from asrdata.extraction.clip_samples import CHUNK_SECONDS, Consume, Frames, read_samples
+from asrdata.frontend import refusals
+from asrdata.frontend.backends.kernel import CpuKernel, kernel_for
+from asrdata.runtime.parallel import Jobs
 
-Frames = NDArray[np.floating[Any]]  # (frames, bins)
 Value = TypeVar("Value")
-Consume = Callable[[Clip, Iterable[Frames]], Value]  # gets a clip's frames, in one or more chunks
-
-_CHUNK_SECONDS = 40.0  # A longer clip is decoded and featurized a chunk at a time.
-_GPU_BATCH_SECONDS = 1200.0  # with padding
 
 
-@contextlib.contextmanager
-def prepare_featurizing(jobs: Jobs, device: str) -> Iterator[Jobs]:
-    """Give the workers for a pass that featurizes, and restore torch's threads after it."""
-    if not isinstance(jobs, Cluster) and torch_device(device).type != "cpu":
-        jobs = Threads(max(2, worker_count(jobs)))  # One decodes while another waits for the GPU.
-    threads = torch.get_num_threads()
-    try:
-        yield jobs
-    finally:
-        torch.set_num_threads(threads)
+def prepare_featurizing(
+    jobs: Jobs, device: str, configs: Sequence[FeaturizerConfig] = ()
+) -> contextlib.AbstractContextManager[Jobs]:
+    """Give the workers for a pass that featurizes, and restore torch's threads after it.
+
+    Torch is left alone if the pass names its `configs`, and the CPU kernel takes them all.
+    """
+    if configs and all(_find_kernel(config, device) for config in configs):
+        return contextlib.nullcontext(jobs)
+    from asrdata.extraction.torch_featurizing import prepare_torch
+
+    return prepare_torch(jobs, device)
 
 
 def featurize_task(
@@ -49,104 +38,29 @@ def featurize_task(
 ) -> Iterator[tuple[Clip, Value]]:
     """Yield each usable clip with what `consume` makes of its features.
 
-    `config` has no dither and no padding. This leaves torch with one thread.
+    `config` has no dither and no padding.
     """
-    # An utterance for each core beats all cores on each utterance, and adds in a fixed order.
-    torch.set_num_threads(1)
-    featurizer = _make_featurizer(config, torch_device(device))
-    if featurizer.device.type != "cpu":
-        torch.cuda.set_device(featurizer.device)  # This is a worker's thread, never the caller's.
-        return featurize_in_batches(task, featurizer, consume)
-    return task.map_clips(lambda clip: consume(clip, _featurize_clip(task, clip, featurizer)))
+    if kernel := _find_kernel(config, device):
+        return task.map_clips(lambda clip: consume(clip, _featurize_clip(task, clip, kernel)))
+    from asrdata.extraction.torch_featurizing import featurize_with_torch
+
+    return featurize_with_torch(task, config, device, consume)
 
 
-def featurize_in_batches(
-    task: Task, featurizer: Featurizer, consume: Consume[Value]
-) -> Iterator[tuple[Clip, Value]]:
-    """Do the same as a GPU likes it: short clips go together, and long ones are streamed."""
-
-    def read_if_short(clip: Clip) -> Samples | None:
-        if clip.duration > _CHUNK_SECONDS:
-            return None
-        return _read_samples(task, clip, featurizer.config)
-
-    clips, waveforms = {}, {}  # by id
-    for clip, samples in task.map_clips(read_if_short):
-        clips[clip.utterance.id] = clip
-        if samples is not None:
-            waveforms[clip.utterance.id] = samples
-
-    features: dict[str, Frames] = {}
-    longest_first = sorted(waveforms, key=lambda name: -len(waveforms[name]))
-    while longest_first:
-        size = int(_GPU_BATCH_SECONDS / clips[longest_first[0]].duration)
-        batch, longest_first = longest_first[:size], longest_first[size:]
-        # The clips of a batch that fails are taken one by one below, which shows the bad one.
-        with contextlib.suppress(AsrDataError):
-            results = _featurize_batch([waveforms[name] for name in batch], featurizer)
-            features.update(zip(batch, results, strict=True))
-
-    def consume_features(utterance: Utterance) -> tuple[Clip, Value]:
-        clip = clips[utterance.id]
-        if utterance.id in features:
-            return clip, consume(clip, [features.pop(utterance.id)])
-        return clip, consume(clip, _featurize_clip(task, clip, featurizer))
-
-    usable = [clip.utterance for clip in clips.values()]
-    return (result for _, result in task.map_utterances(consume_features, usable))
+def _find_kernel(config: FeaturizerConfig, device: str) -> CpuKernel | None:
+    return kernel_for(config) if device == "cpu" else None
 
 
-@functools.lru_cache(maxsize=4)
-def _make_featurizer(config: FeaturizerConfig, device: torch.device) -> Featurizer:
-    return Featurizer(config).to(device).eval()
-
-
-def _featurize_clip(task: Task, clip: Clip, featurizer: Featurizer) -> Iterator[Frames]:
+def _featurize_clip(task: Task, clip: Clip, kernel: CpuKernel) -> Iterator[Frames]:
     """Yield a clip's features. A long one is streamed, as far as the config allows."""
-    config = featurizer.config
-    obstacles = set(list_unstreamable_fields(config))
+    config = kernel.config
     try:
-        if clip.duration <= _CHUNK_SECONDS or obstacles - {"normalize"}:
-            yield from _featurize_batch([_read_samples(task, clip, config)], featurizer)
-        elif obstacles:
-            yield _stream_and_normalize(clip, featurizer)
+        if clip.duration <= CHUNK_SECONDS:
+            yield kernel.featurize(read_samples(task, clip, config))
         else:
-            for chunk in _stream_features(clip, config, featurizer.constants):
-                yield chunk.cpu().numpy()
-    except RowError:
-        raise
-    except AsrDataError as error:
+            chunks = load_mono_chunks(clip, config.sample_rate, CHUNK_SECONDS)
+            yield from kernel.featurize_chunks(chunks)
+    except refusals.TooShortError as error:
+        raise RowError("too_short", "what trimming leaves is too short for a frame") from error
+    except refusals.NotFiniteError as error:
         raise describe_overflow() from error
-
-
-def _featurize_batch(waveforms: list[Samples], featurizer: Featurizer) -> list[Frames]:
-    audio = pad_waveforms(waveforms).to(featurizer.device)
-    features, frames = featurizer(audio, [len(samples) for samples in waveforms])
-    return [row[:count] for row, count in zip(features.cpu().numpy(), frames.tolist(), strict=True)]
-
-
-def _stream_features(
-    clip: Clip, config: FeaturizerConfig, constants: stages.Constants
-) -> Iterator[torch.Tensor]:
-    stream = FeatureStream(config, constants)
-    for chunk, is_last in load_mono_chunks(clip, config.sample_rate, _CHUNK_SECONDS):
-        yield stream.finish(chunk) if is_last else stream.feed(chunk)
-
-
-def _stream_and_normalize(clip: Clip, featurizer: Featurizer) -> Frames:
-    """Normalize by the whole utterance, while holding only its features and not its audio."""
-    config, constants = featurizer.config, featurizer.constants
-    unnormalized = replace(config, normalize=None, dtype="float32")
-    features = torch.cat(list(_stream_features(clip, unnormalized, constants)))[None]
-    valid = features.new_ones(1, features.shape[1], 1, dtype=torch.bool)
-    features = stages.normalize_features(features, valid, config, constants)
-    return stages.apply_layout_and_dtype(features[0], config).cpu().numpy()
-
-
-def _read_samples(task: Task, clip: Clip, config: FeaturizerConfig) -> Samples:
-    """Decode a clip, and refuse it if trimming would leave less than a frame."""
-    samples = task.read_mono(clip, config.sample_rate)
-    kept = len(trim_silence(samples, config.trim, config.trim_db))
-    if not config.pad_audio and config.frames(kept) < 1:
-        raise RowError("too_short", f"{kept / config.sample_rate:g} s is too short for a frame")
-    return samples

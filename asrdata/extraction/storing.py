@@ -1,7 +1,9 @@
 """The pass over a corpus that stores its features."""
 
+import functools
 import json
 import os
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,18 +17,19 @@ from asrdata.data.sources import Corpus
 from asrdata.data.utterance import Utterance
 from asrdata.errors import Notice, counted
 from asrdata.extraction.earlier_outputs import RECORD, EarlierOutputs
-from asrdata.extraction.feature_files import LILCOM, EncodedFeatures, Extraction, name_feature_file
+from asrdata.extraction.feature_files import LILCOM, EncodedTask, Extraction, name_feature_file
 from asrdata.extraction.featurizing import prepare_featurizing
 from asrdata.results import Result, result_dict
 from asrdata.runtime import storage
-from asrdata.runtime.checkpoint import open_workspace
+from asrdata.runtime.checkpoint import Workspace, open_workspace
 from asrdata.runtime.outputs import Outputs
+from asrdata.runtime.pacing import MAX_PROCESSES
 from asrdata.runtime.parallel import Cluster, Jobs, start_processes, worker_count
+from asrdata.runtime.parcels import open_courier
 
 FEATURES_FORMAT_VERSION = 1
 
 _SECONDS_PER_PROCESS = 3600  # of audio, which takes about twice as long as starting a process
-_MAX_PROCESSES = 32  # Each holds its own torch.
 
 
 @dataclass(frozen=True, repr=False)
@@ -111,37 +114,14 @@ def store_features(
     for name in filter(None, (extraction.archive, *metadata_files, RECORD, *extraction.indexes)):
         outputs.check(output / name)
 
-    def check_feature_file(utterance: Utterance) -> None:
-        path = output / name_feature_file(utterance.id)
-        if storage.exists_or_is_link(path):
-            outputs.check(path)
-
     with open_workspace(outputs, output, "features") as workspace:
-
-        def write_task(totals: _Totals, results: list[EncodedFeatures]) -> _Totals:
-            extraction.write_task(results, workspace)
-            return _Totals(
-                utterances=totals.utterances + len(results),
-                seconds=totals.seconds + sum(encoded.seconds for encoded in results),
-                frames=totals.frames + sum(encoded.frames for encoded in results),
-            )
-
-        features_pass = ResumablePass(
-            title="Featurizing",
-            work=extraction.encode_task,
-            merge=write_task,
-            start=_Totals(),
-            settings=extraction,
-            check_utterance=None if extraction.archive else check_feature_file,
-        )
         selection = read_selection(corpus, jobs)
         if perturb_speed:
             selection = selection.perturb_speed()
-        with (
-            _choose_workers(extraction, selection, jobs) as jobs,
-            prepare_featurizing(jobs, extraction.device) as jobs,
-        ):
-            totals = features_pass.run(selection, jobs, workspace)
+        check_utterance = None
+        if not extraction.archive and _has_arrays(outputs.absolute(output)):
+            check_utterance = functools.partial(_check_array_file, outputs, output)
+        totals = _run_pass(selection, extraction, workspace, jobs, check_utterance)
         result = FeaturesResult(
             output=str(output),
             manifest=os.path.join(output, extraction.indexes[-1]),
@@ -160,6 +140,52 @@ def store_features(
     return result
 
 
+def _run_pass(
+    selection: Selection,
+    extraction: Extraction,
+    workspace: Workspace,
+    jobs: Jobs,
+    check_utterance: Callable[[Utterance], None] | None,
+) -> _Totals:
+    """Store the features of all rows that the workspace does not have yet."""
+    with (
+        open_courier(workspace.folder, jobs) as courier,
+        _choose_workers(extraction, selection, jobs) as workers,
+        prepare_featurizing(workers, extraction.device, [extraction.config]) as workers,
+    ):
+
+        def write_task(totals: _Totals, encoded: EncodedTask) -> _Totals:
+            extraction.write_task(encoded, workspace, courier)
+            return _Totals(
+                utterances=totals.utterances + len(encoded.matrices),
+                seconds=totals.seconds + sum(matrix.seconds for matrix in encoded.matrices),
+                frames=totals.frames + sum(matrix.frames for matrix in encoded.matrices),
+            )
+
+        features_pass = ResumablePass(
+            title="Featurizing",
+            work=functools.partial(extraction.encode_task, courier.depot),
+            merge=write_task,
+            start=_Totals(),
+            settings=extraction,
+            check_utterance=check_utterance,
+            finish_writing=courier.wait,
+        )
+        return features_pass.run(selection, workers, workspace)
+
+
+def _has_arrays(folder: Path) -> bool:
+    with os.scandir(folder) as entries:
+        return any(entry.name.endswith(".npy") for entry in entries)
+
+
+def _check_array_file(outputs: Outputs, output: Path, utterance: Utterance) -> None:
+    """Refuse a user's file in the place of a row's array now, and not after all the work."""
+    path = output / name_feature_file(utterance.id)
+    if storage.exists_or_is_link(path):
+        outputs.check(path)
+
+
 def _choose_workers(
     extraction: Extraction, selection: Selection, jobs: Jobs
 ) -> AbstractContextManager[Jobs]:
@@ -167,5 +193,5 @@ def _choose_workers(
     if extraction.archive != LILCOM or extraction.device != "cpu" or isinstance(jobs, Cluster):
         return nullcontext(jobs)
     seconds = selection.table.seconds[selection.rows].sum() * len(selection.speeds)
-    count = min(worker_count(jobs), int(seconds / _SECONDS_PER_PROCESS), _MAX_PROCESSES)
+    count = min(worker_count(jobs), int(seconds / _SECONDS_PER_PROCESS), MAX_PROCESSES)
     return start_processes(count) if count > 1 else nullcontext(jobs)

@@ -86,17 +86,31 @@ class Workspace:
         """Return the place of a growing file, for reading what it has so far."""
         return self._growing / name
 
-    def write_step(self, extended: Mapping[str, bytes], added: Mapping[str, bytes]) -> None:
+    def reserve(self, name: str, size: int) -> Path:
+        """Count `size` more bytes to a growing file, and return its place.
+
+        Somebody else writes these bytes, and must have done so before the next `save`.
+        """
+        path = self._growing / name
+        if not self.size(name):
+            self._growing.mkdir(exist_ok=True)
+            path.touch()
+        self._sizes[name] = self.size(name) + size
+        return path
+
+    def write_step(self, extended: Mapping[str, bytes], added: Mapping[str, bytes] | Path) -> None:
         """Append to the files in `extended`, and create those in `added`.
 
-        Both map the names that the files will have in the output folder to content.
+        Both map the names that the files will have in the output folder to content. `added` may
+        also be a folder that has such files, which is then moved here.
         """
         step = self._added / str(self._steps)
-        for folder, files in (self._growing, extended), (step, added):
-            for name, content in files.items():
-                folder.mkdir(parents=True, exist_ok=True)
-                with (folder / name).open("ab") as file:
-                    file.write(content)
+        _append_to_files(self._growing, extended)
+        if isinstance(added, Path):
+            self._added.mkdir(exist_ok=True)
+            added.rename(step)
+        else:
+            _append_to_files(step, added)
         self._sizes |= {name: self.size(name) + len(part) for name, part in extended.items()}
         self._steps += 1
 
@@ -117,6 +131,14 @@ class Workspace:
         for folder in (*self._added.glob("*"), self._growing):
             self._outputs.adopt(folder, self._output)
         self._outputs.publish([self._output / name for name in (*last, *indexes)], self.publishing)
+
+
+def _append_to_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    if files:
+        folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        with (folder / name).open("ab") as file:
+            file.write(content)
 
 
 def workspace_folder(output: Path, command: str) -> Path:
