@@ -17,7 +17,7 @@ from asrdata.data.reading import read_utterances
 from asrdata.diagnostics.stats.moments import Moments
 from asrdata.diagnostics.stats.totals import measure_features
 from asrdata.errors import UsageError
-from asrdata.extraction.featurizing import featurize_in_batches
+from asrdata.extraction.torch_featurizing import featurize_in_batches
 from tests.helpers import noise, read_rows, row, snapshot, write_audio, write_rows
 
 
