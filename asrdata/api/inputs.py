@@ -14,9 +14,18 @@ from asrdata.config.presets import make_preset_config
 from asrdata.config.reading import ReadOptions
 from asrdata.config.tokenizers import add_prompt
 from asrdata.data.cache import choose_cache
-from asrdata.data.sources import Corpus, Sources, data_from_arguments, holds_objects, open_corpus
+from asrdata.data.sources import (
+    Corpus,
+    Sources,
+    data_from_arguments,
+    holds_objects,
+    open_corpus,
+    permit_urls,
+)
 from asrdata.errors import AsrDataWarning, Notice, UsageError
 from asrdata.results import join_warnings
+from asrdata.runtime.remote.files import forget_files
+from asrdata.runtime.remote.permission import start_afresh
 from asrdata.runtime.storage import PathLike
 from asrdata.sampling.choosing import choose_sampler, limits_tokens, models_config_loader
 from asrdata.sampling.settings import SamplerConfig
@@ -126,7 +135,21 @@ def open_inputs(
 ) -> Inputs:
     """Load the config, apply the reading options to it, and open the corpus."""
     given = _drop_none(reading)
+    forget_files()
+    with start_afresh(allow_remote=given.get("allow_remote") is True):
+        permit_urls(given)
+        return _open_inputs(sources, config, given, cache_dir)
+
+
+def _open_inputs(
+    sources: Sources | None,
+    config: ConfigLike | None,
+    given: dict[str, Any],
+    cache_dir: PathLike | None,
+) -> Inputs:
     loaded = load_config(config, given.pop("overrides", None))
+    if given.get("allow_remote") or loaded.path is None:  # A mapping is the caller's own word.
+        permit_urls(loaded.root.written)
     cache = choose_cache(given.pop("cache", None), cache_dir)
     tokenizer = given["tokenizer"] if "tokenizer" in given else loaded.tokenizer() or "chars"
     fields = {

@@ -16,6 +16,7 @@ from asrdata.config.nemo.training_config import ConfigLike, wrap_section
 from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.ledger import escape_control_codes, excerpt
 from asrdata.data.selection import read_selection
+from asrdata.data.sources import require_permission
 from asrdata.data.table import Table, read_table
 from asrdata.data.tokenizers import Alphabet, Tokenizer, load_tokenizer
 from asrdata.data.utterance import ASSUMED_SAMPLE_RATE, Utterance
@@ -71,7 +72,7 @@ def make_dataloader(
         Which rows to read, and how: `min_duration` and `max_duration` (seconds), `max_tokens`,
         `skip_bad`, `tokenizer`, `text_field`, `lang_field`, `columns`, `remap`, `tarred`,
         `tar_index`, `file_root`, `sample_rate` (Hz), `channel`, `trim_to_supervisions`,
-        `allow_pipes` and `cache`.
+        `allow_pipes`, `allow_remote` and `cache`.
         Also `overrides`, the launch line's changes to `config`. See `ReadKwargs`.
 
     Returns
@@ -201,7 +202,9 @@ def _read_preparation(
     noises: list[Utterance] = []
     for transform in transforms:
         if isinstance(transform, Noise):
-            corpus = open_inputs(transform.manifest_path, None, {"channel": "average"}).corpus
+            require_permission(transform.manifest_path)
+            reading = {"channel": "average", "allow_remote": inputs.corpus.options.allow_remote}
+            corpus = open_inputs(transform.manifest_path, None, reading).corpus
             corpus = replace(corpus, cache=inputs.corpus.cache)
             noises += read_selection(corpus, jobs=1).read_utterances()
     trim = "dali" if train_ds.get("use_dali") else "nemo"

@@ -67,7 +67,7 @@ def padding(
         Which rows to read, and how: `min_duration` and `max_duration` (seconds), `max_tokens`,
         `skip_bad`, `tokenizer`, `text_field`, `lang_field`, `columns`, `remap`, `tarred`,
         `tar_index`, `file_root`, `sample_rate` (Hz), `channel`, `trim_to_supervisions`,
-        `allow_pipes` and `cache`.
+        `allow_pipes`, `allow_remote` and `cache`.
         Also `overrides`, the launch line's changes to `config`. See `ReadKwargs`.
 
     Returns

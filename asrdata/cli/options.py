@@ -98,6 +98,7 @@ reading = _make_group(
     _option("--trim-to-supervisions", is_flag=True,
             help="Read each supervision of a cut as an utterance."),
     _option("--allow-pipes", is_flag=True, help="Let commands in the sources run."),
+    _option("--allow-remote", is_flag=True, help="Open the URLs that manifests and configs name."),
     _option("--cache/--no-cache", help="Keep a large corpus's lengths on disk.  [default: on]"),
 )
 

@@ -15,8 +15,8 @@ from asrdata.data.archived_features import check_stored_features, find_archived_
 from asrdata.data.audio_paths import find_audio_files, get_source_path, relocate_cut
 from asrdata.data.cut_fields import MALFORMED_ERRORS, describe_malformed_cut, find_stored_parts
 from asrdata.data.ledger import Problem
-from asrdata.data.paths import find_holding_file, locate_audio
-from asrdata.data.utterance import Row, Utterance
+from asrdata.data.paths import find_holding_file, is_url, locate_audio, may_open_url
+from asrdata.data.utterance import Row, Source, Utterance
 from asrdata.errors import RowError
 from asrdata.runtime import storage
 
@@ -70,7 +70,7 @@ def inspect_audio(utterance: Utterance, read_header: ReadInfo = read_info) -> Cl
     if utterance.is_cut:
         cut = relocate_cut(utterance)
         try:
-            files, channels = _find_plain_audio(cut)
+            files, channels = _find_plain_audio(cut, utterance.source)
             if not files:
                 return _inspect_complex_cut(utterance, cut, read_header)
         except MALFORMED_ERRORS as error:
@@ -113,7 +113,7 @@ def load_audio(
             samples = samples[clip.channels]
     else:
         assert clip.cut is not None
-        samples, rate = lhotse_objects.load_audio(clip.cut)
+        samples, rate = lhotse_objects.load_audio(clip.cut, clip.utterance.source)
     if channel == "average":
         samples = samples.mean(axis=0, keepdims=True)
     elif isinstance(channel, int):
@@ -220,19 +220,18 @@ def _fit_duration(
     return seconds_left, utterance.problem("duration_mismatch", message)
 
 
-def _find_plain_audio(cut: Row) -> tuple[list[AudioFile], list[int]]:
-    """Find the files and channels of a cut that is just a span of local audio. Others have none."""
+def _find_plain_audio(cut: Row, source: Source) -> tuple[list[AudioFile], list[int]]:
+    """Find the files and channels of a cut that is just a span of audio files. Others have none."""
     recording = cut.get("recording")
     if not recording or recording.get("transforms") or "tracks" in cut:
         return [], []
     entries = recording["sources"]
-    if not all(_is_local(entry) and not entry.get("video") for entry in entries):
+    if not all(_can_open(entry, source) and not entry.get("video") for entry in entries):
         return [], []
     ids = [channel for entry in entries for channel in entry["channels"]]
     wanted = cut["channel"] if isinstance(cut["channel"], list) else [cut["channel"]]
-    return [locate_audio(get_source_path(entry)) for entry in entries], sorted(
-        map(ids.index, wanted)
-    )
+    files = [locate_audio(get_source_path(entry), source) for entry in entries]
+    return files, sorted(map(ids.index, wanted))
 
 
 def _inspect_complex_cut(utterance: Utterance, cut: Row, read_header: ReadInfo) -> Clip:
@@ -241,8 +240,8 @@ def _inspect_complex_cut(utterance: Utterance, cut: Row, read_header: ReadInfo) 
         check_stored_features(*archived, utterance.source)
     for part in find_stored_parts(cut):
         if "channels" in part and "source" in part:
-            if _is_local(part) and not part.get("video"):
-                file = locate_audio(get_source_path(part))
+            if _can_open(part, utterance.source) and not part.get("video"):
+                file = locate_audio(get_source_path(part), utterance.source)
                 shortfall = read_header(file).shortfall
                 if shortfall and shortfall.is_certain and _uses_end_of(part, cut):
                     raise RowError(shortfall.kind, f"{file} {shortfall.description}")
@@ -275,8 +274,11 @@ def _uses_end_of(entry: Row, cut: Row) -> bool:
     return bool(cut["start"] + cut["duration"] >= recording["duration"] - ROUNDING_SECONDS)
 
 
-def _is_local(entry: Row) -> bool:
-    return entry["type"] == "command" or str(entry["source"]).startswith("/")
+def _can_open(entry: Row, source: Source) -> bool:
+    location = str(entry["source"])
+    if entry["type"] == "command" or location.startswith("/"):
+        return True
+    return is_url(location) and may_open_url(location, source)
 
 
 def _check_recording(recording: Row, sample_rate: int, channels: int) -> None:

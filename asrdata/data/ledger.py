@@ -31,7 +31,7 @@ KINDS = {
     "missing_text": Kind("bad", "Correct text_filepath, or put the text in the row."),
     "untokenizable": Kind("bad", "Correct the row, its tags, or lang_field."),
     "missing_audio": Kind("bad", "Correct the path, or give --remap OLD=NEW if the data moved."),
-    "remote_audio": Kind("bad", "Fetch it and give --remap, or convert with --trust-manifest."),
+    "remote_audio": Kind("bad", "Give --allow-remote, or fetch it and give --remap."),
     "command_source": Kind("bad", "Give --allow-pipes if you trust the file's commands."),
     "failed_command": Kind("bad", "Run the command by hand to see why, and correct it."),
     "missing_member": Kind("bad", "Check that the manifest and the shards belong together."),

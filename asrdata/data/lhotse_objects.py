@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from asrdata.audio.location import read_into_memory
 from asrdata.audio.samples import Samples
 from asrdata.data.cut_fields import (
     MALFORMED_ERRORS,
@@ -14,7 +15,8 @@ from asrdata.data.cut_fields import (
     describe_malformed_cut,
     list_plain_cuts,
 )
-from asrdata.data.utterance import Row
+from asrdata.data.paths import is_url, locate_audio
+from asrdata.data.utterance import Row, Source
 from asrdata.errors import RowError
 
 # The last three are a PaddingCut's.
@@ -48,16 +50,27 @@ def has_audio(cut: Row | None) -> bool:
     return cut is not None and bool(to_object(cut).has_recording)
 
 
-def load_audio(cut: Row) -> tuple[Samples, int]:
+def load_audio(cut: Row, source: Source) -> tuple[Samples, int]:
     """Let Lhotse load a cut's samples, and return them with their rate."""
     loaded = to_object(cut)
     if not loaded.has_recording:
         raise RowError("missing_audio", "the cut has features but no audio")
+    _download_audio(loaded, source)
     try:
         return np.asarray(loaded.load_audio(), np.float32), loaded.sampling_rate
     except Exception as error:  # Lhotse lets through whatever its back ends raise.
         cause = str(error).strip().partition("\n")[0]
         raise RowError("undecodable_audio", f"Lhotse cannot load the cut: {cause}") from error
+
+
+def _download_audio(cut: Any, source: Source) -> None:
+    """Put the remote audio of a cut into memory. Lhotse would open any URL, and without retries."""
+    for track in getattr(cut, "tracks", ()):
+        _download_audio(track.cut, source)
+    for entry in getattr(getattr(cut, "recording", None), "sources", ()):
+        if entry.type != "command" and is_url(entry.source):
+            file = read_into_memory(locate_audio(entry.source, source))
+            entry.type, entry.source = "memory", file.content
 
 
 def mix_features(cut: Row) -> NDArray[np.floating[Any]]:

@@ -15,6 +15,7 @@ from asrdata.audio.location import AudioFile
 from asrdata.audio.samples import Samples, resample
 from asrdata.data.clips import Clip, inspect_audio, load_audio, load_mono_samples
 from asrdata.data.ledger import Ledger, Problem
+from asrdata.data.prefetching import prefetch_audio
 from asrdata.data.reading import Block
 from asrdata.data.speed_perturbation import PerturbedUtterance, perturb_clip
 from asrdata.data.utterance import Utterance
@@ -40,6 +41,8 @@ class Task:
     problems: list[Problem] = field(default_factory=list, init=False)
     # Set this if `read_mono` will follow `decode`, so that each clip is decoded only once.
     keeps_audio: bool = field(default=False, init=False)
+    decodes: bool = field(default=False, kw_only=True)  # The work needs more than the headers.
+    _has_prefetched: bool = field(default=False, init=False)
     _headers: dict[AudioFile, AudioInfo] = field(default_factory=dict, init=False)
     _kept_audio: dict[str, tuple[Samples, int]] = field(default_factory=dict, init=False)
 
@@ -71,6 +74,9 @@ class Task:
 
     def inspect(self, utterance: Utterance) -> Clip:
         """Hold an utterance against its audio. Segments of one file share its header."""
+        if not self._has_prefetched:
+            self._has_prefetched = True
+            prefetch_audio(self.utterances, "whole" if self.decodes else "header")
         if isinstance(utterance, PerturbedUtterance):
             return perturb_clip(self.inspect(utterance.original), utterance.speed)
         return inspect_audio(utterance, self.read_header)
@@ -107,10 +113,10 @@ def split_into_tasks(utterances: Iterable[Utterance], *, decoding: bool) -> Iter
         block.append(utterance)
         seconds += utterance.duration
         if seconds >= _TASK_SECONDS or len(block) == _TASK_ROWS:
-            yield Task(block)
+            yield Task(block, decodes=True)
             block, seconds = [], 0.0
     if block:
-        yield Task(block)
+        yield Task(block, decodes=True)
 
 
 def run_pass(

@@ -20,6 +20,7 @@ from asrdata.data.formats.nemo import parse_nemo_row
 from asrdata.data.ids import IdRegistry, derived_id
 from asrdata.data.ledger import Ledger, Problem, excerpt
 from asrdata.data.plain_rows import PlainRows, take_plain_rows
+from asrdata.data.prefetching import prefetch_missing_durations
 from asrdata.data.row_fields import get_stated_id, is_skipped
 from asrdata.data.sources import Corpus
 from asrdata.data.tokenizers import Tokenizer, load_tokenizer
@@ -222,7 +223,7 @@ def _fill_durations(block: Block, ledger: Ledger) -> Block:
     """Read from the audio the durations that rows do not state."""
     read_header = functools.cache(read_info)
     filled = []
-    for utterance in block:
+    for utterance in prefetch_missing_durations(block):
         if not (utterance.duration or utterance.skipped):
             try:
                 duration = inspect_audio(utterance, read_header).duration

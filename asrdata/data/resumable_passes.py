@@ -16,6 +16,7 @@ from asrdata import __version__
 from asrdata.data.audio_paths import list_stored_paths
 from asrdata.data.ledger import Entries, Ledger
 from asrdata.data.passes import Task, run_pass, split_into_tasks
+from asrdata.data.prefetching import prefetch_audio
 from asrdata.data.selection import Selection
 from asrdata.data.utterance import Utterance
 from asrdata.errors import RowError, counted
@@ -200,6 +201,7 @@ def _fingerprint_and_work(work: Callable[[Task], Part], task: Task) -> tuple[str
 
 def _fingerprint_task(task: Task) -> str:
     stamp_file = functools.cache(_stamp_file)  # Segments and members of tars share their files.
+    prefetch_audio(task.utterances, "status")
     return _compute_digest(
         [
             (one.id, one.text, one.source.path, one.line, one.row, _stamp_files(one, stamp_file))

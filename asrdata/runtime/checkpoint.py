@@ -11,6 +11,7 @@ import msgspec
 
 from asrdata.errors import UsageError
 from asrdata.runtime.outputs import Outputs
+from asrdata.runtime.storage import SourceUnavailable
 
 RESUME_FORMAT_VERSION = 1
 PUBLISHING_MARK = "publishing"
@@ -149,7 +150,7 @@ def workspace_folder(output: Path, command: str) -> Path:
 def open_workspace(outputs: Outputs, output: Path, command: str) -> Iterator[Workspace]:
     """Open the workspace in a folder that `outputs` has claimed, and publish at the end.
 
-    It is then removed, unless the work was interrupted or failed after a long time.
+    It is then removed, unless the work was interrupted, met an outage or failed after a long time.
     """
     workspace = Workspace(outputs, output, command)
     try:
@@ -164,6 +165,9 @@ def open_workspace(outputs: Outputs, output: Path, command: str) -> Iterator[Wor
     except KeyboardInterrupt:
         if keep := workspace.checkpoint.exists():
             raise KeyboardInterrupt("The same command will go on from here.") from None
+        raise
+    except SourceUnavailable:
+        keep = workspace.checkpoint.exists()
         raise
     except Exception:
         was_long = time.monotonic() - start > _WORTH_KEEPING_SECONDS

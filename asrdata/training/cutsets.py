@@ -15,11 +15,12 @@ from asrdata.audio.samples import Samples, read_samples, to_samples
 from asrdata.data.formats.cuts import make_stated_cut, make_trusted_cut
 from asrdata.data.ledger import Ledger
 from asrdata.data.lhotse_objects import to_object
-from asrdata.data.paths import locate_audio
+from asrdata.data.paths import can_read_url, locate_audio
 from asrdata.data.reading import filter_by_duration, stream_utterances
 from asrdata.data.sources import Corpus
 from asrdata.data.utterance import Utterance
 from asrdata.errors import AsrDataWarning, Notice, RowError
+from asrdata.runtime.remote.permission import permit
 
 
 def lazy_cuts(corpus: Corpus, trust_manifest: bool) -> CutSet:
@@ -81,6 +82,7 @@ class _TarMember(AudioSource):  # type: ignore[misc]
     """`shard.tar/member`, read by offset. Lhotse itself scans the whole tar for each load."""
 
     def load_audio(self, offset: float = 0.0, duration: float | None = None, **_: Any) -> Samples:
+        permit(self.source)  # It was allowed in the process that made the cut.
         file = locate_audio(self.source)
         with open_sound(file) as sound:
             rate, length = sound.samplerate, sound.frames
@@ -90,10 +92,11 @@ class _TarMember(AudioSource):  # type: ignore[misc]
 
 
 def read_tars_by_offset(cut: Any) -> Any:
-    """Make a cut load the members of a tar by their offsets, and return it."""
+    """Make a cut load the members of a tar by their offsets, and URLs as we do. Return the cut."""
     sources = getattr(getattr(cut, "recording", None), "sources", [])
     for position, source in enumerate(sources):
-        if source.type == "file" and ".tar/" in source.source:
+        is_member = source.type == "file" and ".tar/" in source.source
+        if is_member or (source.type == "url" and can_read_url(source.source)):
             sources[position] = _TarMember(source.type, source.channels, source.source)
     return cut
 

@@ -14,6 +14,7 @@ from asrdata.audio.location import read_into_memory
 from asrdata.data.clips import Clip, inspect_audio
 from asrdata.data.formats.cuts import make_original_cut
 from asrdata.data.lhotse_objects import to_object
+from asrdata.data.prefetching import prefetch_audio
 from asrdata.data.table import Table
 from asrdata.data.tokenizers import Tokenizer
 from asrdata.errors import RowError, UsageError
@@ -59,7 +60,9 @@ class BatchReader(Dataset[Batch]):
         read_header = functools.cache(read_info)
         read_member = functools.cache(read_into_memory)
         clips = {}
-        for row, utterance in zip(rows.tolist(), self.table.fetch_utterances(rows), strict=True):
+        utterances = self.table.fetch_utterances(rows)
+        prefetch_audio(utterances, "whole")
+        for row, utterance in zip(rows.tolist(), utterances, strict=True):
             try:
                 clip = inspect_audio(utterance, read_header)
                 clips[row] = replace(

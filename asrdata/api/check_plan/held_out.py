@@ -25,6 +25,7 @@ _SHARED_OPTIONS = (
     "remap",
     "file_root",
     "allow_pipes",
+    "allow_remote",
     "channel",
     "text_field",
     "columns",

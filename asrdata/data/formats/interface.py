@@ -111,7 +111,7 @@ class Format:
         """Find the audio of a NeMo row: one file, or one for each channel."""
         source = utterance.source
         if source.shards is None:
-            return [locate_audio(resolve_path(path, source)) for path in utterance.audio]
+            return [locate_audio(resolve_path(path, source), source) for path in utterance.audio]
         return [source.shards.find(name, get_shard_number(utterance)) for name in utterance.audio]
 
     def list_audio_paths(self, utterance: Utterance) -> list[str]:

@@ -57,6 +57,7 @@ def make_tasks(
     for task in split_into_tasks(utterances, decoding=decoding):
         yield CheckTask(
             task.utterances,
+            decodes=decoding,
             tokens=tokenizer.without_prompt().split_utterances(task.utterances),
             faults=list(map(find_fault, task.utterances)),
             unknown_ids=tokenizer.unknown_ids,
