@@ -4,7 +4,7 @@ import re
 
 # What libsndfile decodes, and what takes PyAV.
 SOUND_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph")
-MEDIA_SUFFIXES = (".m4a", ".mp4", ".aac", ".webm")
+MEDIA_SUFFIXES = (".m4a", ".mp4", ".aac", ".webm", ".mov", ".mkv")
 AUDIO_SUFFIXES = (*SOUND_SUFFIXES, *MEDIA_SUFFIXES)
 
 # Each of these is in order of preference.

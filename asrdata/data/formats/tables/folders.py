@@ -1,0 +1,89 @@
+"""Finding the tables of a corpus in its folder, and the split that each belongs to."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from asrdata.data.formats import load_formats
+from asrdata.data.formats.interface import Format
+from asrdata.data.formats.json_lines import starts_like_json
+from asrdata.data.formats.tables.delimited import DelimitedTable
+from asrdata.data.formats.tables.json_table import JsonTable
+from asrdata.data.formats.tables.table_format import TableFormat, name_split
+from asrdata.errors import UsageError
+from asrdata.runtime import storage
+from asrdata.runtime.textfiles import read_head
+
+METADATA_NAMES = ("metadata.csv", "metadata.jsonl")
+
+# The words by which Hugging Face tells the folder of each split.
+_SPLIT_WORDS = {
+    "train": "train|training",
+    "validation": "validation|valid|dev|val",
+    "test": "test|testing|eval|evaluation",
+}
+_SPLIT_NAMES = {
+    split: re.compile(rf"(^|[-._ 0-9/])({words})([-._ 0-9/]|$)")
+    for split, words in _SPLIT_WORDS.items()
+}
+_DEEPEST_METADATA = 3  # folders below the one that is given as a source
+
+
+class TableFolder(Format):
+    """A folder that stands for its table, such as a Hugging Face audio folder."""
+
+    def find_sources(self, path: str) -> list[str]:
+        if not storage.is_folder(path):
+            return []
+        splits = find_metadata_splits(path, _list_metadata(path, _DEEPEST_METADATA))
+        beside = [table for table in list_top_tables(path) if recognize_table(table).comes_in_splits]
+        splits = splits or {name_split(table): [table] for table in beside}
+        if len(splits) > 1:
+            # Read as one, they would put the test set into the training data.
+            names = " ".join(table for tables in splits.values() for table in tables[:3])
+            raise UsageError(f"{path} holds several splits. Name those that you mean: {names}")
+        return [table for tables in splits.values() for table in tables]
+
+
+def recognize_table(path: str) -> TableFormat:
+    """Tell the format of a file that is known to be a table of transcripts."""
+    head = read_head(path).lstrip()
+    for format in load_formats():
+        if isinstance(format, TableFormat) and format.recognize(path, head):
+            return format
+    return JsonTable() if starts_like_json(head) else DelimitedTable()
+
+
+def list_top_tables(folder: str) -> list[str]:
+    """List the CSV and TSV files in a folder, or else the JSON tables that are known by name."""
+    names = [name for name in storage.list_folder(folder) if not name.startswith(".")]
+    tables = [name for name in names if name.lower().endswith((".csv", ".tsv"))]
+    tables = tables or [name for name in names if name in ("metadata.jsonl", "data.list")]
+    paths = (os.path.join(folder, name) for name in tables)
+    return [path for path in paths if not storage.is_folder(path)]
+
+
+def find_metadata_splits(folder: str, tables: Iterable[str]) -> dict[str, list[str]]:
+    """Group the metadata files below a folder by split. Those that are in none come under ""."""
+    splits: dict[str, list[str]] = {split: [] for split in (*_SPLIT_NAMES, "")}
+    by_folder: dict[str, str] = {}
+    for table in tables:
+        if (other := by_folder.setdefault(os.path.dirname(table), table)) != table:
+            raise UsageError(f"There are both {other} and {table}. Name one, or remove the other.")
+        splits[find_split(os.path.dirname(table)[len(folder) :])].append(table)
+    return {split: tables for split, tables in splits.items() if tables}
+
+
+def find_split(name: str) -> str:
+    """Find the split that a name or a relative path mentions. If none, return ""."""
+    return next((split for split, words in _SPLIT_NAMES.items() if words.search(name)), "")
+
+
+def _list_metadata(folder: str, depth: int) -> list[str]:
+    """List the metadata files in a folder, or else those of the folders below it."""
+    paths = [os.path.join(folder, name) for name in METADATA_NAMES]
+    if (found := list(filter(storage.is_file, paths))) or not depth:
+        return found
+    _, folders, _ = next(storage.walk_folder(folder, lambda _error: None), ("", [], []))
+    below = (os.path.join(folder, name) for name in sorted(folders) if not name.startswith("."))
+    return [table for child in below for table in _list_metadata(child, depth - 1)]

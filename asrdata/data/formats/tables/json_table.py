@@ -1,0 +1,89 @@
+"""JSON lines with other keys than NeMo's: WeNet's `data.list`, and `metadata.jsonl`."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from asrdata.data.formats.interface import BadRecord
+from asrdata.data.formats.json_lines import read_json_records, starts_like_json
+from asrdata.data.formats.tables.headings import AUDIO_SUFFIXES, PATH_HEADINGS
+from asrdata.data.formats.tables.preview import PREVIEW_ROWS, Preview
+from asrdata.data.formats.tables.rows import AudioLookup, RowMaker
+from asrdata.data.formats.tables.table_format import NumberedRows, TableFormat
+from asrdata.data.ledger import excerpt
+from asrdata.data.row_fields import AUDIO_KEYS, as_text
+from asrdata.data.utterance import Row, Source, locate_source
+from asrdata.errors import RowError
+from asrdata.runtime.textfiles import BrokenFile, read_chunks
+
+_MAX_KEYS = 256
+_LHOTSE_KEYS = ("recording_id", "sources", "supervisions", "tracks")
+_OF_MANIFEST = re.compile(rf'"({"|".join((*AUDIO_KEYS, *_LHOTSE_KEYS))})"\s*:')
+_NAMES_AUDIO = re.compile(
+    rf'"({"|".join(PATH_HEADINGS)})"\s*:\s*"|({"|".join(map(re.escape, AUDIO_SUFFIXES))})"',
+    re.IGNORECASE,
+)
+_CUT_TYPE = re.compile(r'"type"\s*:\s*"\w*Cut"')
+
+
+class JsonTable(TableFormat):
+    """Each row is an object, whose keys are the table's columns."""
+
+    def recognize(self, path: str, head: str) -> bool:
+        if not starts_like_json(head):
+            return False
+        if os.path.basename(path) == "metadata.jsonl" and '"audio_filepath"' not in head:
+            return 'file_name"' in head or is_foreign_json(head)
+        return is_foreign_json(head)
+
+    def read_objects(self, source: Source) -> Iterator[tuple[int, Any]]:
+        """Yield each JSON value, or a `BadRecord` in its place, after its line."""
+        blocks = read_json_records(read_chunks(locate_source(source)), lambda _trait: None)
+        return itertools.chain.from_iterable(blocks)
+
+    def describe_layout(self, preview: Preview) -> dict[str, str]:
+        """Give the columns that the layout prescribes, as `--columns` would."""
+        is_wenet = {"key", "wav", "txt"} <= {*preview.names}
+        return {"id": "key", "audio": "wav", "text": "txt"} if is_wenet else {}
+
+    def read_rows(self, source: Source, audio: AudioLookup) -> NumberedRows:
+        values = self.read_objects(source)
+        first_values = list(itertools.islice(values, PREVIEW_ROWS))
+        examples = [value for _, value in first_values if type(value) is dict]
+        keys: dict[str, None] = {}
+        maker = None
+        for line, value in itertools.chain(first_values, values):
+            if type(value) is not dict:
+                yield line, _reject_value(value)
+                continue
+            # A key that first appears far down may be a time, so the columns are judged again.
+            if maker is None or not value.keys() <= keys.keys():
+                if maker is not None or not examples:
+                    examples.append(value)
+                keys = dict.fromkeys(key for example in examples for key in example)
+                if len(keys) > _MAX_KEYS:
+                    message = f"the rows have more than {_MAX_KEYS} different keys"
+                    raise BrokenFile("unreadable_file", message, line)
+                preview = _make_preview(source.path, list(keys), examples)
+                layout = self.describe_layout(preview)
+                maker = RowMaker(preview, source, audio, layout)
+            yield line, maker.make_record(list(map(value.get, keys)))
+
+
+def is_foreign_json(head: str) -> bool:
+    """Tell whether JSON names audio, and is none of NeMo's or Lhotse's manifests."""
+    is_manifest = _OF_MANIFEST.search(head) or _CUT_TYPE.search(head)
+    return not is_manifest and _NAMES_AUDIO.search(head) is not None
+
+
+def _make_preview(path: str, keys: list[str], rows: list[Row]) -> Preview:
+    return Preview(path, keys, [[as_text(row.get(key)) or "" for key in keys] for row in rows])
+
+
+def _reject_value(value: Any) -> BadRecord:
+    if isinstance(value, BadRecord):
+        return value
+    error = RowError("bad_json", f"expected a JSON object, not {excerpt(value)}")
+    return BadRecord(error, str(value))
