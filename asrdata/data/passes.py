@@ -127,13 +127,15 @@ def run_pass(
     jobs: Jobs,
     title: str,
     total: int | None = None,
+    expected: int | None = None,
 ) -> Generator[Value, None, None]:
     """Do the tasks in parallel, and yield their results in order, while showing the progress.
 
     A task's problems are in the ledger by the time that its result is yielded. `total` is the
-    number of rows, if it is known. `work` can go to other processes only if it can be pickled.
+    number of rows, if it is known. Otherwise `expected` may guess at it, so that processes start
+    sooner. `work` can go to other processes only if it can be pickled.
     """
-    results = map_paced(functools.partial(_do_task, work), tasks, jobs, total)
+    results = map_paced(functools.partial(_do_task, work), tasks, jobs, total or expected)
     with progress.task(title, total) as advance, contextlib.closing(results):
         for value, rows, problems in results:
             for problem in problems:

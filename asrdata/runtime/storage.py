@@ -114,6 +114,14 @@ def open_unbuffered(path: PathLike) -> io.FileIO | remote_files.RemoteFile:
     return remote_files.RemoteFile(str(path)) if is_url(path) else io.FileIO(path)
 
 
+def open_descriptor(path: str) -> tuple[int, int]:
+    """Open a local regular file at the least cost. Returns a descriptor to close, and the size."""
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise _refuse_special_file(path, status)
+    return os.open(path, os.O_RDONLY), status.st_size
+
+
 def open_stream(path: PathLike) -> io.FileIO:
     """Open a file that may also be a FIFO, for a caller who asks to read an archive as a stream."""
     return io.FileIO(path)
