@@ -8,8 +8,14 @@ from typing import TYPE_CHECKING
 
 from asrdata.data.formats.interface import Format, Records
 from asrdata.data.formats.json_lines import starts_like_json
+from asrdata.data.formats.kaldi_dir.espnet import ESPNET_FILES
 from asrdata.data.formats.kaldi_dir.reader import read_directory
-from asrdata.data.formats.kaldi_dir.tables import MAIN_TABLES, find_tables, read_entry_blocks
+from asrdata.data.formats.kaldi_dir.tables import (
+    MAIN_TABLES,
+    TABLES,
+    find_tables,
+    read_entry_blocks,
+)
 from asrdata.data.formats.kaldi_dir.writer import write_directory
 from asrdata.data.ledger import Ledger
 from asrdata.data.utterance import Source, locate_source
@@ -48,7 +54,7 @@ class KaldiDirectory(Format):
         return read_directory(dataclasses.replace(source, path=locate_source(source)), ledger)
 
     def list_files(self, source: Source) -> list[str]:
-        return find_tables(os.path.dirname(locate_source(source)))
+        return find_tables(os.path.dirname(locate_source(source)), (*TABLES, *ESPNET_FILES))
 
     def find_feature_source(self, source: Source) -> str | None:
         return next(iter(find_tables(os.path.dirname(source.path), ("feats.scp",))), None)

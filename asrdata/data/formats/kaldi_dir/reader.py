@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from asrdata.audio.location import PIPE_PREFIX, is_shortened_sphere
 from asrdata.data.archived_features import KALDI_STORAGE, read_stored_shape
 from asrdata.data.formats.interface import BadRecord, Records
+from asrdata.data.formats.kaldi_dir.espnet import EspnetDump
 from asrdata.data.formats.kaldi_dir.tables import (
     TABLES,
     Entry,
@@ -67,6 +68,7 @@ class _Directory:
             for block in read_entry_blocks(path)
             for entry in block
         }
+        self._dump = EspnetDump(source)
         self._frame_shift = _read_frame_shift(folder)
         self._bins = 0  # of the features, once any have been looked at
         self._recording = functools.cache(self._find_recording)
@@ -127,6 +129,8 @@ class _Directory:
                 place = tables["utt2dur"].describe_place(found["utt2dur"])
                 other = f"{place} says {seconds:g} s"
                 raise RowError("tables_disagree", f"it lasts {row['duration']:g} s, but {other}")
+        elif self._main.name == "wav.scp" and (seconds := self._dump.take_duration(row)):
+            row["duration"] = seconds
         return row
 
     def _parse_segment(self, entry: Entry) -> Row:
@@ -166,7 +170,8 @@ class _Directory:
         if not (written := table.decode_value(entry)):
             raise RowError("missing_field", f"{table.describe_place(entry)} names no audio")
         if not written.endswith("|"):
-            return {"audio_filepath": written}
+            paths = written.split() if self._dump.lists_channels else [written]
+            return {"audio_filepath": paths if len(paths) > 1 else written}
         if found := parse_decode_command(written):
             path, channel = found
             # Only sph2pipe itself can unpack shorten.

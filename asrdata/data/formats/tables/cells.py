@@ -30,7 +30,7 @@ class Shape(NamedTuple):
 
     delimiter: str
     header_line: int  # 0 if there is no header
-    first_cells: Cells  # those of the header, or else of the first row, split without regard to quotes
+    first_cells: Cells  # of the header, or else of the first row; split without regard to quotes
 
     @property
     def headings(self) -> Cells:

@@ -21,9 +21,15 @@ class CommonVoiceTable(DelimitedTable):
 
     is_recognized_by_guess = False
     comes_in_splits = True
+    side_files = (
+        _DURATIONS,
+        "reported.tsv",
+        "validated_sentences.tsv",
+        "unvalidated_sentences.tsv",
+    )
 
     def has_shape(self, path: str, head: str, shape: Shape) -> bool:
-        return _HEADINGS <= {*shape.headings}
+        return {*shape.headings} >= _HEADINGS
 
     def list_audio_folders(self, path: str) -> Sequence[str]:
         return ("clips",)
@@ -37,9 +43,8 @@ class CommonVoiceTable(DelimitedTable):
             for path in _find_durations_file(source):
                 milliseconds = _read_durations(path)
         for line, row in super().read_rows(source, audio):
-            if milliseconds and isinstance(row, dict) and "duration" not in row:
-                if length := milliseconds.get(file_stem(row["audio_filepath"])):
-                    row["duration"] = length / 1000
+            if isinstance(row, dict) and (stem := file_stem(row["audio_filepath"])) in milliseconds:
+                row.setdefault("duration", milliseconds[stem] / 1000)
             yield line, row
 
 

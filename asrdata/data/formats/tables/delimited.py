@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from collections.abc import Mapping
 
 from asrdata.data.formats.file_list import LISTED_FILE
 from asrdata.data.formats.interface import BadRecord

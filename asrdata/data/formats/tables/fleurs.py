@@ -1,7 +1,7 @@
 """FLEURS: a TSV of seven columns without a header for each split, and the audio in `audio/`."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from asrdata.config.columns import NO_COLUMN
 from asrdata.data.formats.tables.cells import Cells, NumberedCells, Shape, read_literal_cells

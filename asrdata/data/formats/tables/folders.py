@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from asrdata.data.formats import load_formats
 from asrdata.data.formats.interface import Format
@@ -26,6 +26,7 @@ _SPLIT_NAMES = {
     split: re.compile(rf"(^|[-._ 0-9/])({words})([-._ 0-9/]|$)")
     for split, words in _SPLIT_WORDS.items()
 }
+_PLAIN_SPLITS = "|".join(_SPLIT_WORDS.values()).split("|")
 _DEEPEST_METADATA = 3  # folders below the one that is given as a source
 
 
@@ -35,9 +36,12 @@ class TableFolder(Format):
     def find_sources(self, path: str) -> list[str]:
         if not storage.is_folder(path):
             return []
-        splits = find_metadata_splits(path, _list_metadata(path, _DEEPEST_METADATA))
-        beside = [table for table in list_top_tables(path) if recognize_table(table).comes_in_splits]
-        splits = splits or {name_split(table): [table] for table in beside}
+        tables = list_top_tables(path)
+        if len(tables) == 1:
+            return tables
+        splits = find_table_splits(tables) or find_metadata_splits(
+            path, _list_metadata(path, _DEEPEST_METADATA)
+        )
         if len(splits) > 1:
             # Read as one, they would put the test set into the training data.
             names = " ".join(table for tables in splits.values() for table in tables[:3])
@@ -61,6 +65,16 @@ def list_top_tables(folder: str) -> list[str]:
     tables = tables or [name for name in names if name in ("metadata.jsonl", "data.list")]
     paths = (os.path.join(folder, name) for name in tables)
     return [path for path in paths if not storage.is_folder(path)]
+
+
+def find_table_splits(tables: Sequence[str]) -> dict[str, list[str]]:
+    """Name the split of each of a folder's tables. If some are no splits, return none."""
+    formats = {table: recognize_table(table) for table in tables}
+    side_files = {name for format in formats.values() for name in format.side_files}
+    wanted = [table for table in tables if os.path.basename(table) not in side_files]
+    splits = {name_split(table): [table] for table in wanted}
+    are_splits = all(formats[t].comes_in_splits or name_split(t) in _PLAIN_SPLITS for t in wanted)
+    return splits if are_splits and len(splits) == len(wanted) else {}
 
 
 def find_metadata_splits(folder: str, tables: Iterable[str]) -> dict[str, list[str]]:

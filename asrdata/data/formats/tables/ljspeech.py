@@ -2,7 +2,6 @@
 
 import difflib
 import re
-from collections.abc import Mapping
 
 from asrdata.data.formats.tables.cells import Shape
 from asrdata.data.formats.tables.delimited import DelimitedTable

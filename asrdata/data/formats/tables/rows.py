@@ -84,7 +84,10 @@ class RowMaker:
 
     def _read_span(self, cells: Sequence[Any], path: str) -> Row:
         """Read the offset and duration. No start is the file's start, and no end is its end."""
-        start, end = self._read_seconds(cells, "start", path), self._read_seconds(cells, "end", path)
+        start, end = (
+            self._read_seconds(cells, "start", path),
+            self._read_seconds(cells, "end", path),
+        )
         if end is None:
             duration = self._read_seconds(cells, "duration", path)
         elif (duration := end - (start or 0.0)) <= 0:

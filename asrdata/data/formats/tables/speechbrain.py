@@ -1,4 +1,4 @@
-"""SpeechBrain's annotations: a CSV with an `ID`, or one JSON object that has a row under each id."""
+"""SpeechBrain's annotations: a CSV with an `ID`, or one JSON object with a row under each id."""
 
 import json
 import re
@@ -123,7 +123,11 @@ def _is_span_in_seconds_or_ms(row: Mapping[str, str]) -> bool:
 def _open_empty_spans(rows: NumberedCells, start: int, stop: int) -> NumberedCells:
     """Clear each stop that equals its start, by which SpeechBrain means the end of the file."""
     for line, cells in rows:
-        if isinstance(cells, list) and max(start, stop) < len(cells) and cells[start] == cells[stop]:
+        if (
+            isinstance(cells, list)
+            and max(start, stop) < len(cells)
+            and cells[start] == cells[stop]
+        ):
             cells[stop] = ""
         yield line, cells
 

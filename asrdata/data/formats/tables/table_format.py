@@ -27,6 +27,8 @@ class TableFormat(Format):
 
     # Whether a corpus has one such table for each split, side by side.
     comes_in_splits: ClassVar[bool] = False
+    # The names of the tables that lie beside those, and list no transcripts.
+    side_files: ClassVar[tuple[str, ...]] = ()
 
     def read_rows(self, source: Source, audio: AudioLookup) -> NumberedRows:
         """Yield each row after its line. A table whose meaning is unclear raises `UsageError`."""
@@ -60,7 +62,7 @@ def name_split(path: str) -> str:
 
 
 class _AudioNearTable:
-    """Completes a name in a table: with its folder, its suffix, or the way its accents are stored."""
+    """Completes a name in a table with its folder, its suffix, and its accents as stored."""
 
     needs_lengths = True
 
