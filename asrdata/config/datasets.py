@@ -30,6 +30,8 @@ class Dataset:
     tar_index: tuple[str, ...] = ()
     text_field: str | None = None
     lang_field: str | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)  # as --columns, which goes first
+    is_parquet_entry: bool = False  # NeMo streams its files as it does tars, whatever they hold.
     tags: Mapping[str, Any] = field(default_factory=dict)  # fields added to every row
     base: str = ""  # the folder of the file that named it, for paths not found from here
     listed_in: tuple[str, ...] = ()  # the input_cfg files that lead to it
@@ -178,6 +180,18 @@ def _read_paths(
     return Mix(tuple(parts), tuple(weights), max_open_streams=streams, is_path_list=True)
 
 
+def _read_parquet_entry(entry: Mapping[str, Any], base: str, _mixing: _Mixing) -> Data | None:
+    """Read an entry of type parquet. NeMo joins a list of its files, where it mixes manifests."""
+    patterns = list_paths(entry.get("manifest_filepath"))
+    if not patterns:
+        return None
+    keys = {"audio": "audio_field", "duration": "duration_field"}
+    columns = {role: str(entry[key]) for role, key in keys.items() if entry.get(key) is not None}
+    if columns.get("duration") == "duration":
+        del columns["duration"]  # It is the default, which a file need not have.
+    return Dataset(patterns=patterns, columns=columns, is_parquet_entry=True, base=base)
+
+
 def _read_group(entries: Any, base: str, mixing: _Mixing, *, is_top: bool) -> tuple[Data, int]:
     """Read an `input_cfg`, and count its levels."""
     path = None
@@ -244,7 +258,8 @@ def _read_entry(entry: Mapping[str, Any], base: str, inherited: _Mixing) -> tupl
     if (entries := entry.get("input_cfg")) is not None:
         data, levels = _read_group(entries, base, mixing, is_top=False)
     else:
-        data, levels = _read_paths(entry, base, mixing), 0
+        read_paths = _read_parquet_entry if kind == "parquet" else _read_paths
+        data, levels = read_paths(entry, base, mixing), 0
     if data is None:
         if isinstance(entry, Section) and (missing := entry.list_missing()):
             raise UsageError(ask_for_overrides(entry.origin, missing))

@@ -13,9 +13,8 @@ from asrdata.errors import RowError
 from asrdata.runtime import storage
 
 Seconds = NDArray[np.float64]
-ReadAudio = Callable[[], AudioFile]
-# Takes the file and the part of it that has the audio, and gives a way to read each row's.
-ListAudio = Callable[[str, str], Iterable[ReadAudio]]
+# Takes the file and the part of it that has the audio, and lists each row's, if it has any.
+ListAudio = Callable[[str, str], Iterable[AudioFile | None]]
 
 
 def measure_lengths(path: str, part: str, list_audio: ListAudio, cache: Cache | None) -> Seconds:
@@ -49,9 +48,11 @@ def _measure_version(
         return seconds
 
 
-def _measure_audio(read_audio: ReadAudio) -> float:
+def _measure_audio(file: AudioFile | None) -> float:
+    if file is None:
+        return 0.0
     try:
-        info = read_info(read_audio())
+        info = read_info(file)
     except RowError:
         return 0.0
     return 0.0 if info.shortfall else info.seconds

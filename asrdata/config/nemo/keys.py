@@ -101,11 +101,11 @@ AUGMENTOR_KEYS = _classify(
 ENTRY_KEYS = _classify(
     modelled="""
         type weight tags input_cfg manifest_filepath tarred_audio_filepaths cuts_path shar_path
-        text_field lang_field reweight_temperature max_open_streams
+        text_field lang_field reweight_temperature max_open_streams audio_field duration_field
     """,
     harmless="""
         name corpus language audio_locator_tag token_equivalent_duration
-        skip_missing_manifest_entries
+        skip_missing_manifest_entries sampling_rate
     """,
     not_modelled="""
         extra_fields
@@ -116,7 +116,7 @@ ENTRY_KEYS = _classify(
 
 # The types of an entry. Those that are not modelled hold audio rows, which NeMo turns into others.
 ENTRY_TYPES = _classify(
-    modelled="nemo nemo_tarred lhotse lhotse_shar group",
+    modelled="nemo nemo_tarred lhotse lhotse_shar parquet group",
     harmless="",
     not_modelled="""
         lhotse_as_conversation sqa_as_conversation s2s_as_conversation nemo_tarred_to_duplex
@@ -126,12 +126,12 @@ ENTRY_TYPES = _classify(
 )
 # The keys from which an entry of each type takes its data. NeMo ignores those of other types.
 DATA_KEYS_BY_TYPE = {
-    **dict.fromkeys(("nemo", "nemo_tarred"), ("manifest_filepath",)),
+    **dict.fromkeys(("nemo", "nemo_tarred", "parquet"), ("manifest_filepath",)),
     **dict.fromkeys(("lhotse", "lhotse_shar"), ("cuts_path", "shar_path")),
 }
 UNREADABLE_ENTRY_TYPES = (
     *("txt", "txt_jsonl", "txt_pair", "nemo_sft_jsonl", "multimodal_conversation", "share_gpt"),
-    *("share_gpt_webdataset", "parquet", "multi_speaker_simulator"),
+    *("share_gpt_webdataset", "multi_speaker_simulator"),
 )
 
 # The fields of a row that either loader reads. `data/table/quirks.py` finds the rows that have one

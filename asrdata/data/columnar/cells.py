@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
@@ -41,21 +42,33 @@ def find_cell(path: str) -> Cell | None:
     return cell if cell and storage.is_file(cell.file) else None
 
 
-def read_cell(cell: Cell, cache: Cache | None) -> AudioFile:
-    """Read a cell's encoded audio. `cache` may take row groups that are read out of order."""
-    require_pyarrow(cell.file)
-    from asrdata.data.columnar import arrow_streams, row_groups
+def locate_cell(cell: Cell, cache: Cache | None) -> AudioFile:
+    """Locate a cell's audio. `cache` may take the row groups that are read out of order."""
+    return AudioFile(cell.file, cell.member, unpack=_CellReader(cell, cache))
 
-    try:
-        if cell.file.endswith(arrow_streams.SUFFIX):
-            content = arrow_streams.read_value(cell)
-        else:
-            content = row_groups.read_value(cell, cache)
-    except OSError as error:
-        raise describe_open_failure(cell.file, error) from error
-    if content is None:
-        raise RowError("missing_audio", f"{cell} is null")
-    return AudioFile(cell.file, cell.member, size_bytes=len(content), content=content)
+
+@dataclass(frozen=True)
+class _CellReader:
+    """Reads a cell whenever its audio is opened, so that a clip holds none of it meanwhile."""
+
+    cell: Cell
+    cache: Cache | None
+
+    def __call__(self) -> bytes:
+        cell = self.cell
+        require_pyarrow(cell.file)
+        from asrdata.data.columnar import arrow_streams, row_groups
+
+        try:
+            if cell.file.endswith(arrow_streams.SUFFIX):
+                content = arrow_streams.read_value(cell)
+            else:
+                content = row_groups.read_value(cell, self.cache)
+        except OSError as error:
+            raise describe_open_failure(cell.file, error) from error
+        if content is None:
+            raise RowError("missing_audio", f"{cell} is null")
+        return content
 
 
 def describe_absent_cell(cell: Cell) -> RowError:

@@ -45,6 +45,7 @@ class _Usage:
 
     times_unpacked: int = 0
     cells_read: int = 0
+    last_index: int | None = None  # A cell is opened for its header, and again for its samples.
 
     def is_scattered(self, rows: int) -> bool:
         """Tell whether it was unpacked repeatedly, each time for less than a quarter of its rows.
@@ -58,7 +59,6 @@ class _Usage:
 class _RowGroup:
     """The audio of a row group, which the first thread that wants it unpacks for all."""
 
-    key: _Key
     values: list[bytes | None] | None = None
     damage: str | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -94,7 +94,8 @@ class _Reader:
                 if group.values and usage.is_scattered(len(rows)):
                     self._copy_to_cache(key, group.values, cache)
                 usage.times_unpacked += 1
-            usage.cells_read += 1
+            usage.cells_read += index != usage.last_index
+            usage.last_index = index
         if group.values is None:
             raise RowError("undecodable_audio", f"cannot unpack {cell}: {group.damage}")
         return group.values[index]
@@ -102,7 +103,7 @@ class _Reader:
     def _hold(self, key: _Key) -> tuple[_RowGroup, _Usage]:
         """Make a group this thread's. Its last one is freed, unless another thread holds that."""
         with self._lock:
-            group = self._of_thread.group = self._held.setdefault(key, _RowGroup(key))
+            group = self._of_thread.group = self._held.setdefault(key, _RowGroup())
             return group, self._usages.setdefault(key, _Usage())
 
     def _copy_to_cache(self, key: _Key, values: list[bytes | None], cache: Cache | None) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from asrdata.config.nemo.input_cfg_size import check_input_cfg, open_input_cfg
 from asrdata.config.nemo.references import to_plain_values
 from asrdata.data.formats.cuts import CutManifest
+from asrdata.data.formats.parquet import ParquetShard
 from asrdata.data.formats.shar import Shar
 from asrdata.data.patterns import list_possible_paths
 from asrdata.data.utterance import Source
@@ -24,6 +25,10 @@ def make_entry(path: str, sources: Sequence[Source]) -> Entry:
         return {"type": "lhotse_shar", "shar_path": os.path.dirname(first.path) or "."}
     if isinstance(first.format, CutManifest):
         return {"type": "lhotse", "cuts_path": path}
+    if isinstance(first.format, ParquetShard):
+        from asrdata.data.formats.parquet import nemo_entries  # It needs pyarrow.
+
+        return nemo_entries.make_entry(sources)
     if not first.format.is_json_manifest:
         raise UsageError(f"NeMo cannot blend {path}. Make a manifest of it with `asrdata convert`.")
     manifest = first.path if len(sources) == 1 else path
