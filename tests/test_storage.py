@@ -23,6 +23,8 @@ WRITERS = (
     "runtime/checkpoint.py",
     "runtime/jit.py",
     "data/cache.py",
+    "data/columnar/row_groups.py",
+    "live/hf_datasets.py",
     "data/table/row_text.py",
     "corpora/archives.py",
     "corpora/download.py",

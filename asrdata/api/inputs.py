@@ -161,7 +161,8 @@ def _open_inputs(
     if holds_objects(sources):
         from asrdata.live.cut_sets import open_cut_sets
 
-        return Inputs(open_cut_sets(sources, options), loaded, given, replaces_config_data=True)
+        corpus = open_cut_sets(sources, options, cache)
+        return Inputs(corpus, loaded, given, replaces_config_data=True)
     data = data_from_arguments(sources) if sources else loaded.data()
     if isinstance(data, Dataset) and sources and loaded.shards() and loaded.data() is None:
         data = replace(data, tarred=loaded.shards())  # The config lacks only its manifest.

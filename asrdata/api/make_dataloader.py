@@ -16,8 +16,9 @@ from asrdata.config.nemo.training_config import ConfigLike, wrap_section
 from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.ledger import escape_control_codes, excerpt
 from asrdata.data.selection import read_selection
-from asrdata.data.sources import require_permission
+from asrdata.data.sources import Sources, require_permission
 from asrdata.data.table import Table, read_table
+from asrdata.data.table.stretches import count_row_group_rows
 from asrdata.data.tokenizers import Alphabet, Tokenizer, load_tokenizer
 from asrdata.data.utterance import ASSUMED_SAMPLE_RATE, Utterance
 from asrdata.errors import Notice, UsageError, counted
@@ -42,6 +43,7 @@ def make_dataloader(
     rank: int | None = None,
     world_size: int | None = None,
     *,
+    sources: Sources | None = None,
     featurizer: "FeaturizerLike | bool" = None,
     sampler: Mapping[str, Any] | None = None,
     device: str | None = None,
@@ -57,6 +59,8 @@ def make_dataloader(
     rank, world_size : int, optional
         This process's rank, counted from 0, and the number of ranks. By default they come from the
         trainer or from torch.distributed.
+    sources : path, datasets.Dataset, or a list of them, optional
+        The rows to load in place of the config's data.
     featurizer : bool, Featurizer, FeaturizerConfig, dict or str, optional
         Add features to each batch. True stands for the config's preprocessor, a dict changes its
         fields, and a name chooses a preset.
@@ -98,7 +102,7 @@ def make_dataloader(
 
     rank_finder = RankFinder(rank, world_size)
     world_size = rank_finder.find_ranks().world_size
-    inputs = open_inputs(None, wrap_section("train_ds", config), reading, cache_dir)
+    inputs = open_inputs(sources, wrap_section("train_ds", config), reading, cache_dir)
     corpus, train_ds = inputs.corpus, inputs.config.train_ds
     settings, sampler_warnings = _choose_sampler(
         inputs, {**(sampler or {}), "world_size": world_size}
@@ -121,7 +125,7 @@ def make_dataloader(
         notes += _list_alphabet_warnings(alphabet, inputs)
     shard_reading = None
     if corpus.is_tarred and not isinstance(corpus.data, Mix):
-        shard_reading = ShardReading(_choose_window_rows(train_ds, settings), max(workers, 1))
+        shard_reading = ShardReading(_choose_window_rows(inputs, settings), max(workers, 1))
     loading = Loading(
         sample_rate=preparation.sample_rate,
         transforms=preparation.transforms,
@@ -255,8 +259,9 @@ def _load_id_tokenizer(inputs: Inputs) -> Tokenizer:
     return tokenizer if name == "chars" else tokenizer.require_ids()
 
 
-def _choose_window_rows(train_ds: Mapping[str, Any], config: SamplerConfig) -> int:
+def _choose_window_rows(inputs: Inputs, config: SamplerConfig) -> int:
     """Choose how many consecutive rows a worker holds, to shuffle and batch among themselves."""
-    rows: int = train_ds.get("shuffle_n") or choose_window_rows(config)
+    usual = choose_window_rows(config, count_row_group_rows(inputs.corpus))
+    rows: int = inputs.config.train_ds.get("shuffle_n") or usual
     check_number("shuffle_n", rows, whole=True)
     return rows

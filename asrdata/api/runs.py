@@ -10,7 +10,7 @@ from asrdata.api.outputs import open_outputs
 from asrdata.config.fields import build
 from asrdata.config.nemo.training_config import ConfigLike, load_config
 from asrdata.config.reading import ReadOptions
-from asrdata.data.sources import Corpus, Sources
+from asrdata.data.sources import Corpus, Sources, is_hf_dataset
 from asrdata.data.table.opening import Scan
 from asrdata.diagnostics.batches.run import Run, read_run
 from asrdata.errors import UsageError
@@ -109,7 +109,8 @@ def _is_live(sources: RunSources) -> bool:
     """Whether the sources are a loader or a sampler, which is told without importing torch."""
     is_cut_set = hasattr(sources, "is_lazy")  # In Lhotse 2 it has a state too.
     signs = "sampler", "set_epoch", "state_dict"
-    return not is_cut_set and any(hasattr(sources, sign) for sign in signs)
+    is_data = is_cut_set or is_hf_dataset(sources)
+    return not is_data and any(hasattr(sources, sign) for sign in signs)
 
 
 def _read_live_run(

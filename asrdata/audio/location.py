@@ -3,7 +3,7 @@
 import contextlib
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, cast
 
 import msgspec
@@ -19,13 +19,14 @@ PIPE_PREFIX = "pipe:"
 
 
 class AudioFile(msgspec.Struct, frozen=True, gc=False):
-    """A file, a part of an uncompressed tar or of a Kaldi archive, or the output of a command."""
+    """A file, a part of a tar or a Kaldi archive, a cell of a table, or a command's output."""
 
     path: str
     member: str | None = None
     start_byte: int = 0
     size_bytes: int = 0
     content: bytes | None = None  # if it has been read ahead
+    unpack: Callable[[], bytes] | None = None  # gives audio that is no range of the file's bytes
 
     def __str__(self) -> str:
         if self.member is not None:
@@ -43,7 +44,7 @@ class AudioFile(msgspec.Struct, frozen=True, gc=False):
     @property
     def is_in_memory(self) -> bool:
         """Whether opening it gives bytes that are not read from `path`."""
-        return self.content is not None or self.is_command
+        return self.content is not None or self.unpack is not None or self.is_command
 
 
 class _Member(io.RawIOBase):
@@ -112,9 +113,12 @@ class _RemoteAudio(_Member):
 
 def open_bytes(file: AudioFile) -> BinaryIO:
     """Open a binary stream over the encoded audio. Use it in a `with` block."""
-    if file.is_in_memory:
-        command = file.path.removeprefix(PIPE_PREFIX)
-        return io.BytesIO(_run_command(command) if file.content is None else file.content)
+    if file.content is not None:
+        return io.BytesIO(file.content)
+    if file.unpack is not None:
+        return io.BytesIO(file.unpack())
+    if file.is_command:
+        return io.BytesIO(_run_command(file.path.removeprefix(PIPE_PREFIX)))
     try:
         # Without a buffer, the stream and a decoder on its descriptor agree on the position.
         stream = storage.open_unbuffered(file.path)

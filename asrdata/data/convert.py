@@ -217,6 +217,15 @@ def check_conversion(
         raise UsageError(f"--to {to} writes one file, and {output} names a folder.")
 
 
+def _refuse_audio_in_cells(corpus: Corpus, to: str) -> None:
+    for source in corpus:
+        if source.format.has_audio_in_cells(source):
+            raise UsageError(
+                f"--to {to} points at the audio where it lies, and no trainer can reach it inside "
+                f"{source.path}. Use --to shar, --to tarred or --to kaldi, which store it."
+            )
+
+
 def convert_corpus(
     corpus: Corpus, settings: ConvertSettings, output: PathLike, outputs: Outputs, jobs: Jobs
 ) -> Written:
@@ -230,6 +239,8 @@ def convert_corpus(
         settings=settings,
     )
     format = load_format(settings.to)
+    if not format.can_store_audio:
+        _refuse_audio_in_cells(corpus, settings.to)
     format.write(conversion)
     rows = conversion.count_rows()
     of_output, of_rows = conversion.warnings, conversion.ledger.warnings()

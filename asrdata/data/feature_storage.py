@@ -19,7 +19,9 @@ from asrdata.errors import RowError, UsageError
 from asrdata.kaldi.cursor import Array
 from asrdata.runtime import storage
 
-NUMPY_FILES, LILCOM_FILES, LILCOM_CHUNKS = "numpy_files", "lilcom_files", "lilcom_chunky"
+NUMPY_FILES = "numpy_files"
+LILCOM_FILES = "lilcom_files"
+LILCOM_CHUNKS = "lilcom_chunky"
 FRAMES_PER_CHUNK = 500
 
 _NUMPY_HEADER_READERS = {

@@ -5,6 +5,8 @@ import re
 
 from asrdata.audio.location import PIPE_PREFIX, AudioFile
 from asrdata.audio.tars import index_tar
+from asrdata.data.cache import find_cache
+from asrdata.data.columnar.cells import find_cell, locate_cell
 from asrdata.data.ledger import excerpt
 from asrdata.data.utterance import Source
 from asrdata.errors import AsrDataError, RowError
@@ -59,6 +61,8 @@ def locate_audio(path: str, source: Source | None = None) -> AudioFile:
             return AudioFile(archive[0], None, archive[1], measure_wave_bytes(*archive))
         except AsrDataError as error:
             raise RowError("undecodable_audio", str(error).rstrip(".")) from error
+    if cell := find_cell(path):
+        return locate_cell(cell, source.cache if source else find_cache())
     tar, found, member = path.partition(".tar/")
     if not found or not storage.is_file(tar := f"{tar}.tar"):
         return AudioFile(path)
@@ -78,6 +82,8 @@ def find_holding_file(path: str) -> str:
     """Return the tar or the archive that a path leads into, or else the path itself."""
     if is_url(path):  # No request is sent merely to compare names.
         return path
+    if cell := find_cell(path):
+        return cell.file
     tar, found, _ = path.partition(".tar/")
     if found and storage.is_file(f"{tar}.tar"):
         return f"{tar}.tar"

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from asrdata.audio.headers import read_info
 from asrdata.config.reading import ReadOptions
-from asrdata.data.clips import inspect_audio
+from asrdata.data.clips import ReadInfo, inspect_audio
 from asrdata.data.cut_fields import CUT_TYPES
 from asrdata.data.cut_trimming import trim_records
 from asrdata.data.formats.cuts import parse_cut
@@ -219,6 +219,13 @@ def _explain_bad_record(value: Any) -> RowError:
     return RowError("bad_json", f"expected a JSON object, not {excerpt(value)}")
 
 
+def _measure_duration(utterance: Utterance, read_header: ReadInfo) -> float:
+    is_whole_file = utterance.offset is None
+    if is_whole_file and (seconds := utterance.source.format.find_known_length(utterance)):
+        return seconds
+    return inspect_audio(utterance, read_header).duration
+
+
 def _fill_durations(block: Block, ledger: Ledger) -> Block:
     """Read from the audio the durations that rows do not state."""
     read_header = functools.cache(read_info)
@@ -226,7 +233,7 @@ def _fill_durations(block: Block, ledger: Ledger) -> Block:
     for utterance in prefetch_missing_durations(block):
         if not (utterance.duration or utterance.skipped):
             try:
-                duration = inspect_audio(utterance, read_header).duration
+                duration = _measure_duration(utterance, read_header)
             except RowError as error:
                 ledger.add(utterance.problem(error.kind, f"no duration is stated, and {error}"))
                 continue

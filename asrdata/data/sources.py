@@ -60,6 +60,8 @@ class Corpus:
 
     @property
     def is_tarred(self) -> bool:
+        if any(dataset.is_parquet_entry for dataset in list_datasets(self.data)):
+            return True
         return any(source.shards or source.format.keeps_audio_in_shards for source in self)
 
     @property
@@ -94,7 +96,14 @@ def holds_objects(sources: Any) -> bool:
     """Tell whether sources are, or include, live objects such as CutSets. Lhotse is not needed."""
     parts = sources if isinstance(sources, list | tuple) else [sources]
     signs = "is_lazy", "supervisions", "sampler", "state_dict"
-    return any(hasattr(part, sign) for part in parts for sign in signs)
+    has_sign = any(hasattr(part, sign) for part in parts for sign in signs)
+    return has_sign or any(map(is_hf_dataset, parts))
+
+
+def is_hf_dataset(source: Any) -> bool:
+    """Tell whether a source is any kind of dataset of Hugging Face's `datasets`."""
+    modules = "datasets.arrow_dataset", "datasets.iterable_dataset", "datasets.dataset_dict"
+    return any(kind.__module__ in modules for kind in type(source).__mro__)
 
 
 def data_from_arguments(sources: Paths) -> Data:
@@ -143,15 +152,18 @@ def open_corpus(data: Data, options: ReadOptions, cache: Cache | None = None) ->
             *([options.tar_index] if options.tar_index else dataset.tar_index),
         )
     )
-    files = tuple(_list_sources(part, options) for part in list_datasets(data))
+    files = tuple(_list_sources(part, options, cache) for part in list_datasets(data))
     return Corpus(data, files, options, cache)
 
 
-def _list_sources(dataset: Dataset, options: ReadOptions) -> tuple[Source, ...]:
+def _list_sources(
+    dataset: Dataset, options: ReadOptions, cache: Cache | None
+) -> tuple[Source, ...]:
     options = replace(
         options,
         text_field=dataset.text_field or options.text_field,
         lang_field=dataset.lang_field or options.lang_field,
+        columns={**dataset.columns, **options.columns},
     )
     if options.allow_remote:
         permit_urls([dataset.patterns, dataset.tarred, dataset.tar_index])
@@ -180,6 +192,7 @@ def _list_sources(dataset: Dataset, options: ReadOptions) -> tuple[Source, ...]:
             shard=parse_manifest_number(path),
             companions=companions,
             tags=dataset.tags,
+            cache=cache,
             access=Access([path, folder, *companions, *list_stores(shards), *remapped]),
         )
         sources.append(source)

@@ -15,6 +15,7 @@ from asrdata.runtime.remote.permission import Access
 from asrdata.runtime.storage import locate_path
 
 if TYPE_CHECKING:
+    from asrdata.data.cache import Cache
     from asrdata.data.formats.interface import Format
     from asrdata.data.formats.nemo_tarred import Shards
     from asrdata.data.table.row_text import TextCopy
@@ -37,6 +38,7 @@ class Source:
     companions: tuple[str, ...] = ()  # other files that the rows refer to, such as recordings
     tags: Mapping[str, Any] = field(default_factory=dict)
     working_folder: str = field(default_factory=os.getcwd)  # the caller's; a worker has another
+    cache: "Cache | None" = None  # for the lengths of embedded audio, and its unpacked row groups
     copy: "TextCopy | None" = None  # the file that holds a CutSet; `path` is then only a name
     access: Access = field(default_factory=Access, repr=False)  # to the stores of its URLs
 

@@ -9,8 +9,9 @@ from lhotse import CutSet
 
 from asrdata.config.datasets import Dataset
 from asrdata.config.reading import ReadOptions
+from asrdata.data.cache import Cache
 from asrdata.data.formats import load_format
-from asrdata.data.sources import Corpus, data_from_arguments, open_corpus
+from asrdata.data.sources import Corpus, data_from_arguments, is_hf_dataset, open_corpus
 from asrdata.data.table.row_text import TextCopy
 from asrdata.data.utterance import Source
 from asrdata.errors import UsageError
@@ -38,8 +39,8 @@ class EndlessCuts(UsageError):
         )
 
 
-def open_cut_sets(given: Any, options: ReadOptions) -> Corpus:
-    """Open a CutSet, or a list of CutSets and paths that are read one after the other."""
+def open_cut_sets(given: Any, options: ReadOptions, cache: Cache | None = None) -> Corpus:
+    """Open a CutSet or a `datasets.Dataset`, or a list of those and paths to read in turn."""
     parts = list(given) if isinstance(given, list | tuple) else [given]
     for part in parts:
         _check_part(part)
@@ -52,8 +53,14 @@ def open_cut_sets(given: Any, options: ReadOptions) -> Corpus:
                 cuts = read_to_the_end(copy_stages(part))
                 sources.append(copy_cuts(cuts, CutEncoder(part), options, name))
             read_files += list_read_files(part)
+        elif is_hf_dataset(part):
+            from asrdata.live.hf_datasets import copy_dataset, list_dataset_files
+
+            name = "Dataset" if len(parts) == 1 else f"Dataset {number}"
+            sources.append(copy_dataset(part, options, cache, name))
+            read_files += list_dataset_files(part)
         elif isinstance(data := data_from_arguments(part), Dataset):
-            corpus = open_corpus(data, options)
+            corpus = open_corpus(data, options, cache)
             sources += corpus
             read_files += corpus.input_paths()
         else:
@@ -111,7 +118,7 @@ def _watch_for_repeats(cuts: Any) -> Iterator[Any]:
 
 
 def _check_part(part: Any) -> None:
-    if isinstance(part, CutSet | str | os.PathLike):
+    if isinstance(part, CutSet | str | os.PathLike) or is_hf_dataset(part):
         return
     if hasattr(part, "sampler") or hasattr(part, "set_epoch"):
         advice = "Only padding, pessimistic, tune, oom and report take a sampler or a loader."

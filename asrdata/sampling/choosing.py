@@ -13,6 +13,7 @@ from asrdata.sampling.kinds import SAMPLERS
 from asrdata.sampling.settings import DEFAULT_BATCH_SECONDS, SamplerConfig
 
 _WINDOW_ROWS = 2048
+_FEWEST_WINDOW_ROWS = 512  # With fewer to choose from, a batch has rows of very different lengths.
 _DEFAULT_WORKERS = 4
 _BUCKET_FIELDS = ("bins", "bucket_batch_sizes")
 _LIMITS = ("batch_duration", "batch_size", "bucket_batch_sizes")
@@ -172,9 +173,16 @@ def _choose_shard_seed(config: SamplerConfig, is_tarred: bool) -> int | str:
     return "trng" if config.nemo and config.nemo.shard_seed == "trng" else "randomized"
 
 
-def choose_window_rows(config: SamplerConfig) -> int:
-    """Choose how many consecutive rows of a tarred set the loader shuffles and batches together."""
-    return 4 * (config.batch_size or 1) if config.kind == "fixed" else _WINDOW_ROWS
+def choose_window_rows(config: SamplerConfig, row_group_rows: int | None = None) -> int:
+    """Choose how many consecutive rows of a tarred set the loader shuffles and batches together.
+
+    For Parquet that is about a row group, which has to be in memory anyway.
+    """
+    rows = 4 * (config.batch_size or 1) if config.kind == "fixed" else _WINDOW_ROWS
+    if row_group_rows is None:
+        return rows
+    of_group = min(max(row_group_rows, _FEWEST_WINDOW_ROWS), _WINDOW_ROWS)
+    return max(rows, of_group) if config.kind == "fixed" else of_group
 
 
 def _drop_replaced_fields(fields: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from lhotse.cut import Cut
 from lhotse.cut.set import deserialize_cut
 
 from asrdata.audio.headers import read_info
-from asrdata.config.datasets import Data, Dataset, Mix
+from asrdata.config.datasets import Dataset, Mix
 from asrdata.config.fields import check_number
 from asrdata.config.reading import ReadOptions
 from asrdata.data.audio_paths import relocate_features
@@ -26,7 +26,7 @@ from asrdata.data.formats.cuts import make_stated_cut, make_trusted_cut
 from asrdata.data.ids import join_ids
 from asrdata.data.lhotse_objects import to_object
 from asrdata.data.shar_arrays import read_arrays_by_offset
-from asrdata.data.sources import Corpus, data_from_arguments, open_corpus
+from asrdata.data.sources import Corpus, data_from_arguments, is_hf_dataset, open_corpus
 from asrdata.data.table import Table, read_table
 from asrdata.data.table.columns import ColumnBuilder, Integers, ScannedBlock
 from asrdata.data.table.decoders import DecodedRows
@@ -36,7 +36,7 @@ from asrdata.data.table.scanning import Scanner
 from asrdata.data.tokenizers import load_tokenizer
 from asrdata.data.utterance import Row, Source, Utterance
 from asrdata.errors import AsrDataError, AsrDataWarning, RowError, UsageError
-from asrdata.live.cut_sets import copy_cuts, read_to_the_end
+from asrdata.live.cut_sets import copy_cuts, open_cut_sets, read_to_the_end
 from asrdata.live.encoding import CutEncoder
 from asrdata.live.stages import list_read_files
 from asrdata.live.tokens import list_transcripts
@@ -133,7 +133,6 @@ def open_store(
         raise UsageError(f"There are {len(weights)} weights for {len(parts)} sources.")
     for weight in weights or ():
         check_number("Each weight", weight)
-    data: Data
     if True in are_cut_sets:
         files = tuple((Source(f"CutSet {number}", options),) for number in range(len(parts)))
         datasets = (Dataset(patterns=(), listed_in=tuple(list_read_files(part))) for part in parts)
@@ -144,15 +143,27 @@ def open_store(
         if not len(table):
             table.copy_ledger().close(0, 0.0)
         return CutStore(table, holds_cuts=True)
-    if weights:
-        data = Mix(tuple(map(data_from_arguments, parts)), tuple(weights))
-    else:
-        data = data_from_arguments(parts)
-    table = read_table(open_corpus(data, options, cache), random_access=True)
+    table = read_table(_open_sources(parts, weights, options, cache), random_access=True)
     store = CutStore(table, trust_manifest=trust_manifest)
     if any(source.format.keeps_audio_in_shards for source in table.corpus):
         store.fetch_cuts(np.zeros(1, np.int32))  # A field whose tars are missing shows now.
     return store
+
+
+def _open_sources(
+    parts: list[Any], weights: Sequence[float] | None, options: ReadOptions, cache: Cache | None
+) -> Corpus:
+    """Open paths and Hugging Face's datasets, as a blend if they have weights."""
+    if not any(map(is_hf_dataset, parts)):
+        if not weights:
+            return open_corpus(data_from_arguments(parts), options, cache)
+        blend = Mix(tuple(map(data_from_arguments, parts)), tuple(weights))
+        return open_corpus(blend, options, cache)
+    if not weights:
+        return open_cut_sets(parts, options, cache)
+    corpora = [open_cut_sets(part, options, cache) for part in parts]
+    blend = Mix(tuple(corpus.data for corpus in corpora), tuple(weights))
+    return Corpus(blend, tuple(corpus.files[0] for corpus in corpora), options)
 
 
 class _CutSetRows:

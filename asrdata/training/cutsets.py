@@ -12,6 +12,7 @@ from lhotse.lazy import LazyIteratorChain
 from asrdata.audio.headers import read_info
 from asrdata.audio.location import open_sound
 from asrdata.audio.samples import Samples, read_samples, to_samples
+from asrdata.data.columnar.cells import parse_cell_path
 from asrdata.data.formats.cuts import make_stated_cut, make_trusted_cut
 from asrdata.data.ledger import Ledger
 from asrdata.data.lhotse_objects import to_object
@@ -92,10 +93,11 @@ class _TarMember(AudioSource):  # type: ignore[misc]
 
 
 def read_tars_by_offset(cut: Any) -> Any:
-    """Make a cut load the members of a tar by their offsets, and URLs as we do. Return the cut."""
+    """Make a cut load the members of a tar, cells of Parquet and URLs as we do. Return the cut."""
     sources = getattr(getattr(cut, "recording", None), "sources", [])
     for position, source in enumerate(sources):
-        is_member = source.type == "file" and ".tar/" in source.source
+        is_file = source.type == "file"
+        is_member = is_file and (".tar/" in source.source or parse_cell_path(source.source))
         if is_member or (source.type == "url" and can_read_url(source.source)):
             sources[position] = _TarMember(source.type, source.channels, source.source)
     return cut

@@ -80,9 +80,11 @@ def _check_loader(draft: Draft, key: str, corpus: Corpus) -> Iterator[str]:
 
 def _check_formats(corpus: Corpus) -> Iterator[str]:
     """Say where a config's data is readable only because asrdata accepts more than NeMo does."""
-    for dataset, (source, *_) in zip(list_datasets(corpus.data), corpus.files, strict=True):
-        if not (source.format.is_json_manifest or source.format.keeps_audio_in_shards):
-            yield f"NeMo cannot read {source.path}. Use `asrdata convert --to nemo`."
+    for dataset, sources in zip(list_datasets(corpus.data), corpus.files, strict=True):
+        source = sources[0]
+        refusals = (list(one.format.list_nemo_refusals(one, dataset)) for one in sources)
+        if of_first_refused := next(filter(None, refusals), None):
+            yield from of_first_refused
         elif source.shards and not (dataset.tarred or corpus.options.tarred):
             yield f"{source.path} is tarred. Set is_tarred and tarred_audio_filepaths."
 

@@ -1,5 +1,7 @@
 """The settings of one loader's section at which NeMo 3.0 stops. The peer tests try each."""
 
+import os
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,6 +11,7 @@ from asrdata.config.nemo.keys import DATA_KEYS_BY_TYPE, is_set
 from asrdata.config.nemo.schema import TypedSection
 from asrdata.config.nemo.sections import SHARED_BY_SUB_CONFIGS, open_sub_configs, uses_lhotse
 from asrdata.errors import UsageError
+from asrdata.runtime import storage
 
 # The schema lets none of these be null, or any of the whole numbers be written as a fraction.
 _NEVER_NULL = (
@@ -147,7 +150,8 @@ class _DataWalker:
     def list_tarred(self, entry: Mapping[str, Any]) -> Iterator[bool]:
         """Say for each dataset whether it is tarred."""
         if entry.get("input_cfg") is None:
-            yield any(entry.get(key) is not None for key in ("tarred_audio_filepaths", "shar_path"))
+            keys = ("tarred_audio_filepaths", "shar_path")
+            yield entry.get("type") == "parquet" or any(entry.get(key) is not None for key in keys)
         for child in self._list_children(entry):
             yield from self.list_tarred(child)
 
@@ -155,6 +159,9 @@ class _DataWalker:
         settings = {**inherited, **{key: entry[key] for key in _PASSED_DOWN if key in entry}}
         children = self._list_children(entry)
         yield from _check_type(entry)
+        if entry.get("type") == "parquet" and not children:
+            yield from _check_parquet_paths(entry, self._base)
+            return
         manifests = entry.get("manifest_filepath")
         is_mixed = len(children) > 1 or (not children and isinstance(manifests, list))
         limits_streams = is_mixed and settings.get("max_open_streams") is not None
@@ -195,6 +202,19 @@ def _check_type(entry: Mapping[str, Any]) -> Iterator[str]:
     data_keys = DATA_KEYS_BY_TYPE.get(str(kind), ())
     if data_keys and has_entries and not any(map(entry.get, data_keys)):
         yield f"An entry of type {kind} does not read its input_cfg. Write type: group."
+
+
+def _check_parquet_paths(entry: Mapping[str, Any], base: str) -> Iterator[str]:
+    """NeMo hands each name to pyarrow as it is."""
+    names = entry.get("manifest_filepath")
+    for name in map(str, names if isinstance(names, list) else [names]):
+        is_pattern = re.search(r"[*{,]|_OP_|\d\.\.\d", name) and not storage.exists(name)
+        is_folder = "://" not in name and any(
+            map(storage.is_folder, (name, os.path.join(base, name)))
+        )
+        if is_pattern or is_folder:
+            yield f"NeMo takes {name} for one Parquet file. List each file in manifest_filepath."
+            return
 
 
 def _check_paths(entry: Mapping[str, Any], limits_streams: bool) -> Iterator[str]:

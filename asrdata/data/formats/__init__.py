@@ -22,6 +22,9 @@ class Registration(NamedTuple):
 # A later format is asked first whether it recognizes a file, so that it can be a special case of
 # an earlier one.
 FORMATS = {
+    "webdataset": Registration("asrdata.data.formats.webdataset:WebDataset", is_writable=False),
+    "parquet": Registration("asrdata.data.formats.parquet:Parquet", is_writable=False),
+    "parquet-shard": Registration("asrdata.data.formats.parquet:ParquetShard", is_writable=False),
     "lhotse-recordings": Registration(
         "asrdata.data.formats.lhotse_manifests:RecordingManifest", is_writable=False
     ),

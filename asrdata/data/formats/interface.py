@@ -6,7 +6,7 @@ row (`audio_filepath`, `duration`, `text`, ...), or the JSON of a Lhotse cut.
 
 import contextlib
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -22,6 +22,7 @@ from asrdata.errors import RowError
 from asrdata.runtime.textfiles import BrokenFile, OnTrait, Text
 
 if TYPE_CHECKING:
+    from asrdata.config.datasets import Dataset
     from asrdata.data.convert import Conversion
 
 _PATH_KEYS = frozenset((*AUDIO_KEYS, "feature_file"))
@@ -52,7 +53,7 @@ class Format:
     # Whether reading opens only `list_files`, unless a row lacks its duration or its text. Only
     # then can the table be cached.
     has_self_contained_rows: ClassVar[bool] = False
-    # Whether the audio always lies in tars beside the rows.
+    # Whether the audio lies in shards, which a loader reads from front to back.
     keeps_audio_in_shards: ClassVar[bool] = False
     # Whether a row's `feature_file` always points into a Kaldi archive, and so can be checked.
     has_archived_features: ClassVar[bool] = False
@@ -67,6 +68,8 @@ class Format:
     writes_folder: ClassVar[bool] = False
     # Whether the output is split into as many parts as `--shards` says.
     writes_shards: ClassVar[bool] = False
+    # Whether the output can take the audio itself, and need not point at where it lies.
+    can_store_audio: ClassVar[bool] = False
 
     # Recognizing
 
@@ -105,6 +108,13 @@ class Format:
         """Find the file that lists the source's rows with stored features, which may be itself."""
         return None
 
+    def list_nemo_refusals(self, source: Source, dataset: "Dataset") -> Iterator[str]:
+        """Say why NeMo would not read the rows of a source that a config names as this dataset."""
+        if dataset.is_parquet_entry:
+            yield f"{source.path} is not Parquet, but its entry has type: parquet."
+        elif not (self.is_json_manifest or self.keeps_audio_in_shards):
+            yield f"NeMo cannot read {source.path}. Use `asrdata convert --to nemo`."
+
     # Finding audio
 
     def find_audio(self, utterance: Utterance) -> list[AudioFile]:
@@ -119,6 +129,18 @@ class Format:
         if utterance.source.shards is None:
             return [resolve_path(path, utterance.source) for path in utterance.audio]
         return [str(file) for file in self.find_audio(utterance)]
+
+    def find_known_length(self, utterance: Utterance) -> float:
+        """Give the seconds of a row's whole audio, if the format keeps them, and otherwise 0."""
+        return 0.0
+
+    def has_audio_in_cells(self, source: Source) -> bool:
+        """Tell whether audio lies in the cells of a table, where no other program looks for it."""
+        return False
+
+    def list_row_groups(self, source: Source) -> Sequence[int]:
+        """List the first line of each group whose audio is unpacked together, and then the end."""
+        return ()
 
     def attach_audio(self, cut: Row, source: Source) -> None:
         """Fill in the paths of a cut whose audio the format keeps in a place of its own."""

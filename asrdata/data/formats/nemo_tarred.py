@@ -60,6 +60,7 @@ class NemoTarredSet(JsonManifest):
     """
 
     writes_folder = True
+    can_store_audio = True
     writes_shards = True
 
     def recognize(self, path: str, head: str) -> bool:

@@ -46,6 +46,7 @@ class Shar(Format):
     has_self_contained_rows = True
     keeps_audio_in_shards = True
     writes_folder = True
+    can_store_audio = True
     writes_shards = True
 
     def recognize(self, path: str, head: str) -> bool:

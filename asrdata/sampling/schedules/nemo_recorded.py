@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from asrdata.config.datasets import list_datasets
 from asrdata.config.nemo.keys import UNRECORDED_KEYS
 from asrdata.config.nemo.loader_settings import NemoLoader
 from asrdata.data.table import Table
@@ -40,6 +41,8 @@ class RecordedNemoSchedule(LoaderSchedule):
         require_nemo()
         if refused := [key for key in ("hf_data_cfg", "use_dali") if key in loader.unmodelled]:
             raise UsageError(f"--engine nemo cannot trace the batches of {refused[0]} to rows.")
+        if any(dataset.is_parquet_entry for dataset in list_datasets(model.supply.corpus.data)):
+            raise UsageError("--engine nemo cannot trace the batches of type: parquet to rows.")
         super().__init__(model)
         self._loader = loader
         # NeMo may keep rows that the model does not.

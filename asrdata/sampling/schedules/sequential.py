@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from asrdata.data.table.stretches import number_stretches
 from asrdata.errors import Notice
 from asrdata.sampling.bins import Bins
 from asrdata.sampling.epoch import (
@@ -53,6 +54,7 @@ class SequentialSchedule(LoaderSchedule):
         self.bins = Bins()
         self.buckets = np.broadcast_to(np.int32(0), len(self.pool))
         self._reading = reading
+        self._stretches = number_stretches(self.supply.table)  # Row groups count as shards.
         self._batch_size = self.config.batch_size if isinstance(sampler, FixedSchedule) else None
         self._budget = self.supply.make_budget(self.config)
         self._slowest_seconds = self.pool.seconds / (self.config.min_speed or 1.0)
@@ -125,7 +127,7 @@ class SequentialSchedule(LoaderSchedule):
     def _draw_batches(self, generator: np.random.RandomState) -> list[_WindowBatch]:
         """Shuffle the shards and batch their rows, in reading order."""
         config = self.config
-        places = shards = self.datasets.shards
+        places = shards = self._stretches
         if config.shuffle:
             places = generator.permutation(shards.max() + 1)[shards]
         rows = np.flatnonzero(self.kept).astype(np.int32)

@@ -37,6 +37,7 @@ class KaldiDirectory(Format):
         "--fix writes manifests. For a data directory, use `convert --to kaldi --skip-bad`."
     )
     writes_folder = True
+    can_store_audio = True
 
     def recognize(self, path: str, head: str) -> bool:
         return os.path.basename(path) in MAIN_TABLES and not starts_like_json(head)
