@@ -1,11 +1,13 @@
 """Where each member of a tar lies, so that it can be read by offset."""
 
-import functools
+import bisect
+import itertools
 import os
 import re
 import tarfile
 import threading
-from collections.abc import Iterator, Mapping
+from array import array
+from collections.abc import Iterable, Iterator, Mapping
 
 from asrdata.audio.location import AudioFile, describe_open_failure
 from asrdata.errors import RowError, UsageError
@@ -15,30 +17,90 @@ from asrdata.runtime.textfiles import BrokenFile, read_chunks
 _INDEX_ENTRY = re.compile(r"\S+ (\d+) (\d+) (\S+)")  # extension, offset, size, name
 
 
+# Shuffled rows need the indexes of all their tars at once. So many members take about 600 MB.
+_MAX_KEPT_MEMBERS = 10_000_000
+_MEMBERS_PER_REMOTE_TAR = 10_000  # what one counts as, since it holds a stream and is read lazily
+
+
+class _KeptIndexes:
+    """The indexes that have been read. All are dropped when they hold too many members."""
+
+    def __init__(self) -> None:
+        self.by_key: dict[object, Mapping[str, AudioFile]] = {}
+        self._members = 0
+
+    def add(self, key: object, members: Mapping[str, AudioFile]) -> Mapping[str, AudioFile]:
+        """Keep an index, and return it, or the one that another thread has added meanwhile."""
+        count = _MEMBERS_PER_REMOTE_TAR if isinstance(members, _RemoteMembers) else len(members)
+        self._members += count
+        if self._members > _MAX_KEPT_MEMBERS:
+            self.by_key, self._members = {}, count
+        return self.by_key.setdefault(key, members)
+
+
+_kept = _KeptIndexes()
+
+
 def index_tar(path: str, index: str | None = None) -> Mapping[str, AudioFile]:
     """Map names to members, from DALI's `.index` file if given, or else from the tar's headers."""
     try:
         # A forked worker must not wait for a lock that a thread of its parent has held.
         process = os.getpid() if storage.is_url(path) else None
-        return _index_members(path, index, storage.take_fingerprint(path), process)
+        fingerprint = storage.take_fingerprint(path)
+        key = path, index, fingerprint, process
+        if (members := _kept.by_key.get(key)) is not None:
+            return members
+        return _kept.add(key, _index_members(path, index, fingerprint.size))
     except OSError as error:
         raise describe_open_failure(error.filename or path, error) from error
 
 
-@functools.lru_cache(maxsize=1024)
-def _index_members(
-    path: str, index: str | None, fingerprint: storage.Fingerprint, _process: int | None
-) -> Mapping[str, AudioFile]:
+def _index_members(path: str, index: str | None, tar_bytes: int) -> Mapping[str, AudioFile]:
     indexed = _read_index(path, index) if index else []
     if not indexed and storage.is_url(path):
-        return _RemoteMembers(path, fingerprint.size)
-    members = indexed or _read_headers(path)
-    return {member[0]: _locate_member(path, fingerprint.size, *member) for member in members}
+        return _RemoteMembers(path, tar_bytes)
+    return _PackedMembers(path, tar_bytes, indexed or _read_headers(path))
 
 
 def _locate_member(path: str, tar_bytes: int, name: str, start: int, size: int) -> AudioFile:
     # The last member of a tar that was cut short keeps the bytes that are there.
     return AudioFile(path, name, start, min(size, tar_bytes - start))
+
+
+class _PackedMembers(Mapping[str, AudioFile]):
+    """The members of a tar in a few arrays, which take a fifth of the memory of a dict.
+
+    Of two members with one name, the last counts.
+    """
+
+    def __init__(self, path: str, tar_bytes: int, members: Iterable[tuple[str, int, int]]) -> None:
+        self._path, self._tar_bytes = path, tar_bytes
+        spans = {name: (start, size) for name, start, size in members}
+        self._names = "".join(spans)
+        self._name_bounds = array("I", itertools.accumulate(map(len, spans), initial=0))
+        # A damaged header may state any number.
+        self._starts = array("Q", [min(start, tar_bytes) for start, _ in spans.values()])
+        self._sizes = array("Q", [max(0, min(size, tar_bytes)) for _, size in spans.values()])
+        hashes = list(map(hash, spans))
+        self._by_hash = array("I", sorted(range(len(spans)), key=hashes.__getitem__))
+        self._hashes = array("q", sorted(hashes))
+
+    def __getitem__(self, name: str) -> AudioFile:
+        first = bisect.bisect_left(self._hashes, hash(name))
+        for number in self._by_hash[first : bisect.bisect_right(self._hashes, hash(name), first)]:
+            if self._get_name(number) == name:
+                start, size = self._starts[number], self._sizes[number]
+                return _locate_member(self._path, self._tar_bytes, name, start, size)
+        raise KeyError(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return map(self._get_name, range(len(self)))
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def _get_name(self, number: int) -> str:
+        return self._names[self._name_bounds[number] : self._name_bounds[number + 1]]
 
 
 class _RemoteMembers(Mapping[str, AudioFile]):
