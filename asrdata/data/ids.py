@@ -62,6 +62,14 @@ def join_file_stems(paths: list[str]) -> JoinedIds | None:
     return bytes(stems.data)
 
 
+def list_file_stems(paths: list[str]) -> list[str]:
+    """List the `file_stem` of each path, in half the time."""
+    joined = join_file_stems(paths)
+    if joined is None:
+        return list(map(file_stem, paths))
+    return joined.replace(bytes([_END]), b"\0").decode().split("\0")[:-1]
+
+
 def pack_ids(ids: JoinedIds) -> PackedIds:
     return isal_zlib.compress(ids, 1)
 
@@ -142,7 +150,7 @@ class IdRegistry:
             in_order = np.sort(_hash_in_process(ids))
         while self._runs and len(self._runs[-1]) <= 2 * len(in_order):
             in_order = np.concatenate([self._runs.pop(), in_order])
-            in_order.sort()
+            in_order.sort(kind="stable")  # This merely merges the two sorted halves.
         if len(in_order):
             self._runs.append(in_order)
         return ids
