@@ -11,6 +11,7 @@ from asrdata.errors import UsageError, redact_urls
 from asrdata.runtime.remote.urls import WEB_SCHEMES, Url
 
 _CONNECT_SECONDS, _SILENT_SECONDS = 15, 60
+_CONNECTIONS = 100  # as aiohttp allows for the other schemes
 _LETTERS_OF_URL = "%/:=&?~+!$,;'@()*"
 
 
@@ -20,7 +21,8 @@ def _connect_to_s3(user: str) -> Any:
     key, _, secret = user.partition(":")
     keys = {"key": unquote(key), "secret": unquote(secret)} if user else {}
     # Both libraries retry, each inside the other. With our own retries, an outage would take hours.
-    config = {"retries": {"total_max_attempts": 1}, **_get_settings("s3").get("config_kwargs", {})}
+    config = {"retries": {"total_max_attempts": 1}, "max_pool_connections": _CONNECTIONS}
+    config |= _get_settings("s3").get("config_kwargs", {})
     client = S3FileSystem(
         **keys, config_kwargs=config, use_listings_cache=False, skip_instance_cache=True
     )

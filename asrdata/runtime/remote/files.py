@@ -25,6 +25,16 @@ _NEAR_BYTES = 1 << 20
 _MOST_AHEAD_BYTES = 16 << 20
 _STATUS_SECONDS = 300  # how long a file is taken to be unchanged
 _KEPT_FILES = 4096
+_KEPT_RUNS = 16  # in one file, since each thread may be at a place of its own
+
+
+@dataclass(eq=False)
+class _Run:
+    """Requests that have followed each other through a file."""
+
+    start: int
+    stop: int
+    requests: int = 0
 
 
 @dataclass
@@ -34,10 +44,26 @@ class _Known:
     status: Status
     asked_at: float
     blocks: dict[int, bytes] = field(default_factory=dict)  # by their number
-    fetched_to: int | None = None  # where the last request ended
-    run_bytes: int = 0  # how far the requests have followed each other
+    runs: collections.deque[_Run] = field(default_factory=lambda: collections.deque([], _KEPT_RUNS))
     # Two threads that need the same bytes do not both fetch them.
     fetching: threading.Lock = field(default_factory=threading.Lock)
+
+    def plan_request(self, start: int, stop: int) -> tuple[int, int]:
+        """Widen a range that is needed to the one that is worth fetching, in whole blocks."""
+        behind = [run for run in self.runs if 0 <= start - run.stop < _NEAR_BYTES]
+        if behind:
+            run = max(behind, key=lambda run: run.stop)
+            self.runs.remove(run)
+        else:
+            run = _Run(start, start)
+        self.runs.append(run)
+        # Two requests may be for the start and the end of a file. A third shows a sequence.
+        if run.requests >= 2:
+            stop = max(stop, start + min(4 * (start - run.start), _MOST_AHEAD_BYTES))
+            start = run.stop
+        run.stop = -(-stop // BLOCK_BYTES) * BLOCK_BYTES
+        run.requests += 1
+        return start, run.stop
 
 
 class _Memory:
@@ -188,13 +214,9 @@ class RemoteFile(io.RawIOBase):
 
     def _fetch(self, start: int, needed_stop: int) -> tuple[int, bytes]:
         known = self._known
-        gap = -1 if known.fetched_to is None else start - known.fetched_to
-        run_bytes = known.run_bytes + gap if 0 <= gap < _NEAR_BYTES else 0
-        ahead = min(4 * run_bytes, _MOST_AHEAD_BYTES)
-        last_block = (max(needed_stop, start + ahead) - 1) // BLOCK_BYTES
-        stop = min((last_block + 1) * BLOCK_BYTES, self.size)
+        start, stop = known.plan_request(start, needed_stop)
+        stop = min(stop, self.size)
         content = requests.request_bytes(self._url, start, stop)
-        known.fetched_to, known.run_bytes = stop, run_bytes + stop - start
         if len(content) == self.size and len(content) != stop - start:
             start, self._whole = 0, content
         elif len(content) != stop - start:

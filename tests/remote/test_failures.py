@@ -1,0 +1,122 @@
+"""An outage stops the command, blames no row, and loses no finished work."""
+
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import asrdata
+from asrdata.audio.location import AudioFile
+from asrdata.audio.samples import read_samples
+from asrdata.audio.tars import index_tar
+from asrdata.cli.main import main
+from asrdata.data import passes
+from asrdata.runtime import progress, storage
+from asrdata.runtime.remote import files
+from asrdata.runtime.remote.permission import permit
+from asrdata.runtime.storage import SourceUnavailable
+from tests.helpers import row, wav_bytes, write_audio, write_rows, write_tar
+from tests.remote.conftest import ROWS
+from tests.remote.servers import BUCKET
+
+
+def fail_on(pattern, fault, method=None):
+    def choose_fault(number, asked_with, target):
+        return fault if re.search(pattern, target) and method in (None, asked_with) else None
+
+    return choose_fault
+
+
+@pytest.mark.parametrize("fault", ["drop", "cut", 503, 403])
+@pytest.mark.parametrize(
+    "source, victim",
+    [("plain/train.json", "json$"), ("plain/train.json", "flac"), ("tarred", r"1\.tar")],
+)
+def test_an_outage_is_never_a_bad_row(web, source, victim, fault):
+    web.reset(fail_on(victim, fault, "GET"))
+    with pytest.raises(SourceUnavailable, match="Cannot read http"):
+        asrdata.check(f"{web.url}/{source}", audio="decode", skip_bad=True)
+
+
+@pytest.mark.parametrize("fault, attempts", [(503, 3), (403, 1)])
+def test_s3_is_asked_a_bounded_number_of_times(s3, monkeypatch, capsys, fault, attempts):
+    monkeypatch.setenv("ASRDATA_RETRIES", "2")
+    s3.reset(lambda *_: fault)
+    with pytest.raises(SystemExit, match="2"):
+        main(["check", f"s3://{BUCKET}/plain/train.json"])
+    assert len(s3.requests) == attempts
+    assert f"status {fault}" in " ".join(capsys.readouterr().err.split())
+
+
+def test_an_outage_inside_the_decoder_is_not_taken_for_damage(own_web, capfd):
+    write_audio("served/a.ogg", 20)
+    permit(own_web.url)
+    own_web.reset(lambda number, *_: 503 if number > 2 else None)
+    with pytest.raises(SourceUnavailable):
+        read_samples(AudioFile(f"{own_web.url}/a.ogg"), 0, 320_000)
+    assert capfd.readouterr().err == ""
+
+
+def test_a_tar_is_whole_again_after_an_outage(own_web):
+    write_tar("served/a.tar", {f"{number}.wav": wav_bytes() for number in range(5)})
+    permit(own_web.url)
+    members = index_tar(f"{own_web.url}/a.tar")
+    assert members["0.wav"].size_bytes == len(wav_bytes())
+    own_web.reset(lambda *_: "drop")
+    with pytest.raises(SourceUnavailable):
+        members.get("4.wav")
+    own_web.reset()
+    assert list(members) == [f"{number}.wav" for number in range(5)]
+
+
+@pytest.mark.parametrize(
+    "source, victim", [("plain/train.json", r"7\.flac"), ("tarred", r"1\.tar")]
+)
+def test_a_pass_resumes_after_an_outage(web, store, monkeypatch, source, victim):
+    notes = []
+    monkeypatch.setattr(passes, "_TASK_ROWS", 2)
+    monkeypatch.setattr(progress, "note", notes.append)
+    web.reset(fail_on(victim, 503, "GET"))
+    with pytest.raises(SourceUnavailable):
+        asrdata.stats(f"{web.url}/{source}", output="stats", jobs=1)
+    web.reset()
+    resumed = asrdata.stats(f"{web.url}/{source}", output="stats", jobs=1)
+    assert re.match(rf"Resuming after [246] of {ROWS} rows", notes[-1])
+    assert np.array_equal(resumed.mean, asrdata.stats(store / source).mean)
+    assert [
+        target for method, target in web.requests if "0.wav" in target and method == "GET"
+    ] == []
+
+
+def test_each_call_sees_the_file_as_it_is_now(own_web):
+    for text in "ab", "cd":
+        write_rows("served/m.json", [row(text=text)])
+        (cut,) = asrdata.read_cuts(f"{own_web.url}/m.json", trust_manifest=True)
+        assert cut.supervisions[0].text == text
+
+
+def test_a_file_that_is_replaced_during_a_long_read_is_an_error(own_web, monkeypatch):
+    monkeypatch.setattr(files, "_STATUS_SECONDS", 0)
+    write_audio("served/a.wav", 5)
+    permit(own_web.url)
+    with storage.open_unbuffered(f"{own_web.url}/a.wav") as file:
+        file.read(10)
+        write_audio("served/a.wav", 5, seed=1)
+        with pytest.raises(SourceUnavailable, match="has changed"):
+            file.read()
+
+
+@pytest.mark.parametrize("command", [asrdata.convert, asrdata.stats, asrdata.features])
+def test_outputs_stay_local(store, web, command):
+    with pytest.raises(asrdata.UsageError, match="outputs are local"):
+        command(store / "plain/train.json", output=f"{web.url}/out")
+    assert list(Path().iterdir()) == []
+    assert web.requests == []
+
+
+def test_a_missing_library_names_its_extra(s3, monkeypatch, new_clients):
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    with pytest.raises(asrdata.UsageError, match=r"pip install 'asrdata\[s3\]'"):
+        asrdata.padding(f"s3://{BUCKET}/plain/train.json")

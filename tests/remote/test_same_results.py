@@ -1,0 +1,129 @@
+"""Remote data gives what the same data gives on disk, also from a server that keeps failing."""
+
+import functools
+import json
+
+import numpy as np
+import pytest
+
+import asrdata
+from tests.helpers import python
+from tests.remote.conftest import ROWS
+from tests.remote.servers import (
+    BUCKET,
+    Server,
+    fail_now_and_then,
+    serve_as_gcs,
+    serve_as_hub,
+    serve_folder,
+)
+
+S3 = f"s3://{BUCKET}"
+
+
+def check(root, source, audio="decode"):
+    result = asrdata.check(f"{root}/{source}", audio=audio).to_dict()
+    return json.loads(json.dumps(result).replace(str(root), "ROOT"))
+
+
+def stats(root, source):
+    result = asrdata.stats(f"{root}/{source}")
+    return result.frames, result.mean.tolist(), result.std.tolist()
+
+
+def load_epoch(root, source, workers=0):
+    key = "shar_path" if source == "shar" else "manifest_filepath"
+    config = {key: f"{root}/{source}", "batch_size": 3, "shuffle": True, "num_workers": workers}
+    batches = list(asrdata.make_dataloader(config))
+    assert sum(len(batch.cuts) for batch in batches) == ROWS
+    return [
+        ([cut.id for cut in batch.cuts], batch.audio.numpy().tobytes(), batch.tokens.tolist())
+        for batch in batches
+    ]
+
+
+@pytest.mark.parametrize("source", ["plain/train.json", "tarred"])
+@pytest.mark.parametrize("command", [check, stats, load_epoch])
+def test_s3_gives_the_local_result_although_requests_fail(s3, store, command, source):
+    s3.reset(fail_now_and_then)
+    assert command(S3, source) == command(store, source)
+    assert s3.faults > 0
+
+
+@pytest.mark.parametrize("source", ["plain/train.json", "tarred", "shar"])
+@pytest.mark.parametrize("command", [check, stats, load_epoch])
+def test_a_web_server_gives_the_local_result_although_requests_fail(web, store, command, source):
+    web.reset(fail_now_and_then)
+    assert command(web.url, source) == command(store, source)
+    assert web.faults > 0
+
+
+def test_forked_workers_read_after_their_parent_has(s3, store):
+    load_in_workers = functools.partial(load_epoch, source="tarred", workers=2)
+    before = check(S3, "tarred")
+    assert load_in_workers(S3) == load_in_workers(store)
+    assert check(S3, "tarred") == before
+
+
+@pytest.mark.parametrize("kind", ["s3", "web"])
+def test_a_missing_file_is_one_bad_row(request, store, kind):
+    server = request.getfixturevalue(kind)
+    result = check(S3 if kind == "s3" else server.url, "plain/missing.json", "headers")
+    assert result == check(store, "plain/missing.json", "headers")
+    assert [(p["kind"], p["line"]) for p in result["problems"]] == [("missing_audio", ROWS + 1)]
+
+
+def test_a_server_may_ignore_ranges(store):
+    with Server(serve_folder(store, ranges=False)) as server:
+        assert check(server.url, "tarred") == check(store, "tarred")
+
+
+def test_gcs_gives_the_local_result(store, monkeypatch, new_clients):
+    pytest.importorskip("gcsfs")
+    from fsspec.config import conf
+
+    with Server(serve_as_gcs(store)) as server:
+        settings = {"endpoint_url": server.url, "token": "anon", "project": "dummy"}
+        monkeypatch.setitem(conf, "gs", settings)
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
+        monkeypatch.setenv("NO_GCE_CHECK", "true")
+        for source in "plain/missing.json", "tarred":
+            assert check(f"gs://{BUCKET}", source) == check(store, source)
+
+
+def test_the_hub_gives_the_local_result(store, monkeypatch, new_clients):
+    hub = pytest.importorskip("huggingface_hub")
+    from fsspec.config import conf
+
+    with Server(serve_as_hub(store)) as server:
+        # The library has made both of these from HF_ENDPOINT, when it was imported.
+        template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", server.url)
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+        assert hub.hf_hub_url("a/b", "c").startswith(server.url)
+        monkeypatch.setitem(conf, "hf", {"endpoint": server.url, "token": "dummy"})
+        for source in "plain/missing.json", "tarred":
+            assert check(f"hf://datasets/team/{BUCKET}", source) == check(store, source)
+
+
+@pytest.mark.parametrize("names", ["manifest_{0..1}.json", "manifest_*.json", "../**/*_?.json"])
+def test_patterns_stand_for_the_same_files(s3, store, names):
+    folder = "tarred/sharded_manifests"
+    pattern = f"tarred/{names[3:]}" if names.startswith("..") else f"{folder}/{names}"
+    for root in S3, store:
+        assert len(list(asrdata.read_cuts(f"{root}/{pattern}"))) == ROWS
+
+
+def test_cuts_load_their_remote_audio(s3, store):
+    remote, local = (list(asrdata.read_cuts(f"{root}/tarred")) for root in (S3, store))
+    assert len(remote) == ROWS
+    for ours, theirs in zip(remote, local, strict=True):
+        assert np.array_equal(ours.load_audio(), theirs.load_audio())
+
+
+def test_local_data_imports_no_client(store):
+    program = (
+        f"import asrdata, sys; asrdata.check({str(store / 'tarred')!r}, audio='decode');"
+        "print(sorted({'fsspec', 'aiohttp', 'botocore'} & set(sys.modules)))"
+    )
+    assert python("-c", program).stdout.strip() == "[]"
