@@ -129,8 +129,8 @@ class _Directory:
                 place = tables["utt2dur"].describe_place(found["utt2dur"])
                 other = f"{place} says {seconds:g} s"
                 raise RowError("tables_disagree", f"it lasts {row['duration']:g} s, but {other}")
-        elif self._main.name == "wav.scp" and (seconds := self._dump.take_duration(row)):
-            row["duration"] = seconds
+        elif self._main.name == "wav.scp" and (stated := self._dump.take_duration(row)):
+            row["duration"] = stated
         return row
 
     def _parse_segment(self, entry: Entry) -> Row:
