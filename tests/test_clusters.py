@@ -4,6 +4,7 @@ import contextlib
 import json
 import multiprocessing
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -14,6 +15,7 @@ import pytest
 
 import asrdata
 from asrdata.data.table import scanning
+from asrdata.runtime import checkpoint, parcels, progress
 from tests.helpers import (
     durations,
     python,
@@ -26,6 +28,7 @@ from tests.helpers import (
     write_lengths,
     write_rows,
 )
+from tests.interrupting import interrupt_after_first_task
 
 distributed = pytest.importorskip("distributed")
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -93,6 +96,13 @@ CALLS = {
     "features": lambda corpus, **on: asrdata.features(
         corpus, output="out", format="ark", skip_bad=True, **on
     ),
+    "tarred": lambda corpus, **on: asrdata.convert(
+        corpus, output="out", to="tarred", shards=5, skip_bad=True, **on
+    ),
+    "arrays": lambda corpus, **on: asrdata.features(corpus, output="out", skip_bad=True, **on),
+    "lilcom": lambda corpus, **on: asrdata.features(
+        corpus, output="out", format="lhotse", compress=True, skip_bad=True, **on
+    ),
 }
 
 
@@ -107,10 +117,57 @@ def test_dask_reads_the_table_of_a_batch_diagnostic(cluster, cli, monkeypatch, c
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_dask_gives_the_local_result(cluster, corpus, name):
+def test_dask_gives_the_local_result(cluster, corpus, monkeypatch, name):
     local = outcome(lambda: CALLS[name](corpus, jobs=1))
     assert local[1] or local[0]["utterances"] == 28
+    # This process can no longer write audio or features.
+    monkeypatch.delattr(parcels, "_copy_ranges")
+    append = checkpoint._append_to_files
+
+    def append_to_indexes(folder, files):
+        assert not any(file.endswith(".npy") for file in files)
+        append(folder, files)
+
+    monkeypatch.setattr(checkpoint, "_append_to_files", append_to_indexes)
     assert outcome(lambda: CALLS[name](corpus, scheduler=cluster[0])) == local
+
+
+@pytest.mark.parametrize("name", ["tarred", "features", "arrays"])
+@pytest.mark.parametrize("blind_to", ["parcels", "partial|feats.ark"], ids=["depot", "outputs"])
+def test_the_caller_writes_for_workers_that_cannot(corpus, monkeypatch, name, blind_to):
+    local = outcome(lambda: CALLS[name](corpus, jobs=1))
+    access = os.access
+    monkeypatch.setattr(
+        os, "access", lambda path, mode: not re.search(blind_to, str(path)) and access(path, mode)
+    )
+    with ThreadPoolExecutor(2) as pool:
+        assert outcome(lambda: CALLS[name](corpus, executor=pool)) == local
+
+
+@pytest.mark.parametrize("name", ["features", "arrays"])
+def test_a_run_that_dask_began_is_resumed(cluster, corpus, monkeypatch, name):
+    whole = outcome(lambda: CALLS[name](corpus, jobs=1))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupt_after_first_task(patch)
+        CALLS[name](corpus, scheduler=cluster[0])
+    assert os.listdir("out") == [".asrdata-resume-features"]
+    notes = []
+    display = progress.Display(lambda *_: contextlib.nullcontext(lambda _: None), notes.append)
+    with progress.shown_by(display):
+        assert outcome(lambda: CALLS[name](corpus, scheduler=cluster[0])) == whole
+    assert notes == ["Resuming after 12 of 29 rows."]
+
+
+@pytest.mark.parametrize("name", ["tarred", "features"])
+def test_a_failed_run_on_dask_leaves_the_earlier_output(cluster, corpus, name):
+    CALLS[name](corpus, jobs=1)
+    earlier = snapshot("out")
+    call = asrdata.features if name == "features" else asrdata.convert
+    options = {"format": "ark"} if name == "features" else {"to": "tarred"}
+    with pytest.raises(asrdata.AsrDataError, match=r"gone\.wav"):
+        call(corpus, output="out", scheduler=cluster[0], **options)
+    assert snapshot("out") == earlier
+    assert not list(Path("out").glob(".*"))
 
 
 def test_a_worker_that_is_killed_midway_changes_nothing(cluster, cli):
@@ -121,8 +178,10 @@ def test_a_worker_that_is_killed_midway_changes_nothing(cluster, cli):
     pids = " ".join(str(worker.pid) for worker in workers)
     killer = f"for p in {pids}; do [ $p = $PPID ] && mkdir {Path.cwd()}/killed && kill -9 $p; done"
     rows[90] = row(f"pipe:{killer}; cat {Path.cwd()}/a.wav", 20.0, id="fatal")
-    arguments = "stats", write_rows("m.json", rows), "--allow-pipes", "--json"
-    assert cli(*arguments, "--scheduler", address).json == cli(*arguments).json
+    arguments = "features", write_rows("m.json", rows), "-o", "out", "--format", "ark"
+    arguments += "--allow-pipes", "--json", "--set", "features=4"
+    on_cluster = cli(*arguments, "--scheduler", address).json, snapshot("out")
+    assert (cli(*arguments).json, snapshot("out")) == on_cluster
     assert sorted(worker.poll() is None for worker in workers) == [False, True]
 
 

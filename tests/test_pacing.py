@@ -1,5 +1,6 @@
 """Which workers a pass gets, on a clock that the tasks themselves advance."""
 
+import itertools
 import os
 import threading
 import time
@@ -45,12 +46,12 @@ def use_clock(monkeypatch):
     monkeypatch.setattr(pacing, "time", Clock)
 
 
-def list_places(count, computing, waiting=0.0, jobs=2, work=work, until=None):
+def list_places(count, computing, waiting=0.0, jobs=2, work=work, until=None, agree=None):
     """Run up to `count` tasks, check their order, and list where each ran."""
     fields = {"computing": computing, "waiting": waiting, "pid": os.getpid()}
     tasks = (Rows(number=number, **fields) for number in range(count))
     places = []
-    for number, place in pacing.map_paced(work, tasks, jobs, count * ROWS):
+    for number, place in pacing.map_paced(work, tasks, jobs, total=count * ROWS, agree=agree):
         assert number == len(places)
         places.append(place)
         if until and places[-10:] == [until] * 10:
@@ -75,8 +76,29 @@ def test_rows_that_wait_for_storage_go_back_to_threads():
 
 @pytest.mark.skipif(worker_count(None) < 2, reason="One core has no use for processes.")
 def test_many_quick_rows_move_to_processes():
-    places = list_places(6000, QUICK, until="process")
+    places = list_places(6000, QUICK, until="process", agree=lambda a, b: a[0] == b[0])
     assert list(dict.fromkeys(places)) == ["thread", "caller", "process"]
+
+
+@pytest.mark.skipif(worker_count(None) < 2, reason="One core has no use for processes.")
+def test_processes_whose_result_differs_get_no_work():
+    compared = []
+
+    def disagree(theirs, ours):
+        compared.append((theirs[1], ours[1]))
+        return False
+
+    def make_tasks():
+        for number in itertools.count():
+            yield Rows(number=number, computing=QUICK, waiting=0, pid=os.getpid())
+            time.sleep(0.01)
+
+    results = pacing.map_paced(work, make_tasks(), 2, agree=disagree)
+    for _ in itertools.takewhile(lambda _: not compared, itertools.islice(results, 6000)):
+        pass
+    assert compared == [("process", "caller")]
+    assert [place for _, place in itertools.islice(results, 10)] == ["caller"] * 10
+    results.close()
 
 
 def test_work_that_cannot_be_pickled_stays_here():

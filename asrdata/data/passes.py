@@ -26,6 +26,7 @@ from asrdata.runtime.parallel import Jobs, split_into_blocks
 
 Value = TypeVar("Value")
 AnyTask = TypeVar("AnyTask", bound="Task")
+_Outcome = tuple[Value, int, list[Problem]]  # of a task: its result, its rows and their problems
 
 # Checkpoints count finished tasks, so a change to these sizes restarts unfinished runs.
 _TASK_ROWS = 256
@@ -135,7 +136,8 @@ def run_pass(
     number of rows, if it is known. Otherwise `expected` may guess at it, so that processes start
     sooner. `work` can go to other processes only if it can be pickled.
     """
-    results = map_paced(functools.partial(_do_task, work), tasks, jobs, total or expected)
+    do_task = functools.partial(_do_task, work)
+    results = map_paced(do_task, tasks, jobs, total=total or expected, agree=_have_same_problems)
     with progress.task(title, total) as advance, contextlib.closing(results):
         for value, rows, problems in results:
             for problem in problems:
@@ -161,9 +163,13 @@ def map_clips(
         yield from results
 
 
-def _do_task(work: Callable[[AnyTask], Value], task: AnyTask) -> tuple[Value, int, list[Problem]]:
+def _do_task(work: Callable[[AnyTask], Value], task: AnyTask) -> _Outcome[Value]:
     value = work(task)
     return value, len(task), task.problems
+
+
+def _have_same_problems(one: _Outcome[Value], other: _Outcome[Value]) -> bool:
+    return list(map(str, one[2])) == list(map(str, other[2]))
 
 
 def _work_on_clips(work: Callable[[Clip], Value], task: Task) -> list[tuple[Clip, Value]]:

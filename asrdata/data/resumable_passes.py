@@ -187,7 +187,7 @@ def _fingerprint_first_tasks(tasks: Iterable[Task], count: int, jobs: Jobs) -> s
     """Take `count` tasks, and compute the digest that a checkpoint after them would have now."""
     inputs = ""
     with progress.task("Looking for changes", count, "tasks") as advance:
-        for fingerprint in map_paced(_fingerprint_task, islice(tasks, count), jobs, None):
+        for fingerprint in map_paced(_fingerprint_task, islice(tasks, count), jobs):
             inputs = _compute_digest(inputs, fingerprint)
             advance(1)
     return inputs

@@ -9,11 +9,12 @@ them are in sight to pay for starting processes.
 import contextlib
 import functools
 import itertools
+import operator
 import pickle
 import time
 from collections.abc import Callable, Generator, Iterable, Sized
 from concurrent.futures import Future
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from asrdata.runtime.parallel import (
     Cluster,
@@ -42,17 +43,23 @@ class _Timing(NamedTuple):
 
 
 def map_paced(
-    work: Callable[[Task], Result], tasks: Iterable[Task], jobs: Jobs, total: int | None
+    work: Callable[[Task], Result],
+    tasks: Iterable[Task],
+    jobs: Jobs,
+    *,
+    total: int | None = None,
+    agree: Callable[[Result, Result], bool] = operator.eq,
 ) -> Generator[Result, None, None]:
     """Do what `map_tasks` does, on the kind of local workers that suits the tasks.
 
-    The length of a task is its number of rows, and `total` is their sum, if that is known.
+    The length of a task is its number of rows, and `total` is their sum, if that is known. A new
+    process first repeats one task, and gets others only if its result and ours `agree`.
     """
     if isinstance(jobs, Cluster | Threads) or worker_count(jobs) == 1:
         yield from map_tasks(work, tasks, jobs)
         return
     with contextlib.ExitStack() as stack:
-        pacer = _Pacer(work, worker_count(jobs), total, stack)
+        pacer = _Pacer(work, agree, worker_count(jobs), total, stack)
         timed_work = functools.partial(_time_work, work)
         for workers, stretch in itertools.groupby(tasks, pacer.choose_workers):
             for result, timing in map_tasks(timed_work, stretch, workers):
@@ -66,11 +73,13 @@ class _Pacer(Generic[Task, Result]):
     def __init__(
         self,
         work: Callable[[Task], Result],
+        agree: Callable[[Result, Result], bool],
         threads: int,
         total: int | None,
         stack: contextlib.ExitStack,
     ) -> None:
-        self._work, self._threads, self._total, self._stack = work, threads, total, stack
+        self._work, self._agree = work, agree
+        self._threads, self._total, self._stack = threads, total, stack
         self._process_count = min(threads, worker_count(None), MAX_PROCESSES)
         self._works_alone = False
         self._quick_streak = 0  # tasks in a row that took threads little of the processor's time
@@ -80,20 +89,26 @@ class _Pacer(Generic[Task, Result]):
         self._rows = 0  # since then
         self._may_start_processes = self._process_count > 1
         self._processes: Cluster | None = None
-        self._rehearsals: list[Future[None]] = []
+        self._tasks_begun = self._tasks_finished = 0
+        self._rehearsal: _Rehearsal[Result] | None = None
 
     def choose_workers(self, task: Task) -> Jobs:
         """Choose the workers for a task. Processes get none until all of them are ready."""
         if self._may_start_processes and self._would_gain_from_processes():
             self._may_start_processes = False
             self._start_processes(task)
-        # A process fails if it cannot import the work, such as a class of the user's script.
-        if self._processes and all(one.done() and not one.exception() for one in self._rehearsals):
-            return self._processes
-        return 1 if self._works_alone else self._threads
+        self._tasks_begun += 1
+        if self._rehearsal and self._rehearsal.is_over():
+            if self._rehearsal.has_succeeded(self._agree):
+                self._processes = self._rehearsal.processes
+            self._rehearsal = None
+        return self._processes or (1 if self._works_alone else self._threads)
 
     def record(self, result: Result, timing: _Timing, *, was_alone: bool) -> None:
         """Take note of a finished task."""
+        if self._rehearsal and self._rehearsal.task_number == self._tasks_finished:
+            self._rehearsal.expected.set_result(result)
+        self._tasks_finished += 1
         if self._last is None:
             self._began = time.monotonic()
         else:
@@ -127,15 +142,37 @@ class _Pacer(Generic[Task, Result]):
         result, timing = self._last
         start = time.thread_time()
         try:
-            pickled = pickle.dumps((self._work, task, result))
-            pickle.loads(pickled)
+            call = pickle.dumps(functools.partial(self._work, task))
+            pickle.loads(call)
+            pickle.loads(pickle.dumps(result))
         except (pickle.PicklingError, AttributeError, TypeError):  # a closure, a lock or the like
             return
         if time.thread_time() - start > _MAX_PICKLING_SHARE * timing.cpu_seconds:
             return
-        self._processes = self._stack.enter_context(start_processes(self._process_count))
-        submit = self._processes.executor.submit
-        self._rehearsals = [submit(_rehearse, pickled) for _ in range(self._process_count)]
+        processes = self._stack.enter_context(start_processes(self._process_count))
+        self._rehearsal = _Rehearsal(processes, call, self._tasks_begun)
+
+
+class _Rehearsal(Generic[Result]):
+    """One task that every new process repeats, which makes it import and compile all it needs.
+
+    It also shows whether the work relies on something that only our process has, such as a class
+    of the user's script, or a file system that lies in memory.
+    """
+
+    def __init__(self, processes: Cluster, call: bytes, task_number: int) -> None:
+        self.processes, self.task_number = processes, task_number
+        self.expected: Future[Result] = Future()
+        self._results: list[Future[Result]] = [
+            processes.executor.submit(_run_pickled, call) for _ in range(processes.slots())
+        ]
+
+    def is_over(self) -> bool:
+        return all(future.done() for future in (self.expected, *self._results))
+
+    def has_succeeded(self, agree: Callable[[Result, Result], bool]) -> bool:
+        expected = self.expected.result()
+        return all(not one.exception() and agree(one.result(), expected) for one in self._results)
 
 
 def _time_work(work: Callable[[Task], Result], task: Task) -> tuple[Result, _Timing]:
@@ -144,6 +181,5 @@ def _time_work(work: Callable[[Task], Result], task: Task) -> tuple[Result, _Tim
     return result, _Timing(len(task), time.monotonic() - start, time.thread_time() - cpu_start)
 
 
-def _rehearse(pickled: bytes) -> None:
-    """Make a new process import all that the work needs."""
-    pickle.loads(pickled)
+def _run_pickled(call: bytes) -> Any:
+    return pickle.loads(call)()

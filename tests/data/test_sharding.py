@@ -1,12 +1,14 @@
 """Shards that are put together from the workers' parcels are the tars that `tarfile` writes."""
 
 import io
+import resource
 import tarfile
 from pathlib import Path
 
 import pytest
 
 import asrdata
+from asrdata.audio import tars
 from asrdata.data.formats.tar_members import make_header
 from tests.helpers import read_rows, row, snapshot, write_audio, write_rows
 
@@ -63,3 +65,51 @@ def test_parcels_too_large_for_memory_give_the_same_shards(manifest, monkeypatch
     asrdata.convert(manifest, **options)
     assert snapshot("out") == from_memory
     assert not list(Path("out").glob(".*"))
+
+
+@pytest.mark.parametrize("to", ["tarred", "shar"])
+@pytest.mark.parametrize("options", [{}, {"channel": 1}, {"channel": "average"}])
+def test_long_recordings_are_packed_in_chunks_to_the_same_bytes(monkeypatch, to, options):
+    write_audio("a.flac", 3.0, channels=2)
+    damaged = bytearray(Path("a.flac").read_bytes())
+    damaged[-20_000:-19_000] = bytes(1000)
+    Path("b.flac").write_bytes(damaged)
+    rows = [row("a.flac", 3.0), row("b.flac", 3.0), row("a.flac", 2.0, offset=0.5)]
+    options = {"output": "out", "to": to, "skip_bad": True, **options}
+    whole = asrdata.convert(write_rows("m.json", rows), **options), snapshot("out")
+    assert whole[0].rows.utterances == 2
+    monkeypatch.setattr("asrdata.audio.samples.CHUNK_SAMPLES", 5000)
+    monkeypatch.setattr("asrdata.data.clip_chunks.CHUNK_SAMPLES", 5000)
+    monkeypatch.delattr("asrdata.data.formats.packing.load_audio")
+    assert asrdata.convert("m.json", **options).rows.utterances == 2
+    assert snapshot("out") == whole[1]
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_disk_that_fills_up_while_a_long_recording_is_encoded_is_one_error(monkeypatch):
+    write_audio("a.wav", 3.0)
+    write_rows("m.json", [row("a.wav", 2.0, offset=0.5)])
+    monkeypatch.setattr("asrdata.data.clip_chunks.CHUNK_SAMPLES", 5000)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+    try:
+        with pytest.raises(asrdata.AsrDataError, match="Free some space"):
+            asrdata.convert("m.json", output="out", to="tarred")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("to", ["tarred", "shar"])
+def test_shuffled_rows_read_the_headers_of_each_of_many_tars_once(monkeypatch, to):
+    shards = {"tarred": 1100, "shar": 40}[to]  # more than the usual caches hold
+    write_audio("a.wav", 0.01)
+    rows = [row("a.wav", 0.01, id=str(number)) for number in range(2 * shards)]
+    asrdata.convert(write_rows("m.json", rows), output="set", to=to, shards=shards)
+    listed = []
+    read_headers = tars._read_headers
+    monkeypatch.setattr(tars, "_read_headers", lambda tar: listed.append(tar) or read_headers(tar))
+    monkeypatch.delattr("asrdata.data.formats.shar._index_members_by_cut")
+    result = asrdata.convert("set", output="out", to="tarred", shuffle=True, jobs=1)
+    assert result.rows.utterances == len(rows)
+    assert len(listed) == shards

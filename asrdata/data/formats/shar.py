@@ -37,6 +37,7 @@ _SHAR_CUTS = re.compile(r"cuts\.\d+\.jsonl(\.gz)?")
 _PLACEHOLDER = re.compile(r'"(storage_)?type"\s*:\s*"shar"')
 _SHAR_NUMBER = re.compile(r"\.\d{6,}\.jsonl(\.gz)?$")
 _SHAR_SHARD = re.compile(r"recording\.(\d{6,})\.tar")
+_USUAL_EXTENSIONS = ("flac", "wav", "opus", "mp3", "llc", "npy")
 _UNSAFE_AS_PATH = re.compile(r"^/|//|/$|(^|/)\.\.?(/|$)|\0")
 
 
@@ -155,8 +156,13 @@ def _find_member(source: Source, field: str, cut_id: str) -> tuple[str, str]:
     tar = storage.make_absolute(_name_field_file(locate_source(source), field, "tar"))
     if not storage.is_file(tar):
         raise RowError("missing_audio", f"cannot open {tar}: no such file")
-    if name := _index_members_by_cut(tar, storage.take_fingerprint(tar)).get(cut_id):
-        return tar, name
+    # Shuffled cuts come from a new tar every time, so the usual names are tried without a listing.
+    members = index_tar(tar)
+    for extension in _USUAL_EXTENSIONS:
+        if (name := f"{cut_id}.{extension}") in members:
+            return tar, name
+    if other := _index_members_by_cut(tar, storage.take_fingerprint(tar)).get(cut_id):
+        return tar, other
     raise RowError("missing_member", f"{tar} has no audio for the cut {cut_id}")
 
 

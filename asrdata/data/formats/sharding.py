@@ -14,9 +14,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from asrdata.data.clip_chunks import is_long
 from asrdata.data.clips import Clip
 from asrdata.data.cut_fields import check_text_is_own
-from asrdata.data.formats.packing import PackedAudio, pack_audio
+from asrdata.data.formats.packing import PackedAudio, pack_audio, pack_long_audio
 from asrdata.data.formats.tar_members import MemberWriter, measure_whole_tar
 from asrdata.data.passes import Task, run_pass, split_into_tasks
 from asrdata.data.utterance import Row, Utterance
@@ -124,7 +125,8 @@ class _Tars:
 
 def _name_task(utterances: list[Utterance], layout: ShardLayout) -> _NamedTask:
     ids = [utterance.id for utterance in utterances]
-    return _NamedTask(utterances, dict(zip(ids, layout.name_members(utterances), strict=True)))
+    names = dict(zip(ids, layout.name_members(utterances), strict=True))
+    return _NamedTask(utterances, names=names, decodes=True)
 
 
 def _pack_task(
@@ -138,8 +140,12 @@ def _pack_task(
         def pack_clip(clip: Clip) -> Row:
             if clip.utterance.is_cut:
                 check_text_is_own(clip.utterance.row)
+            name = task.names[clip.utterance.id]
             try:
-                return add_clip(members, task.names[clip.utterance.id], clip, pack_audio(clip))
+                if not is_long(clip):
+                    return add_clip(members, name, clip, pack_audio(clip))
+                with pack_long_audio(clip, depot.folder if depot.is_reachable() else None) as audio:
+                    return add_clip(members, name, clip, audio)
             except RowError:
                 parcel.cut_back(bounds[-1])
                 raise
