@@ -75,7 +75,7 @@ def prepare_for_icefall(
         else:
             noise = prepare_corpus("musan", musan, output=scratch / "musan")
             steps += icefall.list_noise_steps(_list_parts(noise))
-            warnings += noise.warnings
+            warnings += (warning for warning in noise.warnings if warning.code != "no_text")
         records = runner.run(steps)
     of_steps = (record.warnings for record in records)
     return IcefallResult(output, records, join_warnings(warnings, *of_steps))

@@ -10,7 +10,7 @@ from asrdata.data.columnar.cells import find_cell, locate_cell
 from asrdata.data.ledger import excerpt
 from asrdata.data.utterance import Source
 from asrdata.errors import AsrDataError, RowError
-from asrdata.kaldi.waves import measure_wave_bytes
+from asrdata.kaldi.archived_audio import find_archived_audio
 from asrdata.runtime import storage
 from asrdata.runtime.remote import permission
 from asrdata.runtime.remote.clients import SCHEMES
@@ -58,7 +58,7 @@ def locate_audio(path: str, source: Source | None = None) -> AudioFile:
         require_remote(path, source)
     elif (archive := split_archive_offset(path)) and storage.is_file(archive[0]):
         try:
-            return AudioFile(archive[0], None, archive[1], measure_wave_bytes(*archive))
+            return AudioFile(archive[0], None, *find_archived_audio(*archive))
         except AsrDataError as error:
             raise RowError("undecodable_audio", str(error).rstrip(".")) from error
     if cell := find_cell(path):

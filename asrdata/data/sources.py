@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 Paths = PathLike | Sequence[PathLike]
 Sources = Union[PathLike, "CutSet", Sequence[Union[PathLike, "CutSet"]]]
 
-_TABLE_HEADER = re.compile(r"[\w\" ]+([,;\t][\w\" ]+)+\r?\n")
 _URL_IN_TEXT = re.compile(r"""(?:^|(?<=[=,\[ '"]))[a-zA-Z][a-zA-Z0-9+.-]+://[^\s,'"\]]+""")
 _INPUT_CFG = re.compile(r"^(input_cfg\s*:|[ \t]*-[ \t]+(&\w|\w+\s*:|\{\s*type))", re.MULTILINE)
 _TRAINING_CONFIG = re.compile(r"^\s*(train_ds|preprocessor)\s*:", re.MULTILINE)
@@ -252,5 +251,3 @@ def _refuse_other_files(path: str, head: str) -> None:
         raise UsageError(f"{path} is not a manifest: it holds binary data.")
     if _TRAINING_CONFIG.search(head):
         raise UsageError(f"{path} is a training config. Give it as --config.")
-    if _TABLE_HEADER.match(head) and "\n{" not in head:
-        raise UsageError(f"{path} is a table. Use `asrdata prepare folder DIR --transcripts`.")

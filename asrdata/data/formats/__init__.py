@@ -22,6 +22,9 @@ class Registration(NamedTuple):
 # A later format is asked first whether it recognizes a file, so that it can be a special case of
 # an earlier one.
 FORMATS = {
+    "table_folder": Registration(
+        "asrdata.data.formats.tables.folders:TableFolder", is_writable=False
+    ),
     "webdataset": Registration("asrdata.data.formats.webdataset:WebDataset", is_writable=False),
     "parquet": Registration("asrdata.data.formats.parquet:Parquet", is_writable=False),
     "parquet-shard": Registration("asrdata.data.formats.parquet:ParquetShard", is_writable=False),
@@ -35,6 +38,24 @@ FORMATS = {
     "shar": Registration("asrdata.data.formats.shar:Shar"),
     "kaldi": Registration("asrdata.data.formats.kaldi_dir:KaldiDirectory"),
     "file_list": Registration("asrdata.data.formats.file_list:FileList", is_writable=False),
+    "table": Registration(
+        "asrdata.data.formats.tables.delimited:DelimitedTable", is_writable=False
+    ),
+    "ljspeech": Registration("asrdata.data.formats.tables.ljspeech:BarTable", is_writable=False),
+    "common_voice": Registration(
+        "asrdata.data.formats.tables.common_voice:CommonVoiceTable", is_writable=False
+    ),
+    "fleurs": Registration("asrdata.data.formats.tables.fleurs:FleursTable", is_writable=False),
+    "fairseq": Registration("asrdata.data.formats.tables.fairseq:FairseqList", is_writable=False),
+    "speechbrain_csv": Registration(
+        "asrdata.data.formats.tables.speechbrain:SpeechBrainCsv", is_writable=False
+    ),
+    "json_table": Registration(
+        "asrdata.data.formats.tables.json_table:JsonTable", is_writable=False
+    ),
+    "speechbrain_json": Registration(
+        "asrdata.data.formats.tables.speechbrain:SpeechBrainJson", is_writable=False
+    ),
 }
 
 
