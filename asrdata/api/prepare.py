@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from asrdata.api.inputs import emit_warnings
 from asrdata.api.workers import ExecutorLike, open_workers
+from asrdata.config.columns import ColumnsLike, parse_columns
 from asrdata.corpora.archives import fetch_and_unpack
 from asrdata.corpora.part_writer import PartWriter, PreparedPart, is_our_prepared_file
 from asrdata.corpora.recipe import Recipe, ScanRequest, load_recipe
@@ -68,6 +69,7 @@ def prepare(
     parts: Sequence[str] | str = (),
     keep_case: bool = False,
     transcripts: PathLike | None = None,
+    columns: ColumnsLike | None = None,
     mirror: str | None = None,
     skip_bad: bool = False,
     jobs: int | None = None,
@@ -92,7 +94,10 @@ def prepare(
     keep_case : bool, default False
         Do not lower-case the text of LibriSpeech or AN4.
     transcripts : path, optional
-        A CSV or TSV table of transcripts, for the "folder" recipe.
+        A table of transcripts, for the "folder" recipe: CSV, TSV, or another toolkit's list.
+    columns : str or dict, optional
+        The columns of that table, or of those in `corpus`, by name or by number from 1, such as
+        ``"audio=path,text=3"``. A table of a known layout needs none.
     mirror : str, optional
         A URL to download from, in place of the usual one.
     skip_bad : bool, default False
@@ -117,6 +122,9 @@ def prepare(
     chosen = load_recipe(recipe)
     if transcripts is not None and not chosen.takes_transcripts:
         raise UsageError("--transcripts goes with the folder recipe.")
+    if columns and not chosen.takes_transcripts:
+        raise UsageError("--columns goes with the folder recipe.")
+    chosen_columns = parse_columns(columns or {})
     wanted = parts.replace(",", " ").split() if isinstance(parts, str) else list(parts)
     if storage.is_file(output):
         raise UsageError(f"Cannot write into {output}: it is a file, not a folder.")
@@ -139,6 +147,8 @@ def prepare(
             parts=[] if "all" in wanted else wanted,
             keep_case=keep_case,
             transcripts=table,
+            columns=chosen_columns,
+            output=Path(output),
             scratch=downloads / "wav",
         )
         writer = PartWriter(Path(output), outputs, skip_bad, workers)

@@ -3,33 +3,37 @@
 import contextlib
 import functools
 import hashlib
+import itertools
 import json
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from asrdata import __version__
 from asrdata.config.reading import ReadOptions
-from asrdata.corpora.parts import Part
+from asrdata.corpora.parts import Part, Transcript
 from asrdata.data.formats.cuts import make_converted_cut
 from asrdata.data.formats.json_lines import encode_line, read_our_first_row
 from asrdata.data.formats.nemo import parse_nemo_row
 from asrdata.data.ids import IdRegistry
 from asrdata.data.ledger import LISTED, Ledger, Problem, escape_control_codes
-from asrdata.data.passes import map_clips
+from asrdata.data.passes import Task, run_pass, split_into_tasks
+from asrdata.data.row_fields import as_text
 from asrdata.data.utterance import Source, Utterance
 from asrdata.errors import Notice, RowError, counted
 from asrdata.reprs import ShortRepr
 from asrdata.runtime import storage
 from asrdata.runtime.outputs import Outputs
-from asrdata.runtime.parallel import Jobs
+from asrdata.runtime.parallel import Jobs, split_into_blocks
 from asrdata.runtime.storage import read_start
 
 _STATE_FILE = ".asrdata-prepared"
 _MANIFEST_START = b'{"audio_filepath":"/'
+_BLOCK_ROWS = 4096
 
 # Raise this when audio that used to pass is refused, so that prepared parts are checked again.
 _AUDIO_RULES = 2
@@ -109,29 +113,27 @@ class PartWriter:
             without_audio=_list_unmatched_transcripts(part),
             warnings=_list_scan_warnings(part),
         )
-        if not part.pairs:
+        if not len(part.pairs):
             self._outputs.supersede([manifest, cuts])
             return empty
         ledger = Ledger(skip_bad=self._skip_bad)
         ledger.rows = len(part.pairs)
-        clips = map_clips(
-            make_converted_cut,
-            _make_utterances(part, ledger),
+        blocks = run_pass(
+            functools.partial(_encode_task, part.is_transcribed),
+            split_into_tasks(_make_utterances(part, ledger), decoding=False),
             ledger,
             jobs=self._jobs,
-            decoding=False,
             title=part.name,
             total=len(part.pairs),
         )
         count, seconds, speakers = 0, 0.0, set()
         with self._outputs.open(manifest) as rows_file, self._outputs.open(cuts) as cuts_file:
-            for clip, cut in clips:
-                rows_file.write(encode_line({**clip.utterance.row, "duration": clip.duration}))
-                if not part.is_transcribed:  # Mixed in as noise, it must add no text to the speech.
-                    cut["supervisions"] = []
-                cuts_file.write(encode_line(cut))
-                count, seconds = count + 1, seconds + clip.duration
-                speakers.add(clip.utterance.row.get("speaker"))
+            for block in blocks:
+                rows_file.write(block.rows)
+                cuts_file.write(block.cuts)
+                count += len(block.durations)
+                seconds = functools.reduce(operator.add, block.durations, seconds)
+                speakers |= block.speakers
         return replace(
             empty,
             manifest=str(manifest),
@@ -143,26 +145,53 @@ class PartWriter:
         )
 
 
+class _EncodedBlock(NamedTuple):
+    """The lines that some rows add to a part's two files."""
+
+    rows: bytes
+    cuts: bytes
+    durations: list[float]  # seconds
+    speakers: set[str | None]
+
+
+def _encode_task(is_transcribed: bool, task: Task) -> _EncodedBlock:
+    rows, cuts = [], []
+    for clip, cut in task.map_clips(make_converted_cut):
+        rows.append({**clip.utterance.row, "duration": clip.duration})
+        if not is_transcribed:  # Mixed in as noise, it must add no text to the speech.
+            cut["supervisions"] = []
+        cuts.append(cut)
+    return _EncodedBlock(
+        rows=b"".join(map(encode_line, rows)),
+        cuts=b"".join(map(encode_line, cuts)),
+        durations=[row["duration"] for row in rows],
+        speakers={as_text(row.get("speaker")) for row in rows},
+    )
+
+
 def _make_utterances(part: Part, ledger: Ledger) -> Iterator[Utterance]:
     """Make an utterance of each pair. A whole file has 0 seconds until its audio is inspected."""
-    options = ReadOptions()
-    source_at = functools.cache(lambda path: Source(path, options))
-    utterances = []
-    for path, transcript in part.pairs:
-        row = {
-            "audio_filepath": path,
-            "duration": 0.0,
-            "text": transcript.text,
-            **transcript.fields,
-        }
-        try:
-            if path.encode(errors="replace").decode() != path:
-                raise RowError("bad_encoding", f"the name of {path} is not UTF-8; rename the file")
-            utterances.append(parse_nemo_row(row, source_at(transcript.source), transcript.line))
-        except RowError as error:
-            ledger.add(Problem(error.kind, transcript.source, transcript.line, error.message))
-    ids = IdRegistry().claim([utterance.id for utterance in utterances])
-    return (msgspec.structs.replace(u, id=name) for u, name in zip(utterances, ids, strict=True))
+    options, ids = ReadOptions(), IdRegistry()
+    # Where each text has a file of its own, there are as many sources as rows.
+    first_source = Source("", options)
+    find_source = functools.lru_cache(1)(lambda path: replace(first_source, path=path))
+    for pairs in split_into_blocks(part.pairs, _BLOCK_ROWS):
+        utterances = []
+        for path, transcript in pairs:
+            try:
+                utterances.append(_make_utterance(path, transcript, find_source(transcript.source)))
+            except RowError as error:
+                ledger.add(Problem(error.kind, transcript.source, transcript.line, error.message))
+        names = ids.claim([utterance.id for utterance in utterances])
+        for utterance, name in zip(utterances, names, strict=True):
+            yield utterance if name == utterance.id else msgspec.structs.replace(utterance, id=name)
+
+
+def _make_utterance(path: str, transcript: Transcript, source: Source) -> Utterance:
+    if not path.isascii() and path.encode(errors="replace").decode() != path:
+        raise RowError("bad_encoding", f"the name of {path} is not UTF-8; rename the file")
+    row = {"audio_filepath": path, "duration": 0.0, "text": transcript.text, **transcript.fields}
+    return parse_nemo_row(row, source, transcript.line)
 
 
 def _list_unmatched_transcripts(part: Part) -> tuple[str, ...]:
@@ -178,6 +207,12 @@ def _list_scan_warnings(part: Part) -> tuple[Notice, ...]:
     if texts := _list_unmatched_transcripts(part):
         title = f"{part.name}: left out {counted(len(texts), 'transcript')} without a recording"
         warnings.append(Notice("without_audio", _format_listing(title, texts)))
+    if len(part.pairs) and not any(transcript.text for _, transcript in part.pairs):
+        message = (
+            f"{part.name}: no row has text, which suits only noise and statistics. "
+            "If there are transcripts, the folder recipe takes their table as --transcripts."
+        )
+        warnings.append(Notice("no_text", message))
     return (*warnings, *part.warnings)
 
 
@@ -203,8 +238,9 @@ def _digest_inputs(part: Part) -> str:
         ascii((__version__, _AUDIO_RULES, part.without_text, part.warnings)).encode()
     )
     if not part.is_transcribed:
-        digest.update(b"no supervisions")
-    for path, transcript in [*part.pairs, *(("", t) for t in part.without_audio)]:
+        digest.update(b"no text, and so no supervisions")
+    unpaired = (("", transcript) for transcript in part.without_audio)
+    for path, transcript in itertools.chain(part.pairs, unpaired):
         digest.update(ascii((path, _read_size_and_time(path), transcript)).encode())
     return digest.hexdigest()
 

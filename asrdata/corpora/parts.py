@@ -2,26 +2,34 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
+import msgspec
+
+from asrdata.data.formats.tables.headings import SOUND_SUFFIXES
 from asrdata.errors import AsrDataError, Notice
 from asrdata.runtime import storage
 from asrdata.runtime.textfiles import BrokenFile, describe_bad_byte, read_text
 
-AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph")
 
-
-@dataclass(frozen=True, slots=True)
-class Transcript:
+class Transcript(msgspec.Struct, frozen=True, gc=False):
     """The text of one recording, and where it was found."""
 
     key: str  # what pairs it with a recording
     text: str
     source: str
     line: int
-    fields: Mapping[str, Any] = field(default_factory=dict)  # further fields for the manifest
+    fields: Mapping[str, Any] = {}  # further fields for the manifest
+
+
+class Pairs(Protocol):
+    """The absolute path of each recording, with its transcript: a list, or the like on disk."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[tuple[str, Transcript]]: ...
 
 
 @dataclass(frozen=True)
@@ -29,7 +37,7 @@ class Part:
     """A subset of a corpus that gets a manifest of its own, such as `dev-clean`."""
 
     name: str
-    pairs: list[tuple[str, Transcript]]  # (absolute path of the audio, its transcript)
+    pairs: Pairs
     without_text: list[str]  # paths
     without_audio: list[Transcript]
     warnings: tuple[Notice, ...] = ()
@@ -54,7 +62,7 @@ def make_untranscribed_part(name: str, audio: Iterable[str]) -> Part:
     return Part(name, pairs, without_text=[], without_audio=[], is_transcribed=False)
 
 
-def find_files(folder: Path, suffixes: tuple[str, ...] = AUDIO_SUFFIXES) -> Iterator[str]:
+def find_files(folder: Path, suffixes: tuple[str, ...] = SOUND_SUFFIXES) -> Iterator[str]:
     """Yield absolute paths in sorted order, through links, without hidden files like `._a.wav`."""
     visited = set()
     for parent, folders, names in storage.walk_folder(
@@ -67,9 +75,10 @@ def find_files(folder: Path, suffixes: tuple[str, ...] = AUDIO_SUFFIXES) -> Iter
             if not name.startswith(".")
             and storage.follow_links(os.path.join(parent, name)) not in visited
         ]
+        start = os.path.join(parent, "")
         for name in sorted(names):
             if name.lower().endswith(suffixes) and not name.startswith("."):
-                yield os.path.join(parent, name)
+                yield start + name
 
 
 def index_by_stem(paths: Iterable[str]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """What `prepare` needs to know of a corpus: how to scan it, and what to download."""
 
 import importlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +19,8 @@ class ScanRequest:
     parts: Sequence[str]  # Empty means all. A scan may skip the others, to save time.
     keep_case: bool
     transcripts: Path | None  # a table of them
+    columns: Mapping[str, str]  # of the tables, as `parse_columns` gives them
+    output: Path  # It exists, and has room for temporary files.
     scratch: Path  # a folder for whatever a scan has to unpack
 
 

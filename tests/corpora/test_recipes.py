@@ -202,10 +202,10 @@ def test_a_table_without_a_clear_text_column_is_refused(folder, table):
 
 def test_text_in_a_folder_of_its_own_and_audio_that_we_cannot_read(folder):
     write_rows(folder / "txt/a.txt", ["found"])
-    (folder / "c.m4a").touch()
+    (folder / "c.wma").touch()
     result = asrdata.prepare("folder", folder, output="out")
     assert texts("out/talks.json") == {"a.wav": "found"}
-    assert "c.m4a" in result.warnings[-1]
+    assert "c.wma" in result.warnings[-1]
 
 
 def test_a_users_manifest_that_looks_like_ours_is_kept():

@@ -18,7 +18,8 @@ from asrdata.data.formats import list_writable_formats
 @click.option("-o", "--output", required=True, metavar="DIR", help="Where to write.")
 @click.option("--parts", default="", metavar="A,B|all", help="Only these parts.")
 @click.option("--keep-case", is_flag=True, help="Do not lower-case LibriSpeech's or AN4's text.")
-@click.option("--transcripts", metavar="FILE", help="A CSV or TSV table, for the folder recipe.")
+@click.option("--transcripts", metavar="FILE", help="A table or list, for the folder recipe.")
+@click.option("--columns", metavar="ROLE=COLUMN,...", help="Its columns: audio=path,text=3.")
 @click.option("--mirror", metavar="URL", help="Download from here.")
 @click.option("--skip-bad", is_flag=True, help="Go on without unreadable audio, and report it.")
 @options.running_anywhere
