@@ -1,72 +1,69 @@
-"""The report's pictures, as SVG."""
+"""The pictures of the report, of `tune` and of `stats`, as SVG."""
 
-import io
+import math
+from typing import TYPE_CHECKING
 
-import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.backends.backend_svg import FigureCanvasSVG
-from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from asrdata.diagnostics.batches.padding import PaddingResult
 from asrdata.diagnostics.batches.pessimistic import WorstBatch
 from asrdata.diagnostics.batches.run import Run
-from asrdata.diagnostics.batches.tune import TuneResult
-from asrdata.diagnostics.stats.result import StatsResult
+from asrdata.reports.charts import GREY, Axis, Chart
 from asrdata.reports.views.elements import format_number
 from asrdata.reports.views.run import FORMULAS
 from asrdata.sampling.bins import Bins
 from asrdata.sampling.criteria import CRITERIA
 from asrdata.sampling.pool import Counts, Seconds
 
-_BLUE, _ORANGE, _RED, _GREY = "#2f6db3", "#e08a1e", "#c0342b", "#66707c"
-_HALF, _WIDE = (5.4, 3.2), (11.0, 2.5)  # inches
-_MAX_POINTS = 200_000
+if TYPE_CHECKING:
+    from asrdata.diagnostics.batches.tune import TuneResult
+    from asrdata.diagnostics.stats.result import StatsResult
+
+_BLUE, _DARK_BLUE, _ORANGE, _RED = "#2f6db3", "#0c3c78", "#e08a1e", "#c0342b"
+_HALF, _WIDE, _TALL = (530, 320), (1080, 250), (1080, 360)  # pixels
+_MARGIN = 1.05
 
 
 def plot_durations(seconds: Seconds, bins: Bins) -> bytes:
-    axes = _make_axes(_HALF, "duration (s)", "utterances")
-    axes.hist(seconds, bins=70, range=(0, seconds.max()), color=_BLUE)
-    for position, edge in enumerate(np.unique(bins.seconds)):
-        axes.axvline(edge, color=_ORANGE, linewidth=0.7, label=None if position else "bin edges")
-    if bins:
-        axes.legend(loc="best", framealpha=0.9)
-    return _render_svg(axes)
+    counts, edges = np.histogram(seconds, 70, (0, seconds.max()))
+    bin_edges = sorted({edge for edge in bins.seconds.tolist() if math.isfinite(edge)})
+    chart = Chart(
+        _HALF,
+        _make_axis_from_zero("duration (s)", max([edges[-1], *bin_edges])),
+        _make_axis_from_zero("utterances", counts.max(), is_whole=True),
+    )
+    chart.add_bars(edges[:-1], edges[1:], counts, _BLUE)
+    if bin_edges:
+        chart.add_verticals(bin_edges, _ORANGE, "bin edges")
+    return chart.render()
 
 
 def plot_duration_against_tokens(seconds: Seconds, tokens: Counts) -> bytes:
-    axes = _make_axes(_HALF, "duration (s)", "tokens")
     # Every row is drawn: a sample would hide the very outliers that this is for.
-    shades = LinearSegmentedColormap.from_list("density", ["#7fa8d6", "#0c2c52"])
-    counts, *edges = np.histogram2d(
+    counts, second_edges, token_edges = np.histogram2d(
         seconds, tokens, (110, 70), [(0, seconds.max()), (0, tokens.max() + 1)]
     )
-    density = np.ma.masked_equal(counts.T, 0)
-    axes.pcolormesh(*edges, np.ma.log(density), cmap=shades, rasterized=True)
-    axes.margins(0.03)
-    axes.use_sticky_edges = False
-    return _render_svg(axes)
+    chart = Chart(
+        _HALF,
+        _make_axis_from_zero("duration (s)", second_edges[-1]),
+        _make_axis_from_zero("tokens", token_edges[-1], is_whole=True),
+    )
+    chart.add_density(second_edges, token_edges, counts, _DARK_BLUE)
+    return chart.render()
 
 
 def plot_padding_by_bucket(result: PaddingResult) -> bytes:
-    axes = _make_axes(_WIDE, "bucket", "padding")
     buckets = np.array([bucket.bucket for bucket in result.buckets])
-    axes.bar(
-        buckets - 0.2, [bucket.audio for bucket in result.buckets], 0.4, color=_BLUE, label="audio"
+    audio = [bucket.audio for bucket in result.buckets]
+    tokens = [bucket.tokens for bucket in result.buckets]
+    chart = Chart(
+        _WIDE,
+        Axis("bucket", buckets.min() - 0.7, buckets.max() + 0.7, is_whole=True),
+        _make_share_axis("padding", max(*audio, *tokens)),
     )
-    axes.bar(
-        buckets + 0.2,
-        [bucket.tokens for bucket in result.buckets],
-        0.4,
-        color=_ORANGE,
-        label="tokens",
-    )
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.yaxis.set_major_formatter(PercentFormatter(1.0))
-    axes.legend(frameon=False, ncols=2)
-    return _render_svg(axes)
+    chart.add_bars(buckets - 0.4, buckets, audio, _BLUE, "audio")
+    chart.add_bars(buckets, buckets + 0.4, tokens, _ORANGE, "tokens")
+    return chart.render()
 
 
 def plot_cost_per_step(run: Run, criterion: str, worst: WorstBatch) -> bytes:
@@ -76,78 +73,67 @@ def plot_cost_per_step(run: Run, criterion: str, worst: WorstBatch) -> bytes:
     for piece in run.schedule.pieces(worst.epoch):
         costs = CRITERIA[criterion](run.schedule.measure(piece, worst.epoch))
         steps, values = np.append(steps, piece.steps), np.append(values, costs)
-    axes = _make_axes(_WIDE, f"step of epoch {worst.epoch}", FORMULAS[criterion])
-    every = -(-len(values) // _MAX_POINTS)
-    size = 5 if len(values) < 1000 else 2
-    axes.plot(steps[::every], values[::every], ".", color=_BLUE, markersize=size, rasterized=True)
-    label = f"worst: {format_number(worst.value)} at step {worst.step}, rank {worst.rank}"
-    axes.plot(
-        worst.step, worst.value, "o", color=_RED, markerfacecolor="none", markersize=10, label=label
+    has_budget = criterion == "padded_duration" and not config.quadratic_duration
+    budget = config.batch_duration if has_budget else None
+    last_step = max(steps.max(initial=1), worst.step)
+    highest = max(values.max(initial=worst.value), budget or 0)
+    chart = Chart(
+        _WIDE,
+        Axis(f"step of epoch {worst.epoch}", -0.02 * last_step, 1.02 * last_step, is_whole=True),
+        _make_axis_from_zero(FORMULAS[criterion], _MARGIN * highest),
     )
-    if criterion == "padded_duration" and config.batch_duration and not config.quadratic_duration:
-        axes.axhline(config.batch_duration, color=_ORANGE, linewidth=1, label="budget")
-    axes.set_ylim(0, 1.1 * max(axes.get_ylim()[1], 1e-9))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    axes.legend(frameon=False, ncols=2, loc="lower right", bbox_to_anchor=(1, 0.97))
-    return _render_svg(axes)
+    chart.add_dots(steps, values, _BLUE, diameter=5 if len(values) < 1000 else 2)
+    label = f"worst: {format_number(worst.value)} at step {worst.step}, rank {worst.rank}"
+    chart.add_ring(worst.step, worst.value, _RED, label)
+    if budget:
+        chart.add_horizontal(budget, _ORANGE, "budget")
+    return chart.render()
 
 
-def plot_trade_offs(result: TuneResult) -> bytes:
+def plot_trade_offs(result: "TuneResult") -> bytes:
     points = result.trade_offs
     counts = [point.num_buckets for point in points]
-    axes = _make_axes((7.0, 3.8), "buckets", "share")
-    series = (
-        ("audio", "audio padding", _BLUE),
-        ("tokens", "token padding", _ORANGE),
-        ("mates", "mates", _RED),
-    )
-    for name, label, color in series:
-        axes.plot(
-            counts, [getattr(point, name) or 0 for point in points], "o-", color=color, label=label
-        )
     fewest = min(point.steps for point in points)
-    extra = [point.steps / fewest - 1 for point in points]
-    axes.plot(counts, extra, "o-", color=_GREY, label=f"steps beyond {fewest:,}")
-    axes.axvline(result.recommended_buckets, color=_GREY, linestyle=":", label="recommended")
-    axes.set_xscale("log")
-    axes.set_xticks(counts, map(str, counts))
-    axes.minorticks_off()
-    axes.yaxis.set_major_formatter(PercentFormatter(1.0))
-    axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
-    return _render_svg(axes)
+    series = (
+        ("audio padding", _BLUE, [point.audio or 0 for point in points]),
+        ("token padding", _ORANGE, [point.tokens or 0 for point in points]),
+        ("mates", _RED, [point.mates or 0 for point in points]),
+        (f"steps beyond {fewest:,}", GREY, [point.steps / fewest - 1 for point in points]),
+    )
+    shown = [*counts, result.recommended_buckets]
+    chart = Chart(
+        (760, 380),
+        Axis("buckets", min(shown) / 1.2, max(shown) * 1.2, log_ticks=counts),
+        _make_share_axis("share", max(max(shares) for _, _, shares in series)),
+    )
+    for label, color, shares in series:
+        chart.add_line(counts, shares, color, label)
+        chart.add_dots(counts, shares, color, diameter=8)
+    chart.add_verticals(result.recommended_buckets, _DARK_BLUE, "recommended")
+    return chart.render()
 
 
-def plot_statistics(result: StatsResult) -> bytes:
-    axes = _make_axes((11.0, 3.6), "bin", "mean, with a band of one standard deviation")
-    for name, color in ("pooled", _BLUE), ("utterance", _ORANGE):
-        estimate = result.summary.estimate(name)
-        axes.plot(estimate.mean, color=color, label=name)
-        axes.fill_between(
-            range(len(estimate.mean)),
-            estimate.mean - estimate.std,
-            estimate.mean + estimate.std,
-            color=color,
-            alpha=0.18,
-        )
-    axes.legend(frameon=False)
-    return _render_svg(axes)
+def plot_statistics(result: "StatsResult") -> bytes:
+    colors = {"pooled": _BLUE, "utterance": _ORANGE}
+    estimates = {name: result.summary.estimate(name) for name in colors}
+    bands = {name: (each.mean - each.std, each.mean + each.std) for name, each in estimates.items()}
+    bounds = np.nan_to_num(list(bands.values()), posinf=0, neginf=0)
+    margin = (_MARGIN - 1) * (np.ptp(bounds) or 1)
+    bins = np.arange(bounds.shape[-1])
+    chart = Chart(
+        _TALL,
+        Axis("bin", 0, max(1, bins[-1]), is_whole=True),
+        Axis("mean ± one standard deviation", bounds.min() - margin, bounds.max() + margin),
+    )
+    for (name, color), (lows, highs) in zip(colors.items(), bounds, strict=True):
+        chart.add_band(bins, lows, highs, color)
+        chart.add_line(bins, estimates[name].mean, color, name)
+    return chart.render()
 
 
-def _make_axes(inches: tuple[float, float], across: str, up: str) -> Axes:
-    # Without pyplot, so that the caller's back end and open figures stay as they are.
-    axes = Figure(figsize=inches, layout="constrained", dpi=150).subplots()
-    axes.set(xlabel=across, ylabel=up)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.spines[["left", "bottom"]].set_color(_GREY)
-    axes.tick_params(colors=_GREY)
-    return axes
+def _make_axis_from_zero(title: str, largest: float, *, is_whole: bool = False) -> Axis:
+    return Axis(title, 0, _MARGIN * float(largest or 1), is_whole=is_whole)
 
 
-def _render_svg(axes: Axes) -> bytes:
-    content = io.BytesIO()
-    figure = axes.figure
-    assert isinstance(figure, Figure)
-    with matplotlib.rc_context({"svg.hashsalt": "asrdata"}):  # Equal plots get equal bytes.
-        FigureCanvasSVG(figure).print_figure(content, format="svg", metadata={"Date": None})
-    return content.getvalue()
+def _make_share_axis(title: str, largest: float) -> Axis:
+    return Axis(title, 0, _MARGIN * max(largest, 0.01), lambda share: f"{100 * share:.6g}%")

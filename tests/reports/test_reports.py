@@ -1,6 +1,8 @@
+import base64
 import csv
 from html.parser import HTMLParser
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 import soundfile
@@ -39,6 +41,17 @@ def test_the_page_is_self_contained_and_opens_with_the_verdict(demo):
     order += ["Padding per bucket", "Cost per step", "Normalization statistics"]
     positions = [page.text.index(title) for title in order]
     assert positions == sorted(positions)
+
+
+@pytest.mark.parametrize("rows", [[row(text="")], [row(duration=0.05), row("b.wav", 9e4)]])
+def test_the_pictures_of_degenerate_data_are_sound(rows):
+    write_rows("m.json", rows)
+    asrdata.report("m.json", output="r.html", audio="none")
+    pictures = [base64.b64decode(source.partition(",")[2]) for source in Page("r.html").sources]
+    assert len(pictures) == 6
+    for picture in pictures:
+        assert ElementTree.fromstring(picture).tag.endswith("svg")
+        assert b"nan" not in picture
 
 
 def test_users_text_stays_text_in_the_page():
