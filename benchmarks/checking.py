@@ -1,0 +1,136 @@
+"""`python -m benchmarks.checking [NAME...]`: the speed and the growth of `check` and `report`.
+
+Each time is that of a whole process with an empty cache. ASRDATA_BENCH_RELEASE may name a checkout
+of an earlier asrdata, whose runs then alternate with ours.
+"""
+
+import compileall
+import json
+import os
+import statistics
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.data import ROWS, audio_manifest, bench_folder, lengths_manifest
+from benchmarks.measure import Cost, time_command, time_release
+
+REPEATS = int(os.environ.get("ASRDATA_BENCH_REPEATS", 5))
+_HEADER_ROWS = 100_000
+_SEGMENTS = 2000
+
+Run = Callable[[], Cost | None]
+
+
+def no_audio(folder: Path) -> None:
+    """Time both commands without audio, beside the release."""
+    manifest = lengths_manifest(folder)
+    for name, options in _list_commands(folder):
+        _compare_with_release(f"`{name} --no-audio`", "3× as fast", name, manifest, *options)
+
+
+def growth(folder: Path) -> None:
+    """Time both commands at ten times the rows."""
+    small, large = lengths_manifest(folder), lengths_manifest(folder, 10 * ROWS)
+    for name, options in _list_commands(folder):
+        _compare(
+            f"`{name} --no-audio`: {10 * ROWS:,} rows against {ROWS:,}",
+            "at most 11×, under 1,500 MB",
+            _prepare_run(name, large, *options),
+            _prepare_run(name, small, *options),
+        )
+
+
+def jobs(folder: Path) -> None:
+    """Time the reading of headers with one job, and with one for each core."""
+    manifest = audio_manifest(folder, _HEADER_ROWS)
+    _compare(
+        f"`check` of {_HEADER_ROWS:,} headers: `--jobs 1` against the default",
+        "at least 1×",
+        _prepare_run("check", manifest, "--jobs", 1),
+        _prepare_run("check", manifest),
+    )
+
+
+def shared_recording(folder: Path) -> None:
+    """Time `--against` where both sets are segments of one recording."""
+
+    def list_arguments(segments: int) -> list[object]:
+        train, test = (_write_segments(folder, segments, part) for part in (0, 1))
+        return ["check", train, "--against", test, "--no-audio"]
+
+    work = "`check --against`, one recording"
+    _compare_with_release(f"{work}, {_SEGMENTS:,} segments", "", *list_arguments(_SEGMENTS))
+    _compare(
+        f"{work}: {50 * _SEGMENTS:,} segments against {5 * _SEGMENTS:,}",
+        "at most 11×",
+        _prepare_run(*list_arguments(50 * _SEGMENTS)),
+        _prepare_run(*list_arguments(5 * _SEGMENTS)),
+    )
+
+
+PARTS = {part.__name__: part for part in (no_audio, growth, jobs, shared_recording)}
+
+
+def _list_commands(folder: Path) -> list[tuple[str, list[object]]]:
+    return [("check", ["--no-audio"]), ("report", ["--no-audio", "-o", folder / "report.html"])]
+
+
+def _write_segments(folder: Path, count: int, part: int) -> Path:
+    """Write every other segment of one recording."""
+    path = folder / f"segments_{count}_{part}.json"
+    rows = (
+        {"audio_filepath": "/data/long.wav", "offset": 2 * n, "duration": 2, "text": f"line {n}"}
+        for n in range(part, 2 * count, 2)
+    )
+    path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    return path
+
+
+def _prepare_run(*arguments: object) -> Run:
+    return lambda: time_command(*arguments, repeats=1)
+
+
+def _compare_with_release(work: str, target: str, *arguments: object) -> None:
+    work = f"{work}: the release against ours"
+    _compare(work, target, lambda: time_release(*arguments), _prepare_run(*arguments))
+
+
+def _compare(work: str, target: str, first: Run, second: Run) -> None:
+    """Run two things in turn, and print a row with how many times as long the first takes."""
+    firsts, seconds = zip(*[(first(), second()) for _ in range(REPEATS)], strict=True)
+    ratio = f"{_find_median(firsts) / _find_median(seconds):.1f}×" if all(firsts) else ""
+    cells = work, _describe_runs(firsts), _describe_runs(seconds), ratio, target
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def _find_median(runs: tuple[Cost, ...]) -> float:
+    return statistics.median(run.seconds for run in runs)
+
+
+def _describe_runs(runs: tuple[Cost, ...]) -> str:
+    if not all(runs):
+        return ""
+    times, megabytes = [run.seconds for run in runs], max(run.megabytes for run in runs)
+    spread = f"{min(times):.2f} to {max(times):.2f}"
+    return f"{_find_median(runs):.2f} s ({spread}), {megabytes:,.0f} MB"
+
+
+def main() -> None:
+    names = sys.argv[1:] or PARTS
+    if not set(names) <= set(PARTS):
+        raise SystemExit(f"Choose from: {', '.join(PARTS)}.")
+    folder = bench_folder()
+    # pip compiles what it installs, and Numba compiles its loops in their first run.
+    for checkout in filter(None, (".", os.environ.get("ASRDATA_BENCH_RELEASE"))):
+        compileall.compile_dir(Path(checkout, "asrdata"), quiet=1)
+    first_run = "report", lengths_manifest(folder, 1000), *_list_commands(folder)[1][1]
+    time_command(*first_run, repeats=1)
+    time_release(*first_run)
+    print("| Work | First | Second | Ratio | Target |\n|---|---|---|---|---|")
+    for name in names:
+        PARTS[name](folder)
+
+
+if __name__ == "__main__":
+    main()
