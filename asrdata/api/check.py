@@ -1,7 +1,6 @@
 """`check`."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -9,6 +8,7 @@ from typing import Literal
 from typing_extensions import Unpack
 
 from asrdata.api.check_plan import plan_checks
+from asrdata.api.check_plan.labels import LabelsLike, find_labels_file
 from asrdata.api.inputs import FeaturizerLike, emit_warnings, open_inputs
 from asrdata.api.outputs import open_outputs
 from asrdata.api.workers import ExecutorLike, open_workers
@@ -41,7 +41,7 @@ def check(
     config: ConfigLike | None = None,
     audio: Literal["headers", "decode", "none"] = "headers",
     against: Sources | None = None,
-    labels: Iterable[str] | None = None,
+    labels: LabelsLike | None = None,
     subsampling: str | int | None = None,
     loss: Literal["ctc", "pruned-rnnt"] = "ctc",
     featurizer: FeaturizerLike = None,
@@ -69,8 +69,9 @@ def check(
         Whether to read each file's header, to decode all its samples, or to open no audio.
     against : path, lhotse.CutSet or list of them, optional
         A held-out set, to look for rows that are also in `sources`.
-    labels : str or list of str, optional
-        The model's alphabet, to find characters outside it. By default, the labels of `config`.
+    labels : str, list of str or path, optional
+        The model's alphabet, to find characters outside it: the characters, or a file such as
+        vocab.json or tokens.txt that lists them. By default, the labels of `config`.
     subsampling : str or int, optional
         The encoder, to find transcripts that are too long for its frames: "quartznet", "conformer",
         "citrinet", "fastconformer", "zipformer", "conv2d", "wav2vec2", or the factor by which it
@@ -125,7 +126,7 @@ def check(
             raise UsageError(source.format.fix_refusal)
     with (
         open_workers(jobs, executor, scheduler) as workers,
-        open_outputs(inputs, held_out=plan.against) as outputs,
+        open_outputs(inputs, find_labels_file(labels), held_out=plan.against) as outputs,
     ):
         outputs.claim_file(csv)
         if fix is None:

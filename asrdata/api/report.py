@@ -14,7 +14,7 @@ from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.diagnostics.batches.grouping import check_grouping
 from asrdata.diagnostics.batches.padding import measure_padding
 from asrdata.diagnostics.batches.pessimistic import find_worst_batches
-from asrdata.diagnostics.check.corpus_checks import check_corpus
+from asrdata.diagnostics.check.during_scan import CheckDuringScan
 from asrdata.diagnostics.stats.corpus_stats import compute_stats
 from asrdata.reports.verdict import ReportResult
 from asrdata.results import add_warnings
@@ -99,7 +99,13 @@ def report(
     if not opener.is_live:
         opener.follow_featurizer(featurizer)
     inputs = opener.inputs
-    plan = plan_checks(inputs, audio=audio, featurizer=featurizer, dataset=opener.dataset)
+    plan = plan_checks(
+        inputs,
+        audio=audio,
+        featurizer=featurizer,
+        dataset=opener.dataset,
+        has_own_loader=opener.is_live and opener.open_run(None).loading is not None,
+    )
     reads_stored = stats and not inputs.asks_for_features(featurizer)
     stored = inputs.corpus.stored_features() if reads_stored else None
     # Only statistics need features, so only they stop at a preprocessor that we cannot compute.
@@ -109,9 +115,12 @@ def report(
         opener.open_outputs() as outputs,
     ):
         outputs.claim_file(output)
-        run = opener.open_run(workers, group_by=by)
+        checking = CheckDuringScan(inputs.corpus, plan, workers)
+        # Opening audio may take hours. The table comes first then, to stop at a bad row at once.
+        opens_audio = audio != "none" or (stats and not stored)
+        run = opener.open_run(workers, group_by=by, scan=None if opens_audio else checking.scan)
         if stored:
-            checks = check_corpus(inputs.corpus, plan, workers)
+            checks = checking.finish()
             statistics = compute_stats(stored, None, workers)
         elif stats:
             # This imports torch, which a report without statistics does not need.
@@ -120,7 +129,7 @@ def report(
             checks, statistics = check_and_compute_stats(run.supply.table, plan, workers)
             statistics = add_warnings(statistics, first=featurizer_notes)
         else:
-            checks, statistics = check_corpus(inputs.corpus, plan, workers), None
+            checks, statistics = checking.finish(), None
         if opener.dataset is not None:
             # These import Lhotse, as the caller then has.
             from asrdata.diagnostics.check.live_dataset import check_live_dataset

@@ -89,6 +89,8 @@ class ReportResult(Result):
             return f"Fix the data before training: {errors}."
         if any(group.kind == "nemo_fails" for group in self.check.groups):
             return "No errors found, but one of NeMo's loaders would fail on this data."
+        if any(group.kind == "trainer_cannot_decode" for group in self.check.groups):
+            return "No errors found, but the trainer may be unable to decode some audio."
         if subjects := self._list_essential_gaps():
             return f"No errors found, but not checked: {', '.join(subjects)}."
         ready = "Ready to train" + (", going by simulated batches" if self._is_simulated else "")

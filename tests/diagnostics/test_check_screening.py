@@ -10,7 +10,9 @@ import pytest
 import yaml
 
 import asrdata
+from asrdata.data.table import row_text, scanning
 from asrdata.diagnostics.check import row_checks
+from asrdata.runtime import textfiles
 from tests.diagnostics.cut_damage import make_cut
 from tests.helpers import row, write_rows, write_tar
 from tests.nemo_runs import write_run
@@ -128,6 +130,7 @@ CASES = {
     "tags": {"sources": "tags.yaml"},
     "tarred": {"tarred": "audio_0.tar"},
     "filters": {"min_duration": 1.2, "max_duration": 2.8},
+    "max_tokens": {"max_tokens": 35},
     "remap": {"remap": {"/old": "/data"}, "allow_pipes": True},
     "text field": {"text_field": "norm"},
     "labels": {"labels": "".join(WORDS) + " и"},
@@ -166,6 +169,31 @@ def test_screening_changes_nothing_on_messy_rows(config, monkeypatch, name):
     assert len(result.groups) >= 8
     assert doubted > 30
     assert result.rows - doubted > 150
+
+
+@pytest.mark.parametrize("sources", [["m.json", "m.json.gz"], ["array.json", "mixed.json"]])
+def test_a_report_checks_the_rows_as_it_reads_its_table(config, sources):
+    reading = {"skip_bad": True, "max_duration": 26}
+    report = asrdata.report(sources, output="r.html", audio="none", **reading)
+    assert report.check == asrdata.check(sources, audio="none", **reading)
+    assert report.padding.to_dict() == asrdata.padding(sources, **reading).to_dict()
+
+
+def test_a_report_reads_the_manifest_once_with_or_without_a_cached_table(monkeypatch):
+    write_rows("m.json", [row(f"/data/{number}.wav", notes="x" * 4000) for number in range(300)])
+    split_into_lines, sizes = textfiles.split_into_lines, []
+
+    def measure_blocks(*arguments, **options):
+        for block in split_into_lines(*arguments, **options):
+            sizes.append(len(block) + 1)
+            yield block
+
+    for module in textfiles, row_text, scanning:
+        monkeypatch.setattr(module, "split_into_lines", measure_blocks)
+    for _ in "empty cache", "full cache":
+        assert asrdata.report("m.json", output="r.html", audio="none").check.usable == 300
+        assert sum(sizes) == Path("m.json").stat().st_size
+        sizes.clear()
 
 
 def test_a_tag_that_replaces_a_field_is_not_overlooked(config, monkeypatch):

@@ -1,10 +1,10 @@
 """From the arguments of `check` or `report`, and all that the config says, to a plan of checks."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from asrdata.api.check_plan.draft import Draft
 from asrdata.api.check_plan.held_out import open_held_out_sets
+from asrdata.api.check_plan.labels import LabelsLike, read_labels
 from asrdata.api.check_plan.launch import check_blends, check_launch
 from asrdata.api.check_plan.model import choose_settings
 from asrdata.api.inputs import FeaturizerLike, Inputs
@@ -21,26 +21,31 @@ def plan_checks(
     audio: AudioMode,
     featurizer: FeaturizerLike,
     against: Sources | None = None,
-    labels: Iterable[str] | None = None,
+    labels: LabelsLike | None = None,
     subsampling: str | int | None = None,
     loss: Loss = "ctc",
     fix: PathLike | None = None,
     dataset: object = None,
+    has_own_loader: bool = False,
 ) -> CheckPlan:
-    """Decide what to check. `dataset` is a live loader's, and the rest is as for `check`."""
+    """Decide what to check. Most arguments are those of `check`.
+
+    `dataset` is a live loader's, and `has_own_loader` says that it came from `make_dataloader`.
+    """
     draft = Draft(inputs)
     if audio == "none":
         draft.leave_out("the audio", "No file was opened. Leave out --no-audio.", is_essential=True)
     elif audio == "headers":
         draft.leave_out("the samples", "Only headers were read. --decode reads everything.")
-    settings = choose_settings(draft, audio, featurizer, labels, subsampling, loss)
+    alphabet = None if labels is None else read_labels(labels)
+    settings = choose_settings(draft, audio, featurizer, alphabet, subsampling, loss)
     held_out = open_held_out_sets(draft, against, fix)
     if draft.is_launch:
         check_launch(draft, held_out)
     if inputs.replaces_config_data:
         check_blends(draft)
     return CheckPlan(
-        replace(settings, cut_input=_find_cut_input(draft, dataset)),
+        replace(settings, cut_input=_find_cut_input(draft, dataset), has_own_loader=has_own_loader),
         held_out=tuple(held_out),
         config_name=draft.config_name,
         problems=tuple(draft.problems),

@@ -1,7 +1,8 @@
 """The pass over a corpus that runs every check.
 
 It reads the sources itself, once, and not through a table: it must keep every problem together
-with its row as written, and must go on where a table would stop.
+with its row as written, and must go on where a table would stop. Without audio, a screening clears
+most rows by blocks, and only the rest become tasks.
 """
 
 from collections import Counter
@@ -15,7 +16,12 @@ from numpy.typing import NDArray
 from asrdata.audio.location import AudioFile
 from asrdata.data.audio_paths import find_audio_files
 from asrdata.data.ledger import Ledger, Problem, is_error
-from asrdata.data.reading import Block, filter_by_duration, read_records, stream_utterances
+from asrdata.data.reading import (
+    Block,
+    filter_by_duration,
+    read_records,
+    stream_utterances,
+)
 from asrdata.data.sources import Corpus
 from asrdata.data.tokenizers import load_tokenizer
 from asrdata.data.utterance import Utterance
@@ -38,6 +44,7 @@ from asrdata.diagnostics.check.screened_reading import ReadRecords, ScreenedRead
 from asrdata.diagnostics.check.screening import Screen, SoundRows
 from asrdata.diagnostics.check.token_rates import find_token_rate_outliers
 from asrdata.errors import Notice, RowError, counted
+from asrdata.runtime import progress
 from asrdata.runtime.parallel import Jobs
 
 
@@ -48,16 +55,24 @@ def check_corpus(
     on_usable: Callable[[CheckedRow], None] | None = None,
     read: ReadRecords = read_records,
 ) -> CheckResult:
-    """Run every check on every row. `on_usable` gets each row that has no error, in order."""
+    """Run every check on every row. `on_usable` gets each row that has no error, in order.
+
+    A check that opens no audio, and has no `on_usable`, gets each source's records from `read`.
+    """
     checker = CorpusChecker(corpus, plan, jobs)
+
+    def run_tasks(tasks: Iterator[CheckTask]) -> None:
+        for row in check_tasks(tasks, plan.settings, checker.ledger, jobs):
+            is_usable = checker.add(row)
+            if is_usable and on_usable:
+                on_usable(row)
+
     if plan.settings.audio == "none" and on_usable is None:
-        tasks = checker.read_doubted_tasks(read)
+        # The tasks hold only the doubted rows, so the reading shows the progress in their place.
+        with progress.task("Checking") as advance, progress.shown_by(None):
+            run_tasks(checker.read_doubted_tasks(read, advance))
     else:
-        tasks = checker.read_tasks(decoding=plan.settings.audio == "decode")
-    for row in check_tasks(tasks, plan.settings, checker.ledger, jobs):
-        is_usable = checker.add(row)
-        if is_usable and on_usable:
-            on_usable(row)
+        run_tasks(checker.read_tasks(decoding=plan.settings.audio == "decode"))
     return checker.make_result()
 
 
@@ -102,7 +117,9 @@ class CorpusChecker:
             utterances, self._tokenizer, self._plan.settings.loader, decoding=decoding
         )
 
-    def read_doubted_tasks(self, read: ReadRecords) -> Iterator[CheckTask]:
+    def read_doubted_tasks(
+        self, read: ReadRecords, advance: progress.Advance
+    ) -> Iterator[CheckTask]:
         """Do as `read_tasks` does without audio, but add the rows that are sound at once."""
         settings = self._plan.settings
         notes_layouts = settings.cut_input != "audio"
@@ -114,7 +131,7 @@ class CorpusChecker:
             on_block=self._feature_layouts.note_block if notes_layouts else lambda _: None,
             on_sound_rows=self._add_sound_rows,
         )
-        utterances = reader.read_doubted_rows(read)
+        utterances = reader.read_doubted_rows(read, advance)
         return make_tasks(utterances, self._tokenizer, settings.loader, decoding=False)
 
     def add(self, row: CheckedRow) -> bool:

@@ -30,7 +30,7 @@ class Loader(NamedTuple):
     def stops_at(self, kind: str) -> bool:
         """Tell whether a kind of problem, which is a warning in itself, ends this loader's run."""
         if self.name == "classic":
-            return kind in ("nemo_fails", "multi_channel")
+            return kind in ("nemo_fails", "multi_channel", "trainer_cannot_decode")
         return kind == "nemo_fails" or (
             kind == "unlisted_member" and not self.skips_unlisted_members
         )

@@ -40,6 +40,7 @@ class CheckSettings:
     labels: frozenset[str] | None = None
     # What a trainer reads of a cut. If that is not known: its features, or else its audio.
     cut_input: CutInput | None = None
+    has_own_loader: bool = False  # whether `make_dataloader` will load the audio
     # The caller's encoder and loss, which take the place of `model`.
     subsampling: str | int | None = None
     loss: Loss = "ctc"

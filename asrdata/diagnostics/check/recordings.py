@@ -41,6 +41,14 @@ def check_recordings(clip: Clip, read_header: ReadInfo) -> Iterator[Finding]:
         raise RowError("bad_value", "the tracks of the mix differ in their sample rate")
 
 
+def list_recording_files(clip: Clip) -> Iterator[AudioFile]:
+    """Yield the files whose headers `check_recordings` reads."""
+    assert clip.cut is not None
+    for cut in map(read_plain_cut, list_plain_cuts(clip.cut)):
+        if cut.recording and cut.recording.has_known_transforms:
+            yield from filter(None, map(_locate_source, cut.recording.sources))
+
+
 def _locate_source(source: AudioSource) -> AudioFile | None:
     """Locate a source's audio, unless it is remote, in memory or part of a video."""
     if source.video or source.type not in ("file", "url", "command"):

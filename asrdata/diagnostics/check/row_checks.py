@@ -9,7 +9,7 @@ import msgspec
 
 from asrdata.data.clips import Clip
 from asrdata.data.cut_fields import find_stored_parts, has_stored_features
-from asrdata.data.ledger import KINDS, Ledger, Problem
+from asrdata.data.ledger import KINDS, Ledger, Problem, is_error
 from asrdata.data.passes import Task, run_pass, split_into_tasks
 from asrdata.data.paths import resolve_path
 from asrdata.data.prompts import find_prompt_fault
@@ -21,6 +21,7 @@ from asrdata.diagnostics.check.nemo_rules import Finding, Loader, check_nemo_rul
 from asrdata.diagnostics.check.plan import CheckSettings
 from asrdata.diagnostics.check.signatures import Signature
 from asrdata.diagnostics.check.text_checks import check_length, check_text
+from asrdata.diagnostics.check.trainer_decoders import check_trainer_decoder
 from asrdata.errors import RowError
 from asrdata.runtime.parallel import Jobs
 
@@ -100,6 +101,8 @@ def _check_row(
     # Bad audio is one finding among others: the row stays, for the checks of its text and fields.
     opened = _check_files(task, utterance, settings)
     findings, clip = opened.findings, opened.clip
+    if clip and not any(is_error(kind) for kind, _ in findings):
+        findings += check_trainer_decoder(clip, task.read_header, settings)
     seconds = clip.duration if clip else utterance.duration
     if settings.prompt_format and not fault:  # This needs no tokenizer, which may not be here.
         fault = find_prompt_fault(utterance, settings.prompt_format)

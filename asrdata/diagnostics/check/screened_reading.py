@@ -21,7 +21,7 @@ from asrdata.data.reading import (
 from asrdata.data.sources import Corpus
 from asrdata.data.utterance import Source, Utterance
 from asrdata.diagnostics.check.screening import Screen, SoundRows
-from asrdata.runtime import progress
+from asrdata.runtime.progress import Advance
 
 ReadRecords = Callable[[Source, Ledger], Iterator[Records]]
 
@@ -40,13 +40,12 @@ class ScreenedReader:
     _ids: IdRegistry = field(default_factory=IdRegistry, init=False)
     _kept_rows: int = field(default=0, init=False)
 
-    def read_doubted_rows(self, read_records: ReadRecords) -> Iterator[Utterance]:
+    def read_doubted_rows(self, read_records: ReadRecords, advance: Advance) -> Iterator[Utterance]:
         """Yield, in source order, the rows that have to be checked one by one."""
-        with progress.task("Reading") as advance:
-            for source in self.corpus:
-                for records in read_records(source, self.ledger):
-                    yield from self._read_block(records, source)
-                    advance(len(records))
+        for source in self.corpus:
+            for records in read_records(source, self.ledger):
+                yield from self._read_block(records, source)
+                advance(len(records))
 
     def _read_block(self, records: Records, source: Source) -> Block:
         sound = self.screen.find_sound_rows(records, source)
@@ -68,7 +67,7 @@ class ScreenedReader:
 
         block = drop_skipped_rows(list(by_position.values()), self.ledger)
         self.on_block(block)
-        kept = list(filter_by_duration([block], self.corpus, self.ledger))
+        kept = list(filter_by_duration([block], self.corpus, self.ledger)) if block else []
         if sound:
             kept_positions = [position_of[id(utterance.row)] for utterance in kept]
             doubted_before = np.searchsorted(kept_positions, sound.positions)

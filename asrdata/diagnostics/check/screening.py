@@ -6,7 +6,7 @@ tests/diagnostics/test_check_screening.py holds the two paths together.
 """
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from operator import attrgetter
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from asrdata.data.formats.interface import Records
 from asrdata.data.formats.nemo_tarred import SUB_SUFFIX
-from asrdata.data.ids import derived_id
+from asrdata.data.ids import derived_id, list_file_stems
 from asrdata.data.paths import resolve_path
 from asrdata.data.row_fields import MAX_SECONDS, MIN_DURATION, get_stated_shard
 from asrdata.data.tokenizers import Tokenizer
@@ -89,11 +89,13 @@ class Screen:
         spelling = self.settings.spelling
         # Spelling also drops the characters outside the labels, but such a row is doubted.
         tokens = list(map(spelling.normalize, texts)) if spelling else self.tokenizer.split(texts)
+        counts = np.fromiter(map(len, tokens), np.int32, len(tokens))
 
         is_sound = np.ones(len(rows), bool)
         for doubts in (
             *_doubt_fields(rows, paths, source),
             *source.options.duration_filters(seconds).values(),
+            *self._doubt_token_limit(texts, counts, source),
             *self._doubt_texts(texts, tokens),
             *self._doubt_lengths(seconds, tokens),
         ):
@@ -114,7 +116,7 @@ class Screen:
             offsets=[row.offset or 0.0 for row in rows],
             seconds=seconds[is_sound],
             texts=select(texts),
-            tokens=np.fromiter(map(len, tokens), np.int32, len(tokens))[is_sound],
+            tokens=counts[is_sound],
         )
 
     def _can_judge(self, source: Source) -> bool:
@@ -127,6 +129,15 @@ class Screen:
             or text_field in _PLAIN_KEYS - {"text"}
             or not source.tags.keys().isdisjoint({text_field, *_PLAIN_KEYS})
         )
+
+    def _doubt_token_limit(
+        self, texts: list[str], counts: NDArray[np.int32], source: Source
+    ) -> Doubts:
+        """Doubt the rows that `max_tokens` removes. It counts a text as written, not as spelled."""
+        if most := source.options.max_tokens:
+            if self.settings.spelling:
+                counts = np.array(list(map(len, self.tokenizer.split(texts))))
+            yield counts > most
 
     def _doubt_texts(self, texts: list[str], tokens: Sequence[Sequence[object]]) -> Doubts:
         """Doubt the rows in which `check_text` may find something."""
@@ -219,7 +230,10 @@ def _is_no_control_code(character: str) -> bool:
     return not CONTROL_CODE.match(character)
 
 
-def _list_ids(rows: Iterable[_PlainRow]) -> list[str]:
+def _list_ids(rows: list[_PlainRow]) -> list[str]:
+    paths = [row.audio_filepath for row in rows if row.id is None and row.offset is None]
+    if len(paths) == len(rows):
+        return list_file_stems(paths)
     return [
         derived_id(row.audio_filepath, row.offset, row.duration)
         if row.id is None or row.id == ""

@@ -35,17 +35,22 @@ def check_text(
 def check_length(
     seconds: float, tokens: Sequence[object], settings: CheckSettings
 ) -> Iterator[Finding]:
-    """Yield why a row's audio is too short, for its features or for its transcript."""
+    """Yield why a row's audio is too long or too short, for its features or its transcript."""
     config, model = settings.featurizer, settings.model
     seconds = max(seconds, settings.padded_seconds)
-    if config.frames(to_samples(seconds, config.sample_rate)) < 2:
+    samples = to_samples(seconds, config.sample_rate)
+    # Only Whisper's features have both settings, and its encoder takes exactly that length.
+    fixed_seconds = config.dynamic_range and config.pad_audio
+    if fixed_seconds and samples > to_samples(fixed_seconds, config.sample_rate):
+        yield "too_long", f"Whisper hears only the first {fixed_seconds:g} s of {seconds:.10g} s"
+    if config.frames(samples) < 2:
         yield "too_short", f"{seconds:g} s is too short for the two frames that normalizing needs"
     elif settings.subsampling is not None:
         frames = max(0, find_frame_counter(settings.subsampling)(seconds, config))
         yield from _check_alignment("unalignable", tokens, frames, settings.loss)
     elif model and model.limits_tokens:
         kind = "unalignable" if model.loss == "ctc" else "unalignable_for_ctc"
-        frames = count_model_frames(to_samples(seconds, config.sample_rate), model, settings)
+        frames = count_model_frames(samples, model, settings)
         # Each added token differs from its neighbour.
         edges = [object() for _ in range(settings.added_tokens)]
         yield from _check_alignment(kind, [*tokens, *edges], frames, "ctc")
