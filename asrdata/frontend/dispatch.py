@@ -51,13 +51,14 @@ def _is_plain_cpu_data(tensor: Tensor) -> bool:
 
 def _are_unchanged(constants: Constants, config: FeaturizerConfig) -> bool:
     """Tell whether a module's arrays are still its config's. A model may replace or learn them."""
-    for name, original in _make_original_arrays(config).items():
+    for name, original in _make_original_bytes(config).items():
         array = getattr(constants, name)
-        if not _is_plain_cpu_data(array) or not torch.equal(array, original):
+        if not _is_plain_cpu_data(array) or array.numpy(force=True).tobytes() != original:
             return False
     return True
 
 
 @functools.lru_cache(maxsize=16)
-def _make_original_arrays(config: FeaturizerConfig) -> dict[str, Tensor]:
-    return dict(Constants(config).named_buffers())
+def _make_original_bytes(config: FeaturizerConfig) -> dict[str, bytes]:
+    arrays = Constants(config).named_buffers()
+    return {name: array.numpy().tobytes() for name, array in arrays}

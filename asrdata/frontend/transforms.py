@@ -44,7 +44,9 @@ def augment_audio(
 
 def add_white_noise(samples: Samples, level: float, generator: Generator) -> Samples:
     """Add Gaussian noise whose standard deviation is `level`."""
-    return samples + np.float32(level) * generator.standard_normal(len(samples), np.float32)
+    from asrdata.frontend.backends.simd.noise import add_gaussian_noise  # Numba is slow to import.
+
+    return add_gaussian_noise(samples, level, generator)
 
 
 def mask_in_place(features: "Tensor", settings: SpecAugment, generator: Generator) -> None:

@@ -17,6 +17,7 @@ from asrdata.frontend.backends.simd.log_mel import compute_log
 from asrdata.frontend.backends.simd.vectors import LANES, load, store
 from asrdata.frontend.dispatch import choose_kernel
 from asrdata.frontend.lhotse_frames import select_lhotse_frames
+from asrdata.frontend.transforms import add_white_noise
 from asrdata.runtime.jit import compiled
 from tests.helpers import noise
 
@@ -168,6 +169,19 @@ def test_dither_has_torchs_strength_and_follows_its_seed(preset, dither):
     for statistic in torch.mean, torch.std:
         ours, torchs = statistic(features, (0, 1)), statistic(expected, (0, 1))
         torch.testing.assert_close(ours, torchs, atol=0.2, rtol=0)
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 7, 100, 3001, 500_000])
+def test_noise_and_its_generators_next_draws_are_numpys(count):
+    """A loader draws a row's masks after its dither, so both must be as the release drew them."""
+    samples = np.resize(AUDIO, count)
+    for seed in range(6 if count > 10_000 else 200):
+        ours, numpys = np.random.default_rng(seed), np.random.default_rng(seed)
+        for generator in ours, numpys:
+            generator.random(seed % 2, np.float32)  # This leaves half of an output unused.
+        expected = samples + np.float32(0.3) * numpys.standard_normal(count, np.float32)
+        assert np.array_equal(add_white_noise(samples, 0.3, ours), expected)
+        assert np.array_equal(ours.integers(1000, size=5), numpys.integers(1000, size=5))
 
 
 def test_torch_computes_whatever_needs_its_operators():

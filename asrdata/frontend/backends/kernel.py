@@ -15,10 +15,9 @@ from numpy.typing import NDArray
 from asrdata.audio.samples import Samples
 from asrdata.config.features import FeaturizerConfig
 from asrdata.frontend import refusals
-from asrdata.frontend.backends.simd import log_mel, moments
-from asrdata.frontend.backends.simd.vectors import LANES, Floats
+from asrdata.frontend.backends.simd import layout, log_mel, moments, noise
+from asrdata.frontend.backends.simd.vectors import Floats
 from asrdata.frontend.backends.support import list_unsupported_fields
-from asrdata.frontend.transforms import add_white_noise
 from asrdata.frontend.trimming import trim_silence
 from asrdata.runtime.jit import compiling_in_turn
 
@@ -54,6 +53,7 @@ _FIELDS_WITH_ANY_VALUE = {
     # These act only on cepstra.
     *("lifter", "use_energy"),
 }
+_LEAST_FFT_SIZE = 16  # the widest vector
 _LEAST_VARIANCE = 1e-30
 
 
@@ -62,7 +62,7 @@ def kernel_for(config: FeaturizerConfig) -> "CpuKernel | None":
     """Give the kernel for a config, or None if only torch can compute it."""
     if list_unsupported_fields(config, _SUPPORTED_VALUES, _FIELDS_WITH_ANY_VALUE):
         return None
-    has_usable_size = config.fft_size.bit_count() == 1 and config.fft_size >= LANES
+    has_usable_size = config.fft_size.bit_count() == 1 and config.fft_size >= _LEAST_FFT_SIZE
     has_normal_guard = config.log_zero_guard_value >= np.finfo(np.float32).smallest_normal
     if not has_usable_size or not has_normal_guard or numba.config.DISABLE_JIT:
         return None
@@ -83,6 +83,8 @@ class CpuKernel:
     def compile(self) -> None:
         """Load or compile the machine code now, so that workers forked later need not."""
         _load_machine_code()
+        if self.config.dither:
+            noise.load_machine_code()
 
     def featurize(self, samples: Samples) -> Features:
         """Compute one utterance's features as (frames, bins), without dither or padding."""
@@ -104,17 +106,14 @@ class CpuKernel:
         waveforms = [self._trim_and_fill(samples) for samples in waveforms]
         frames = [self._count_frames(len(samples)) for samples in waveforms]
         refusals.refuse_short_rows([row for row, count in enumerate(frames) if not count])
-        shape = len(frames), refusals.count_padded_frames(max(frames), config), config.bins
-        features = np.empty(shape, np.float32)
+        padded = refusals.count_padded_frames(max(frames), config)
+        shape = (config.bins, padded) if config.layout == "bins_first" else (padded, config.bins)
+        features = np.empty((len(frames), *shape), np.float32)
         generator = None if dither_seed is None else np.random.default_rng(dither_seed)
-        for samples, count, row in zip(waveforms, frames, features, strict=True):
+        for samples, row in zip(waveforms, features, strict=True):
             if generator:
-                samples = add_white_noise(samples, config.dither / config.scale, generator)
-            self._fill_frames(samples, 0, config.windows(len(samples)), row[:count])
-            self._normalize(row[:count])
-            row[count:] = config.pad_value
-        if config.layout == "bins_first":
-            features = features.transpose(0, 2, 1)
+                samples = noise.add_gaussian_noise(samples, config.dither / config.scale, generator)
+            self._fill_row(samples, row)
         result = self._convert(features)
         bad_rows = [number for number, row in enumerate(result) if not np.isfinite(row).all()]
         refusals.refuse_non_finite_rows(bad_rows, config)
@@ -137,7 +136,7 @@ class CpuKernel:
 
         The signal is already scaled, pre-emphasized and continued past the audio's edges.
         """
-        self.compile()
+        _load_machine_code()
         plan = self._plan._replace(signal=self._plan.signal._replace(scale=1.0, preemph=0.0))
         bins = np.empty((windows, self.config.features), np.float32)
         log_mel.compute_log_mel(signal, 0, plan, bins)
@@ -178,10 +177,23 @@ class CpuKernel:
     def _count_frames(self, sample_count: int) -> int:
         return max(0, int(self.config.frames(sample_count))) if sample_count else 0
 
+    def _fill_row(self, samples: Samples, row: Floats) -> None:
+        """Fill one row of a batch with an utterance's features and the padding after them."""
+        config, count = self.config, self._count_frames(len(samples))
+        is_transposed = config.layout == "bins_first"
+        features = np.empty((count, config.bins), np.float32) if is_transposed else row[:count]
+        self._fill_frames(samples, 0, config.windows(len(samples)), features)
+        self._normalize(features)
+        if is_transposed:
+            layout.transpose_frames(features, row)
+            row[:, count:] = config.pad_value
+        else:
+            row[count:] = config.pad_value
+
     def _fill_frames(self, samples: Samples, first: int, windows: int, out: Floats) -> None:
         """Fill `out` with the spliced log-mel features of some windows, from number `first` on."""
         config = self.config
-        self.compile()
+        _load_machine_code()
         start = first * config.hop_samples - config.lead_samples
         if config.frame_splicing == config.stacked:
             by_window = out.reshape(-1, config.features)
@@ -212,7 +224,7 @@ class CpuKernel:
 
     def _convert(self, features: Floats) -> Features:
         with np.errstate(over="ignore"):  # The callers refuse what is not finite.
-            return np.ascontiguousarray(features, self.config.dtype)
+            return features.astype(self.config.dtype, copy=False)
 
     def _finish_frames(self, features: Floats) -> Features:
         """Normalize frames, give them the config's dtype, and refuse any that are not finite."""
@@ -238,3 +250,4 @@ def _load_machine_code() -> None:
         log_mel.compute_log_mel(np.zeros(1, np.float32), 0, log_mel.plan_log_mel(config), features)
         mean, squares = moments.compute_moments(features)
         moments.standardize(features, mean, squares + 1)
+        layout.transpose_frames(features, np.empty((config.bins, 1), np.float32))

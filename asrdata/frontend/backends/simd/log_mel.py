@@ -24,6 +24,7 @@ from asrdata.frontend.backends.simd.vectors import (
     split_exponent,
     store,
     transpose_tile,
+    view_as_input,
 )
 from asrdata.runtime.jit import compiled, inlined, subroutine
 
@@ -108,13 +109,10 @@ def compute_log_mel(samples: Floats, start: int, plan: LogMelPlan, out: Floats) 
 
     Windows may reach past either end of the samples, of which there must be at least one.
     """
-    # Numba would compile the loops again for each further kind of array.
-    samples = np.require(samples, np.float32, ("C", "ALIGNED")).view()
-    samples.flags.writeable = False
     fft_size = len(plan.fft.twiddles)
     signal = allocate_vectors(plan.framing.hop + fft_size // LANES + 1)
     work, bins = allocate_vectors(fft_size), allocate_vectors(out.shape[1])
-    fill_log_mel(samples, start, plan, signal, work, bins, out)
+    fill_log_mel(view_as_input(samples), start, plan, signal, work, bins, out)
 
 
 @compiled

@@ -12,17 +12,20 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numba
 import numpy as np
 from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 Vector: TypeAlias = Any
 
-LANES = 16
+# A register's worth. With wider vectors, a pass of the FFT would run out of registers.
+LANES = 16 if "+avx512f" in (numba.config.CPU_FEATURES or get_host_cpu_features()) else 8
 _FLOAT_BYTES = 4
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
@@ -49,13 +52,20 @@ def allocate_vectors(count: int) -> Floats:
     return spare[start : start + count * LANES]
 
 
-def _instruction(definition: Callable[..., Any]) -> Callable[..., Any]:
+def view_as_input(values: NDArray[Any]) -> Floats:
+    """Give values as a read-only contiguous array. Numba would compile again for any other kind."""
+    view: Floats = np.require(values, np.float32, ("C", "ALIGNED")).view()
+    view.flags.writeable = False
+    return view
+
+
+def instruction(definition: Callable[..., Any]) -> Callable[..., Any]:
     """Register a function that takes its arguments' types, and gives a signature and an emitter."""
-    instruction: Callable[..., Any] = intrinsic(definition)
-    return instruction
+    function: Callable[..., Any] = intrinsic(definition)
+    return function
 
 
-@_instruction
+@instruction
 def load(_: Any, array: Any, place: Any) -> Any:
     """Read the vector that starts at a place."""
 
@@ -66,7 +76,7 @@ def load(_: Any, array: Any, place: Any) -> Any:
     return _VECTOR(array, types.intp), emit
 
 
-@_instruction
+@instruction
 def store(_: Any, array: Any, place: Any, vector: Any) -> Any:
     """Write a vector from a place on."""
 
@@ -77,7 +87,7 @@ def store(_: Any, array: Any, place: Any, vector: Any) -> Any:
     return types.void(array, types.intp, _VECTOR), emit
 
 
-@_instruction
+@instruction
 def broadcast(_: Any, number: Any) -> Any:
     """Make a vector with one number in every lane."""
 
@@ -89,7 +99,7 @@ def broadcast(_: Any, number: Any) -> Any:
     return _VECTOR(types.float32), emit
 
 
-@_instruction
+@instruction
 def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
     """Compute `left * right + addend`, where it matters that just this product is not rounded."""
 
@@ -100,7 +110,7 @@ def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
     return _VECTOR(_VECTOR, _VECTOR, _VECTOR), emit
 
 
-@_instruction
+@instruction
 def clamp(_: Any, vector: Any, floor: Any) -> Any:
     """Raise each lane to a floor. A NaN stays one."""
 
@@ -111,7 +121,7 @@ def clamp(_: Any, vector: Any, floor: Any) -> Any:
     return _VECTOR(_VECTOR, _VECTOR), emit
 
 
-@_instruction
+@instruction
 def split_exponent(_: Any, vector: Any) -> Any:
     """Split positive normal numbers into a mantissa from √½ to √2, and an exponent of 2."""
 
@@ -127,7 +137,7 @@ def split_exponent(_: Any, vector: Any) -> Any:
     return types.UniTuple(_VECTOR, 2)(_VECTOR), emit
 
 
-@_instruction
+@instruction
 def transpose_tile(
     _: Any, source: Any, start: Any, step: Any, target: Any, target_start: Any, target_step: Any
 ) -> Any:
@@ -171,7 +181,7 @@ def _point_at(builder: Any, data: Any, place: Any) -> Any:
 def _define_operator(operators: tuple[Any, ...], name: str) -> None:
     """Make operators on two vectors stand for LLVM's instruction of that name."""
 
-    @_instruction
+    @instruction
     def operate(_: Any, left: Any, right: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             # "contract" lets a product and a sum become one instruction, and reorders nothing.
