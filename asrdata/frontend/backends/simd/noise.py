@@ -112,24 +112,50 @@ def _add_noise(
     samples: Floats, level: np.float32, pcg: Pcg, ziggurat: Ziggurat, noisy: Floats
 ) -> Pcg:
     """Fill `noisy`, and return the generator's state after that."""
-    steps, limits, heights = ziggurat
-    for number in range(len(samples)):
-        is_accepted = False
-        while not is_accepted:
-            word, pcg = _draw_word(pcg)
-            layer, magnitude = word % _LAYERS, word >> _MAGNITUDE_SHIFT
-            value = np.float32(magnitude) * steps[word % (2 * _LAYERS)]
-            if magnitude < limits[layer]:
+    done = 0
+    while done < len(samples):
+        # Nearly always, the two words of a step give two values. This loop does only that.
+        while pcg.spare_word == _NO_WORD and done + 1 < len(samples):
+            first_word, halfway = _draw_word(pcg)
+            second_word, following = _draw_word(halfway)
+            first, is_first_certain = _propose_value(first_word, ziggurat)
+            second, is_second_certain = _propose_value(second_word, ziggurat)
+            if not (is_first_certain and is_second_certain):
                 break
-            if layer == 0:
-                value, pcg = _draw_from_tail(pcg)
-                value = -value if (word >> _TAIL_SIGN_BIT) & 1 else value
-                break
-            share, pcg = _draw_uniform(pcg)
-            height = (heights[layer - 1] - heights[layer]) * share + heights[layer]
-            is_accepted = height < math.exp(-0.5 * value * value)
-        noisy[number] = samples[number] + level * value
+            noisy[np.uint64(done)] = samples[np.uint64(done)] + level * first
+            noisy[np.uint64(done + 1)] = samples[np.uint64(done + 1)] + level * second
+            done, pcg = done + 2, following
+        if done < len(samples):
+            value, pcg = _draw_value(pcg, ziggurat)
+            noisy[done] = samples[done] + level * value
+            done += 1
     return pcg
+
+
+@inlined
+def _propose_value(word: np.uint32, ziggurat: Ziggurat) -> tuple[np.float32, bool]:
+    """Turn a word into a value, and tell whether that certainly lies under the curve."""
+    magnitude = word >> _MAGNITUDE_SHIFT
+    value = np.float32(magnitude) * ziggurat.steps[word % (2 * _LAYERS)]
+    return value, magnitude < ziggurat.limits[word % _LAYERS]
+
+
+@inlined
+def _draw_value(pcg: Pcg, ziggurat: Ziggurat) -> tuple[np.float32, Pcg]:
+    """Draw one value, with as many words as that takes."""
+    while True:
+        word, pcg = _draw_word(pcg)
+        value, is_certain = _propose_value(word, ziggurat)
+        if is_certain:
+            return value, pcg
+        layer = word % _LAYERS
+        if layer == 0:
+            value, pcg = _draw_from_tail(pcg)
+            return (-value if (word >> _TAIL_SIGN_BIT) & 1 else value), pcg
+        share, pcg = _draw_uniform(pcg)
+        bottom, top = ziggurat.heights[layer], ziggurat.heights[layer - 1]
+        if (top - bottom) * share + bottom < math.exp(-0.5 * value * value):
+            return value, pcg
 
 
 @subroutine
