@@ -72,6 +72,16 @@ def test_a_disk_that_fills_after_the_index_leaves_no_older_code_in_use():
     assert compile_adder(100)(1) == 101
 
 
+def test_a_change_in_a_called_functions_file_is_noticed():
+    """Cached code holds copies of what it calls, and an upgrade may change only those."""
+    header = "from asrdata.runtime.jit import compiled, inlined\n"
+    Path("outer.py").write_text(f"{header}from inner import f\n@compiled\ndef g(): return f()")
+    for number in "1", "22":
+        Path("inner.py").write_text(f"{header}@inlined\ndef f(): return {number}")
+        ran = python("-c", "import outer; print(outer.g())")
+        assert ran.stdout.strip() == number, ran.stderr
+
+
 def flip_a_bit_of_machine_code(content):
     damaged = bytearray(content)
     damaged[len(content) // 10] ^= 1

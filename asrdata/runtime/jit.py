@@ -5,10 +5,12 @@ compile again.
 """
 
 import contextlib
+import functools
 import hashlib
 import os
 import pickle
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -42,8 +44,8 @@ def compiled(function: Function) -> Function:
     """Compile a function at its first call, to run free of the GIL.
 
     We use threads and never `parallel=True`, whose OpenMP kills forked data-loader workers.
-    The cache notices changes only in a function's own file: after editing a function that others
-    call, delete `__pycache__`.
+    The cache notices changes in the files of a function's own folder: after editing a function that
+    is called from another folder, delete that folder's `__pycache__`.
     """
     dispatcher = numba.njit(function, nogil=True)
     with contextlib.suppress(RuntimeError):  # There is no folder that a cache could be written to.
@@ -78,16 +80,27 @@ def compiling_in_turn(function: Callable[..., Any]) -> Iterator[None]:
         yield
 
 
+@functools.cache
+def _hash_sources(folder: Path) -> bytes:
+    """Hash a folder's Python files. Cached code holds copies of the functions that it calls."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.glob("*.py")):
+        with contextlib.suppress(OSError):  # such as an editor's dangling link
+            digest.update(path.read_bytes())
+    return digest.digest()
+
+
 class _OptionalCache(FunctionCache):  # type: ignore[misc]
     """One function's cache, for which any failure is a miss."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
+        folder = Path(function.__code__.co_filename).parent
         self._cache_file = _CheckedFiles(
             cache_path=self.cache_path,
             # Numba's own cache could not read these entries, so it must not find them.
             filename_base=f"{self._impl.filename_base}.checked",
-            source_stamp=self._impl.locator.get_source_stamp(),
+            source_stamp=(self._impl.locator.get_source_stamp(), _hash_sources(folder)),
         )
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
