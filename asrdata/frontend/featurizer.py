@@ -15,8 +15,9 @@ from asrdata.config.nemo.training_config import ConfigLike, load_config, wrap_se
 from asrdata.config.presets import make_preset_config
 from asrdata.config.statistics import Estimator, with_statistics
 from asrdata.errors import AsrDataWarning, UsageError
-from asrdata.frontend import lhotse_frames, refusals, stages
+from asrdata.frontend import refusals, stages
 from asrdata.frontend.dispatch import choose_kernel
+from asrdata.frontend.lhotse_frames import select_lhotse_frames
 from asrdata.frontend.streaming import FeatureStream
 from asrdata.frontend.trimming import find_speech_span
 
@@ -266,7 +267,9 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
         chosen = select_lhotse_frames(
             int(frames.min()), audio.shape[1] / sampling_rate, self.config
         )
-        features = features.index_select(1, chosen.to(features.device)).squeeze(0)
+        features = features.index_select(
+            1, torch.as_tensor(chosen, device=features.device)
+        ).squeeze(0)
         return features if isinstance(samples, Tensor) else features.cpu().numpy()
 
     @classmethod
@@ -292,11 +295,6 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
 
 
 register_extractor(Featurizer)
-
-
-def select_lhotse_frames(frames: int, seconds: float, config: FeaturizerConfig) -> Tensor:
-    """Give the indices of our frames that make up the number that Lhotse expects for a duration."""
-    return torch.from_numpy(lhotse_frames.select_lhotse_frames(frames, seconds, config))
 
 
 def check_audio(audio: Any, lengths: Any) -> tuple[Tensor, Tensor]:

@@ -18,7 +18,7 @@ from asrdata.diagnostics.stats.moments import Moments
 from asrdata.diagnostics.stats.totals import measure_features
 from asrdata.errors import UsageError
 from asrdata.extraction.torch_featurizing import featurize_in_batches
-from tests.helpers import noise, read_rows, row, snapshot, write_audio, write_rows
+from tests.helpers import noise, python, read_rows, row, snapshot, write_audio, write_rows
 
 
 @pytest.fixture
@@ -43,6 +43,15 @@ def test_both_estimators_equal_a_float64_reference(clips):
     ):
         np.testing.assert_allclose(ours, reference, atol=1e-5)
     assert result.to_frame().shape == (40, 4)
+
+
+def test_filter_banks_on_a_cpu_need_no_torch(clips):
+    code = (
+        "import sys, asrdata; asrdata.stats('m.json', featurizer='dali-rnnt');"
+        "print({'torch', 'lhotse'} & set(sys.modules))"
+    )
+    ran = python("-c", code)
+    assert ran.stdout.strip() == "set()", ran.stderr
 
 
 def test_results_do_not_depend_on_jobs_and_torch_keeps_its_threads(clips):

@@ -19,7 +19,7 @@ from asrdata.frontend.dispatch import choose_kernel
 from asrdata.frontend.lhotse_frames import select_lhotse_frames
 from asrdata.frontend.transforms import add_white_noise
 from asrdata.runtime.jit import compiled
-from tests.helpers import noise
+from tests.helpers import noise, python
 
 FILTER_BANKS = [
     *("nemo", "nemo-2.4", "nemo-pre-1.0", "dali", "dali-rnnt", "dali-inference"),
@@ -233,3 +233,47 @@ def test_we_count_frames_as_lhotse_does(preset, rate, seconds):
     config = make_preset_config(preset, {"sample_rate": rate, "n_fft": None})
     expected = compute_num_frames(seconds, config.frame_seconds, rate)
     assert len(select_lhotse_frames(5, seconds, config)) == expected
+
+
+FORKING_PROGRAM = """
+import multiprocessing, sys, threading
+import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
+from asrdata import FeaturizerConfig
+from asrdata.frontend.backends.kernel import kernel_for
+from asrdata.frontend.backends.simd import log_mel, vectors
+
+def featurize(name):
+    features = kernel_for(FeaturizerConfig()).featurize(np.load("audio.npy"))
+    compilations = len(log_mel.fill_log_mel.stats.cache_misses)
+    np.savez(name, features=features, compilations=compilations, lanes=vectors.LANES)
+
+def compile_for_a_while():
+    with global_compiler_lock:
+        is_compiling.set()
+        threading.Event().wait(0.2)
+
+is_compiling = threading.Event()
+threading.Thread(target=compile_for_a_while).start()
+is_compiling.wait()
+fork = multiprocessing.get_context("fork")
+workers = [fork.Process(target=featurize, args=[name], daemon=True) for name in "abc"]
+for worker in workers:
+    worker.start()
+for worker in workers:
+    worker.join(100)
+assert "torch" not in sys.modules
+"""
+
+
+def test_forked_workers_compile_once_also_for_a_processor_without_wide_vectors():
+    np.save("audio.npy", AUDIO[0])
+    variables = {"NUMBA_CACHE_DIR": "cache", "NUMBA_CPU_NAME": "generic"}
+    ran = python("-c", FORKING_PROGRAM, env=variables)
+    assert ran.returncode == 0, ran.stderr
+    workers = [np.load(f"{name}.npz") for name in "abc"]
+    assert sum(worker["compilations"] for worker in workers) == 1
+    expected, _ = featurize_with_torch(Featurizer(), AUDIO[:1])
+    for worker in workers:
+        assert worker["lanes"] == 8
+        np.testing.assert_allclose(worker["features"], expected[0], atol=1e-3)

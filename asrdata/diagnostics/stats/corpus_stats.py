@@ -19,7 +19,6 @@ from asrdata.diagnostics.stats.totals import (
     Grouping,
     StatsSettings,
     Totals,
-    find_kernel,
     summarize_task,
 )
 from asrdata.errors import Notice, RowError, counted
@@ -82,10 +81,11 @@ def gather_totals(
         settings=(settings, seed),
     )
     with contextlib.ExitStack() as stack:
-        if settings.config and not find_kernel(settings):
-            from asrdata.extraction.featurizing import prepare_featurizing  # It imports torch.
+        if settings.config:
+            from asrdata.extraction.featurizing import prepare_featurizing  # It imports Numba.
 
-            jobs = stack.enter_context(prepare_featurizing(jobs, settings.device))
+            preparation = prepare_featurizing(jobs, settings.device, [settings.config])
+            jobs = stack.enter_context(preparation)
         return stats_pass.run(selection, jobs, workspace)
 
 

@@ -2,15 +2,15 @@
 
 import functools
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.config.features import FeaturizerConfig
-from asrdata.data.clips import Clip, describe_overflow, load_mono_chunks
+from asrdata.data.clips import Clip, describe_overflow
 from asrdata.data.cut_features import load_features
 from asrdata.data.formats.nemo import to_nemo_fields
 from asrdata.data.passes import Task
@@ -18,14 +18,9 @@ from asrdata.data.row_fields import as_text, get_language
 from asrdata.data.utterance import Utterance
 from asrdata.diagnostics.stats.moments import Moments, Summary
 from asrdata.errors import RowError
-from asrdata.frontend.refusals import NotFiniteError, TooShortError
-
-if TYPE_CHECKING:
-    from asrdata.frontend.backends.kernel import CpuKernel
 
 Grouping = Literal["speaker", "language", "source"]
-
-_CHUNK_SECONDS = 40.0  # A longer clip is decoded and featurized a chunk at a time.
+Frames = NDArray[np.floating[Any]]  # (frames, bins)
 
 
 @dataclass
@@ -58,16 +53,6 @@ class StatsSettings:
     device: str = "cpu"
 
 
-def find_kernel(settings: StatsSettings) -> "CpuKernel | None":
-    """Give the CPU kernel if it computes these features, so that the pass needs no torch."""
-    if settings.config is None or settings.device != "cpu":
-        return None
-
-    from asrdata.frontend.backends.kernel import kernel_for  # Stored features need no Numba.
-
-    return kernel_for(settings.config)
-
-
 def summarize_task(settings: StatsSettings, task: Task) -> Totals:
     """Measure the features of each usable clip of a task, and add them up."""
     config, totals = settings.config, Totals()
@@ -80,10 +65,12 @@ def summarize_task(settings: StatsSettings, task: Task) -> Totals:
     return totals
 
 
-def measure_features(clip: Clip, chunks: Iterable[NDArray[np.floating[Any]]]) -> Moments:
+def measure_features(
+    clip: Clip, chunks: Iterable[Frames], measure_chunk: Callable[[Frames], Moments] = Moments.of
+) -> Moments:
     """Compute the moments of a clip's features, which come as chunks of (frames, bins)."""
     with np.errstate(invalid="ignore", over="ignore"):
-        parts = [Moments.of(chunk) for chunk in chunks if len(chunk)]
+        parts = [measure_chunk(chunk) for chunk in chunks if len(chunk)]
         _require_two_frames(sum(part.count for part in parts), clip)
         return _require_finite(functools.reduce(Moments.__add__, parts))
 
@@ -94,30 +81,15 @@ def _measure_task(task: Task, settings: StatsSettings) -> Iterator[tuple[Clip, M
         measure_stored = functools.partial(_measure_stored_features, bins=settings.stored_bins)
         return (result for _, result in task.map_utterances(measure_stored))
 
-    if kernel := find_kernel(settings):
-        return task.map_clips(functools.partial(_measure_with_kernel, task, kernel))
-
-    from asrdata.extraction.featurizing import featurize_task  # It may import torch.
-
-    return featurize_task(task, config, settings.device, measure_features)
-
-
-def _measure_with_kernel(task: Task, kernel: "CpuKernel", clip: Clip) -> Moments:
+    # Stored features need no Numba, which is slow to import.
+    from asrdata.extraction.featurizing import featurize_task
     from asrdata.frontend.backends.simd.moments import compute_moments
 
-    rate = kernel.config.sample_rate
-    try:
-        if clip.duration <= _CHUNK_SECONDS:
-            chunks: Iterable[Any] = [kernel.featurize(task.read_mono(clip, rate))]
-        else:
-            chunks = kernel.featurize_chunks(load_mono_chunks(clip, rate, _CHUNK_SECONDS))
-        parts = [Moments(len(chunk), *compute_moments(chunk)) for chunk in chunks]
-    except TooShortError:
-        parts = []
-    except NotFiniteError as error:
-        raise describe_overflow() from error
-    _require_two_frames(sum(part.count for part in parts), clip)
-    return functools.reduce(Moments.__add__, parts)
+    def measure_chunk(chunk: Frames) -> Moments:
+        return Moments(len(chunk), *compute_moments(np.ascontiguousarray(chunk, np.float32)))
+
+    measure = functools.partial(measure_features, measure_chunk=measure_chunk)
+    return featurize_task(task, config, settings.device, measure)
 
 
 def _measure_stored_features(utterance: Utterance, bins: int | None) -> tuple[Clip, Moments]:

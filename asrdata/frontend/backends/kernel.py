@@ -108,16 +108,22 @@ class CpuKernel:
         refusals.refuse_short_rows([row for row, count in enumerate(frames) if not count])
         padded = refusals.count_padded_frames(max(frames), config)
         shape = (config.bins, padded) if config.layout == "bins_first" else (padded, config.bins)
-        features = np.empty((len(frames), *shape), np.float32)
+        features = np.empty((len(frames), *shape), config.dtype)
         generator = None if dither_seed is None else np.random.default_rng(dither_seed)
-        for samples, row in zip(waveforms, features, strict=True):
+        bad_rows = []
+        for number, (samples, row) in enumerate(zip(waveforms, features, strict=True)):
             if generator:
                 samples = noise.add_gaussian_noise(samples, config.dither / config.scale, generator)
-            self._fill_row(samples, row)
-        result = self._convert(features)
-        bad_rows = [number for number, row in enumerate(result) if not np.isfinite(row).all()]
+            if row.dtype == np.float32:
+                self._fill_row(samples, row)
+            else:
+                exact = np.empty(shape, np.float32)
+                self._fill_row(samples, exact)
+                row[:] = self._convert(exact)
+            if not np.isfinite(row).all():
+                bad_rows.append(number)
         refusals.refuse_non_finite_rows(bad_rows, config)
-        return result, np.array(frames, np.int64)
+        return features, np.array(frames, np.int64)
 
     def featurize_chunks(self, chunks: Chunks) -> Iterator[Features]:
         """Yield the (frames, bins) of an utterance that comes in chunks, as early as possible.

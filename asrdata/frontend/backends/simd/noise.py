@@ -1,4 +1,4 @@
-"""Gaussian noise, with the values of NumPy's `standard_normal` in a fifth of its time.
+"""Gaussian noise, with the values of NumPy's `standard_normal` in a quarter of its time.
 
 A row's generator draws its dither and then its masks, so a run can only be repeated if both the
 values and the generator's next state are NumPy's. These are the same methods, O'Neill's PCG64 and
@@ -10,6 +10,7 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
@@ -48,7 +49,9 @@ class Ziggurat(NamedTuple):
 
 
 def add_gaussian_noise(samples: Floats, level: float, generator: Generator) -> Floats:
-    """Give `samples + level * generator.standard_normal(...)` in float32, for a PCG64 generator."""
+    """Give `samples + level * generator.standard_normal(...)` in float32."""
+    if not isinstance(generator.bit_generator, np.random.PCG64) or numba.config.DISABLE_JIT:
+        return samples + np.float32(level) * generator.standard_normal(len(samples), np.float32)
     load_machine_code()
     noisy, ziggurat = np.empty(len(samples), np.float32), _build_ziggurat()
     pcg = _add_noise(
@@ -70,7 +73,6 @@ def _read_pcg(generator: Generator) -> Pcg:
     def split(number: int) -> Wide:
         return np.uint64(number >> 64), np.uint64(number % 2**64)
 
-    assert isinstance(generator.bit_generator, np.random.PCG64)
     fields = generator.bit_generator.state
     spare_word = fields["uinteger"] if fields["has_uint32"] else _NO_WORD
     return Pcg(split(fields["state"]["state"]), split(fields["state"]["inc"]), spare_word)

@@ -24,8 +24,11 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 Vector: TypeAlias = Any
 
+_CPU_FEATURES = numba.config.CPU_FEATURES
+if _CPU_FEATURES is None:
+    _CPU_FEATURES = get_host_cpu_features()
 # A register's worth. With wider vectors, a pass of the FFT would run out of registers.
-LANES = 16 if "+avx512f" in (numba.config.CPU_FEATURES or get_host_cpu_features()) else 8
+LANES = 16 if "+avx512f" in (_CPU_FEATURES) else 8
 _FLOAT_BYTES = 4
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
