@@ -23,8 +23,8 @@ from asrdata.errors import RowError
 from asrdata.runtime import storage
 
 FLOAT_SUBTYPES = ("FLOAT", "DOUBLE")
+HEAD_BYTES = 1024
 
-_HEAD_BYTES = 1024
 _UNKNOWN_LENGTH = 2**62  # libsndfile reports more than this when a header has no length
 _LONG_FILE_BYTES = 1 << 20
 _PROBED_SAMPLES = 4096
@@ -80,18 +80,26 @@ def read_info(file: AudioFile) -> AudioInfo:
     Raises a `RowError` if no part of the audio can be used.
     """
     with open_bytes(file) as stream:
-        head = stream.read(_HEAD_BYTES)
+        head = stream.read(HEAD_BYTES)
         size = stream.seek(0, os.SEEK_END)
         if head.startswith(flac.MAGIC) and (intact := flac.read_intact_header(stream, head, size)):
-            return AudioInfo(intact.sample_rate, intact.channels, intact.samples, "FLAC")
+            return describe_flac(intact)
         if head.startswith(wave.MAGIC) and (plain := wave.read_intact_header(head, size)):
-            return AudioInfo(
-                plain.sample_rate, plain.channels, plain.samples, "WAV", subtype="PCM_16"
-            )
+            return describe_wave(plain)
         block = chunks.find_sample_block(stream, head, size)
         if block is not None or size < _LONG_FILE_BYTES or file.is_in_memory:
             return _measure(file, stream, size, block)
     return _measure_long_file(file, size, storage.take_fingerprint(file.path))
+
+
+def describe_flac(intact: flac.StreamInfo) -> AudioInfo:
+    """Describe a FLAC file whose last frame has borne out its header."""
+    return AudioInfo(intact.sample_rate, intact.channels, intact.samples, "FLAC")
+
+
+def describe_wave(plain: wave.WaveInfo) -> AudioInfo:
+    """Describe a WAV file whose header agrees with its size."""
+    return AudioInfo(plain.sample_rate, plain.channels, plain.samples, "WAV", subtype="PCM_16")
 
 
 @functools.lru_cache(maxsize=4096)

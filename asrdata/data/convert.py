@@ -1,5 +1,6 @@
 """One streaming pass from a corpus to a file or folder in another format."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -28,8 +29,9 @@ from asrdata.data.row_writing import (
 )
 from asrdata.data.selection import Selection, read_selection
 from asrdata.data.sources import Corpus
-from asrdata.data.utterance import Row, Utterance
+from asrdata.data.utterance import Row, Utterance, locate_source
 from asrdata.errors import Notice, UsageError
+from asrdata.runtime import storage
 from asrdata.runtime.outputs import Outputs
 from asrdata.runtime.parallel import Jobs
 from asrdata.runtime.storage import PathLike
@@ -37,6 +39,7 @@ from asrdata.runtime.storage import PathLike
 Value = TypeVar("Value")
 
 ROWS_PER_SHARD = 1000
+_USUAL_ROW_BYTES = 250
 _WEIGHTS_ARE_DROPPED = Notice(
     "weights_dropped", "Each row is written once: the output has no weights."
 )
@@ -185,7 +188,22 @@ class Conversion:
     def _run_pass(
         self, work: Callable[[Task], Value], tasks: Iterator[Task], total: int | None, jobs: Jobs
     ) -> Iterator[Value]:
-        return run_pass(work, tasks, self.ledger, jobs=jobs, title="Converting", total=total)
+        expected = None if total or jobs == 1 else _guess_rows(self.corpus)
+        return run_pass(
+            work, tasks, self.ledger, jobs=jobs, title="Converting", total=total, expected=expected
+        )
+
+
+def _guess_rows(corpus: Corpus) -> int | None:
+    """Guess the rows of plain manifests from their size. It is None for any other source."""
+    size = 0
+    for source in corpus:
+        path = locate_source(source)
+        if not source.format.is_json_manifest or path.endswith(".gz") or storage.is_url(path):
+            return None
+        with contextlib.suppress(OSError):  # Reading it will say what is wrong.
+            size += storage.take_fingerprint(path).size
+    return size // _USUAL_ROW_BYTES
 
 
 def _collect_values(work: Callable[[Clip], Value], task: Task) -> tuple[list[Value], float]:

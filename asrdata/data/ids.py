@@ -23,6 +23,14 @@ def file_stem(path: str) -> str:
     return name.rpartition(".")[0] or name
 
 
+def list_file_stems(paths: list[str]) -> list[str]:
+    """List the `file_stem` of each path."""
+    joined = "".join(paths)
+    if "\\" in joined or "?" in joined:
+        return list(map(file_stem, paths))
+    return [(name := path.rpartition("/")[2]).rpartition(".")[0] or name for path in paths]
+
+
 def derived_id(path: str, offset: float | None, duration: float) -> str:
     """Make the id of a row that states none."""
     if offset is None:
@@ -60,14 +68,6 @@ def join_file_stems(paths: list[str]) -> JoinedIds | None:
     stems = codes[: len(is_kept)][is_kept]
     stems[np.cumsum(runs[1::2]) - 1] = _END
     return bytes(stems.data)
-
-
-def list_file_stems(paths: list[str]) -> list[str]:
-    """List the `file_stem` of each path, in half the time."""
-    joined = join_file_stems(paths)
-    if joined is None:
-        return list(map(file_stem, paths))
-    return joined.replace(bytes([_END]), b"\0").decode().split("\0")[:-1]
 
 
 def pack_ids(ids: JoinedIds) -> PackedIds:
@@ -142,7 +142,8 @@ class IdRegistry:
 
     def claim(self, ids: list[str]) -> list[str]:
         """Return `ids` itself if all are free, and else a list with the taken ones renamed."""
-        self.reserve(ids)
+        if "-dup" in "".join(ids):
+            self.reserve(ids)
         hashes = _hash_in_process(ids)
         in_order = np.sort(hashes)
         if self._find_taken(in_order).any() or (in_order[1:] == in_order[:-1]).any():

@@ -7,6 +7,7 @@ gives all others to `inspect_audio`, which names what is wrong with them.
 import itertools
 from dataclasses import dataclass
 
+from asrdata.audio.header_batches import read_intact_headers
 from asrdata.audio.headers import AudioInfo
 from asrdata.audio.location import AudioFile
 from asrdata.data.clips import ROUNDING_SECONDS, ReadInfo, fit_rounded_duration
@@ -41,7 +42,7 @@ def trust_plain_rows(rows: PlainRows) -> PlainClips | None:
     default_rate = wanted_rate or ASSUMED_SAMPLE_RATE
     rates = [default_rate] * len(rows)
     if not rows.keys.isdisjoint(RATE_KEYS):
-        rates = [get_stated_rate(row) or default_rate for row in rows.rows]
+        rates = [get_stated_rate(row) or default_rate for row in rows.list_rows()]
         if wanted_rate and set(rates) != {wanted_rate}:
             return None
     file_seconds = rows.durations
@@ -65,10 +66,13 @@ def inspect_plain_rows(
     if paths is None:
         return None
     wanted_rate = rows.source.options.sample_rate
+    intact = read_intact_headers(paths)
     fits, rates, file_seconds, durations = [], [], [], []
     for path, offset, stated in zip(paths, rows.offsets, rows.durations, strict=True):
-        info = _read_plain_header(path, wanted_rate, read_header)
-        duration = info and fit_rounded_duration(offset or 0.0, stated, info)
+        info = intact.get(path) or _read_sound_header(path, read_header)
+        duration = None
+        if info and info.channels == 1 and wanted_rate in (None, info.sample_rate):
+            duration = fit_rounded_duration(offset or 0.0, stated, info)
         fits.append(bool(duration))
         if info and duration:
             rates.append(info.sample_rate)
@@ -79,14 +83,13 @@ def inspect_plain_rows(
     return PlainClips(rows, paths, rates, file_seconds, durations, are_measured=True), fits
 
 
-def _read_plain_header(path: str, rate: int | None, read_header: ReadInfo) -> AudioInfo | None:
-    """Read a header. It is None unless the audio is intact, mono, and at `rate` if that is set."""
+def _read_sound_header(path: str, read_header: ReadInfo) -> AudioInfo | None:
+    """Read a header. It is None if anything may have to be said about the file."""
     try:
         info = read_header(AudioFile(path))
     except RowError:
         return None
-    is_sound = not (info.shortfall or info.probed_peak)
-    return info if is_sound and info.channels == 1 and rate in (None, info.sample_rate) else None
+    return None if info.shortfall or info.probed_peak else info
 
 
 def _resolve_plain_paths(rows: PlainRows) -> list[str] | None:

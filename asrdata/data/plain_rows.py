@@ -12,7 +12,7 @@ from typing import Annotated, TypeVar
 import msgspec
 
 from asrdata.data.formats.interface import Format, Records
-from asrdata.data.ids import derived_id, file_stem
+from asrdata.data.ids import derived_id, list_file_stems
 from asrdata.data.row_fields import MAX_SECONDS, MIN_DURATION, get_stated_id, is_skipped
 from asrdata.data.utterance import Row, Source, Utterance
 
@@ -23,11 +23,24 @@ _BARE_KEYS = frozenset(("audio_filepath", "duration", "text"))
 _OTHER_AUDIO_KEYS = ("audio_filename", "audio_file", "channel")
 
 
+_Path = Annotated[str, msgspec.Meta(min_length=1)]
+_Duration = Annotated[float, msgspec.Meta(ge=MIN_DURATION, le=MAX_SECONDS)]
+
+
+class _BareRow(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    audio_filepath: _Path
+    duration: _Duration | int
+    text: str
+
+
 class _Stated(msgspec.Struct, gc=False):
-    audio_filepath: Annotated[str, msgspec.Meta(min_length=1)]
-    duration: Annotated[float, msgspec.Meta(ge=MIN_DURATION, le=MAX_SECONDS)]
+    audio_filepath: _Path
+    duration: _Duration
     text: str
     offset: Annotated[float, msgspec.Meta(ge=0, le=MAX_SECONDS)] | None = None
+
+
+_decode_bare_row = msgspec.json.Decoder(_BareRow).decode
 
 
 @dataclass(frozen=True)
@@ -36,7 +49,7 @@ class PlainRows:
 
     source: Source
     keys: frozenset[str]  # all that any of the rows may have
-    rows: list[Row]  # as written
+    rows: list[Row] | None  # as written; None if the columns say all
     lines: list[int]
     ids: list[str]
     paths: list[str]  # as written
@@ -45,7 +58,7 @@ class PlainRows:
     texts: list[str]
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.ids)
 
     @property
     def are_bare(self) -> bool:
@@ -62,7 +75,7 @@ class PlainRows:
 
         return replace(
             self,
-            rows=pick(self.rows),
+            rows=self.rows and pick(self.rows),
             lines=pick(self.lines),
             ids=pick(self.ids),
             paths=pick(self.paths),
@@ -71,10 +84,45 @@ class PlainRows:
             texts=pick(self.texts),
         )
 
+    def list_rows(self) -> list[Row]:
+        """List the rows as they are written."""
+        if self.rows is not None:
+            return self.rows
+        return [
+            {"audio_filepath": path, "duration": duration, "text": text}
+            for path, duration, text in zip(self.paths, self.durations, self.texts, strict=True)
+        ]
+
     def make_utterances(self) -> list[Utterance]:
         """Make what the careful reader would have made of the rows."""
-        stated = self.ids, zip(self.paths), self.offsets, self.durations, self.texts, self.rows
-        return list(map(Utterance, *stated, itertools.repeat(self.source), self.lines))
+        stated = self.ids, zip(self.paths), self.offsets, self.durations, self.texts
+        sources = itertools.repeat(self.source)
+        return list(map(Utterance, *stated, self.list_rows(), sources, self.lines))
+
+
+def decode_bare_rows(first_line: int, block: bytes, source: Source) -> PlainRows | None:
+    """Decode JSON lines straight into columns, if each is a plain row with no other field."""
+    if not _names_files_plainly(source):
+        return None
+    try:
+        stated = list(map(_decode_bare_row, block.split(b"\n")))
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+    paths, durations = [row.audio_filepath for row in stated], [row.duration for row in stated]
+    # A whole number must be written back as one, so it needs its row.
+    if "\0" in "".join(paths) or int in set(map(type, durations)):
+        return None
+    return PlainRows(
+        source=source,
+        keys=_BARE_KEYS,
+        rows=None,
+        lines=list(range(first_line, first_line + len(stated))),
+        ids=list_file_stems(paths),
+        paths=paths,
+        offsets=[None] * len(stated),
+        durations=durations,
+        texts=[row.text for row in stated],
+    )
 
 
 def take_plain_rows(records: Records, source: Source) -> PlainRows | None:
@@ -96,7 +144,7 @@ def take_plain_rows(records: Records, source: Source) -> PlainRows | None:
     if "offset" in keys:
         ids = list(map(derived_id, paths, offsets, durations))
     else:
-        ids = list(map(file_stem, paths))
+        ids = list_file_stems(paths)
     if "id" in keys:
         ids = [get_stated_id(row) or derived for row, derived in zip(rows, ids, strict=True)]
     lines, texts = [line for line, _ in records], [row.text for row in stated]

@@ -15,11 +15,12 @@ from asrdata.data.clips import ReadInfo, inspect_audio
 from asrdata.data.cut_fields import CUT_TYPES
 from asrdata.data.cut_trimming import trim_records
 from asrdata.data.formats.cuts import parse_cut
-from asrdata.data.formats.interface import BadRecord, Records
+from asrdata.data.formats.interface import BadRecord, Records, record_traits
+from asrdata.data.formats.json_lines import decode_lines
 from asrdata.data.formats.nemo import parse_nemo_row
 from asrdata.data.ids import IdRegistry, derived_id
 from asrdata.data.ledger import Ledger, Problem, excerpt
-from asrdata.data.plain_rows import PlainRows, take_plain_rows
+from asrdata.data.plain_rows import PlainRows, decode_bare_rows, take_plain_rows
 from asrdata.data.prefetching import prefetch_missing_durations
 from asrdata.data.row_fields import get_stated_id, is_skipped
 from asrdata.data.sources import Corpus
@@ -27,7 +28,7 @@ from asrdata.data.tokenizers import Tokenizer, load_tokenizer
 from asrdata.data.utterance import Source, Utterance
 from asrdata.errors import RowError
 from asrdata.runtime.parallel import split_into_blocks
-from asrdata.runtime.textfiles import BrokenFile
+from asrdata.runtime.textfiles import BrokenFile, OnTrait, Text, split_line_blocks
 
 Block = list[Utterance]
 OnRename = Callable[[Utterance], None]
@@ -140,19 +141,47 @@ def read_blocks(corpus: Corpus, ledger: Ledger) -> Iterator[PlainRows | Block]:
         return
     ids = IdRegistry()
     for source in corpus:
-        for records in read_records(source, ledger):
-            if plain := take_plain_rows(records, source):
-                ledger.rows += len(plain)
-                plain = dataclasses.replace(plain, ids=ids.claim(plain.ids))
-                yield _filter_plain_rows(plain, corpus, ledger)
+        for rows in _read_plain_rows_or_records(source, ledger):
+            if isinstance(rows, PlainRows):
+                ledger.rows += len(rows)
+                renamed = dataclasses.replace(rows, ids=ids.claim(rows.ids))
+                yield _filter_plain_rows(renamed, corpus, ledger)
             else:
-                block = parse_records(records, source, ledger)
+                block = parse_records(rows, source, ledger)
                 _make_ids_unique(block, ids, None)
                 yield list(filter_by_duration([drop_skipped_rows(block, ledger)], corpus, ledger))
 
 
+def _read_plain_rows_or_records(source: Source, ledger: Ledger) -> Iterator[PlainRows | Records]:
+    """Give the blocks of `read_records`, each as columns if it can be."""
+    ledger.sources.setdefault(source.path)
+    try:
+        with source.format.open_json_lines(source) as text:
+            if text:
+                yield from _decode_text(text, source, record_traits(source, ledger))
+                return
+    except BrokenFile as error:
+        ledger.add(describe_broken_file(error, source))
+        return
+    for records in read_records(source, ledger):
+        yield take_plain_rows(records, source) or records
+
+
+def _decode_text(text: Text, source: Source, on_trait: OnTrait) -> Iterator[PlainRows | Records]:
+    for trait in text.traits:
+        on_trait(trait)
+    for first_line, block in split_line_blocks(text.chunks):
+        if bare := decode_bare_rows(first_line, block, source):
+            yield bare
+        else:
+            records = decode_lines(first_line, block, on_trait)
+            yield take_plain_rows(records, source) or records
+
+
 def _filter_plain_rows(rows: PlainRows, corpus: Corpus, ledger: Ledger) -> PlainRows:
     """Keep the rows that pass the duration filters. The ledger takes the others."""
+    if corpus.options.min_duration is None and corpus.options.max_duration is None:
+        return rows
     filters = corpus.options.duration_filters(np.array(rows.durations))
     is_removed = np.any(list(filters.values()), axis=0)
     if not is_removed.any():

@@ -1,5 +1,6 @@
 """Converting by columns gives the bytes, counts and messages that converting row by row gives."""
 
+import gzip
 import os
 import random
 import warnings
@@ -9,7 +10,10 @@ from pathlib import Path
 import pytest
 
 import asrdata
+from asrdata.api.inputs import open_inputs
 from asrdata.data import reading, row_writing
+from asrdata.data.ledger import Ledger
+from asrdata.data.plain_rows import PlainRows
 from asrdata.errors import AsrDataError
 from tests.helpers import row, write_audio, write_rows
 
@@ -55,7 +59,7 @@ def draw_rows(seed):
     paths = SOUND + UNUSUAL * (seed % 2) + OTHER_KINDS * (seed % 7 == 6)
     if seed % 3:
         paths = [os.path.abspath(path) for path in paths] + ["/old/a.wav"] * (seed % 2)
-    durations = [1.0, 1, 0.5, 0.75, 0.995, 1.004] + [1.02, 3.0, 1e-5] * (seed % 2)
+    durations = [1.0, 0.5, 0.75, 0.995, 1.004] + [1.02, 3.0, 1e-5] * (seed % 2) + [1] * (seed % 3)
     keys = chooser.sample(sorted(FIELDS), seed % 5 * 3)
     rows = []
     for _ in range(40):
@@ -78,27 +82,51 @@ def convert(output, **options):
     return Path(output).read_text(), summary, result.warnings
 
 
+def convert_row_by_row(output, **options):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(reading, "_read_plain_rows_or_records", reading.read_records)
+        return convert(output, **options)
+
+
+def read_first_block():
+    corpus = open_inputs("m.json", None, {}).corpus
+    return next(reading.read_blocks(corpus, Ledger(skip_bad=True)))
+
+
 @pytest.mark.parametrize("trust_manifest", [False, True])
 @pytest.mark.parametrize("to", ["cuts", "nemo"])
 def test_columns_give_what_rows_give(to, trust_manifest, monkeypatch):
-    taken = []
-    take_plain_rows = reading.take_plain_rows
-
-    def take_and_count(records, source):
-        taken.append(take_plain_rows(records, source))
-        return taken[-1]
-
+    plain_blocks = 0
     monkeypatch.setattr(row_writing, "_TASK_ROWS", 16)
     for seed in range(42):
         write_rows("m.json", draw_rows(seed))
         output = "sub/out.jsonl" if seed % 2 else "out.jsonl"
         options = {"to": to, "trust_manifest": trust_manifest, "skip_bad": seed % 11 > 0}
         options |= OPTIONS[seed // 2 % len(OPTIONS)]
-        monkeypatch.setattr(reading, "take_plain_rows", take_and_count)
-        by_columns = convert(output, **options)
-        monkeypatch.setattr(reading, "take_plain_rows", lambda records, source: None)
-        assert by_columns == convert(output, **options), seed
-    assert sum(map(bool, taken)) > 25
+        assert convert(output, **options) == convert_row_by_row(output, **options), seed
+        plain_blocks += isinstance(read_first_block(), PlainRows)
+    assert plain_blocks > 25
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text,
+        lambda text: text.replace(b"\n", b"\r\n"),
+        lambda text: text.replace(b"\n", b"\n\n"),
+        lambda text: text.replace(b"}\n", b"}", 1),
+        lambda text: text.replace(b"words", b"w\xf6rds", 1),
+        lambda text: text.decode().encode("utf-16"),
+        lambda text: b"[" + text.replace(b"\n", b",") + b"]",
+        lambda text: gzip.compress(text)[:-12],
+        lambda text: b"\x1f\x8b" + text,
+    ],
+)
+def test_bare_rows_keep_their_lines_however_the_file_is_saved(save):
+    write_rows("m.json", [row(), row("gone.wav"), row("b.flac", 0.5), row("a.wav", 2.0)])
+    assert read_first_block().rows is None
+    Path("m.json").write_bytes(save(Path("m.json").read_bytes()))
+    assert convert("out.jsonl", skip_bad=True) == convert_row_by_row("out.jsonl", skip_bad=True)
 
 
 @pytest.mark.parametrize(
@@ -119,12 +147,10 @@ def test_columns_give_what_rows_give(to, trust_manifest, monkeypatch):
         {"_skipme": "noisy"},
     ],
 )
-def test_a_row_that_is_not_plain_is_read_carefully(fields, monkeypatch):
+def test_a_row_that_is_not_plain_is_read_carefully(fields):
     write_rows("m.json", [row(), row() | fields, row()])
     options = {"to": "nemo", "trust_manifest": True, "skip_bad": True}
-    by_columns = convert("sub/out.jsonl", **options)
-    monkeypatch.setattr(reading, "take_plain_rows", lambda records, source: None)
-    assert by_columns == convert("sub/out.jsonl", **options)
+    assert convert("sub/out.jsonl", **options) == convert_row_by_row("sub/out.jsonl", **options)
 
 
 def test_a_repeated_id_is_renamed_across_plain_and_other_blocks():

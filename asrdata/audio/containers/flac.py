@@ -1,19 +1,25 @@
 """FLAC, as RFC 9639 lays it out in sections 8 and 9: a header, and then numbered frames."""
 
 import re
+import struct
+from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 import msgspec
 
+from asrdata.audio.containers.crc import crc16_holds
+
 MAGIC = b"fLaC"
 
-_STREAM_INFO_END = 26  # as far as we read it
+ReadAt = Callable[[int, int], bytes]  # takes a size and a position, as `os.pread` does
+
+# As far as we read it: the largest block, the largest frame in two parts, and the packed rest.
+_STREAM_INFO = struct.Struct(">10xH3xBHQ")
 _LONGEST_FRAME_HEADER = 16
 # A stream's marker with the header of its first block, or a frame's sync code.
 _STREAM_START = re.compile(rb"fLaC[\x00\x80]\x00\x00\x22")
 _FRAME_SYNC = re.compile(rb"\xff[\xf8\xf9]")
 _BLOCK_SIZES = (0, 192, 576, 1152, 2304, 4608, 0, 0, *(256 << shift for shift in range(8)))
-_CRC16_FOLDS = [(k, 15 * k, 2 ** (15 * k) - 1) for k in (2**n for n in range(16, -1, -1))]
 _RATE_BYTES = {12: 1, 13: 2, 14: 2}
 
 
@@ -41,22 +47,29 @@ def read_intact_header(stream: BinaryIO, head: bytes, size: int) -> StreamInfo |
 
     This is several times as fast as opening the file and seeking to its end with libsndfile.
     """
-    info = _parse_stream_info(head)
+
+    def read_at(count: int, position: int) -> bytes:
+        stream.seek(position)
+        return stream.read(count)
+
+    info = parse_stream_info(head)
+    return info if any(map(crc16_holds, find_last_frames(read_at, info, size))) else None
+
+
+def find_last_frames(read_at: ReadAt, info: StreamInfo, size: int) -> Iterator[bytes]:
+    """Yield each end of the file that starts as its last frame should. Audio may mimic that."""
     if not (info.sample_rate and info.block_size and 0 < info.largest_frame < size):
-        return None
+        return
     # Two files of equal length that were joined end in the right frame too, but are too large.
     most_audio_bytes = -(-info.samples // info.block_size) * info.largest_frame
-    if size > most_audio_bytes and size - _find_first_frame(stream, size) > most_audio_bytes:
-        return None
-    stream.seek(size - info.largest_frame)
-    tail = stream.read(info.largest_frame)
+    if size > most_audio_bytes and size - _find_first_frame(read_at, size) > most_audio_bytes:
+        return
+    tail = read_at(info.largest_frame, size - info.largest_frame)
     start = len(tail)
     while (start := tail.rfind(b"\xff\xf8", 0, start)) >= 0:
         frame = _parse_frame(tail[start : start + _LONGEST_FRAME_HEADER], info.block_size)
-        is_last = frame is not None and frame.first_sample + frame.samples == info.samples
-        if is_last and _crc16_holds(tail[start:]):
-            return info
-    return None
+        if frame and frame.first_sample + frame.samples == info.samples:
+            yield tail[start:]
 
 
 def measure_contents(content: bytes) -> Contents:
@@ -64,26 +77,26 @@ def measure_contents(content: bytes) -> Contents:
     starts = [found.start() for found in _STREAM_START.finditer(content)]
     seconds = 0.0
     for start, end in zip(starts, [*starts[1:], len(content)], strict=False):
-        info = _parse_stream_info(content[start : start + _STREAM_INFO_END])
+        info = parse_stream_info(content[start : start + _STREAM_INFO.size])
         if info.sample_rate:
             seconds += _count_frame_samples(content, start, end, info) / info.sample_rate
     return Contents(seconds, len(starts))
 
 
-def _parse_stream_info(head: bytes) -> StreamInfo:
-    packed = int.from_bytes(head[18:_STREAM_INFO_END], "big")
+def parse_stream_info(head: bytes) -> StreamInfo:
+    """Read the block that a stream starts with. If it is cut short, it states nothing."""
+    if len(head) < _STREAM_INFO.size:
+        return StreamInfo(0, 0, 0, 0, 0)
+    block_size, frame_high, frame_low, packed = _STREAM_INFO.unpack_from(head)
     sample_rate, channels, samples = packed >> 44, (packed >> 41 & 7) + 1, packed & (2**36 - 1)
-    block_size = int.from_bytes(head[10:12], "big")
-    largest_frame = int.from_bytes(head[15:18], "big")
-    return StreamInfo(sample_rate, channels, samples, block_size, largest_frame)
+    return StreamInfo(sample_rate, channels, samples, block_size, frame_high << 16 | frame_low)
 
 
-def _find_first_frame(stream: BinaryIO, size: int) -> int:
+def _find_first_frame(read_at: ReadAt, size: int) -> int:
     """Return the position after the last block of metadata."""
     position = len(MAGIC)
     while position < size:
-        stream.seek(position)
-        block_header = int.from_bytes(stream.read(4), "big")
+        block_header = int.from_bytes(read_at(4, position), "big")
         position += 4 + (block_header & 0xFFFFFF)
         if block_header >> 31:
             break
@@ -135,19 +148,4 @@ def _crc8_holds(header: bytes) -> bool:
     number = int.from_bytes(header, "big")
     while top := number >> 8:
         number = number & 0xFF ^ top << 2 ^ top << 1 ^ top
-    return number == 0
-
-
-def _crc16_holds(frame: bytes) -> bool:
-    """Tell whether the frame, as a polynomial over bits, is a multiple of (x + 1)(x^15 + x + 1).
-
-    That product is FLAC's CRC-16. Modulo the second factor, x^(15k) = x^k + 1 for any power of two
-    k, so the top of the number folds onto the rest in a few steps, with no loop over bytes.
-    """
-    number = int.from_bytes(frame, "big")
-    if number.bit_count() % 2:
-        return False
-    for k, low_bits, mask in _CRC16_FOLDS:
-        while top := number >> low_bits:
-            number = number & mask ^ top << k ^ top
     return number == 0

@@ -214,7 +214,7 @@ def _make_row(utterance: Utterance, paths: list[str], duration: float, folder: s
 
 def _make_plain_rows(clips: PlainClips, folder: str) -> list[Row]:
     """Make the rows of `_make_row` for plain clips, whose times always hold as they are written."""
-    rows = [{**_LEADING_FIELDS, **row} for row in clips.rows.rows]
+    rows = [{**_LEADING_FIELDS, **row} for row in clips.rows.list_rows()]
     if clips.paths != clips.rows.paths:
         for row, path in zip(rows, clips.paths, strict=True):
             if _resolve_from(folder, row["audio_filepath"]) != _normalize_path(path):

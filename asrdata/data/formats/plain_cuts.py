@@ -72,7 +72,7 @@ def make_plain_cuts(clips: PlainClips) -> list[_Cut]:
     )
     cuts = list(map(_Cut, rows.ids, starts, durations, repeat(0), zip(supervisions), recordings))
     if not rows.are_bare:
-        _add_other_fields(cuts, rows.rows, rows.source.options.lang_field)
+        _add_other_fields(cuts, rows.list_rows(), rows.source.options.lang_field)
     if clips.paths != rows.paths or not durations == rows.durations == clips.file_seconds:
         _add_values_as_written(cuts, clips)
     return cuts
