@@ -183,7 +183,7 @@ def _make_wav_entry(clip: Clip) -> str | None:
             return f"{file.path.removeprefix(PIPE_PREFIX)} |"
         is_plain = file.is_part or not _NOT_A_PLAIN_NAME.fullmatch(file.path)
         return str(file) if is_plain else None
-    if file.is_command:
+    if file.is_command or file.is_part:  # The decoders below take a whole file.
         return None
     if kind == "FLAC" and has_16_bits and has_all:
         return f"flac -c -d -s {shlex.quote(file.path)} |"
