@@ -110,6 +110,7 @@ def compute_log_mel(samples: Floats, start: int, plan: LogMelPlan, out: Floats) 
     Windows may reach past either end of the samples, of which there must be at least one.
     """
     fft_size = len(plan.fft.twiddles)
+    # The samples of `LANES` windows, and one vector more for `_read_near_edge`.
     signal = allocate_vectors(plan.framing.hop + fft_size // LANES + 1)
     work, bins = allocate_vectors(fft_size), allocate_vectors(out.shape[1])
     fill_log_mel(view_as_input(samples), start, plan, signal, work, bins, out)
