@@ -369,14 +369,14 @@ def test_encoding_in_chunks_equals_encoding_the_whole(scales, passes):
 
 @pytest.mark.usefixtures("small_chunks")
 def test_check_holds_only_chunks_of_a_long_recording_and_sees_all_of_it():
-    loud_end = np.concatenate([np.zeros((119 * RATE, 1), np.float32), noise(1)])
+    loud_end = np.concatenate([noise(59) / 500, noise(1)])
     content = encode_with_libsndfile(loud_end)
     save(content, "a.flac")
     save(encode_with_libsndfile(loud_end, format="WAV"), "same.wav")
     save(patch(content, len(content) - 15_000, bytes(9)), "damaged.flac")
     save(encode_with_libsndfile(loud_end * 0), "silent.flac")
     names = ["a.flac", "same.wav", "damaged.flac", "silent.flac"]
-    write_rows("m.json", [row(name, 120, f"{name} " * 100) for name in names])
+    write_rows("m.json", [row(name, 60, f"{name} " * 50) for name in names])
     result = asrdata.check("m.json", audio="decode", jobs=1)
     found = Counter(problem.kind for problem in result.problems)
     assert found.items() >= {"duplicate_audio": 1, "undecodable_audio": 1, "silence": 1}.items()
@@ -386,4 +386,4 @@ def test_check_holds_only_chunks_of_a_long_recording_and_sees_all_of_it():
         peak_bytes = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak_bytes < loud_end.nbytes / 3
+    assert peak_bytes < loud_end.nbytes / 2

@@ -72,9 +72,9 @@ def decode_flac(
 
 def compile_flac_decoder() -> None:
     """Compile or load the kernel now, so that processes forked from this one need not."""
-    from asrdata.audio.decoders.flac_kernel import Settings, decode_frames
+    from asrdata.audio.decoders.flac_kernel import load_machine_code
 
-    decode_frames(b"", Settings(16_000, 1, 16, 16), 0, np.empty((1, 0), np.float32))
+    load_machine_code()
 
 
 def _read_layout(stream: BinaryIO) -> _Layout | None:

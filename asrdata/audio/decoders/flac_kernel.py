@@ -11,22 +11,21 @@ A `position` counts bits from the start of `data`. A function that reads returns
 what it read, or `_INVALID`.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 from numba.core import cgutils
 from numba.cpython.unsafe.numbers import leading_zeros
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from asrdata.runtime.jit import compiled
+from asrdata.runtime.jit import compiled, compiling_in_turn, subroutine
 
 Bytes = NDArray[np.uint8]
 Integers = NDArray[np.int32]
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _LANES = 16
 _TILE_ROWS = 256  # so many rows of all lanes fit the L1 cache
@@ -86,6 +85,18 @@ def decode_frames(content: bytes, settings: Settings, start: int, out: NDArray[n
     If `start` is 0, `content` must begin with the first frame. Otherwise it may begin earlier
     than the frame that holds `start`.
     """
+    load_machine_code()
+    return _run_kernel(content, settings, start, out)
+
+
+@functools.cache
+def load_machine_code() -> None:
+    """Run the kernel once. Of several processes, one compiles it and the others load that."""
+    with compiling_in_turn(_decode_frames):
+        _run_kernel(b"", Settings(16_000, 1, 16, 16), 0, np.empty((1, 0), np.float32))
+
+
+def _run_kernel(content: bytes, settings: Settings, start: int, out: NDArray[np.float32]) -> bool:
     lanes = _Lanes(
         samples=_allocate_rows(_LONGEST_ORDER + settings.block_size),
         coefficients=_allocate_rows(_LONGEST_ORDER),
@@ -105,12 +116,6 @@ def _allocate_rows(count: int) -> Integers:
     values = np.empty((count + 1) * _LANES, np.int32)
     start = -values.ctypes.data // values.itemsize % _LANES
     return values[start : start + count * _LANES].reshape(count, _LANES)
-
-
-def _helper(function: Function) -> Function:
-    """Compile a function into its callers. It may not allocate, since it counts no references."""
-    register_jitable(_nrt=False)(function)
-    return function
 
 
 @compiled
@@ -142,7 +147,7 @@ def _decode_frames(
 # Frames
 
 
-@_helper
+@subroutine
 def _find_frame(data: Bytes, end: int, settings: Settings, sample: int) -> int:
     """Return the position of the frame that holds a sample, or else the end."""
     for position in range(0, end, 8):
@@ -154,7 +159,7 @@ def _find_frame(data: Bytes, end: int, settings: Settings, sample: int) -> int:
     return end
 
 
-@_helper
+@subroutine
 def _read_frame_header(data: Bytes, start: int, settings: Settings) -> _Frame:
     invalid = _Frame(0, 0, 0, _INVALID)
     codes = _read_unsigned(data, start, 32)
@@ -198,7 +203,7 @@ def _read_frame_header(data: Bytes, start: int, settings: Settings) -> _Frame:
     return _Frame(first_sample, samples, channel_coding, position)
 
 
-@_helper
+@subroutine
 def _read_frame_number(data: Bytes, position: int) -> tuple[int, int]:
     """Read a number that is coded like UTF-8. Return it and the position after it."""
     leading_ones = _count_leading_zeros(~_peek(data, position))
@@ -214,7 +219,7 @@ def _read_frame_number(data: Bytes, position: int) -> tuple[int, int]:
     return number, position + 8
 
 
-@_helper
+@subroutine
 def _read_frame(
     data: Bytes,
     start: int,
@@ -246,7 +251,7 @@ def _read_frame(
 # Subframes
 
 
-@_helper
+@subroutine
 def _read_subframe(
     data: Bytes, position: int, size: int, bit_depth: int, lanes: _Lanes, lane: int
 ) -> int:
@@ -295,7 +300,7 @@ def _read_subframe(
     return _read_residuals(data, position, order, samples)
 
 
-@_helper
+@subroutine
 def _read_residuals(data: Bytes, position: int, order: int, samples: Integers) -> int:
     """Fill the samples after the first `order`, partition by partition."""
     method = _read_unsigned(data, position, 2)
@@ -320,7 +325,7 @@ def _read_residuals(data: Bytes, position: int, order: int, samples: Integers) -
     return position
 
 
-@_helper
+@subroutine
 def _read_rice_codes(data: Bytes, position: int, parameter: int, out: Integers) -> int:
     """Read codes that are each a run of zeros, a one, and `parameter` low bits."""
     index = 0
@@ -359,13 +364,13 @@ def _read_rice_codes(data: Bytes, position: int, parameter: int, out: Integers) 
     return position
 
 
-@_helper
+@subroutine
 def _unfold_sign(folded: Any) -> Any:
     """Turn 0, 1, 2, 3, ... into 0, -1, 1, -2, ..."""
     return (folded >> 1) ^ -(folded & 1)
 
 
-@_helper
+@subroutine
 def _read_plain_values(data: Bytes, position: int, width: int, out: Integers) -> int:
     for index in range(len(out)):
         out[index] = _read_signed(data, position, width)
@@ -376,7 +381,7 @@ def _read_plain_values(data: Bytes, position: int, width: int, out: Integers) ->
 # From residuals to samples
 
 
-@_helper
+@subroutine
 def _restore_frames(
     lanes: _Lanes, used_lanes: int, settings: Settings, out: NDArray[np.float32]
 ) -> bool:
@@ -411,7 +416,7 @@ def _restore_frames(
     return True
 
 
-@_helper
+@subroutine
 def _write_channel(
     lanes: _Lanes,
     tile: Integers,
@@ -452,7 +457,7 @@ def _write_channel(
     return seen_bits >> settings.bit_depth == 0
 
 
-@_helper
+@subroutine
 def _separate_stereo(first: int, second: int, coding: int) -> tuple[int, int]:
     """Return the left and right samples of a frame that codes their difference, the side."""
     if coding == _LEFT_SIDE:
@@ -534,23 +539,23 @@ def _load_word(_context: Any, data: Any, byte: Any) -> Any:
     return types.uint64(data, types.int64), generate
 
 
-@_helper
+@subroutine
 def _peek(data: Bytes, position: int) -> Any:
     """Return a word that starts with the bit at `position`. Beyond the data there are only ones."""
     return _load_word(data, min(position >> 3, len(data) - 8)) << np.uint64(position & 7)
 
 
-@_helper
+@subroutine
 def _read_unsigned(data: Bytes, position: int, width: int) -> Any:
     return np.int64(_peek(data, position) >> np.uint64(64 - width)) if width else 0
 
 
-@_helper
+@subroutine
 def _read_signed(data: Bytes, position: int, width: int) -> Any:
     return np.int64(_peek(data, position)) >> (64 - width) if width else 0
 
 
-@_helper
+@subroutine
 def _count_leading_zeros(word: Any) -> Any:
     return np.int64(leading_zeros(word))
 
@@ -570,7 +575,7 @@ _CRC8_TABLE = _make_crc_tables(0x107, 8, 1)[0]
 _CRC16_TABLES = _make_crc_tables(0x18005, 16, 16)
 
 
-@_helper
+@subroutine
 def _compute_crc8(data: Bytes) -> int:
     """Compute a header's checksum, which is 0 if the header ends in the right one."""
     crc = 0
@@ -579,7 +584,7 @@ def _compute_crc8(data: Bytes) -> int:
     return crc
 
 
-@_helper
+@subroutine
 def _compute_crc16(data: Bytes) -> int:
     """Compute a frame's checksum likewise, 16 bytes at a step."""
     crc = 0
