@@ -18,7 +18,8 @@ from asrdata.audio.location import AudioFile
 from asrdata.audio.samples import read_samples
 from benchmarks.data import REAL_DATA, audio_manifest, bench_folder
 
-_REPEATS = 5
+_REPEATS = 3
+_LOADER_ROWS = 600
 _RATE = 16_000
 _BATCH_SECONDS = 300
 
@@ -61,20 +62,24 @@ def _write_long_mp3(folder: Path, minutes: int) -> str:
 
 
 def loader(folder: Path) -> None:
-    manifest = audio_manifest(folder, 1_000)
+    manifest = audio_manifest(folder, _LOADER_ROWS)
     cuts = folder / "loading_cuts.jsonl.gz"
     asrdata.convert(manifest, output=cuts)
     for workers in 0, 2:
+        own = _prepare_own_epoch(manifest, workers)
         compare(
-            f"an epoch of `make_dataloader` with features, 1,000 files, {workers} workers; "
-            "Lhotse's dataset with `OnTheFlyFeatures`",
+            f"an epoch of `make_dataloader` with features, {_LOADER_ROWS} files, "
+            f"{workers} workers; Lhotse's dataset with `OnTheFlyFeatures`",
             _prepare_lhotse_epoch(cuts, workers),
-            _prepare_own_epoch(manifest, workers),
+            own,
             target="2.5×",
         )
+        # On a CPU, Lhotse is faster when it takes one cut at a time.
+        peer = _prepare_lhotse_epoch(cuts, workers, use_batch_extract=False)
+        compare("the same; with `use_batch_extract=False`", peer, own)
 
 
-def _prepare_lhotse_epoch(cuts: Path, workers: int) -> Callable[[], int]:
+def _prepare_lhotse_epoch(cuts: Path, workers: int, **options: bool) -> Callable[[], int]:
     from lhotse import Fbank, load_manifest_lazy
     from lhotse.dataset import DynamicBucketingSampler, K2SpeechRecognitionDataset, OnTheFlyFeatures
     from torch.utils.data import DataLoader
@@ -82,7 +87,7 @@ def _prepare_lhotse_epoch(cuts: Path, workers: int) -> Callable[[], int]:
     sampler = DynamicBucketingSampler(
         load_manifest_lazy(cuts), max_duration=_BATCH_SECONDS, num_buckets=10, shuffle=True
     )
-    dataset = K2SpeechRecognitionDataset(input_strategy=OnTheFlyFeatures(Fbank()))
+    dataset = K2SpeechRecognitionDataset(input_strategy=OnTheFlyFeatures(Fbank(), **options))
     batches = DataLoader(dataset, sampler=sampler, batch_size=None, num_workers=workers)
     return lambda: sum(int(batch["supervisions"]["num_frames"].sum()) for batch in batches)
 

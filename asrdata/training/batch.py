@@ -8,6 +8,7 @@ import torch
 from lhotse import CutSet
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import get_worker_info
 
 from asrdata.audio.samples import Samples
 from asrdata.frontend.featurizer import Featurizer
@@ -95,9 +96,21 @@ def collate(
     cuts: Sequence[Any],
     featurizer: Featurizer | None,
 ) -> Batch:
-    batch = Batch(
-        audio=pad_waveforms(audio),
-        audio_lengths=torch.tensor([len(one) for one in audio]),
+    """Pad the rows into a batch, with features if there is a featurizer."""
+    batch = make_batch(pad_waveforms(audio), [len(one) for one in audio], tokens, cuts)
+    if featurizer is None:
+        return batch
+    features, lengths = featurizer(batch.audio, batch.audio_lengths)
+    return replace(batch, features=features, feature_lengths=lengths)
+
+
+def make_batch(
+    audio: Tensor, lengths: Sequence[int], tokens: Sequence[Sequence[int]], cuts: Sequence[Any]
+) -> Batch:
+    """Make a batch without features around audio that is already padded."""
+    return Batch(
+        audio=audio,
+        audio_lengths=torch.tensor(lengths),
         tokens=pad_sequence(
             [torch.tensor(one, dtype=torch.long) for one in tokens], batch_first=True
         ),
@@ -105,7 +118,12 @@ def collate(
         ids=tuple(cut.id for cut in cuts),
         cuts=CutSet(list(cuts)),
     )
-    if featurizer is None:
-        return batch
-    features, lengths = featurizer(batch.audio, batch.audio_lengths)
-    return replace(batch, features=features, feature_lengths=lengths)
+
+
+def allocate_audio(rows: int, samples: int) -> Tensor:
+    """Allocate a batch's audio, unset. A worker's lies in shared memory, so it is sent uncopied."""
+    if get_worker_info() is None:
+        return torch.empty(rows, samples, dtype=torch.float32, device="cpu")
+    # Torch's `default_collate` does the same, and there is no public way.
+    storage = torch.UntypedStorage._new_shared(rows * samples * torch.float32.itemsize)
+    return torch.empty(0, dtype=torch.float32, device="cpu").set_(storage).view(rows, samples)

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 from torch.utils.data import DataLoader, Dataset
 
+from asrdata.audio.decoders.flac import compile_flac_decoder
 from asrdata.audio.headers import read_info
 from asrdata.audio.location import read_into_memory
 from asrdata.data.clips import Clip, inspect_audio
@@ -17,11 +18,12 @@ from asrdata.data.lhotse_objects import to_object
 from asrdata.data.prefetching import prefetch_audio
 from asrdata.data.table import Table
 from asrdata.data.tokenizers import Tokenizer
-from asrdata.errors import RowError, UsageError
+from asrdata.errors import UsageError
+from asrdata.frontend.backends.kernel import kernel_for
 from asrdata.frontend.featurizer import Featurizer
 from asrdata.sampling.epoch import RowNumbers
-from asrdata.training.augment import Preparation
-from asrdata.training.batch import Batch, collate
+from asrdata.training.augment import Preparation, blame_row
+from asrdata.training.batch import Batch, make_batch
 from asrdata.training.cutsets import read_tars_by_offset
 from asrdata.training.lightning import Place, find_training_pass
 from asrdata.training.positions import Position
@@ -55,6 +57,12 @@ class BatchReader(Dataset[Batch]):
             self.held.update(self._read_in_sequence(request.window))
         return self._make_batch(request.epoch, rows, [self.held[row] for row in rows])
 
+    def compile_kernels(self) -> None:
+        """Load or compile machine code, which workers that are forked afterwards inherit."""
+        if self.featurizer and (kernel := kernel_for(self.featurizer.config)):
+            kernel.compile()
+        compile_flac_decoder()
+
     def _read_in_sequence(self, rows: RowNumbers) -> dict[int, Clip]:
         """Tar members are kept as they are encoded, so a window takes no more memory than disk."""
         read_header = functools.cache(read_info)
@@ -63,25 +71,21 @@ class BatchReader(Dataset[Batch]):
         utterances = self.table.fetch_utterances(rows)
         prefetch_audio(utterances, "whole")
         for row, utterance in zip(rows.tolist(), utterances, strict=True):
-            try:
+            with blame_row(utterance):
                 clip = inspect_audio(utterance, read_header)
                 clips[row] = replace(
                     clip, files=[read_member(f) if f.member else f for f in clip.files]
                 )
-            except RowError as error:
-                raise utterance.error(error) from error
         return clips
 
     def _make_batch(self, epoch: int, rows: list[int], clips: list[Clip]) -> Batch:
-        audio, cuts = [], []
-        for row, clip in zip(rows, clips, strict=True):
-            try:
-                audio.append(self.preparation.load_audio(clip, epoch, row))
+        audio, lengths = self.preparation.load_audio(clips, epoch, rows)
+        cuts = []
+        for clip in clips:
+            with blame_row(clip.utterance):
                 cuts.append(read_tars_by_offset(to_object(make_original_cut(clip))))
-            except RowError as error:
-                raise clip.utterance.error(error) from error
         tokens = self.tokenizer.split_utterances([clip.utterance for clip in clips])
-        batch = collate(audio, tokens, cuts, None)
+        batch = make_batch(audio, lengths, tokens, cuts)
         if self.featurizer is None:
             return batch
         return self.preparation.add_features(batch, epoch, rows, self.featurizer)
@@ -219,6 +223,8 @@ class PlannedLoader(DataLoader[Batch]):
         if position.step >= position.stop:
             return
         share = position.share
+        if self.num_workers:  # Each epoch has new ones.
+            self._reader.compile_kernels()
         try:
             for batch in super().__iter__():
                 if requests.dali:

@@ -369,7 +369,7 @@ def test_encoding_in_chunks_equals_encoding_the_whole(scales, passes):
 
 @pytest.mark.usefixtures("small_chunks")
 def test_check_holds_only_chunks_of_a_long_recording_and_sees_all_of_it():
-    loud_end = np.concatenate([noise(59) / 500, noise(1)])
+    loud_end = np.concatenate([np.sign(noise(59)) / 32768, noise(1)])
     content = encode_with_libsndfile(loud_end)
     save(content, "a.flac")
     save(encode_with_libsndfile(loud_end, format="WAV"), "same.wav")
