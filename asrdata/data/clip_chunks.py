@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from asrdata.audio.samples import (
     CHUNK_SAMPLES,
     Samples,
@@ -11,7 +9,7 @@ from asrdata.audio.samples import (
     resample_chunks,
     to_samples,
 )
-from asrdata.data.clips import Clip, check_channel, load_audio
+from asrdata.data.clips import Clip, choose_channel, join_files, load_audio
 
 
 def is_long(clip: Clip) -> bool:
@@ -29,19 +27,7 @@ def load_audio_chunks(
     rate = clip.sample_rate
     start, count = to_samples(clip.offset, rate), to_samples(clip.duration, rate)
     readers = [read_sample_chunks(file, start, count) for file in clip.files]
-    chunks = (_choose_channels(clip, parts, channel) for parts in zip(*readers, strict=True))
+    joined = (join_files(clip, parts) for parts in zip(*readers, strict=True))
+    chunks = (choose_channel(samples, channel) for samples in joined)
     for samples, _is_last in resample_chunks(chunks, count, rate, sample_rate or rate):
         yield samples
-
-
-def _choose_channels(clip: Clip, parts: tuple[Samples, ...], channel: int | str | None) -> Samples:
-    """Join what the clip's files gave, and keep the row's channels and then the chosen one."""
-    samples = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    if not clip.has_all_channels:
-        samples = samples[clip.channels]
-    if channel == "average":
-        samples = samples.mean(axis=0, keepdims=True)
-    elif isinstance(channel, int):
-        check_channel(channel, len(samples))
-        samples = samples[channel : channel + 1]
-    return samples

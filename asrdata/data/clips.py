@@ -1,7 +1,7 @@
 """An utterance held against its audio."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 import numpy as np
@@ -107,19 +107,28 @@ def load_audio(
     if clip.files:
         rate = clip.sample_rate
         start, count = to_samples(clip.offset, rate), to_samples(clip.duration, rate)
-        parts = [read_samples(file, start, count) for file in clip.files]
-        samples = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        if not clip.has_all_channels:
-            samples = samples[clip.channels]
+        samples = join_files(clip, [read_samples(file, start, count) for file in clip.files])
     else:
         assert clip.cut is not None
         samples, rate = lhotse_objects.load_audio(clip.cut, clip.utterance.source)
+    samples = choose_channel(samples, channel)
+    return resample(samples, rate, sample_rate or rate), sample_rate or rate
+
+
+def join_files(clip: Clip, parts: Sequence[Samples]) -> Samples:
+    """Stack the samples of each of a clip's files, and keep the channels that its row means."""
+    samples = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return samples if clip.has_all_channels else samples[clip.channels]
+
+
+def choose_channel(samples: Samples, channel: int | str | None) -> Samples:
+    """Keep one channel, the average of all, or with None every one."""
     if channel == "average":
         samples = samples.mean(axis=0, keepdims=True)
     elif isinstance(channel, int):
         check_channel(channel, len(samples))
         samples = samples[channel : channel + 1]
-    return resample(samples, rate, sample_rate or rate), sample_rate or rate
+    return samples
 
 
 def load_mono_samples(clip: Clip, sample_rate: int) -> Samples:
