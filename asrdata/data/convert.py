@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ from asrdata.data.clips import Clip
 from asrdata.data.cut_trimming import note_untrimmed_cuts
 from asrdata.data.formats import list_writable_formats, load_format
 from asrdata.data.ledger import Ledger, RowCounts
-from asrdata.data.passes import Task, map_clips, run_pass, split_into_tasks
+from asrdata.data.passes import Task, run_pass, split_into_tasks
 from asrdata.data.plain_clips import PlainClips
 from asrdata.data.plain_rows import PlainRows
 from asrdata.data.reading import read_blocks, read_utterances
@@ -79,29 +78,17 @@ class Conversion:
     jobs: Jobs
     ledger: Ledger
     settings: ConvertSettings
-    shards: int | None = None  # how many `map_shards` has given
+    shards: int | None = None  # how many have been written
     warnings: list[Notice] = field(default_factory=list)
     utterances_written: int = 0
     seconds_written: float = 0.0
     _selection: Selection | None = None  # the rows, if they had to be counted first
 
     def map_clips(
-        self, work: Callable[[Clip], Value], *, decoding: bool, title: str = "Converting"
+        self, work: Callable[[Clip], Value], *, decoding: bool
     ) -> Iterator[tuple[Clip, Value]]:
         """Yield each clip with what `work` makes of it. `decoding` says that it reads samples."""
-        utterances, total = self._read_utterances()
-        for clip, value in map_clips(
-            functools.partial(work_on_own_text, work),
-            utterances,
-            self.ledger,
-            jobs=self.jobs,
-            decoding=decoding,
-            title=title,
-            total=total,
-        ):
-            self.utterances_written += 1
-            self.seconds_written += clip.duration
-            yield clip, value
+        return self.map_values(functools.partial(_keep_clip, work), decoding=decoding)
 
     def map_values(self, work: Callable[[Clip], Value], *, decoding: bool) -> Iterator[Value]:
         """Yield only what `work` makes of each clip, which costs less to bring from a worker."""
@@ -134,18 +121,6 @@ class Conversion:
         """Count the rows, and return the number of shards that they will fill."""
         total = len(self.select_rows())
         return min(total, self.settings.shards or math.ceil(total / ROWS_PER_SHARD))
-
-    def map_shards(
-        self, work: Callable[[Clip], Value], shards: int
-    ) -> Iterator[Iterator[tuple[Clip, Value]]]:
-        """Split `map_clips` into as many equal shards as `count_shards` gave."""
-        total = len(self.select_rows())
-        clips = self.map_clips(work, decoding=True, title="Packing")
-        positions = itertools.count()
-        self.shards = 0
-        for _, shard in itertools.groupby(clips, lambda _: next(positions) * shards // total):
-            self.shards += 1
-            yield shard
 
     def count_rows(self) -> RowCounts:
         """Account for the rows, once all are handed out. Raise if any is bad, or none is left."""
@@ -204,6 +179,10 @@ def _guess_rows(corpus: Corpus) -> int | None:
         with contextlib.suppress(OSError):  # Reading it will say what is wrong.
             size += storage.take_fingerprint(path).size
     return size // _USUAL_ROW_BYTES
+
+
+def _keep_clip(work: Callable[[Clip], Value], clip: Clip) -> tuple[Clip, Value]:
+    return clip, work(clip)
 
 
 def _collect_values(work: Callable[[Clip], Value], task: Task) -> tuple[list[Value], float]:
