@@ -121,6 +121,7 @@ format: install
 
 bench: install-peers
 	"$(BIN)/python" -m benchmarks $(ARGS)
+	"$(BIN)/python" -m benchmarks.converting
 	"$(BIN)/python" -m benchmarks.featurizing
 	"$(BIN)/python" -m benchmarks.quality
 

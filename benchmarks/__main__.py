@@ -33,19 +33,6 @@ from benchmarks.measure import (
 )
 
 
-def convert(folder: Path) -> None:
-    output = folder / "out.jsonl.gz"
-    lengths, audio = lengths_manifest(folder), audio_manifest(folder)
-    peer = time_job("lhotse_convert", lengths, output)
-    own = time_command("convert", lengths, "-o", output, "--trust-manifest")
-    report("`convert --trust-manifest`; Lhotse's objects and writer", peer, own, "10×, 500 MB")
-    nemo = os.environ.get("NEMO_PYTHON")
-    peer = time_job("nemo_convert", audio, output, python=nemo) if nemo else None
-    own = time_command("convert", audio, "-o", output)
-    report("`convert`; NeMo's `LazyNeMoIterator` and Lhotse's writer", peer, own, "3×, 500 MB")
-    report("`check`", None, time_command("check", audio, repeats=1))
-
-
 def epochs(folder: Path) -> None:
     manifest, cuts = lengths_manifest(folder), _cuts(folder)
     _compile_loops(folder, "pessimistic")
@@ -229,7 +216,6 @@ def _time_30_million_rows(folder: Path, command: str, target: str) -> None:
 
 
 SUITES = {
-    "convert": [convert],
     "diagnostics": [epochs, large, blend, trng, meter],
     "sampler": [sampler],
     "stats": [stats],

@@ -41,7 +41,7 @@ def write_folder(conversion: "Conversion") -> None:
     outputs.supersede([folder / SUPERVISIONS])
 
     def make_cuts() -> Iterator[Row]:
-        for _, cut in conversion.map_clips(_make_plain_cut, decoding=False):
+        for cut in conversion.map_values(_make_plain_cut, decoding=False):
             if "features" in cut and _FEATURES_ARE_DROPPED not in conversion.warnings:
                 conversion.warnings.append(_FEATURES_ARE_DROPPED)
             yield cut
