@@ -120,6 +120,8 @@ def _check_text(utterance: Utterance) -> Iterator[_Quirk]:
 def _check_plain_row(utterance: Utterance, clip: Clip | None) -> Iterator[_Quirk]:
     if any("\\" in path for path in utterance.audio):
         yield _Quirk("nemo_fails", "NeMo does not take a backslash for a folder separator")
+    if clip and any(file.unpack for file in clip.files):
+        yield _Quirk("nemo_fails", "NeMo cannot follow a path into Parquet; convert --to tarred")
     if is_misread_for_its_rate(utterance, clip):
         message = (
             f"with a sample rate in the row, {_LHOTSE} takes the file to be mono and as long as "
