@@ -32,7 +32,7 @@ from asrdata.data.utterance import Row, Utterance, locate_source
 from asrdata.errors import Notice, UsageError
 from asrdata.runtime import storage
 from asrdata.runtime.outputs import Outputs
-from asrdata.runtime.parallel import Jobs
+from asrdata.runtime.parallel import Cluster, Jobs
 from asrdata.runtime.storage import PathLike
 
 Value = TypeVar("Value")
@@ -142,12 +142,17 @@ class Conversion:
     def _needs_selection(self) -> bool:
         return self._selection is not None or self.settings.perturb_speed or self.settings.shuffle
 
+    @property
+    def _local_jobs(self) -> int | None:
+        return None if isinstance(self.jobs, Cluster) else self.jobs
+
     def _read_utterances(self) -> tuple[Iterator[Utterance], int | None]:
         """Give the rows to write, and their number if they had to be counted first."""
         if self._needs_selection:
             selection = self.select_rows()
             return selection.read_utterances(), len(selection)
-        return note_untrimmed_cuts(read_utterances(self.corpus, self.ledger), self.ledger), None
+        utterances = read_utterances(self.corpus, self.ledger, self._local_jobs)
+        return note_untrimmed_cuts(utterances, self.ledger), None
 
     def _read_tasks(self, *, decoding: bool) -> tuple[Iterator[Task], int | None]:
         """Give the same rows as tasks. Without `decoding`, plain rows stay columns."""
@@ -156,7 +161,7 @@ class Conversion:
             return split_into_tasks(utterances, decoding=decoding), total
         blocks = (
             block if isinstance(block, PlainRows) else list(note_untrimmed_cuts(block, self.ledger))
-            for block in read_blocks(self.corpus, self.ledger)
+            for block in read_blocks(self.corpus, self.ledger, self._local_jobs)
         )
         return split_blocks_into_tasks(blocks), None
 

@@ -27,13 +27,15 @@ from asrdata.data.sources import Corpus
 from asrdata.data.tokenizers import Tokenizer, load_tokenizer
 from asrdata.data.utterance import Source, Utterance
 from asrdata.errors import RowError
-from asrdata.runtime.parallel import split_into_blocks
+from asrdata.runtime.parallel import map_tasks, split_into_blocks
 from asrdata.runtime.textfiles import BrokenFile, OnTrait, Text, split_line_blocks
 
 Block = list[Utterance]
 OnRename = Callable[[Utterance], None]
 
 _TOKENIZED_BLOCK_ROWS = 4096
+_MEASURED_TASK_ROWS = 16
+_DECODED_TO_MEASURE = ".mp3"  # Only decoding all of such a file tells its true length.
 _SKIPPED = "the row is marked with _skipme, which NeMo's classic loader ignores"
 
 
@@ -43,6 +45,7 @@ def stream_utterances(
     *,
     fill_durations: bool = True,
     on_rename: OnRename | None = None,
+    jobs: int | None = 1,
 ) -> Iterator[Block]:
     """Yield the utterances in source order, with unique ids, before the duration filters.
 
@@ -51,7 +54,7 @@ def stream_utterances(
     ids = IdRegistry()
     for source in corpus:
         for records in read_records(source, ledger):
-            block = parse_records(records, source, ledger, fill_durations=fill_durations)
+            block = parse_records(records, source, ledger, fill_durations=fill_durations, jobs=jobs)
             _make_ids_unique(block, ids, on_rename)
             block = drop_skipped_rows(block, ledger)
             if block:
@@ -59,11 +62,17 @@ def stream_utterances(
 
 
 def parse_records(
-    records: Records, source: Source, ledger: Ledger, *, fill_durations: bool = True
+    records: Records,
+    source: Source,
+    ledger: Ledger,
+    *,
+    fill_durations: bool = True,
+    jobs: int | None = 1,
 ) -> Block:
     """Turn records into utterances. The ledger counts all of them, and takes the bad ones.
 
     Ids are not yet unique, and rows marked `_skipme` are still there, since they hold an id too.
+    `jobs` is the number of threads that may measure audio whose duration is not stated.
     """
     ledger.rows += len(records)
     block = []
@@ -77,7 +86,7 @@ def parse_records(
             written = row.text if isinstance(row, BadRecord) else row
             ledger.add(Problem(kind, source.path, line, message, row=written))
     if fill_durations and not all(map(attrgetter("duration"), block)):
-        return _fill_durations(block, ledger)
+        return _fill_durations(block, ledger, jobs)
     return block
 
 
@@ -129,15 +138,17 @@ def _keep_within_tokens(block: Block, tokenizer: Tokenizer, most: int, ledger: L
     return kept
 
 
-def read_utterances(corpus: Corpus, ledger: Ledger) -> Iterator[Utterance]:
+def read_utterances(corpus: Corpus, ledger: Ledger, jobs: int | None = 1) -> Iterator[Utterance]:
     """Yield the usable utterances of a corpus, in source order and after the duration filters."""
-    return filter_by_duration(stream_utterances(corpus, ledger), corpus, ledger)
+    return filter_by_duration(stream_utterances(corpus, ledger, jobs=jobs), corpus, ledger)
 
 
-def read_blocks(corpus: Corpus, ledger: Ledger) -> Iterator[PlainRows | Block]:
+def read_blocks(
+    corpus: Corpus, ledger: Ledger, jobs: int | None = 1
+) -> Iterator[PlainRows | Block]:
     """Yield the rows of `read_utterances` in blocks, as columns wherever all are plain."""
     if corpus.options.max_tokens:  # Only an utterance can be tokenized.
-        yield from split_into_blocks(read_utterances(corpus, ledger), _TOKENIZED_BLOCK_ROWS)
+        yield from split_into_blocks(read_utterances(corpus, ledger, jobs), _TOKENIZED_BLOCK_ROWS)
         return
     ids = IdRegistry()
     for source in corpus:
@@ -147,7 +158,7 @@ def read_blocks(corpus: Corpus, ledger: Ledger) -> Iterator[PlainRows | Block]:
                 renamed = dataclasses.replace(rows, ids=ids.claim(rows.ids))
                 yield _filter_plain_rows(renamed, corpus, ledger)
             else:
-                block = parse_records(rows, source, ledger)
+                block = parse_records(rows, source, ledger, jobs=jobs)
                 _make_ids_unique(block, ids, None)
                 yield list(filter_by_duration([drop_skipped_rows(block, ledger)], corpus, ledger))
 
@@ -255,20 +266,36 @@ def _measure_duration(utterance: Utterance, read_header: ReadInfo) -> float:
     return inspect_audio(utterance, read_header).duration
 
 
-def _fill_durations(block: Block, ledger: Ledger) -> Block:
+def _fill_durations(block: Block, ledger: Ledger, jobs: int | None) -> Block:
     """Read from the audio the durations that rows do not state."""
-    read_header = functools.cache(read_info)
+    # Threads would only queue up for Python's lock over a header that states its length.
+    must_decode = all(
+        one.audio[0].lower().endswith(_DECODED_TO_MEASURE) for one in block if not one.duration
+    )
+    fill_task = functools.partial(_fill_task, functools.cache(read_info))
+    tasks = split_into_blocks(prefetch_missing_durations(block), _MEASURED_TASK_ROWS)
     filled = []
-    for utterance in prefetch_missing_durations(block):
-        if not (utterance.duration or utterance.skipped):
-            try:
-                duration = _measure_duration(utterance, read_header)
-            except RowError as error:
-                ledger.add(utterance.problem(error.kind, f"no duration is stated, and {error}"))
-                continue
-            name = get_stated_id(utterance.row) or derived_id(
-                utterance.audio[0], utterance.offset, duration
-            )
-            utterance = replace(utterance, id=name, duration=duration)
-        filled.append(utterance)
+    for outcomes in map_tasks(fill_task, tasks, jobs if must_decode else 1):
+        for outcome in outcomes:
+            if isinstance(outcome, Problem):
+                ledger.add(outcome)
+            else:
+                filled.append(outcome)
     return filled
+
+
+def _fill_task(read_header: ReadInfo, task: Block) -> list[Utterance | Problem]:
+    return [_fill_duration(utterance, read_header) for utterance in task]
+
+
+def _fill_duration(utterance: Utterance, read_header: ReadInfo) -> Utterance | Problem:
+    if utterance.duration or utterance.skipped:
+        return utterance
+    try:
+        duration = _measure_duration(utterance, read_header)
+    except RowError as error:
+        return utterance.problem(error.kind, f"no duration is stated, and {error}")
+    name = get_stated_id(utterance.row) or derived_id(
+        utterance.audio[0], utterance.offset, duration
+    )
+    return replace(utterance, id=name, duration=duration)

@@ -160,3 +160,15 @@ def test_a_repeated_id_is_renamed_across_plain_and_other_blocks():
         text, *_ = convert("out.jsonl", executor=executor)
     ids = [line.split('"')[3] for line in text.splitlines()]
     assert ids == ["a", *(f"a-dup{number}" for number in range(1, 701))]
+
+
+def test_threads_measure_the_durations_that_one_job_measures():
+    rows = []
+    for number in range(40):
+        if number % 13:
+            write_audio(f"{number}.mp3", 0.2 + number / 100)
+        rows.append({"audio_filepath": f"{number}.mp3", "text": "a"})
+    write_rows("m.json", rows)
+    text, summary, notices = convert("out.jsonl", skip_bad=True, jobs=3)
+    assert summary[:2] == (40, 36)
+    assert (text, summary, notices) == convert("out.jsonl", skip_bad=True, jobs=1)
