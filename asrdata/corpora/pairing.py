@@ -126,9 +126,12 @@ def match_table(
         lookup.keep_to(folder)
     try:
         for line, row in format.read_rows(source, lookup):
-            if isinstance(row, BadRecord):
+            if not isinstance(row, BadRecord):
+                yield _match_row(row, table, line)
+            elif row.error.kind == "missing_field":  # It names no audio, as a row of totals.
+                yield None, Transcript("", row.text, table, line)
+            else:
                 raise _refuse_row(f"{table}:{line}", row.error.kind, row.error.message)
-            yield _match_row(row, table, line)
     except BrokenFile as error:
         raise AsrDataError(f"{table}:{error.line}: {error}.") from error
 

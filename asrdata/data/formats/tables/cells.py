@@ -64,12 +64,13 @@ def find_shape(head: str, known_headings: tuple[str, ...] = ()) -> Shape:
 
 
 def _find_shape_without_headings(lines: list[tuple[int, str]], first_row: int | None) -> Shape:
-    """Take the first delimiter of the first row. A line above it with as many cells is a header."""
-    row = dict(lines).get(first_row or 0) or (lines[0][1] if lines else "")
+    """Take the first delimiter of the first row. A line of several cells above it is a header."""
+    with_delimiter = (line for _, line in lines if _DELIMITER.search(line))
+    row = dict(lines).get(first_row or 0) or next(with_delimiter, "")
     found = _DELIMITER.search(re.sub(r'^\s*"[^"]*"', "", row))
     delimiter = found[0] if found else ","
     above = [(number, line) for number, line in lines if number < (first_row or 0)]
-    if above and delimiter in above[-1][1]:
+    if above and sum(map(bool, split_roughly(above[-1][1], delimiter))) > 1:
         return Shape(delimiter, above[-1][0], split_roughly(above[-1][1], delimiter))
     return Shape(delimiter, 0, split_roughly(row, delimiter))
 

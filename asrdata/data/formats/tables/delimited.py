@@ -15,6 +15,7 @@ from asrdata.data.utterance import Source, locate_source
 from asrdata.errors import RowError, counted
 from asrdata.runtime.textfiles import BrokenFile, read_head
 
+_SPOKEN_DIGITS = 3
 _TABLE_NAME = re.compile(r"\.[ctp]sv(\.(gz|xz|zst))?$", re.IGNORECASE)
 _PLAIN_HEADER = re.compile(r"[\w\" ]+([,;\t][\w\" ]+)+\r?\n")
 
@@ -35,7 +36,7 @@ class DelimitedTable(TableFormat):
         has_columns = len(shape.first_cells) > 1
         if listed := LISTED_FILE.fullmatch(head.partition("\n")[0].strip()):  # DALI's file_list
             return is_named_so and has_columns and listed["label"] is None
-        is_row = shape.delimiter == "|" or any(map(names_audio, shape.first_cells))
+        is_row = "|" in head.partition("\n")[0] or any(map(names_audio, shape.first_cells))
         is_header = bool(shape.header_line or _PLAIN_HEADER.match(head))
         return is_named_so or (has_columns and (is_row or is_header))
 
@@ -44,9 +45,8 @@ class DelimitedTable(TableFormat):
         if list(preview.names) != [name_by_number(0), name_by_number(1)]:
             return {}
         text = 0 if any(map(names_audio, preview.list_cells(1)[:1])) else 1
-        texts = preview.list_cells(text)
-        if texts and (all(map(is_number, texts)) or all(map(names_audio, texts))):
-            return {"audio": "1"}  # The others may be lengths or labels, or a second recording.
+        if _may_be_no_text(preview.list_cells(text)):
+            return {"audio": "1"}
         return {"audio": str(2 - text), "text": str(text + 1)}
 
     def split_rows(self, source: Source) -> tuple[Cells, NumberedCells]:
@@ -84,6 +84,14 @@ class DelimitedTable(TableFormat):
             yield line, maker.make_record(cells) if isinstance(cells, list) else cells
 
 
+def _may_be_no_text(cells: Cells) -> bool:
+    """Tell whether a column may as well hold labels, lengths or a second recording."""
+    numbers = list(filter(is_number, cells))
+    lengths = [number for number in numbers if len(number) > _SPOKEN_DIGITS]
+    is_other = numbers == cells or 2 * len(lengths) >= len(cells) or all(map(names_audio, cells))
+    return bool(cells) and is_other
+
+
 def _drop_repeated_headers(rows: NumberedCells, names: Cells) -> NumberedCells:
     """Leave out the headers of tables that were joined."""
     for line, cells in rows:
@@ -100,7 +108,7 @@ def _is_header(cells: Cells, names: Cells) -> bool:
 
 def _count_columns(rows: list[Cells]) -> int:
     """Count the columns by the first row, without those at the end that are empty throughout."""
-    count = len(rows[0])
+    count = next((len(row) for row in rows if len(row) > 1), 1)
     while count > 2 and not any(cell for row in rows for cell in row[count - 1 : count]):
         count -= 1
     return count

@@ -18,7 +18,7 @@ from asrdata.runtime import storage
 from asrdata.runtime.textfiles import BrokenFile, read_head
 
 _SUFFIXES = "|".join(map(re.escape, AUDIO_SUFFIXES))
-_ROW = re.compile(rf"[^\t\n]+({_SUFFIXES})\t\d+[ \r]*$", re.IGNORECASE | re.MULTILINE)
+_ROW = re.compile(rf"[^\t\n]+({_SUFFIXES})\t\d+[ \t\r]*$", re.IGNORECASE | re.MULTILINE)
 # In order of preference. The second spells each word in letters, with a bar after it.
 _WORDS, _LETTERS = ".wrd", ".ltr"
 
@@ -34,7 +34,7 @@ class FairseqList(TableFormat):
         # `head` has lost the first line if that is empty, which means no folder.
         folder, _, rows = read_head(path).partition("\n")
         is_folder = not ("\t" in folder.strip() or folder.startswith("{") or _lists_audio(folder))
-        return is_folder and _ROW.match(rows.lstrip()) is not None
+        return is_folder and 2 * len(_ROW.findall(rows)) >= len(rows.strip().splitlines())
 
     def list_files(self, source: Source) -> list[str]:
         return [locate_source(source), *_find_label_files(source)]
@@ -49,7 +49,7 @@ class FairseqList(TableFormat):
                 yield line, cells
             elif isinstance(label, BadRecord):
                 yield line, label
-            elif len(cells) != 2 or not cells[1].isdecimal() or "\0" in cells[0]:
+            elif len(cells) < 2 or any(cells[2:]) or not cells[1].isdecimal() or "\0" in cells[0]:
                 written = "\t".join(cells)
                 message = f"expected a path, a tab and a count of samples, not {excerpt(written)}"
                 yield line, BadRecord(RowError("bad_value", message), written)

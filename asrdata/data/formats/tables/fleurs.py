@@ -28,11 +28,11 @@ class FleursTable(DelimitedTable):
     comes_in_splits = True
 
     def has_shape(self, path: str, head: str, shape: Shape) -> bool:
-        cells = head.partition("\n")[0].strip().split("\t")
+        cells = [cell.strip() for cell in head.partition("\n")[0].strip().split("\t")]
         if len(cells) != len(_NAMES):
             return False
         number, name, *_, samples, gender = cells
-        return (number + samples).isdecimal() and names_audio(name) and gender in _GENDERS
+        return (number + samples).isdecimal() and names_audio(name) and gender.upper() in _GENDERS
 
     def list_audio_folders(self, path: str) -> Sequence[str]:
         return f"audio/{name_split(path)}", name_split(path), "audio"

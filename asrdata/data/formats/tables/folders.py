@@ -51,7 +51,7 @@ class TableFolder(Format):
 
 def recognize_table(path: str) -> TableFormat:
     """Tell the format of a file that is known to be a table of transcripts."""
-    head = read_head(path).lstrip()
+    head = read_head(path).lstrip().replace("\0", "")  # Those would make it binary data.
     for format in load_formats():
         if isinstance(format, TableFormat) and format.recognize(path, head):
             return format

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from asrdata.config.columns import NO_COLUMN, ROLES
 from asrdata.data.formats.interface import BadRecord
 from asrdata.data.formats.json_lines import read_json_records, starts_like_json
 from asrdata.data.formats.tables.headings import AUDIO_SUFFIXES, PATH_HEADINGS
@@ -52,6 +53,7 @@ class JsonTable(TableFormat):
         values = self.read_objects(source)
         first_values = list(itertools.islice(values, PREVIEW_ROWS))
         examples = [value for _, value in first_values if type(value) is dict]
+        examples += self._find_rows_with_chosen_keys(source, examples)
         keys: dict[str, None] = {}
         maker = None
         for line, value in itertools.chain(first_values, values):
@@ -62,7 +64,7 @@ class JsonTable(TableFormat):
             if maker is None or not value.keys() <= keys.keys():
                 if maker is not None or not examples:
                     examples.append(value)
-                keys = dict.fromkeys(key for example in examples for key in example)
+                keys = dict.fromkeys(_list_keys(examples))
                 if len(keys) > _MAX_KEYS:
                     message = f"the rows have more than {_MAX_KEYS} different keys"
                     raise BrokenFile("unreadable_file", message, line)
@@ -71,11 +73,29 @@ class JsonTable(TableFormat):
                 maker = RowMaker(preview, source, audio, layout)
             yield line, maker.make_record(list(map(value.get, keys)))
 
+    def _find_rows_with_chosen_keys(self, source: Source, first_rows: list[Row]) -> list[Row]:
+        """Find a row for each key that `--columns` names and that the first rows lack."""
+        preview = _make_preview(source.path, _list_keys(first_rows), [])
+        named = (name for role, name in source.options.columns.items() if role in ROLES)
+        missing = {name for name in named if preview.find_column(name) is None} - {NO_COLUMN}
+        found = []
+        for _, value in self.read_objects(source) if missing else ():
+            if type(value) is dict and not missing.isdisjoint(value):
+                found.append(value)
+                missing -= value.keys()
+                if not missing:
+                    break
+        return found
+
 
 def is_foreign_json(head: str) -> bool:
     """Tell whether JSON names audio, and is none of NeMo's or Lhotse's manifests."""
     is_manifest = _OF_MANIFEST.search(head) or _CUT_TYPE.search(head)
     return not is_manifest and _NAMES_AUDIO.search(head) is not None
+
+
+def _list_keys(rows: list[Row]) -> list[str]:
+    return list(dict.fromkeys(key for row in rows for key in row))
 
 
 def _make_preview(path: str, keys: list[str], rows: list[Row]) -> Preview:

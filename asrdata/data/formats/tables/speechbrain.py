@@ -19,6 +19,7 @@ from asrdata.runtime.textfiles import BrokenFile, read_document
 
 # `$data_root/` in a CSV, and `{data_root}/` in JSON
 _PLACEHOLDER = re.compile(r"(\$[\w.]+|\{\w+\})/+")
+_FRACTION = re.compile(r"[\d:]*[.,:]\d*[1-9]\d*")
 _FIRST_ENTRY = re.compile(r'\{\s*"((?:[^"\\]|\\.)*)"\s*:\s*\{')
 _ENTRY_START = re.compile(r'\s*[{,]\s*("(?:[^"\\]|\\.)*")\s*:\s*')
 _DOCUMENT_END = re.compile(r"\s*\}[\s\x1a]*")
@@ -106,10 +107,10 @@ def _counts_samples(preview: Preview) -> bool:
     if not {"start", "stop"} <= {*preview.names}:
         return False
     starts, stops = (preview.list_cells(preview.names.index(name)) for name in ("start", "stop"))
-    if not all(cell.removesuffix(".0").isdecimal() for cell in starts + stops):
+    if any(map(_FRACTION.fullmatch, starts + stops)):
         return False
     rows = [dict(zip(preview.names, row, strict=False)) for row in preview.rows]
-    return not all(map(_is_span_in_seconds_or_ms, rows))
+    return not any(map(_is_span_in_seconds_or_ms, rows))
 
 
 def _is_span_in_seconds_or_ms(row: Mapping[str, str]) -> bool:
