@@ -71,7 +71,8 @@ def convert(
     sources: Sources | None = None,
     *,
     output: PathLike,
-    to: Literal["cuts", "nemo", "tarred", "shar", "kaldi", "lhotse-manifests"] | str = "cuts",
+    to: Literal["cuts", "nemo", "tarred", "shar", "kaldi", "files", "lhotse-manifests"]
+    | str = "cuts",
     config: ConfigLike | None = None,
     trust_manifest: bool = False,
     shards: int | None = None,
@@ -92,9 +93,9 @@ def convert(
         directory, an input_cfg list or DALI's file_list. By default, the training data of `config`.
     output : path
         A file for "cuts" and "nemo", and a folder for the other formats.
-    to : {"cuts", "nemo", "tarred", "shar", "kaldi", "lhotse-manifests"}, default "cuts"
-        Lhotse cuts, a NeMo manifest, NeMo's tarred set, Lhotse Shar, a Kaldi data directory, or
-        Lhotse's recordings and supervisions.
+    to : {"cuts", "nemo", "tarred", "shar", "kaldi", "files", "lhotse-manifests"}, default "cuts"
+        Lhotse cuts, a NeMo manifest, NeMo's tarred set, Lhotse Shar, a Kaldi data directory, a
+        NeMo manifest with an audio file for each row, or Lhotse's recordings and supervisions.
     config : path or mapping, optional
         A NeMo training config or a .nemo archive. It supplies whatever the other arguments leave
         out.

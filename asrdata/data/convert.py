@@ -224,7 +224,7 @@ def _refuse_audio_in_cells(corpus: Corpus, to: str) -> None:
         if source.format.has_audio_in_cells(source):
             raise UsageError(
                 f"--to {to} points at the audio where it lies, and no trainer can reach it inside "
-                f"{source.path}. Use --to shar, --to tarred or --to kaldi, which store it."
+                f"{source.path}. Use --to shar, --to tarred, --to kaldi or --to files."
             )
 
 

@@ -81,7 +81,7 @@ KINDS = {
     "abrupt_end": Kind("note", "Listen to the end, and fetch the audio again if it is cut off."),
     "unscaled_audio": Kind("note", "Scale the samples to ±1: divide 16-bit values by 32768."),
     "trainer_cannot_decode": Kind(
-        "note", "Make it FLAC with `convert --to tarred` or `--to shar`."
+        "note", "Make it FLAC with `convert --to files`, `--to tarred` or `--to shar`."
     ),
     "rate_mismatch": Kind("note", "Correct the field, or resample the audio."),
     "multi_channel": Kind("note", "Choose with --channel N or --channel average."),

@@ -2,7 +2,6 @@
 
 import json
 import sys
-import tarfile
 
 import av
 import numpy as np
@@ -142,9 +141,7 @@ def test_convert_makes_flac_even_of_a_recording_that_overshoots(tmp_path):
     manifest = tmp_path / "rows.json"
     row = {"audio_filepath": file.path, "duration": 5.0, "text": "a sweep"}
     manifest.write_text(json.dumps(row) + "\n")
-    asrdata.convert(manifest, output=tmp_path / "out", to="tarred", shards=1)
-    with tarfile.open(tmp_path / "out" / "audio_0.tar") as tar:
-        (member,) = tar.getmembers()
-        samples, _ = soundfile.read(tar.extractfile(member), dtype="float32")
-    assert member.name.endswith(".flac")
+    asrdata.convert(manifest, output=tmp_path / "out", to="files")
+    (written,) = (tmp_path / "out").rglob("*.flac")
+    samples, _ = soundfile.read(written, dtype="float32")
     np.testing.assert_allclose(samples, expected[: 5 * RATE].clip(-1, 1), atol=2**-15)

@@ -1,20 +1,24 @@
 """Hugging Face's sampler, batches, tokenizers and Trainer."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import asrdata
 from asrdata.api.runs import RunOpener
 from tests.helpers import (
     RATE,
+    ROOT,
     durations,
     noise,
     read_rows,
     require_model,
     row,
+    wav_bytes,
     whisper_tiny,
     write_audio,
     write_lengths,
@@ -149,36 +153,27 @@ def test_the_meter_takes_the_feature_extractors_batches(extractor, settings, exp
     )
 
 
-def test_a_real_trainer_logs_the_padding_of_whisper_tiny():
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+def test_the_manuals_path_from_parquet_to_a_fine_tune():
+    datasets = pytest.importorskip("datasets")
+    whisper_tiny()
+    longest_text = " the" * 444
+    clips = [{"bytes": wav_bytes(seconds), "path": None} for seconds in (3, 31, 2)]
+    rows = {"audio": clips, "text": [longest_text, "too long", longest_text + " the"]}
+    Path("data/train").mkdir(parents=True)
+    datasets.Dataset.from_dict(rows).to_parquet("data/train/0.parquet")
+    limits = {"max_duration": 30, "max_tokens": 444, "tokenizer": "openai/whisper-tiny"}
+    assert asrdata.padding("data/train", **limits).rows.utterances == 1
 
-    name = whisper_tiny()
-    processor = transformers.WhisperProcessor.from_pretrained(name)
-    model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
-    model.freeze_encoder()
-    rows = []
-    for seconds in 3, 6:
-        clip = noise(seconds).ravel().astype(np.float32)
-        features = processor.feature_extractor(clip, sampling_rate=RATE).input_features[0]
-        rows.append({"input_features": features, "labels": processor.tokenizer("hi").input_ids})
-    arguments = transformers.TrainingArguments(
-        "run",
-        per_device_train_batch_size=1,
-        num_train_epochs=1,
-        logging_steps=1,
-        report_to="tensorboard",
-        save_strategy="no",
-        use_cpu=True,
-    )
-    trainer = transformers.Trainer(model, arguments, train_dataset=rows)
-    trainer.add_callback(asrdata.TrainerPaddingCallback(trainer))
-    trainer.train()
-
-    history = trainer.state.log_history
+    page = (ROOT / "docs/hugging-face.md").read_text("utf-8")
+    (example,) = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
+    names = {}
+    exec(example, names)
+    history = names["trainer"].state.log_history
+    assert len(names["rows"]) == 1
     assert sum("loss" in entry for entry in history) == 2
-    recent = sorted(entry["padding/audio"] for entry in history if "padding/audio" in entry)
-    assert recent == pytest.approx([0.8, 0.9], abs=1e-3)
-    assert not model._forward_pre_hooks
+    logged = [entry["padding/audio"] for entry in history if "padding/audio" in entry]
+    assert logged == pytest.approx([0.9, 0.9], abs=1e-3)
+    assert not names["model"]._forward_pre_hooks
     (events,) = Path("run").rglob("events.*")
-    (logged,) = EventAccumulator(str(events)).Reload().Scalars("train/padding_epoch/audio")
-    assert logged.value == pytest.approx(0.85, abs=1e-3)
+    epochs = EventAccumulator(str(events)).Reload().Scalars("train/padding_epoch/audio")
+    assert [epoch.value for epoch in epochs] == pytest.approx([0.9, 0.9], abs=1e-3)

@@ -37,6 +37,7 @@ FORMATS = {
     "tarred": Registration("asrdata.data.formats.nemo_tarred:NemoTarredSet"),
     "shar": Registration("asrdata.data.formats.shar:Shar"),
     "kaldi": Registration("asrdata.data.formats.kaldi_dir:KaldiDirectory"),
+    "files": Registration("asrdata.data.formats.audio_files:AudioFiles"),
     "file_list": Registration("asrdata.data.formats.file_list:FileList", is_writable=False),
     "table": Registration(
         "asrdata.data.formats.tables.delimited:DelimitedTable", is_writable=False

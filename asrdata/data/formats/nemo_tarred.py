@@ -271,10 +271,10 @@ def _name_members(taken: IdRegistry, utterances: list[Utterance]) -> list[str]:
 def _add_clip(tar: MemberWriter, stem: str, clip: Clip, audio: PackedAudio) -> Row:
     member = f"{stem}.{audio.extension}"
     tar.add(member, audio.content)
-    return _make_row(clip, audio, member)
+    return make_packed_row(clip, audio, member)
 
 
-def _make_row(clip: Clip, audio: PackedAudio, member: str) -> Row:
+def make_packed_row(clip: Clip, audio: PackedAudio, member: str) -> Row:
     """Make a clip's row. Its `shard_id` is filled in later."""
     row = to_nemo_fields(clip.utterance)
     set_audio(row, member)

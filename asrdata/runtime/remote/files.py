@@ -44,7 +44,7 @@ class _Known:
     status: Status
     asked_at: float
     blocks: dict[int, bytes] = field(default_factory=dict)  # by their number
-    runs: collections.deque[_Run] = field(default_factory=lambda: collections.deque([], _KEPT_RUNS))
+    runs: collections.deque[_Run] = field(default_factory=lambda: collections.deque(maxlen=_KEPT_RUNS))
     # Two threads that need the same bytes do not both fetch them.
     fetching: threading.Lock = field(default_factory=threading.Lock)
 
