@@ -1,6 +1,5 @@
 """One streaming pass from a corpus to a file or folder in another format."""
 
-import contextlib
 import functools
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -17,7 +16,7 @@ from asrdata.data.ledger import Ledger, RowCounts
 from asrdata.data.passes import Task, run_pass, split_into_tasks
 from asrdata.data.plain_clips import PlainClips
 from asrdata.data.plain_rows import PlainRows
-from asrdata.data.reading import read_blocks, read_utterances
+from asrdata.data.reading import guess_rows, read_blocks, read_utterances
 from asrdata.data.row_writing import (
     PlainTask,
     RowMakers,
@@ -28,9 +27,8 @@ from asrdata.data.row_writing import (
 )
 from asrdata.data.selection import Selection, read_selection
 from asrdata.data.sources import Corpus
-from asrdata.data.utterance import Row, Utterance, locate_source
+from asrdata.data.utterance import Row, Utterance
 from asrdata.errors import Notice, UsageError
-from asrdata.runtime import storage
 from asrdata.runtime.outputs import Outputs
 from asrdata.runtime.parallel import Cluster, Jobs
 from asrdata.runtime.storage import PathLike
@@ -38,7 +36,6 @@ from asrdata.runtime.storage import PathLike
 Value = TypeVar("Value")
 
 ROWS_PER_SHARD = 1000
-_USUAL_ROW_BYTES = 250
 _WEIGHTS_ARE_DROPPED = Notice(
     "weights_dropped", "Each row is written once: the output has no weights."
 )
@@ -168,22 +165,10 @@ class Conversion:
     def _run_pass(
         self, work: Callable[[Task], Value], tasks: Iterator[Task], total: int | None, jobs: Jobs
     ) -> Iterator[Value]:
-        expected = None if total or jobs == 1 else _guess_rows(self.corpus)
+        expected = None if total or jobs == 1 else guess_rows(self.corpus)
         return run_pass(
             work, tasks, self.ledger, jobs=jobs, title="Converting", total=total, expected=expected
         )
-
-
-def _guess_rows(corpus: Corpus) -> int | None:
-    """Guess the rows of plain manifests from their size. It is None for any other source."""
-    size = 0
-    for source in corpus:
-        path = locate_source(source)
-        if not source.format.is_json_manifest or path.endswith(".gz") or storage.is_url(path):
-            return None
-        with contextlib.suppress(OSError):  # Reading it will say what is wrong.
-            size += storage.take_fingerprint(path).size
-    return size // _USUAL_ROW_BYTES
 
 
 def _keep_clip(work: Callable[[Clip], Value], clip: Clip) -> tuple[Clip, Value]:

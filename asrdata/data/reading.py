@@ -1,5 +1,6 @@
 """The careful reader: sources in, utterances out, and every problem named in the ledger."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
@@ -25,17 +26,26 @@ from asrdata.data.prefetching import prefetch_missing_durations
 from asrdata.data.row_fields import get_stated_id, is_skipped
 from asrdata.data.sources import Corpus
 from asrdata.data.tokenizers import Tokenizer, load_tokenizer
-from asrdata.data.utterance import Source, Utterance
+from asrdata.data.utterance import Source, Utterance, locate_source
 from asrdata.errors import RowError
+<<<<<<< HEAD
 from asrdata.runtime.parallel import map_tasks, split_into_blocks
+=======
+from asrdata.runtime import storage
+from asrdata.runtime.parallel import split_into_blocks
+>>>>>>> a0232b4 (Keep rows with the caller while workers check them)
 from asrdata.runtime.textfiles import BrokenFile, OnTrait, Text, split_line_blocks
 
 Block = list[Utterance]
 OnRename = Callable[[Utterance], None]
 
 _TOKENIZED_BLOCK_ROWS = 4096
+<<<<<<< HEAD
 _MEASURED_TASK_ROWS = 16
 _DECODED_TO_MEASURE = ".mp3"  # Only decoding all of such a file tells its true length.
+=======
+_USUAL_ROW_BYTES = 250
+>>>>>>> a0232b4 (Keep rows with the caller while workers check them)
 _SKIPPED = "the row is marked with _skipme, which NeMo's classic loader ignores"
 
 
@@ -212,6 +222,18 @@ def read_records(source: Source, ledger: Ledger) -> Iterator[Records]:
         yield from blocks
     except BrokenFile as error:
         ledger.add(describe_broken_file(error, source))
+
+
+def guess_rows(corpus: Corpus) -> int | None:
+    """Guess the rows of plain manifests from their size. It is None for any other source."""
+    size = 0
+    for source in corpus:
+        path = locate_source(source)
+        if not source.format.is_json_manifest or path.endswith(".gz") or storage.is_url(path):
+            return None
+        with contextlib.suppress(OSError):  # Reading it will say what is wrong.
+            size += storage.take_fingerprint(path).size
+    return size // _USUAL_ROW_BYTES
 
 
 def read_first_rows(source: Source, ledger: Ledger) -> Block:
