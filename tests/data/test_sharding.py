@@ -1,6 +1,7 @@
 """Shards that are put together from the workers' parcels are the tars that `tarfile` writes."""
 
 import io
+import os
 import resource
 import tarfile
 from pathlib import Path
@@ -113,3 +114,14 @@ def test_shuffled_rows_read_the_headers_of_each_of_many_tars_once(monkeypatch, t
     result = asrdata.convert("set", output="out", to="tarred", shuffle=True, jobs=1)
     assert result.rows.utterances == len(rows)
     assert len(listed) == shards
+
+
+def test_a_shar_folder_is_not_listed_for_each_shard(monkeypatch):
+    write_audio("a.wav", 0.01)
+    rows = [row("a.wav", 0.01, id=str(number)) for number in range(40)]
+    asrdata.convert(write_rows("m.json", rows), output="set", to="shar", shards=40)
+    monkeypatch.setattr("asrdata.data.formats.shar._CLOCK_TICK_NS", 0)
+    listed, list_folder = [], os.listdir
+    monkeypatch.setattr(os, "listdir", lambda path: listed.append(str(path)) or list_folder(path))
+    assert asrdata.convert("set", output="cuts.jsonl").rows.utterances == 40
+    assert 0 < sum(path.endswith("set") for path in listed) < 10

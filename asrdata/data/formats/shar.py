@@ -1,10 +1,10 @@
 """Lhotse's Shar: for each shard a file of cuts, a tar of their audio, and files of other fields."""
 
 import contextlib
-import fnmatch
 import functools
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,6 +38,8 @@ _PLACEHOLDER = re.compile(r'"(storage_)?type"\s*:\s*"shar"')
 _SHAR_NUMBER = re.compile(r"\.\d{6,}\.jsonl(\.gz)?$")
 _SHAR_SHARD = re.compile(r"recording\.(\d{6,})\.tar")
 _USUAL_EXTENSIONS = ("flac", "wav", "opus", "mp3", "llc", "npy")
+_REMOTE_LISTING_SECONDS = 10
+_CLOCK_TICK_NS = 1_000_000_000  # of the coarsest file systems
 _UNSAFE_AS_PATH = re.compile(r"^/|//|/$|(^|/)\.\.?(/|$)|\0")
 
 
@@ -56,6 +58,7 @@ class Shar(Format):
         return bool(is_named) and bool(_PLACEHOLDER.search(head) or _list_other_fields(path))
 
     def find_sources(self, path: str) -> list[str]:
+        _group_names_by_number.cache_clear()  # Each command sees a folder as it is now.
         names = storage.list_folder(path) if storage.is_folder(path) else []
         return [os.path.join(path, name) for name in names if _SHAR_CUTS.fullmatch(name)]
 
@@ -70,7 +73,7 @@ class Shar(Format):
 
     def list_files(self, source: Source) -> list[str]:
         path = locate_source(source)
-        return list(dict.fromkeys([path, *_list_field_files(path, "*")]))
+        return list(dict.fromkeys([path, *_list_field_files(path)]))
 
     def find_feature_source(self, source: Source) -> str | None:
         return source.path if starts_with_features(source) else None
@@ -125,7 +128,7 @@ class Shar(Format):
 def _read_json_fields(cuts: str) -> dict[str, Row]:
     """Read the custom fields that a shard keeps in JSON-lines files of their own, by cut id."""
     custom: dict[str, Row] = {}
-    for path in _list_field_files(cuts, "jsonl*"):
+    for path in _list_field_files(cuts, "jsonl"):
         field = os.path.basename(path).partition(".")[0]
         if field == "cuts":
             continue
@@ -138,16 +141,38 @@ def _read_json_fields(cuts: str) -> dict[str, Row]:
     return custom
 
 
-def _list_field_files(cuts: str, extension: str) -> list[str]:
-    """List the files of the shard whose cuts are in this file. `extension` is a glob pattern."""
-    folder, pattern = os.path.split(_name_field_file(cuts, "*", extension))
-    names = fnmatch.filter(storage.list_folder(folder or "."), pattern)
-    return [os.path.join(folder, name) for name in names if not name.startswith(".")]
+def _list_field_files(cuts: str, extension: str = "") -> list[str]:
+    """List the files of the shard whose cuts are in this file, by how their extension starts."""
+    folder, number = os.path.dirname(cuts), os.path.basename(cuts).split(".")[1]
+    by_number = _group_names_by_number(folder or ".", _find_folder_version(folder or "."))
+    names = [name for name in by_number.get(number, []) if f".{number}.{extension}" in name]
+    return [os.path.join(folder, name) for name in names]
+
+
+@functools.lru_cache(maxsize=8)
+def _group_names_by_number(folder: str, _version: object) -> dict[str, list[str]]:
+    """List a folder once for all its shards, by what stands between the dots of each name."""
+    by_number: dict[str, list[str]] = {}
+    for name in storage.list_folder(folder):
+        if not name.startswith("."):
+            for part in set(name.split(".")[1:-1]):
+                by_number.setdefault(part, []).append(name)
+    return by_number
+
+
+def _find_folder_version(folder: str) -> object:
+    """Give a value that stays the same only while a folder's listing may be used again."""
+    if storage.is_url(folder):
+        return time.monotonic() // _REMOTE_LISTING_SECONDS
+    fingerprint = storage.take_fingerprint(folder, any_kind=True)
+    # A second change within one tick of the file system's clock would not show.
+    is_settled = abs(time.time_ns() - fingerprint.changed_ns) > _CLOCK_TICK_NS
+    return fingerprint if is_settled else object()
 
 
 def _list_other_fields(cuts: str) -> list[str]:
     """List the files of a shard's fields other than its cuts. Shar's numbers have six digits."""
-    files = _list_field_files(cuts, "*") if _SHAR_NUMBER.search(cuts) else []
+    files = _list_field_files(cuts) if _SHAR_NUMBER.search(cuts) else []
     return [path for path in files if not os.path.basename(path).startswith("cuts.")]
 
 
