@@ -9,20 +9,19 @@ import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from asrdata import __version__
 from asrdata.config.reading import ReadOptions
+from asrdata.corpora.part_lines import encode_task
 from asrdata.corpora.parts import Part, Transcript
-from asrdata.data.formats.cuts import make_converted_cut
-from asrdata.data.formats.json_lines import encode_line, read_our_first_row
+from asrdata.data.formats.json_lines import read_our_first_row
 from asrdata.data.formats.nemo import parse_nemo_row
 from asrdata.data.ids import IdRegistry
 from asrdata.data.ledger import LISTED, Ledger, Problem, escape_control_codes
-from asrdata.data.passes import Task, run_pass, split_into_tasks
-from asrdata.data.row_fields import as_text
+from asrdata.data.passes import run_pass, split_into_tasks
 from asrdata.data.utterance import Source, Utterance
 from asrdata.errors import Notice, RowError, counted
 from asrdata.reprs import ShortRepr
@@ -119,7 +118,7 @@ class PartWriter:
         ledger = Ledger(skip_bad=self._skip_bad)
         ledger.rows = len(part.pairs)
         blocks = run_pass(
-            functools.partial(_encode_task, part.is_transcribed),
+            functools.partial(encode_task, part.is_transcribed),
             split_into_tasks(_make_utterances(part, ledger), decoding=False),
             ledger,
             jobs=self._jobs,
@@ -143,30 +142,6 @@ class PartWriter:
             speakers=len(speakers - {None}),
             warnings=(*empty.warnings, *ledger.warnings()),
         )
-
-
-class _EncodedBlock(NamedTuple):
-    """The lines that some rows add to a part's two files."""
-
-    rows: bytes
-    cuts: bytes
-    durations: list[float]  # seconds
-    speakers: set[str | None]
-
-
-def _encode_task(is_transcribed: bool, task: Task) -> _EncodedBlock:
-    rows, cuts = [], []
-    for clip, cut in task.map_clips(make_converted_cut):
-        rows.append({**clip.utterance.row, "duration": clip.duration})
-        if not is_transcribed:  # Mixed in as noise, it must add no text to the speech.
-            cut["supervisions"] = []
-        cuts.append(cut)
-    return _EncodedBlock(
-        rows=b"".join(map(encode_line, rows)),
-        cuts=b"".join(map(encode_line, cuts)),
-        durations=[row["duration"] for row in rows],
-        speakers={as_text(row.get("speaker")) for row in rows},
-    )
 
 
 def _make_utterances(part: Part, ledger: Ledger) -> Iterator[Utterance]:
@@ -240,8 +215,12 @@ def _digest_inputs(part: Part) -> str:
     if not part.is_transcribed:
         digest.update(b"no text, and so no supervisions")
     unpaired = (("", transcript) for transcript in part.without_audio)
-    for path, transcript in itertools.chain(part.pairs, unpaired):
-        digest.update(ascii((path, _read_size_and_time(path), transcript)).encode())
+    for pairs in split_into_blocks(itertools.chain(part.pairs, unpaired), _BLOCK_ROWS):
+        stamped = [(path, _read_size_and_time(path), transcript) for path, transcript in pairs]
+        try:
+            digest.update(msgspec.json.encode(stamped))
+        except UnicodeEncodeError:  # A file's name is not UTF-8.
+            digest.update(ascii(stamped).encode())
     return digest.hexdigest()
 
 

@@ -9,6 +9,7 @@ from lhotse import CutSet
 from lhotse.recipes import prepare_librispeech
 
 import asrdata
+from asrdata.corpora import part_lines
 from asrdata.errors import AsrDataError, UsageError
 from tests.helpers import read_rows, snapshot, wav_bytes, write_audio, write_rows, write_tar
 
@@ -217,3 +218,28 @@ def test_a_users_manifest_that_looks_like_ours_is_kept():
     with pytest.raises(asrdata.AsrDataError, match="replaces only its own files"):
         asrdata.prepare("folder", "train", output="data")
     assert Path("data/train.json").read_text() == theirs
+
+
+def test_the_quick_way_writes_the_bytes_of_the_careful_way(folder, monkeypatch):
+    write_audio("talks/c.wav", 0.7, rate=22_050)
+    lines = [
+        "path,text,start,end,id,speaker,gender,language,channel,audio_file,note",
+        "a,whole,,,,,,,,,",
+        "a,a segment,0.25,0.75,x,ann,F,en,1,a,so",
+        "b,to the end,0.5,,x,bob,,,,,",
+        "c,rounded up,0.1,0.705,,,,,,,",
+        "c,,0,,,,,,,,",
+    ]
+    write_rows("t.csv", lines)
+    quick_results = []
+
+    def record(task, encode=part_lines.encode_plain_task):
+        quick_results.append(encode(task))
+        return quick_results[-1]
+
+    for output, encode in ("quick", record), ("careful", lambda task: None):
+        monkeypatch.setattr(part_lines, "encode_plain_task", encode)
+        asrdata.prepare("folder", folder, output=output, transcripts="t.csv", jobs=1)
+    assert [len(result.durations) for result in quick_results] == [5]
+    for name in "talks.json", "cuts_talks.jsonl.gz":
+        assert Path("quick", name).read_bytes() == Path("careful", name).read_bytes()
