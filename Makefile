@@ -44,7 +44,7 @@ help:
 	@echo "                        KALDI_BIN=<its programs' folder> adds Kaldi)"
 	@echo "make test-lower-bounds  the tests on the oldest allowed releases (OLDEST_PYTHON=$(OLDEST_PYTHON))"
 	@echo "make bench              the benchmarks, beside Lhotse and those peers"
-	@echo "make bench-scale        every command on 2.8 million rows, which takes hours"
+	@echo "make bench-scale        every command on 2.8 million rows; ARGS=--quick samples the slow ones"
 	@echo "make test-installation  install into new environments, and run the demo in each"
 	@echo "                        (CPU_TORCH=<pip's arguments for a CPU-only torch> adds one)"
 
