@@ -28,24 +28,17 @@ from asrdata.data.sources import Corpus
 from asrdata.data.tokenizers import Tokenizer, load_tokenizer
 from asrdata.data.utterance import Source, Utterance, locate_source
 from asrdata.errors import RowError
-<<<<<<< HEAD
-from asrdata.runtime.parallel import map_tasks, split_into_blocks
-=======
 from asrdata.runtime import storage
-from asrdata.runtime.parallel import split_into_blocks
->>>>>>> a0232b4 (Keep rows with the caller while workers check them)
+from asrdata.runtime.parallel import map_tasks, split_into_blocks
 from asrdata.runtime.textfiles import BrokenFile, OnTrait, Text, split_line_blocks
 
 Block = list[Utterance]
 OnRename = Callable[[Utterance], None]
 
 _TOKENIZED_BLOCK_ROWS = 4096
-<<<<<<< HEAD
 _MEASURED_TASK_ROWS = 16
 _DECODED_TO_MEASURE = ".mp3"  # Only decoding all of such a file tells its true length.
-=======
 _USUAL_ROW_BYTES = 250
->>>>>>> a0232b4 (Keep rows with the caller while workers check them)
 _SKIPPED = "the row is marked with _skipme, which NeMo's classic loader ignores"
 
 
