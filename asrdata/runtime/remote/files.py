@@ -49,7 +49,7 @@ class _Known:
     fetching: threading.Lock = field(default_factory=threading.Lock)
 
     def plan_request(self, start: int, stop: int) -> tuple[int, int]:
-        """Widen a range that is needed to the one that is worth fetching, in whole blocks."""
+        """Choose the whole blocks that are worth fetching, for a read whose first is missing."""
         behind = [run for run in self.runs if 0 <= start - run.stop < _NEAR_BYTES]
         if behind:
             run = max(behind, key=lambda run: run.stop)
@@ -57,13 +57,20 @@ class _Known:
         else:
             run = _Run(start, start)
         self.runs.append(run)
+        lowest = first = last = start // BLOCK_BYTES
         # Two requests may be for the start and the end of a file. A third shows a sequence.
         if run.requests >= 2:
             stop = max(stop, start + min(4 * (start - run.start), _MOST_AHEAD_BYTES))
-            start = run.stop
-        run.stop = -(-stop // BLOCK_BYTES) * BLOCK_BYTES
+            lowest = run.stop // BLOCK_BYTES
+        # The request reaches both ways from its first block, but not into what is here already.
+        highest = (stop - 1) // BLOCK_BYTES
+        while first > lowest and first - 1 not in self.blocks:
+            first -= 1
+        while last < highest and last + 1 not in self.blocks:
+            last += 1
+        run.stop = (last + 1) * BLOCK_BYTES
         run.requests += 1
-        return start, run.stop
+        return first * BLOCK_BYTES, run.stop
 
 
 class _Memory:
