@@ -7,7 +7,7 @@ import re
 import tarfile
 import threading
 from array import array
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from asrdata.audio.location import AudioFile, describe_open_failure
 from asrdata.errors import RowError, UsageError
@@ -53,6 +53,18 @@ def index_tar(path: str, index: str | None = None) -> Mapping[str, AudioFile]:
         return _kept.add(key, _index_members(path, index, fingerprint.size))
     except OSError as error:
         raise describe_open_failure(error.filename or path, error) from error
+
+
+def guess_member_name(path: str, stem: str) -> str | None:
+    """Find the member of a remote tar that has this stem and the first member's extension.
+
+    Unlike a search through all names, this reads no further than that member.
+    """
+    members = index_tar(path)
+    if not isinstance(members, _RemoteMembers):
+        return None
+    name = stem + os.path.splitext(members.read_first_name())[1]
+    return name if name in members else None
 
 
 def _index_members(path: str, index: str | None, tar_bytes: int) -> Mapping[str, AudioFile]:
@@ -118,21 +130,27 @@ class _RemoteMembers(Mapping[str, AudioFile]):
 
     def __getitem__(self, name: str) -> AudioFile:
         if name not in self._found:
-            self._read_up_to(name)
+            self._read_until(lambda: name in self._found)
         return self._found[name]
 
     def __iter__(self) -> Iterator[str]:
-        self._read_up_to(None)
+        self._read_until(lambda: False)
         return iter(self._found)
 
     def __len__(self) -> int:
-        self._read_up_to(None)
+        self._read_until(lambda: False)
         return len(self._found)
 
-    def _read_up_to(self, name: str | None) -> None:
+    def read_first_name(self) -> str:
+        """Give the name of the first member, or "" if there is none."""
+        self._read_until(lambda: bool(self._found))
+        with self._lock:
+            return next(iter(self._found), "")
+
+    def _read_until(self, is_enough: Callable[[], bool]) -> None:
         with self._lock:
             try:
-                while name not in self._found and (header := next(self._headers, None)):
+                while not is_enough() and (header := next(self._headers, None)):
                     member = _locate_member(self._path, self._size, *header)
                     self._found.setdefault(header[0], member)
             except BaseException as error:

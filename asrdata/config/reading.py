@@ -12,6 +12,7 @@ from asrdata.config.fields import check_flags, check_numbers
 from asrdata.config.tokenizers import TokenizerLike, name_tokenizer
 from asrdata.errors import UsageError
 from asrdata.limits import check_limit
+from asrdata.runtime.remote.urls import hide_credentials
 
 _EXAMPLES_HEADING = "Examples\n--------\n"
 
@@ -149,7 +150,7 @@ class ReadOptions:
         is_index = isinstance(self.channel, int) and self.channel >= 0
         if not is_index and self.channel not in (None, "average"):
             raise UsageError(f"channel must be 0, 1, ... or 'average', not {self.channel!r}.")
-        object.__setattr__(self, "tokenizer", name_tokenizer(self.tokenizer))
+        object.__setattr__(self, "tokenizer", hide_credentials(name_tokenizer(self.tokenizer)))
         object.__setattr__(self, "columns", parse_columns(self.columns))
         for name in ("tarred", "tar_index", "file_root"):
             if isinstance(path := getattr(self, name), os.PathLike):

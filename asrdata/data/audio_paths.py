@@ -171,6 +171,7 @@ def _relocate_part(part: Row, source: Source) -> None:
                 return
         if part.get("storage_path"):
             part["storage_path"] = resolve_path(part["storage_path"], source)
+            _permit_urls([part["storage_path"]], source)
     elif part["type"] in ("file", "url", "command") and "channels" in part:
         if _URL_TO_SHELL.match(part["source"]):
             require_pipes(part["source"], source)

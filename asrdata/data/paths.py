@@ -56,6 +56,8 @@ def locate_audio(path: str, source: Source | None = None) -> AudioFile:
     """
     if is_url(path):
         require_remote(path, source)
+        if ".ark:" in path and split_archive_offset(path):
+            raise RowError("missing_audio", f"{path} is in a Kaldi archive, which must be local")
     elif (archive := split_archive_offset(path)) and storage.is_file(archive[0]):
         try:
             return AudioFile(archive[0], None, *find_archived_audio(*archive))

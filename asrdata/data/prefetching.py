@@ -6,7 +6,7 @@ A request spends most of its time waiting. What is fetched here stays in the mem
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
@@ -44,6 +44,13 @@ def prefetch_missing_durations(utterances: Sequence[Utterance]) -> Iterator[Utte
     """Yield the utterances, and fetch ahead the headers of those that state no duration."""
     for block in split_into_blocks(utterances, _ROWS_AT_ONCE):
         prefetch_audio([one for one in block if not (one.duration or one.skipped)], "header")
+        yield from block
+
+
+def prefetch_headers(utterances: Iterable[Utterance]) -> Iterator[Utterance]:
+    """Yield the utterances, and fetch ahead the headers of those that are not cuts."""
+    for block in split_into_blocks(utterances, _ROWS_AT_ONCE):
+        prefetch_audio([one for one in block if not one.is_cut], "header")
         yield from block
 
 
