@@ -60,7 +60,7 @@ def guess_member_name(path: str, stem: str) -> str | None:
 
     Unlike a search through all names, this reads no further than that member.
     """
-    members = index_tar(path)
+    members = index_tar(path) if storage.is_url(path) else None
     if not isinstance(members, _RemoteMembers):
         return None
     name = stem + os.path.splitext(members.read_first_name())[1]

@@ -5,13 +5,13 @@ fetches only its blocks. Reads that follow each other through a file fetch ever 
 when each opens the file anew, as those of a tar's members do.
 """
 
-import collections
 import errno
 import io
 import os
 import posixpath
 import threading
 import time
+from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,7 +44,7 @@ class _Known:
     status: Status
     asked_at: float
     blocks: dict[int, bytes] = field(default_factory=dict)  # by their number
-    runs: collections.deque[_Run] = field(default_factory=lambda: collections.deque(maxlen=_KEPT_RUNS))
+    runs: deque[_Run] = field(default_factory=lambda: deque(maxlen=_KEPT_RUNS))
     # Two threads that need the same bytes do not both fetch them.
     fetching: threading.Lock = field(default_factory=threading.Lock)
 
@@ -78,8 +78,8 @@ class _Memory:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._files: collections.OrderedDict[str, _Known] = collections.OrderedDict()
-        self._blocks: collections.deque[tuple[_Known, int]] = collections.deque()
+        self._files: OrderedDict[str, _Known] = OrderedDict()
+        self._blocks: deque[tuple[_Known, int]] = deque()
 
     def clear(self) -> None:
         with self._lock:
