@@ -62,6 +62,8 @@ def _blame_the_row(location: str, source: Source) -> Iterator[None]:
         place = parse_location(location)
         if place.is_pipe:
             require_pipes(location, source)
+        elif storage.is_url(place.path):
+            raise RowError("bad_features", f"{place.path} is a Kaldi archive, which must be local")
         elif place.path == "-" or storage.is_special_file(place.path):
             # Kaldi's readers would take it for a stream, and wait for data.
             raise RowError("bad_features", f"{place.path} is not a regular file")

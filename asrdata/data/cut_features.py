@@ -21,10 +21,12 @@ from asrdata.data.audio_paths import relocate_features
 from asrdata.data.cut_fields import (
     MALFORMED_ERRORS,
     describe_malformed_cut,
+    find_stored_parts,
     has_stored_features,
     list_plain_cuts,
     measure_cut,
 )
+from asrdata.data.paths import is_url, require_remote
 from asrdata.data.row_fields import MAX_RATE, MAX_SECONDS
 from asrdata.data.utterance import Row, Utterance
 from asrdata.errors import RowError
@@ -94,7 +96,11 @@ def load_features(utterance: Utterance) -> Array:
 def _locate_features(utterance: Utterance) -> Row:
     if not (utterance.is_cut and has_stored_features(utterance.row)):
         raise RowError("bad_features", "the row has no stored features")
-    return relocate_features(utterance)
+    cut = relocate_features(utterance)
+    for part in find_stored_parts(cut):
+        if "num_features" in part and is_url(part.get("storage_path")):
+            require_remote(part["storage_path"], utterance.source)
+    return cut
 
 
 def _list_parts(cut: Row, shape: FeatureShape) -> Iterator[Row]:

@@ -13,7 +13,7 @@ from typing import BinaryIO
 import numpy as np
 
 from asrdata.audio.location import open_bytes
-from asrdata.data.paths import is_url, locate_audio
+from asrdata.data.paths import can_read_url, is_url, locate_audio
 from asrdata.data.utterance import Row
 from asrdata.errors import RowError, UsageError
 from asrdata.kaldi.cursor import Array
@@ -83,7 +83,8 @@ def require_lilcom() -> ModuleType:
 
 def _is_read_by_us(features: Row) -> bool:
     is_common = features["storage_type"] in (NUMPY_FILES, LILCOM_FILES, LILCOM_CHUNKS)
-    return is_common and name_matrix(features).startswith("/")
+    path = name_matrix(features)
+    return is_common and (path.startswith("/") or can_read_url(path))
 
 
 def _open_matrix(features: Row) -> BinaryIO:
@@ -163,7 +164,7 @@ def _blame_the_row(features: Row) -> Iterator[None]:
         if error.kind == "remote_audio":
             raise
         raise RowError("bad_features", f"the stored features: {error.message}") from error
-    except UsageError:
+    except (UsageError, storage.SourceUnavailable):
         raise
     except storage.NotRegularFile as error:
         message = f"the stored features {name_matrix(features)} are not a regular file"

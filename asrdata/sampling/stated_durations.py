@@ -12,6 +12,7 @@ from asrdata.data.row_fields import get_stated_rate
 from asrdata.data.table import Table
 from asrdata.data.utterance import Utterance
 from asrdata.errors import AsrDataError
+from asrdata.runtime.storage import SourceUnavailable
 from asrdata.sampling.pool import count_samples
 
 _PROBED_DATASETS = 16
@@ -41,6 +42,8 @@ def _measure_as_nemo(utterance: Utterance) -> float:
     if rate is None:
         try:
             header = read_info(find_audio_files(utterance)[0])
+        except SourceUnavailable:
+            raise
         except (AsrDataError, OSError):
             return utterance.duration
         rate, file_seconds = header.sample_rate, header.seconds

@@ -25,6 +25,7 @@ from asrdata.data.cut_fields import has_stored_features
 from asrdata.data.formats.cuts import make_stated_cut, make_trusted_cut
 from asrdata.data.ids import join_ids
 from asrdata.data.lhotse_objects import to_object
+from asrdata.data.prefetching import prefetch_headers
 from asrdata.data.shar_arrays import read_arrays_by_offset
 from asrdata.data.sources import Corpus, data_from_arguments, is_hf_dataset, open_corpus
 from asrdata.data.table import Table, read_table
@@ -65,7 +66,7 @@ class CutStore:
             return [utterance.row[_CUT_KEY] for utterance in utterances]
         read_header = functools.cache(read_info)
         cuts = []
-        for utterance in utterances:
+        for utterance in utterances if self._trust_manifest else prefetch_headers(utterances):
             try:
                 cuts.append(self._make_cut(utterance, read_header))
             except RowError as error:

@@ -17,6 +17,7 @@ from asrdata.data.formats.cuts import make_stated_cut, make_trusted_cut
 from asrdata.data.ledger import Ledger
 from asrdata.data.lhotse_objects import to_object
 from asrdata.data.paths import can_read_url, locate_audio
+from asrdata.data.prefetching import prefetch_headers
 from asrdata.data.reading import filter_by_duration, stream_utterances
 from asrdata.data.sources import Corpus
 from asrdata.data.utterance import Utterance
@@ -39,7 +40,8 @@ class _Cuts:
         for block in stream_utterances(self.corpus, ledger):
             ledger.stop_if_bad()
             read_header = functools.cache(read_info)
-            for utterance in filter_by_duration([block], self.corpus, ledger):
+            kept = filter_by_duration([block], self.corpus, ledger)
+            for utterance in kept if self.trust_manifest else prefetch_headers(kept):
                 try:
                     cut, doubt = (
                         (make_trusted_cut(utterance), None)

@@ -90,6 +90,21 @@ def test_a_pass_resumes_after_an_outage(web, store, monkeypatch, source, victim)
     ] == []
 
 
+def test_a_loader_resumes_at_the_batch_that_failed(web):
+    config = {"manifest_filepath": f"{web.url}/plain/train.json", "batch_size": 2, "shuffle": False}
+    loader, ids = asrdata.make_dataloader(config), []
+    web.reset(fail_on(r"5\.flac", "drop"))
+    with pytest.raises(SourceUnavailable):
+        for batch in loader:
+            ids += [cut.id for cut in batch.cuts]
+    assert len(ids) == 4
+    web.reset()
+    resumed = asrdata.make_dataloader(config)
+    resumed.load_state_dict(loader.state_dict())
+    ids += [cut.id for batch in resumed for cut in batch.cuts]
+    assert ids == [f"clip {number}" for number in range(ROWS)]
+
+
 def test_each_call_sees_the_file_as_it_is_now(own_web):
     for text in "ab", "cd":
         write_rows("served/m.json", [row(text=text)])

@@ -190,6 +190,16 @@ def test_credentials_are_used_and_never_shown(
     assert SECRET not in text
 
 
+def test_a_tokenizers_credentials_are_not_shown(guarded):
+    tokenizers = pytest.importorskip("tokenizers")
+    write_rows("served/m.json", [row()])
+    tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0}, "?")).save("served/tokenizer.json")
+    result = asrdata.padding("served/m.json", tokenizer=sign(f"{guarded.url}/tokenizer.json"))
+    shown = json.dumps(result.to_dict())
+    assert "tokenizer.json" in shown
+    assert SECRET not in shown
+
+
 def test_another_process_gets_the_credentials_with_the_rows(guarded):
     write_audio("served/a.wav")
     write_rows("served/m.json", [row("a.wav")])

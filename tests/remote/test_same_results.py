@@ -1,13 +1,18 @@
 """Remote data gives what the same data gives on disk, also from a server that keeps failing."""
 
 import functools
+import gzip
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import asrdata
-from tests.helpers import python
+from asrdata.runtime.remote.permission import permit
+from asrdata.runtime.storage import SourceUnavailable
+from asrdata.runtime.textfiles import read_document
+from tests.helpers import python, write_audio, write_rows
 from tests.remote.conftest import ROWS
 from tests.remote.servers import (
     BUCKET,
@@ -17,6 +22,7 @@ from tests.remote.servers import (
     serve_as_hub,
     serve_folder,
 )
+from tests.test_storage import SAVED, TEXT
 
 S3 = f"s3://{BUCKET}"
 
@@ -127,3 +133,47 @@ def test_local_data_imports_no_client(store):
         "print(sorted({'fsspec', 'aiohttp', 'botocore'} & set(sys.modules)))"
     )
     assert python("-c", program).stdout.strip() == "[]"
+
+
+def test_stored_features_are_read_as_audio_is(own_web, store):
+    manifest = store / "plain/train.json"
+    stored = asrdata.features(manifest, output="served", format="lhotse")
+    moved = {str(Path("served").absolute()): own_web.url}
+    assert asrdata.check(stored.manifest, audio="decode", remap=moved).problems == ()
+    assert len(own_web.requests) >= ROWS
+    own_web.reset(lambda *_: 503)
+    with pytest.raises(SourceUnavailable):
+        asrdata.check(stored.manifest, audio="decode", remap=moved)
+
+
+def test_a_kaldi_directory_gets_a_copy_of_remote_audio(web, store):
+    asrdata.convert(f"{web.url}/plain/train.json", output="kaldi", to="kaldi")
+    assert "://" not in Path("kaldi/wav.scp").read_text()
+    assert asrdata.stats("kaldi").frames == stats(store, "plain/train.json")[0]
+
+
+def test_durations_come_from_remote_headers(own_web):
+    for number in range(3):
+        write_audio(f"served/{number}.wav", 1 + number)
+    write_rows("served/m.json", [{"audio_filepath": f"{n}.wav", "text": "a"} for n in range(3)])
+    assert [cut.duration for cut in asrdata.read_cuts(f"{own_web.url}/m.json")] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_text_is_read_however_it_was_saved(own_web, way):
+    Path("served").mkdir()
+    Path("served/text").write_bytes(SAVED[way][0])
+    permit(own_web.url)
+    assert read_document(f"{own_web.url}/text") == TEXT.encode()
+
+
+def test_a_server_may_hand_out_one_file_and_refuse_all_else(store):
+    """So it is with a signed URL. This server also states no size and no version."""
+    content = gzip.compress((store / "plain/train.json").read_bytes())
+
+    def answer(method, target, headers, body):
+        is_allowed = (method, target) == ("GET", "/a/train.json?signature=x")
+        return (200, {"Content-Encoding": "gzip"}, content) if is_allowed else (403, {}, b"")
+
+    with Server(answer) as server:
+        assert asrdata.padding(f"{server.url}/a/train.json?signature=x").rows.utterances == ROWS

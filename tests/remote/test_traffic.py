@@ -3,12 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import asrdata
 from asrdata.runtime import storage
 from asrdata.runtime.remote import files
 from asrdata.runtime.remote.permission import permit
-from tests.helpers import row, wav_bytes, write_audio, write_rows, write_tar
+from tests.helpers import row, write_audio, write_rows
 
 
 def test_any_reads_give_the_files_bytes(own_web, monkeypatch):
@@ -43,14 +44,18 @@ def test_a_segment_is_read_by_range(own_web):
     assert own_web.sent_bytes < 200_000
 
 
-def test_a_shard_larger_than_the_memory_is_downloaded_once_in_an_epoch(own_web, monkeypatch):
+@pytest.mark.parametrize("kind, key", [("tarred", "manifest_filepath"), ("shar", "shar_path")])
+def test_a_shard_larger_than_the_memory_is_downloaded_once_in_an_epoch(
+    own_web, monkeypatch, kind, key
+):
     monkeypatch.setattr(files, "KEPT_BYTES", 1 << 20)
     monkeypatch.setattr(files, "_MOST_AHEAD_BYTES", 1 << 18)
-    names = [f"{number}.wav" for number in range(100)]
-    write_tar("served/audio_0.tar", dict.fromkeys(names, wav_bytes()))
-    write_rows("m.json", [row(name, shard_id=0) for name in names])
-    config = {"manifest_filepath": "m.json", "batch_size": 10, "shuffle": True}
-    loader = asrdata.make_dataloader(config, tarred=f"{own_web.url}/audio_0.tar")
-    assert sum(len(batch.cuts) for batch in loader) == 100
-    assert own_web.sent_bytes < 1.05 * Path("served/audio_0.tar").stat().st_size
-    assert len(own_web.requests) < 25
+    write_audio("a.wav")
+    write_rows("m.json", [row(id=str(number)) for number in range(100)])
+    asrdata.convert("m.json", output="served/set", to=kind, shards=1)
+    (tar,) = Path("served/set").glob("*.tar")
+    assert tar.stat().st_size > 2 * files.KEPT_BYTES
+    config = {key: f"{own_web.url}/set", "batch_size": 10, "shuffle": True}
+    assert sum(len(batch.cuts) for batch in asrdata.make_dataloader(config)) == 100
+    assert own_web.sent_bytes < 1.05 * tar.stat().st_size
+    assert len(own_web.requests) < 40

@@ -47,6 +47,8 @@ def open_held_out_sets(
             section = get_subsection(draft.config.model, key)
             if section and (corpus := _open_section(draft, key, section, fix)):
                 sets.append(HeldOutSet(corpus, key, read_loader(section)))
+        except storage.SourceUnavailable:
+            raise
         except AsrDataError as error:
             message = f"{key}: {str(error).rstrip('.')}"
             draft.problems.append(Problem("held_out_unreadable", draft.config_name, None, message))

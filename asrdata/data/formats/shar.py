@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from asrdata.audio.tars import index_tar
+from asrdata.audio.tars import guess_member_name, index_tar
 from asrdata.data.clips import Clip
 from asrdata.data.cut_fields import AS_WRITTEN, get_custom_fields, list_supervisions, make_recording
 from asrdata.data.feature_storage import LILCOM_FILES, NUMPY_FILES
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 _SHAR_CUTS = re.compile(r"cuts\.\d+\.jsonl(\.gz)?")
 _PLACEHOLDER = re.compile(r'"(storage_)?type"\s*:\s*"shar"')
 _SHAR_NUMBER = re.compile(r"\.\d{6,}\.jsonl(\.gz)?$")
+_NOT_DATA = (".json", ".nometa", ".nodata")
 _SHAR_SHARD = re.compile(r"recording\.(\d{6,})\.tar")
 _USUAL_EXTENSIONS = ("flac", "wav", "opus", "mp3", "llc", "npy")
 _REMOTE_LISTING_SECONDS = 10
@@ -181,6 +182,8 @@ def _find_member(source: Source, field: str, cut_id: str) -> tuple[str, str]:
     tar = storage.make_absolute(_name_field_file(locate_source(source), field, "tar"))
     if not storage.is_file(tar):
         raise RowError("missing_audio", f"cannot open {tar}: no such file")
+    if (name := guess_member_name(tar, cut_id)) and not name.endswith(_NOT_DATA):
+        return tar, name
     # Shuffled cuts come from a new tar every time, so the usual names are tried without a listing.
     members = index_tar(tar)
     for extension in _USUAL_EXTENSIONS:
@@ -198,7 +201,7 @@ def _name_field_file(cuts: str, field: str, extension: str) -> str:
 
 @functools.lru_cache(maxsize=16)
 def _index_members_by_cut(tar: str, _version: storage.Fingerprint) -> dict[str, str]:
-    names = (name for name in index_tar(tar) if not name.endswith((".json", ".nometa", ".nodata")))
+    names = (name for name in index_tar(tar) if not name.endswith(_NOT_DATA))
     return {name.rpartition(".")[0]: name for name in names}
 
 

@@ -25,6 +25,7 @@ from asrdata.data.row_fields import AUDIO_KEYS, RATE_KEYS, as_text, get_language
 from asrdata.errors import AsrDataError, Notice, counted
 from asrdata.kaldi.waves import Wave, encode_wave
 from asrdata.kaldi.writer import check_archive_path, make_key
+from asrdata.runtime import storage
 from asrdata.runtime.parallel import split_into_blocks
 from asrdata.runtime.spool import Spool
 
@@ -173,7 +174,8 @@ def _make_wav_entry(clip: Clip) -> str | None:
         channels = [channels[options.channel]]
     is_mixed = options.channel == "average" and len(channels) > 1
     is_changed = is_mixed or options.sample_rate not in (None, clip.sample_rate)
-    if others or is_changed or file.member or not file.path.isprintable():
+    is_out_of_reach = file.member or storage.is_url(file.path) or not file.path.isprintable()
+    if others or is_changed or is_out_of_reach:
         return None
     kind, subtype = _read_encoding(file, clip.infos[0])
     has_16_bits = subtype == "PCM_16"
