@@ -13,7 +13,10 @@ import pytest
 import soundfile
 
 import asrdata
+from asrdata.config.reading import ReadOptions
 from asrdata.data.columnar.parquet_files import ParquetFile
+from asrdata.data.formats.input_cfg import make_entry
+from asrdata.data.sources import data_from_arguments, open_corpus
 from asrdata.errors import AsrDataError, AsrDataWarning, UsageError
 from tests.embedded import (
     count_seconds,
@@ -335,6 +338,30 @@ def test_convert_does_not_point_a_trainer_into_parquet(to):
     assert snapshot(".") == before
 
 
+def test_stored_features_keep_the_way_to_their_audio_which_nemo_cannot_follow():
+    records = make_records(2)
+    asrdata.features(write_parquet("a.parquet", records), output="features")
+    assert describe_cuts(asrdata.read_cuts("features/manifest.json")) == describe_records(records)
+    assert list_problems("features/manifest.json") == [("nemo_fails", 1), ("nemo_fails", 2)]
+
+
+def test_an_output_cannot_replace_a_file_that_a_row_points_into():
+    write_parquet("a.parquet", make_records(1))
+    write_rows("a.json", [row("a.parquet/audio/row-0", 0.05)])
+    before = snapshot(".")
+    with pytest.raises(UsageError):
+        asrdata.convert("a.json", output="a.parquet", to="cuts")
+    assert snapshot(".") == before
+
+
+def test_a_path_to_no_cell_is_missing_audio():
+    write_parquet("a.parquet", make_records(1))
+    cells = "audio/row-1", "text/row-0", "other/row-0"
+    write_rows("a.json", [row(f"a.parquet/{cell}", id=cell) for cell in cells])
+    problems = list_problems("a.json")
+    assert problems == [("missing_audio", line) for line in (1, 2, 3)]
+
+
 # Loaders
 
 
@@ -442,6 +469,16 @@ def test_an_entry_is_never_a_replay(is_embedded):
     assert "inside the loader's workers" in result.settings.method_note
 
 
+def test_a_blend_is_written_with_entries_that_nemo_can_read():
+    (record,) = make_records(1)
+    for name in "ab":
+        write_parquet(f"data/{name}.parquet", [{"wav": record["audio"], "sentence": "x"}])
+    corpus = open_corpus(data_from_arguments("data"), ReadOptions())
+    entry = make_entry("data", list(corpus))
+    assert entry["manifest_filepath"] == ["data/a.parquet", "data/b.parquet"]
+    assert list_refusals(make_config(**entry)) == []
+
+
 def test_check_says_where_nemo_would_read_other_data():
     (record,) = make_records(1)
     Path("clip0.flac").write_bytes(record["audio"]["bytes"])
@@ -453,7 +490,7 @@ def test_check_says_where_nemo_would_read_other_data():
     cases = [
         (make_config(manifest_filepath="names.parquet"), "audio_field: 'wav'"),
         (make_config(manifest_filepath="names.parquet"), "text_field: 'sentence'"),
-        (make_config(manifest_filepath=["a.parquet", "paths.parquet"]), "NeMo skips the rows"),
+        (make_config(manifest_filepath=["a.parquet", "paths.parquet"]), "whose audio is a path"),
         (make_config(manifest_filepath="a*.parquet"), "List each file"),
         (make_config(manifest_filepath="a.json"), "is not Parquet"),
         ({"model": outside_entry}, "entry with type: parquet"),

@@ -47,6 +47,13 @@ def test_samples_are_those_that_webdataset_reads():
     assert asrdata.check("shards", audio="decode").problems == ()
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_text_may_be_saved_as_windows_does(encoding):
+    (sample,) = make_samples(1)
+    (cut,) = asrdata.read_cuts(write_shard("a.tar", [{**sample, "txt": "sí\r\n".encode(encoding)}]))
+    assert cut.supervisions[0].text == "sí"
+
+
 def test_the_keys_of_json_are_columns():
     about = {"id": "EN_1", "wav": "old/EN_1.mp3", "text": "hi", "duration": 0.5, "speaker": "S1"}
     sample = {"__key__": "a", "wav": encode_noise(0.5, format="WAV"), "json": {**about, "mos": 3.5}}
@@ -77,13 +84,14 @@ def test_two_texts_that_differ_need_a_choice():
 
 
 def test_bad_samples_are_named_and_the_first_need_not_be_whole():
-    samples = make_samples(5)
+    samples = make_samples(6)
     del samples[0]["txt"], samples[1]["flac"]
     samples[2]["txt"] = "café".encode("cp1252")
     samples[3]["json"] = b"{broken"
+    samples[4]["__key__"] = "caf\udce9"
     result = asrdata.check(write_shard("a.tar", samples))
-    expected = {("empty_text", 1), ("missing_field", 2), ("bad_encoding", 3), ("bad_json", 4)}
-    assert {(problem.kind, problem.line) for problem in result.problems} == expected
+    kinds = "empty_text", "missing_field", "bad_encoding", "bad_json", "bad_encoding"
+    assert {problem.line: problem.kind for problem in result.problems} == dict(enumerate(kinds, 1))
 
 
 @pytest.mark.parametrize("place", ["offset", "offset_data"])

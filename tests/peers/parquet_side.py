@@ -3,6 +3,7 @@
 import hashlib
 
 import torch
+from lhotse.audio import AudioLoadingError
 from nemo.collections.common.data.lhotse import get_lhotse_dataloader_from_config
 from omegaconf import OmegaConf
 
@@ -25,5 +26,5 @@ def load_once(train_ds):
     try:
         loader = get_lhotse_dataloader_from_config(config, 0, 1, Describe())
         return [row for batch in loader for row in batch]
-    except (AssertionError, RuntimeError, ValueError) as error:
+    except (AssertionError, AudioLoadingError, RuntimeError, ValueError) as error:
         return type(error).__name__

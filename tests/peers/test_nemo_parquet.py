@@ -54,8 +54,8 @@ def test_check_reports_what_nemo_loses_without_an_error(nemo):
     Path("clip1.flac").write_bytes(records[1]["audio"]["bytes"])
     write_parquet("text.parquet", [{"audio": r["audio"], "sentence": r["text"]} for r in records])
     write_parquet("audio.parquet", [{"wav": r["audio"], "text": r["text"]} for r in records])
-    write_parquet("path.parquet", [records[0], {"audio": {"path": "clip1.flac"}, "text": "x"}])
-    texts = {"text": ["", ""], "audio": [], "path": [records[0]["text"]]}
+    write_parquet("path.parquet", [{"audio": "clip1.flac", "text": "x"}])
+    texts = {"text": ["", ""], "audio": [], "path": []}
     for name, expected in texts.items():
         train_ds = make_section(manifest_filepath=f"{name}.parquet")
         (theirs,) = nemo(["parquet_side:load_once", train_ds])
@@ -68,9 +68,11 @@ def test_check_reports_what_nemo_stops_at(nemo):
     Path("clip0.flac").write_bytes(record["audio"]["bytes"])
     write_parquet("a.parquet", [record])
     write_parquet("folder/a.parquet", [record])
+    write_parquet("path.parquet", [record, {**record, "audio": {"path": "clip0.flac"}}])
     write_rows("a.json", [row("clip0.flac", 0.05)])
+    names = "a*.parquet", "folder", "a.json", "path.parquet"
     sections = [
-        *(make_section(manifest_filepath=name) for name in ("a*.parquet", "folder", "a.json")),
+        *(make_section(manifest_filepath=name) for name in names),
         make_section({"type": "nemo", "manifest_filepath": "a.json"}),
         {"use_lhotse": True, "manifest_filepath": "a.parquet", "batch_size": 1},
     ]

@@ -23,13 +23,14 @@ from asrdata.data.utterance import Row, Source, Utterance, locate_source
 from asrdata.errors import RowError, UsageError
 from asrdata.runtime import storage
 from asrdata.runtime.parallel import split_into_blocks
-from asrdata.runtime.textfiles import MAX_LINE_BYTES, BrokenFile, describe_bad_byte
+from asrdata.runtime.textfiles import MAX_LINE_BYTES, BrokenFile, convert_to_utf8, describe_bad_byte
 
 _SUFFIX = ".tar"
 _COMPRESSED_SUFFIXES = (".tar.gz", ".tgz", ".tar.xz", ".tar.zst", ".tar.bz2")
 # A member's name up to its first dot is the key of its sample. The rest names its column.
 _MEMBER_NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)", re.DOTALL)
 _BOOKKEEPING = re.compile(r"__[^/]*__($|/)")
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")  # as tarfile spells one
 _AUDIO_TYPES = ("wav", "flac", "mp3", "ogg", "opus", "m4a", "aac", "webm", "sph", "aiff", "audio")
 _TEXT_TYPES = ("txt", "text", "transcript", "cls", "id")
 _BLOCK_ROWS = 2048
@@ -154,6 +155,8 @@ def _group_members(file: BinaryIO) -> Iterator[_Sample]:
 def _add_member(
     sample: _Sample, extension: str, member: tarfile.TarInfo, tar: tarfile.TarFile
 ) -> None:
+    if _UNDECODED_BYTE.search(member.name):
+        raise RowError("bad_encoding", f"the name {excerpt(member.name)} is not UTF-8")
     file_type = extension.rpartition(".")[2]
     if file_type in _AUDIO_TYPES:
         sample.audio[extension] = member.name
@@ -176,7 +179,9 @@ def _read_text(member: tarfile.TarInfo, tar: tarfile.TarFile) -> str:
     stream = tar.extractfile(member)
     assert stream is not None
     try:
-        return stream.read().decode("utf-8-sig")
+        return convert_to_utf8(stream.read(), member.name).decode().replace("\r\n", "\n")
+    except UsageError as error:
+        raise RowError("bad_encoding", str(error).rstrip(".")) from error
     except UnicodeDecodeError as error:
         raise RowError("bad_encoding", f"in {member.name}, {describe_bad_byte(error)}") from error
 
@@ -224,10 +229,10 @@ def _refuse_rival_texts(source: Source, first: list[dict[str, Any]], key: str) -
 
 
 def _make_row(sample: _Sample, maker: RowMaker, extension: str | None) -> Row | BadRecord:
+    if sample.fault:
+        return BadRecord(sample.fault, ascii(sample.key))
     member = sample.choose_audio(extension)
     if member is None:
         cause = f"the sample {sample.key} has no audio; the files of one must follow each other"
         return BadRecord(RowError("missing_field", cause), sample.key)
-    if sample.fault:
-        return BadRecord(sample.fault, sample.key)
     return maker.make_row(sample.values, member, sample.key.removeprefix("./"))

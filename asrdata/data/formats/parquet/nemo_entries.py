@@ -43,6 +43,6 @@ def _list_losses(source: Source) -> Iterator[str]:
     file, maker = reader.open_source(source), reader.read_row_maker(source)
     advice = "Use `asrdata convert --to tarred`."
     if reader.lacks_bytes(file, maker.audio):
-        yield f"NeMo skips the rows of {source.path} whose audio is not embedded. {advice}"
+        yield f"NeMo cannot load the rows of {source.path} whose audio is a path. {advice}"
     if maker.times.keys() & {"start", "end"}:
         yield f"NeMo ignores the times in {source.path}, and loads each row's whole audio. {advice}"
