@@ -172,6 +172,27 @@ def seal_frame(frame):
     return body + compute_crc(body, 0x18005, 16)
 
 
+def test_flac_with_codings_that_encoders_avoid_is_exact(forbid_general_decoder):
+    def spell(value, width):
+        return format(value % 2**width, f"0{width}b")
+
+    fixed_order_1 = "0" + spell(9, 6) + "0" + spell(-1234, 16)
+    four_partitions = "01" + spell(2, 4)
+    unencoded = spell(31, 5) + spell(7, 5) + "".join(spell(n - 24, 7) for n in range(47))
+    all_zeros = spell(31, 5) + spell(0, 5)
+    long_runs = spell(0, 5) + "".join("0" * (5 * n) + "1" for n in range(48))
+    wide_parameter = spell(20, 5) + "".join("1" + spell(n, 20) for n in range(48))
+    bits = fixed_order_1 + four_partitions + unencoded + all_zeros + long_runs + wide_parameter
+    bits += "0" * (-len(bits) % 8)
+    head, _ = split_flac(encode_with_libsndfile(np.zeros(192)))
+    body = int(bits, 2).to_bytes(len(bits) // 8, "big")
+    frame = seal_frame(b"\xff\xf8\x10\x08\0\0" + body + bytes(2))
+    file = save(patch(head, 8, b"\0\xc0\0\xc0") + frame)
+    expected = read_with_libsndfile(file, 0, 192)
+    forbid_general_decoder()
+    np.testing.assert_array_equal(read_samples(file, 0, 192), expected)
+
+
 def damage_flac(content, generator, rounds):
     """Yield the file with every kind of flaw, some of them harmless."""
     head, frames = split_flac(content)
