@@ -264,12 +264,11 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
         audio = torch.atleast_2d(torch.as_tensor(samples, device=self.device))
         features, frames = self(audio)
         features = features.mT if self.config.layout == "bins_first" else features
-        chosen = select_lhotse_frames(
-            int(frames.min()), audio.shape[1] / sampling_rate, self.config
-        )
-        features = features.index_select(
-            1, torch.as_tensor(chosen, device=features.device)
-        ).squeeze(0)
+        count = int(frames.min())
+        chosen = select_lhotse_frames(count, audio.shape[1] / sampling_rate, self.config)
+        # Unless the last frame is repeated, a slice spares the copy.
+        features = features[:, chosen] if len(chosen) > count else features[:, : len(chosen)]
+        features = features.squeeze(0).contiguous()
         return features if isinstance(samples, Tensor) else features.cpu().numpy()
 
     @classmethod
