@@ -144,6 +144,8 @@ def test_a_table_serves_the_commands_and_the_loader(cli, recordings):
     table = write_rows("corpus/data.list", LAYOUTS["WeNet"][0])
     assert cli("check", table, "--decode").code == 0
     assert cli("padding", table).code == 0
+    assert cli("check", table, "--fix", "fixed.json").code == 0
+    assert summarize("fixed.json") == SEGMENTS
     first, _ = asrdata.read_cuts(table)
     assert first.id == "x"
     np.testing.assert_array_equal(first.load_audio(), recordings["a"][:, 4000:24000])
@@ -242,6 +244,22 @@ def test_a_phones_recording_is_taken_unless_it_has_been_converted():
     prepare(write_rows("t.csv", ["a,one line", "b,another", "c,from a phone"]))
     names = [Path(row["audio_filepath"]).name for row in read_rows("out/corpus.json")]
     assert names == ["a.wav", "b.wav", "c.m4a"]
+
+
+def test_parquet_with_paths_is_a_table_of_transcripts():
+    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    columns = {"sentence": ["One line.", "And another one."], "duration": [1.0, 1.0]}
+    parquet.write_table(pyarrow.table({"path": ["a.wav", "b.wav"], **columns}), "t.parquet")
+    assert prepare("t.parquet") == WHOLE
+    audio = [{"bytes": Path("corpus/wavs/a.wav").read_bytes(), "path": "a.wav"}] * 2
+    parquet.write_table(pyarrow.table({"audio": audio, **columns}), "embedded.parquet")
+    with pytest.raises(UsageError, match="holds its own audio"):
+        prepare("embedded.parquet")
+
+
+def test_names_with_and_without_their_folder_may_be_mixed():
+    table = write_rows("corpus/t.csv", ["path,text", "a.wav,x", "wavs/b.wav,y", "b.wav,z", "a,w"])
+    assert [name for name, *_ in convert(table)] == ["a", "b", "b", "a"]
 
 
 def test_the_text_field_may_name_a_column():

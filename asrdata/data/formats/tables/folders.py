@@ -9,6 +9,7 @@ from asrdata.data.formats.interface import Format
 from asrdata.data.formats.json_lines import starts_like_json
 from asrdata.data.formats.tables.delimited import DelimitedTable
 from asrdata.data.formats.tables.json_table import JsonTable
+from asrdata.data.formats.tables.other_sources import SourceAsTable
 from asrdata.data.formats.tables.table_format import TableFormat, name_split
 from asrdata.errors import UsageError
 from asrdata.runtime import storage
@@ -51,7 +52,12 @@ class TableFolder(Format):
 
 def recognize_table(path: str) -> TableFormat:
     """Tell the format of a file that is known to be a table of transcripts."""
-    head = read_head(path).lstrip().replace("\0", "")  # Those would make it binary data.
+    head = read_head(path).lstrip()
+    if "\0" in head:
+        for format in load_formats():
+            if not isinstance(format, TableFormat) and format.recognize(path, head):
+                return SourceAsTable(format)
+        head = head.replace("\0", "")  # It is text with a stray zero.
     for format in load_formats():
         if isinstance(format, TableFormat) and format.recognize(path, head):
             return format

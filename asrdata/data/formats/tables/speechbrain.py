@@ -50,8 +50,6 @@ class SpeechBrainCsv(DelimitedTable):
 class SpeechBrainJson(JsonTable):
     """`{id: {"wav": ..., "length": ..., "words": ...}}`. A `wav` may be `{file, start, stop}`."""
 
-    comes_in_splits = True
-
     def recognize(self, path: str, head: str) -> bool:
         first_entry = _FIRST_ENTRY.match(head)
         if first_entry is None or first_entry[1] in PATH_HEADINGS:

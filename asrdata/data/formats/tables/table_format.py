@@ -71,7 +71,7 @@ class _AudioNearTable:
         present = (f for f in folders if storage.is_folder(os.path.join(source.folder, f)))
         self._folders = ["", *present]  # The one in which audio was last found comes first.
         self._suffixes = list(AUDIO_SUFFIXES)
-        self._knows_folder = len(self._folders) == 1
+        self._knows_folder = False  # of the files that are named without one
         self.read_rate = functools.lru_cache(4096)(
             functools.partial(read_sample_rate, source=source)
         )
@@ -80,21 +80,26 @@ class _AudioNearTable:
         if written.startswith(PIPE_PREFIX) or is_url(written):
             return written
         has_suffix = names_audio(written)
-        if has_suffix and self._knows_folder and written.isascii():
-            return os.path.join(self._folders[0], written)
+        if has_suffix and written.isascii():  # Such a name needs no look at the disk, if possible.
+            if len(self._folders) == 1 or written.startswith("/"):
+                return written
+            if self._knows_folder and "/" not in written:
+                return os.path.join(self._folders[0], written)
+        folders = sorted(self._folders, key=bool) if "/" in written else self._folders
         # macOS stores "é" as two characters, and a table that was typed has it as one.
         forms = (unicodedata.normalize(form, written) for form in ("NFC", "NFD"))
         spellings = dict.fromkeys([written, *forms])
         for suffix in [""] if has_suffix else [*self._suffixes, ""]:
-            for folder in self._folders:
+            for folder in folders:
                 for spelling in spellings:
                     path = os.path.join(folder, spelling + suffix)
                     if storage.is_file(resolve_path(path, self._source)):
-                        self._remember(folder, suffix)
+                        self._remember(written, folder, suffix)
                         return path
-        return os.path.join(self._folders[0], written)
+        return os.path.join(folders[0], written)
 
-    def _remember(self, folder: str, suffix: str) -> None:
-        self._folders.sort(key=lambda other: other != folder)
+    def _remember(self, written: str, folder: str, suffix: str) -> None:
         self._suffixes.sort(key=lambda other: other != suffix)
-        self._knows_folder = True
+        if "/" not in written:
+            self._folders.sort(key=lambda other: other != folder)
+            self._knows_folder = True
