@@ -39,6 +39,7 @@ def s3_server(store):
     pytest.importorskip("s3fs")
     pytest.importorskip("moto")
     with start_s3(store) as server:
+        server.clients = {}  # A client keeps the endpoint that it was made with.
         yield server
 
 
@@ -46,6 +47,7 @@ def s3_server(store):
 def s3(s3_server, monkeypatch):
     for name, value in make_s3_environment(s3_server).items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setattr(clients, "_clients", s3_server.clients)
     s3_server.reset()
     return s3_server
 

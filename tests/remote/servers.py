@@ -215,7 +215,6 @@ def make_s3_environment(server):
     """Make the variables that send botocore to this server, and to nothing else."""
     return {
         "AWS_ENDPOINT_URL": server.url,
-        "FSSPEC_S3_ENDPOINT_URL": server.url,
         "AWS_ACCESS_KEY_ID": "dummy",
         "AWS_SECRET_ACCESS_KEY": "dummy",
         "AWS_DEFAULT_REGION": "us-east-1",

@@ -1,5 +1,6 @@
 """An outage stops the command, blames no row, and loses no finished work."""
 
+import itertools
 import re
 import sys
 from pathlib import Path
@@ -38,6 +39,25 @@ def test_an_outage_is_never_a_bad_row(web, source, victim, fault):
     web.reset(fail_on(victim, fault, "GET"))
     with pytest.raises(SourceUnavailable, match="Cannot read http"):
         asrdata.check(f"{web.url}/{source}", audio="decode", skip_bad=True)
+
+
+@pytest.mark.parametrize("source", ["samples.tar", "train.parquet"])
+def test_an_outage_at_any_request_passes_through_the_formats_library(own_web, monkeypatch, source):
+    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    monkeypatch.setenv("ASRDATA_RETRIES", "0")
+    write_tar("served/samples.tar", {"a.wav": wav_bytes(), "a.txt": b"words"})
+    columns = {"audio": [{"bytes": wav_bytes(), "path": "a.wav"}], "text": ["words"]}
+    parquet.write_table(pyarrow.table(columns), "served/train.parquet")
+    outages = 0
+    for first in itertools.count(1):
+        own_web.reset(lambda number, *_, first=first: 503 if number >= first else None)
+        try:
+            result = asrdata.check(f"{own_web.url}/{source}", audio="decode")
+            break
+        except SourceUnavailable:
+            outages += 1
+    assert outages >= 3
+    assert result.problems == ()
 
 
 @pytest.mark.parametrize("fault, attempts", [(503, 3), (403, 1)])
