@@ -1,6 +1,7 @@
 """Decoding and the training loader, each beside its peer: `python -m benchmarks.loading [NAME...]`.
 
-The peer and asrdata take turns in one process, so both meet the same noise.
+The peer and asrdata take turns in one process, so both meet the same noise. libmpg123's
+complaints on stderr come from the peer's seeking in an MP3.
 """
 
 import json
