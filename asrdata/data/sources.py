@@ -215,8 +215,8 @@ def _find_files_of_rows(path: str) -> list[str]:
     if storage.is_folder(path):
         raise UsageError(
             f"{path} is a folder, but not a Shar folder, a tarred set or a Kaldi data directory "
-            "with a wav.scp or a feats.scp, and has no table of transcripts. Name a manifest, or "
-            "make one with `asrdata prepare`."
+            "with a wav.scp or a feats.scp, and has no table of transcripts, Parquet or tars. "
+            "Name a manifest, or make one with `asrdata prepare`."
         )
     return [path]
 
