@@ -29,9 +29,9 @@ VOCABULARIES = {
     "vocab.json": json.dumps({"<pad>": 0, "[UNK]": 1, "|": 2, "a": 3, "é": 4, "1": 5}).encode(),
     "list.json": json.dumps([" ", "a", "é", "1"]).encode("utf-16"),
     "vocab.json.gz": gzip.compress(b'{"|": 0, "a": 1, "\\u00e9": 2, "1": 3}'),
-    "vocab.txt": "\ufeff \r\na\r\né\r\n1\r\n".encode(),
+    "vocab.txt": "\ufeff \r\na \r\né\r\n1\r\n".encode(),
     "tokens.txt": "<blk> 0\n▁ 1\na 2\né 3\n1 4\n#0 5\n".encode(),
-    "dict.ltr": "| 94802\na 51860\né 9\n1 3\n".encode(),
+    "dict.ltr": "| 94802\na 51860 \né 9\n1 3\n".encode(),
     "chars.vocab": "<unk>\t0\n<space>\t-1.5\na\t-2.1\né\t-3\n1\t-4\n".encode(),
 }
 

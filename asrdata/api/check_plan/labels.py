@@ -19,7 +19,7 @@ _SUFFIXES = (".json", ".txt", ".vocab")
 _SPACES = frozenset(("|", "▁", "<space>"))
 # Such as <pad> and [UNK], and the symbols #0, #1, ... that icefall adds for its graphs.
 _SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]|#\d+")
-_TOKEN_AND_NUMBER = re.compile(r"(.+?)[ \t]+-?\d+(?:\.\d+)?")
+_TOKEN_AND_NUMBER = re.compile(r"(.+?)[ \t]+-?\d+(?:\.\d+)?[ \t]*")
 _STARTS_JSON = re.compile(r'\s*[\[{]\s*"')
 
 
@@ -55,7 +55,7 @@ def read_labels(labels: LabelsLike) -> Iterable[str]:
 
 def _drop_number(line: str) -> str:
     found = _TOKEN_AND_NUMBER.fullmatch(line)
-    return found[1] if found else line
+    return found[1] if found else line.strip(" \t") or line[:1]  # The space is a token too.
 
 
 def _read_tokens(path: str) -> list[str]:

@@ -19,6 +19,7 @@ from asrdata.data.ledger import Ledger, Problem, is_error
 from asrdata.data.reading import (
     Block,
     filter_by_duration,
+    guess_rows,
     read_records,
     stream_utterances,
 )
@@ -61,8 +62,15 @@ def check_corpus(
     """
     checker = CorpusChecker(corpus, plan, jobs)
 
-    def run_tasks(tasks: Iterator[CheckTask]) -> None:
-        for row in check_tasks(tasks, plan.settings, checker.ledger, jobs):
+    def run_tasks(tasks: Iterator[CheckTask], expected_rows: int | None = None) -> None:
+        for row in check_tasks(
+            tasks,
+            plan.settings,
+            checker.ledger,
+            jobs,
+            keeps_clips=on_usable is not None,
+            expected_rows=expected_rows,
+        ):
             is_usable = checker.add(row)
             if is_usable and on_usable:
                 on_usable(row)
@@ -72,7 +80,7 @@ def check_corpus(
         with progress.task("Checking") as advance, progress.shown_by(None):
             run_tasks(checker.read_doubted_tasks(read, advance))
     else:
-        run_tasks(checker.read_tasks(decoding=plan.settings.audio == "decode"))
+        run_tasks(checker.read_tasks(decoding=plan.settings.audio == "decode"), guess_rows(corpus))
     return checker.make_result()
 
 
@@ -136,7 +144,7 @@ class CorpusChecker:
 
     def add(self, row: CheckedRow) -> bool:
         """Compare the next checked row with the others, count it, and say if it is usable."""
-        utterance, clip = row.utterance, row.clip
+        utterance = row.utterance
         findings = list(row.findings)
         if utterance.is_cut and not any(is_error(kind) for kind, _ in findings):
             findings += self._feature_layouts.check(utterance)
@@ -152,10 +160,10 @@ class CorpusChecker:
         if not is_usable:
             return False
         self._usable += 1
-        if clip and clip.files:
-            self._rows_by_sample_rate[clip.sample_rate] += 1
-            if clip.files[0].member:
-                self._rows_by_shard[clip.files[0].path] += 1
+        if row.sample_rate is not None:
+            self._rows_by_sample_rate[row.sample_rate] += 1
+        if row.shard is not None:
+            self._rows_by_shard[row.shard] += 1
         return True
 
     def make_result(self) -> CheckResult:

@@ -71,7 +71,7 @@ def _read_for_comparison(
     rows = list(check_tasks(tasks, settings, ledger, jobs))
     ledger.close(len(rows), 0.0)
     found.signatures += (row.signature for row in rows)
-    without_audio = sum(row.clip is None for row in rows)
+    without_audio = sum(not row.has_audio for row in rows)
     if settings.audio != "none" and without_audio:
         message = (
             f"The audio of {counted(without_audio, 'held-out row')} was not found, so only "

@@ -1,11 +1,13 @@
 """The checks that need only one row and its files."""
 
 import functools
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import msgspec
+from msgspec.structs import astuple
 
 from asrdata.data.clips import Clip
 from asrdata.data.cut_fields import find_stored_parts, has_stored_features
@@ -13,6 +15,7 @@ from asrdata.data.ledger import KINDS, Ledger, Problem, is_error
 from asrdata.data.passes import Task, run_pass, split_into_tasks
 from asrdata.data.paths import resolve_path
 from asrdata.data.prompts import find_prompt_fault
+from asrdata.data.reading import Block
 from asrdata.data.tokenizers import Tokenizer
 from asrdata.data.utterance import Utterance
 from asrdata.diagnostics.check.audio_checks import Opened, check_audio, check_cut_files
@@ -39,10 +42,13 @@ class CheckedRow(msgspec.Struct, frozen=True, gc=False):
     """A row after the checks that need no other row."""
 
     signature: Signature
-    clip: Clip | None  # None if the audio was not opened, or could not be
     seconds: float
     tokens: int
     findings: list[Finding]
+    has_audio: bool  # False if the audio was not opened, or could not be
+    sample_rate: int | None  # None unless its audio is plain files
+    shard: str | None  # the tar that holds its audio
+    clip: Clip | None = None  # if it has audio, and the caller keeps clips
 
     @property
     def utterance(self) -> Utterance:
@@ -66,12 +72,30 @@ def make_tasks(
 
 
 def check_tasks(
-    tasks: Iterable[CheckTask], settings: CheckSettings, ledger: Ledger, jobs: Jobs
+    tasks: Iterable[CheckTask],
+    settings: CheckSettings,
+    ledger: Ledger,
+    jobs: Jobs,
+    *,
+    keeps_clips: bool = False,
+    expected_rows: int | None = None,
 ) -> Iterator[CheckedRow]:
-    """Check the rows of all tasks in parallel, and yield them in order."""
-    work = functools.partial(check_task, settings=settings)
-    for rows in run_pass(work, tasks, ledger, jobs=jobs, title="Checking"):
-        yield from rows
+    """Check the rows of all tasks in parallel, and yield them in order.
+
+    Sending rows back would cost a process much of its gain, so they wait here for their results.
+    """
+    waiting: deque[Block] = deque()
+
+    def hand_out(task: CheckTask) -> CheckTask:
+        waiting.append(task.utterances)
+        return task
+
+    work = functools.partial(_check_and_pack, settings, keeps_clips)
+    for results in run_pass(
+        work, map(hand_out, tasks), ledger, jobs=jobs, title="Checking", expected=expected_rows
+    ):
+        for utterance, (of_signature, of_row) in zip(waiting.popleft(), results, strict=True):
+            yield CheckedRow(Signature(utterance, *of_signature), *of_row)
 
 
 def check_task(task: CheckTask, settings: CheckSettings) -> list[CheckedRow]:
@@ -89,6 +113,15 @@ def merge_findings(utterance: Utterance, findings: list[Finding]) -> Iterator[Pr
         problem = utterance.problem(kind, "; ".join(messages))
         # Only a row that is left out is needed again, for `--fix`.
         yield replace(problem, row=None) if KINDS[kind].effect == "note" else problem
+
+
+def _check_and_pack(
+    settings: CheckSettings, keeps_clips: bool, task: CheckTask
+) -> list[tuple[tuple[Any, ...], tuple[Any, ...]]]:
+    """Give the fields of each row's signature and of its result, without the row itself."""
+    last = None if keeps_clips else -1
+    rows = check_task(task, settings)
+    return [(astuple(row.signature)[1:], astuple(row)[1:last]) for row in rows]
 
 
 def _check_row(
@@ -115,7 +148,9 @@ def _check_row(
         findings += check_length(seconds, tokens, settings)
     findings += check_nemo_rules(utterance, clip, settings.loader)
     signature = _make_signature(utterance, clip, opened.digest)
-    return CheckedRow(signature, clip, seconds, len(tokens), findings)
+    rate = clip.sample_rate if clip and clip.files else None
+    shard = clip.files[0].path if clip and clip.files and clip.files[0].member else None
+    return CheckedRow(signature, seconds, len(tokens), findings, bool(clip), rate, shard, clip)
 
 
 def _check_files(task: Task, utterance: Utterance, settings: CheckSettings) -> Opened:
