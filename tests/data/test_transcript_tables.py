@@ -176,6 +176,7 @@ DOUBTS = {
         [("a", 1, 2, "x")],
     ),
     "a length": (["path,start,len,text", "a,1,2,x"], "duration=len", [("a", 1, 2, "x")]),
+    "a date": (["path,end,text", "a,2024-05-01,x"], "end=none", [("a", 0, 4, "x")]),
     "a unit": (["path,start,end,text", "a,1000,3000,x"], "unit=ms", [("a", 1, 2, "x")]),
     "a late key": (
         [{"wav": "a.wav", "text": "x"}] * 300 + [{"wav": "a.wav", "text": "y", "beginTime": 1}],

@@ -46,7 +46,7 @@ _RESEMBLANCES = {
     "duration": r"\b(dur|duration|length|len|secs?|seconds|ms|samples|frames)\b",
 }
 _ANY_TIME = re.compile(rf"^(time|timestamp)s?( (in|out|\d|{_TIME_WORD}|s))?$|\b(from|to) time\b")
-_NUMBER = re.compile(r"[+-]?\d([\d.,]|\s\d{3})*([eE][+-]?\d+)?")
+_NUMBER = re.compile(r"[+-]?\.?\d([\d.,]|\s\d{3})*([eE][+-]?\d+)?")
 _CLOCK_TIME = re.compile(r"\d+(:\d\d){1,2}([.,]\d+)?")
 
 

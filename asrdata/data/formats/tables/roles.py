@@ -70,6 +70,7 @@ def assign_roles(
     assignment.question_unused_times()
     if not (needs_lengths or assignment.has_segments):
         assignment.columns["duration"] = None
+    assignment.question_unreadable_times()
     assignment.question_unit()
     return assignment.finish()
 
@@ -157,6 +158,17 @@ class _Assignment:
             is_harmless = role == "duration" and not (has_open_end or "start" in self._proposal)
             if role not in self._stated and not is_harmless:
                 self._doubt_time(role, column)
+
+    def question_unreadable_times(self) -> None:
+        """Doubt a column that has the heading of a time, but holds dates or words."""
+        for role in TIME_HEADINGS:
+            column = self.columns[role]
+            if column is None or role in self._stated:
+                continue
+            cells = self._preview.list_cells(column)
+            if cells and not any(map(could_be_time, cells)):
+                cause = f"the column {self._refer_to(column)} has no time such as 1.5 or 0:01.5"
+                self._doubt(cause, role, None)
 
     def question_unit(self) -> None:
         """Doubt times without a unit if, as seconds, they would make very long utterances."""
