@@ -14,6 +14,7 @@ from benchmarks.measure import Cost, time_command
 
 MAX_GROWTH, MAX_MEGABYTES = 11, 1500
 SAMPLE_SHARE = 20  # A sample has one in this many of the rows.
+WARM_UP_ROWS = 2000
 
 # LENGTHS has real lengths and text, and no audio. SHORT, FOLDER and TABLE have the short clips.
 COMMANDS = {
@@ -84,6 +85,8 @@ def measure_growth(name: str, rows: int, jobs: int) -> Growth:
 
 def measure_command(name: str, arguments: argparse.Namespace) -> Growth:
     """Measure on all rows, or in a quick run on a sample if that shows all to take too long."""
+    # Compiling would otherwise count to the smaller run, and hide some of the growth.
+    time_on_rows(name, WARM_UP_ROWS, arguments.jobs)
     if arguments.quick and "LENGTHS" not in COMMANDS[name]:
         sample = measure_growth(name, arguments.rows // SAMPLE_SHARE, arguments.jobs)
         if sample.extrapolate(arguments.rows).seconds > arguments.longest:
