@@ -36,7 +36,7 @@ class AudioFiles(Format):
         outputs.claim_folder(folder, lambda path: path.name in list_our_names(_find_root(path)))
         outputs.supersede(list_matching(folder / _AUDIO_FOLDER, _AUDIO_NAME))
         with outputs.open(folder / _MANIFEST) as manifest:
-            clips = conversion.map_clips(_pack_into_bytes, decoding=True, title="Packing")
+            clips = conversion.map_clips(_pack_into_bytes, decoding=True)
             for number, (clip, audio) in enumerate(clips):
                 # The number keeps names apart, also on a file system that ignores case.
                 ending = _UNSAFE_IN_NAME.sub("_", clip.utterance.id[-_MAX_ID_CHARACTERS:])
