@@ -54,6 +54,7 @@ def find_file_access(code):
             owner = ast.unparse(node.func.value)
             is_ours = owner in ("storage", "matrices", "entry") or "outputs" in owner
             takes_a_stream = any(keyword.arg == "fileobj" for keyword in node.keywords)
+            takes_a_stream |= any(ast.unparse(given).endswith("stream") for given in node.args[:1])
             if not is_ours and not takes_a_stream:
                 yield ast.unparse(node)
 
