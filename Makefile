@@ -123,7 +123,8 @@ bench: install-peers
 	"$(BIN)/python" -m benchmarks $(ARGS)
 	"$(BIN)/python" -m benchmarks.converting
 	"$(BIN)/python" -m benchmarks.featurizing
-	"$(BIN)/python" -m benchmarks.quality
+	for suite in quality converting checking featurizing loading remote; do \
+		"$(BIN)/python" -m benchmarks.$$suite || exit; done
 
 bench-scale: install
 	"$(BIN)/python" -m benchmarks.scale $(ARGS)

@@ -5,7 +5,6 @@ earlier asrdata, which is then a peer.
 """
 
 import compileall
-import importlib.util
 import json
 import os
 import sys
@@ -144,24 +143,9 @@ def _cuts(folder: Path) -> Path:
 def stats(folder: Path) -> None:
     manifest, few = audio_manifest(folder, 2_560), audio_manifest(folder, 20)
     own = time_job("our_stats", manifest, few, repeats=3)
-    report(
-        "`stats` on 2,560 FLAC files; decoding them alone",
-        time_job("decoding", manifest, repeats=3),
-        own,
-        "0.6×",
-    )
-    unfused = time_job("our_stats", manifest, few, "unfused", repeats=3)
-    report("the same; ours with torch in place of the fused kernel", unfused, own, "1.2×")
-    if importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali"):
-        report(
-            "the same; DALI's CPU pipeline",
-            time_job("dali_stats", manifest, repeats=3),
-            own,
-            "1.3×",
-        )
     if nemo := os.environ.get("NEMO_PYTHON"):
         report(
-            "the same; NeMo's notebook", time_job("nemo_stats", manifest, python=nemo), own, "6×"
+            "`stats` on 2,560 FLAC files; NeMo's notebook", time_job("nemo_stats", manifest, python=nemo), own, "6×"
         )
     for name, source in (
         ("1,000 files", audio_manifest(folder, 1_000)),

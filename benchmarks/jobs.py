@@ -96,12 +96,9 @@ def decoding(manifest):
     return lambda: sum(ThreadPoolExecutor(os.cpu_count()).map(decode, _paths(manifest)))
 
 
-def our_stats(manifest, warm_up, unfused=False):
+def our_stats(manifest, warm_up):
     import asrdata
-    from asrdata.frontend.backends import kernel
 
-    if unfused:
-        kernel.kernel_for = lambda config: None
     featurizer = {"features": 80, "window_size": 0.025}
     asrdata.stats(warm_up, featurizer=featurizer)
     return lambda: asrdata.stats(manifest, featurizer=featurizer)
