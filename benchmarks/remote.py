@@ -16,7 +16,8 @@ import soundfile
 
 import asrdata
 from benchmarks.data import REAL_DATA
-from tests.remote.servers import BUCKET, fail_now_and_then, make_s3_environment, start_s3
+from tests.remote.loopback import confine_clients
+from tests.remote.servers import BUCKET, fail_now_and_then, start_s3
 
 DELAY_SECONDS = 0.03
 SOURCES = {"files": "files/train.json", "4 shards": "tarred"}
@@ -102,10 +103,11 @@ def main() -> None:
     if not (REAL_DATA / "LibriSpeech").is_dir():
         raise SystemExit("Set ASRDATA_TEST_DATA to the real data: see docs/development.md.")
     warnings.simplefilter("ignore", asrdata.AsrDataWarning)
+    confine_clients()
     with tempfile.TemporaryDirectory() as folder:
         write_corpus(Path(folder))
         with start_s3(folder) as server:
-            os.environ.update(make_s3_environment(server))
+            os.environ["AWS_ENDPOINT_URL"] = server.url
             print_table(Path(folder), server)
 
 

@@ -3,9 +3,12 @@ import pytest
 import asrdata
 from asrdata.runtime.remote import clients, files, permission, requests
 from tests.helpers import row, write_audio, write_rows
-from tests.remote.servers import Server, make_s3_environment, serve_folder, start_s3
+from tests.remote.loopback import confine_clients
+from tests.remote.servers import Server, serve_folder, start_s3
 
 ROWS = 8
+
+confine_clients()
 
 
 @pytest.fixture(scope="session")
@@ -30,7 +33,6 @@ def store(tmp_path_factory):
 def quick_retries(monkeypatch):
     monkeypatch.setattr(requests, "FIRST_WAIT_SECONDS", 0.001)
     monkeypatch.setattr(permission, "_open_stores", set())
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
     files.forget_files()
 
 
@@ -45,8 +47,7 @@ def s3_server(store):
 
 @pytest.fixture
 def s3(s3_server, monkeypatch):
-    for name, value in make_s3_environment(s3_server).items():
-        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server.url)
     monkeypatch.setattr(clients, "_clients", s3_server.clients)
     s3_server.reset()
     return s3_server

@@ -15,12 +15,7 @@ from tests.embedded import (
     write_parquet,
 )
 from tests.helpers import write_tar
-from tests.remote.servers import (
-    BUCKET,
-    fail_now_and_then,
-    make_s3_environment,
-    start_s3,
-)
+from tests.remote.servers import BUCKET, fail_now_and_then, start_s3
 
 RECORDS = make_records(8)
 ROOT = f"s3://{BUCKET}"
@@ -46,14 +41,15 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def running_server(folder):
+    pytest.importorskip("s3fs")
+    pytest.importorskip("moto")
     with start_s3(folder) as server:
         yield server
 
 
 @pytest.fixture
 def server(running_server, monkeypatch, new_clients):
-    for name, value in make_s3_environment(running_server).items():
-        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", running_server.url)
     running_server.reset()
     return running_server
 

@@ -92,7 +92,6 @@ def test_gcs_gives_the_local_result(store, monkeypatch, new_clients):
         settings = {"endpoint_url": server.url, "token": "anon", "project": "dummy"}
         monkeypatch.setitem(conf, "gs", settings)
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
-        monkeypatch.setenv("NO_GCE_CHECK", "true")
         for source in "plain/missing.json", "tarred":
             assert check(f"gs://{BUCKET}", source) == check(store, source)
 
@@ -102,10 +101,12 @@ def test_the_hub_gives_the_local_result(store, monkeypatch, new_clients):
     from fsspec.config import conf
 
     with Server(serve_as_hub(store)) as server:
-        # The library has made both of these from HF_ENDPOINT, when it was imported.
+        # The library has made these from its variables, when it was imported.
         template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", server.url)
         monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
         assert hub.hf_hub_url("a/b", "c").startswith(server.url)
         monkeypatch.setitem(conf, "hf", {"endpoint": server.url, "token": "dummy"})
         for source in "plain/missing.json", "tarred":
