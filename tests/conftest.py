@@ -9,9 +9,12 @@ from hypothesis import HealthCheck, settings
 import asrdata
 from asrdata.cli.main import main
 from tests.helpers import ROOT
+from tests.remote.loopback import confine_clients
 
 # The tests already fill the cores, and idle OpenMP threads would spin on them.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# This comes before the tests import libraries that read their variables only once.
+confine_clients()
 
 settings.register_profile(
     "seeded",

@@ -3,12 +3,9 @@ import pytest
 import asrdata
 from asrdata.runtime.remote import clients, files, permission, requests
 from tests.helpers import row, write_audio, write_rows
-from tests.remote.loopback import confine_clients
 from tests.remote.servers import Server, serve_folder, start_s3
 
 ROWS = 8
-
-confine_clients()
 
 
 @pytest.fixture(scope="session")
