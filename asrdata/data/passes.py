@@ -146,23 +146,6 @@ def run_pass(
             advance(rows)
 
 
-def map_clips(
-    work: Callable[[Clip], Value],
-    utterances: Iterable[Utterance],
-    ledger: Ledger,
-    *,
-    jobs: Jobs,
-    decoding: bool,
-    title: str,
-    total: int | None = None,
-) -> Iterator[tuple[Clip, Value]]:
-    """Run a pass whose work takes one clip at a time, and yield each clip with its result."""
-    tasks = split_into_tasks(utterances, decoding=decoding)
-    work_on_task = functools.partial(_work_on_clips, work)
-    for results in run_pass(work_on_task, tasks, ledger, jobs=jobs, title=title, total=total):
-        yield from results
-
-
 def _do_task(work: Callable[[AnyTask], Value], task: AnyTask) -> _Outcome[Value]:
     value = work(task)
     return value, len(task), task.problems
@@ -170,7 +153,3 @@ def _do_task(work: Callable[[AnyTask], Value], task: AnyTask) -> _Outcome[Value]
 
 def _have_same_problems(one: _Outcome[Value], other: _Outcome[Value]) -> bool:
     return list(map(str, one[2])) == list(map(str, other[2]))
-
-
-def _work_on_clips(work: Callable[[Clip], Value], task: Task) -> list[tuple[Clip, Value]]:
-    return list(task.map_clips(work))

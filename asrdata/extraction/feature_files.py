@@ -124,8 +124,7 @@ class Extraction:
         elif isinstance(files, dict):
             files[name_feature_file(name)] = _encode_npy(features)
         else:
-            with open(os.path.join(files, name_feature_file(name)), "wb") as file:
-                file.write(_encode_npy(features))
+            (files / name_feature_file(name)).write_bytes(_encode_npy(features))
         offset = parcel.size
         for chunk in chunks:
             parcel.write(chunk)

@@ -175,8 +175,7 @@ def _run_pass(
 
 
 def _has_arrays(folder: Path) -> bool:
-    with os.scandir(folder) as entries:
-        return any(entry.name.endswith(".npy") for entry in entries)
+    return any(storage.find_matching(folder, "*.npy"))
 
 
 def _check_array_file(outputs: Outputs, output: Path, utterance: Utterance) -> None:
