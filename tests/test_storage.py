@@ -22,6 +22,7 @@ WRITERS = (
     "runtime/outputs/",
     "runtime/checkpoint.py",
     "runtime/jit.py",
+    "runtime/parcels.py",
     "runtime/spool.py",
     "data/cache.py",
     "data/columnar/row_groups.py",
