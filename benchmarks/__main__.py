@@ -145,7 +145,10 @@ def stats(folder: Path) -> None:
     own = time_job("our_stats", manifest, few, repeats=3)
     if nemo := os.environ.get("NEMO_PYTHON"):
         report(
-            "`stats` on 2,560 FLAC files; NeMo's notebook", time_job("nemo_stats", manifest, python=nemo), own, "6×"
+            "`stats` on 2,560 FLAC files; NeMo's notebook",
+            time_job("nemo_stats", manifest, python=nemo),
+            own,
+            "6×",
         )
     for name, source in (
         ("1,000 files", audio_manifest(folder, 1_000)),

@@ -22,6 +22,7 @@ from asrdata.runtime import storage
 
 ROUNDING_SECONDS = 0.01  # manifests round durations to two or three decimals
 OVERRUN_SECONDS = 0.5  # Lhotse's own tolerance; MP3 headers are off by less
+_COARSE_ROUNDING_SECONDS = 0.1  # The columns of a table often have only one decimal.
 _LOUDEST_PEAK = 16.0  # Mixing and resampling overshoot ±1, but not by 24 dB.
 
 ReadInfo = Callable[[AudioFile], AudioInfo]
@@ -31,7 +32,7 @@ class Clip(msgspec.Struct, frozen=True, gc=False):
     """A span of audio that exists. `files` is empty for a cut that only Lhotse can load."""
 
     utterance: Utterance
-    duration: float  # seconds: as stated, or what the audio has if that is less
+    duration: float  # seconds: as stated, or what the audio has if that is less or is embedded
     files: list[AudioFile] = []
     infos: list[AudioInfo] = []
     channels: list[int] = []  # of all the files' channels in order, those that the row means
@@ -214,6 +215,11 @@ def _fit_duration(
 ) -> tuple[float, Problem | None]:
     """Return the row's duration, or what the audio has left if that is less, with a caveat."""
     offset, stated, rate = utterance.offset or 0.0, utterance.duration, info.sample_rate
+    if _understates_embedded_audio(utterance, info):
+        if info.seconds - stated <= _COARSE_ROUNDING_SECONDS:
+            return info.seconds, None
+        message = f"the row states {stated:g} s, but has {info.seconds:g} s, all of which is used"
+        return info.seconds, utterance.problem("duration_mismatch", message)
     if duration := fit_rounded_duration(offset, stated, info):
         return duration, None
     if stated and not to_samples(stated, rate):
@@ -227,6 +233,12 @@ def _fit_duration(
     if stated - seconds_left > OVERRUN_SECONDS and (offset or utterance.is_cut):
         raise RowError("span_outside_audio", message)
     return seconds_left, utterance.problem("duration_mismatch", message)
+
+
+def _understates_embedded_audio(utterance: Utterance, info: AudioInfo) -> bool:
+    """Tell whether a row holds more audio than it states. To cut that would lose its last words."""
+    is_longer = utterance.offset is None and 0 < utterance.duration < info.seconds
+    return is_longer and utterance.source.format.embeds_audio(utterance)
 
 
 def _find_plain_audio(cut: Row, source: Source) -> tuple[list[AudioFile], list[int]]:

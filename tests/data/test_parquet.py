@@ -208,6 +208,27 @@ def test_times_beside_embedded_audio_need_a_choice():
     assert (part.start, part.duration) == (0.25, 0.5)
 
 
+def test_a_rounded_duration_does_not_cut_embedded_audio():
+    records = [
+        {"audio": {"bytes": encode_noise(seconds), "path": None}, "text": "x", "duration": 1}
+        for seconds in (1.04, 1.4)
+    ]
+    path = write_parquet("a.parquet", records)
+    expected = describe_records(records)
+    assert describe_cuts(asrdata.read_cuts(path)) == expected
+    assert describe_batches(asrdata.make_dataloader(ONE_BY_ONE, sources=path)) == expected
+    with pytest.warns(AsrDataWarning, match="all of which is used"):
+        asrdata.convert(path, output="out", to="files")
+    assert describe_cuts(asrdata.read_cuts("out/manifest.json")) == expected
+    assert list_problems(path) == [("duration_mismatch", 2)]
+    assert list_problems(path, columns="duration=none") == []
+
+
+def test_a_short_duration_does_not_hide_a_row_that_is_too_long_for_whisper():
+    write_parquet("a.parquet", [{"audio": encode_noise(30.4), "text": "x", "duration": 30}])
+    assert ("too_long", 1) in list_problems("a.parquet", featurizer="whisper")
+
+
 def test_a_duration_may_be_in_other_units(unpacked):
     record = {"audio": encode_noise(0.5), "text": "x", "sampling_rate": 16_000, "n": 8000, "m": 500}
     write_parquet("a.parquet", [record])

@@ -159,7 +159,7 @@ def make_converted_cut(clip: Clip) -> Row:
 
 
 def make_stated_cut(utterance: Utterance, read_header: ReadInfo) -> tuple[Row, RowError | None]:
-    """Make a cut of the duration that the row states.
+    """Make a cut of the duration that the row states, or of all the audio that it embeds.
 
     If the audio cannot be used, this returns the trusted cut and the reason.
     """
@@ -167,7 +167,8 @@ def make_stated_cut(utterance: Utterance, read_header: ReadInfo) -> tuple[Row, R
         clip = inspect_audio(utterance, read_header)
     except RowError as error:
         return make_trusted_cut(utterance), error
-    return make_converted_cut(replace(clip, duration=utterance.duration)), None
+    duration = max(utterance.duration, clip.duration)
+    return make_converted_cut(replace(clip, duration=duration)), None
 
 
 def make_original_cut(clip: Clip) -> Row:

@@ -36,6 +36,9 @@ class DatasetCells(DatasetRows):
         lengths = measure_lengths(cell.file, cell.column, _list_audio, utterance.source.cache)
         return float(lengths[cell.row])
 
+    def embeds_audio(self, utterance: Utterance) -> bool:
+        return parse_cell_path(utterance.audio[0]) is not None
+
     def has_audio_in_cells(self, source: Source) -> bool:
         return True
 

@@ -134,6 +134,10 @@ class Format:
         """Give the seconds of a row's whole audio, if the format keeps them, and otherwise 0."""
         return 0.0
 
+    def embeds_audio(self, utterance: Utterance) -> bool:
+        """Tell whether a row holds its audio itself. Without an offset, it then means all of it."""
+        return False
+
     def has_audio_in_cells(self, source: Source) -> bool:
         """Tell whether audio lies in the cells of a table, where no other program looks for it."""
         return False

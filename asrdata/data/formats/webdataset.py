@@ -95,6 +95,9 @@ class WebDataset(Format):
         lengths = measure_lengths(_locate_tar(source), extension, _list_audio, source.cache)
         return float(lengths[utterance.line - 1]) if utterance.line <= len(lengths) else 0.0
 
+    def embeds_audio(self, utterance: Utterance) -> bool:
+        return True
+
     def list_audio_paths(self, utterance: Utterance) -> list[str]:
         return [f"{_locate_tar(utterance.source)}/{utterance.audio[0]}"]
 

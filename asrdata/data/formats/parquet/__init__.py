@@ -59,6 +59,9 @@ class Parquet(Format):
         lengths = measure_lengths(cell.file, cell.column, _list_audio, utterance.source.cache)
         return float(lengths[cell.row]) if cell.row < len(lengths) else 0.0
 
+    def embeds_audio(self, utterance: Utterance) -> bool:
+        return _find_own_cell(utterance) is not None
+
     def has_audio_in_cells(self, source: Source) -> bool:
         require_pyarrow(source.path)
         from asrdata.data.formats.parquet import reader
