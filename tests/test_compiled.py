@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numba
 import pytest
+from filelock import FileLock, Timeout
 
-from asrdata.runtime.jit import compiled
+from asrdata.runtime.jit import compiled, compiling_in_turn
 from tests.helpers import python, row, write_rows
 
 
@@ -80,6 +81,50 @@ def test_a_change_in_a_called_functions_file_is_noticed():
         Path("inner.py").write_text(f"{header}@inlined\ndef f(): return {number}")
         ran = python("-c", "import outer; print(outer.g())")
         assert ran.stdout.strip() == number, ran.stderr
+
+
+FORKING_PROGRAM = """
+import faulthandler, os, threading, time
+from asrdata.runtime.jit import compiled, compiling_in_turn
+from adder import add
+
+def compile_for_a_while():
+    with compiling_in_turn(function):
+        has_turn.set()
+        time.sleep(0.2)
+        function(1)
+
+faulthandler.dump_traceback_later(60, exit=True)
+function, has_turn = compiled(add), threading.Event()
+threading.Thread(target=compile_for_a_while).start()
+has_turn.wait()
+if child := os.fork():
+    os.waitpid(child, 0)
+else:
+    with compiling_in_turn(function):
+        print(function(1), len(function.stats.cache_hits), flush=True)
+    os._exit(0)
+"""
+
+
+def test_a_process_can_fork_while_another_thread_has_the_turn_to_compile():
+    compile_adder()
+    ran = python("-c", FORKING_PROGRAM)
+    assert ran.stdout.split() == ["2", "1"], ran.stderr
+
+
+def test_processes_take_turns_only_until_the_code_is_cached():
+    def takes_turn():
+        add = compile_adder()
+        with compiling_in_turn(add):
+            assert add(1) == 2
+            try:
+                with FileLock(Path(add.stats.cache_path, "compiling.lock"), timeout=0):
+                    return False
+            except Timeout:
+                return True
+
+    assert [takes_turn(), takes_turn()] == [True, False]
 
 
 def flip_a_bit_of_machine_code(content):

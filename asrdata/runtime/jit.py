@@ -69,14 +69,19 @@ def compiling_in_turn(function: Callable[..., Any]) -> Iterator[None]:
     """Let one process at a time make its first calls, so that the others find the code cached.
 
     `function` is a compiled one, whose cache holds the lock. Without a lock, each process compiles.
+    Once the code is cached nobody waits, or all the ranks of a cluster would load it one by one.
     """
-    from filelock import FileLock
+    dispatcher = cast(Any, function)
+    cache = dispatcher._cache
+    with contextlib.ExitStack() as held:
+        if isinstance(cache, _OptionalCache) and not cache.holds_code(dispatcher.targetctx):
+            from filelock import FileLock
 
-    folder = cast(Any, function).stats.cache_path
-    with global_compiler_lock, contextlib.ExitStack() as held:
-        if folder:
+            # Numba's lock must not be held around this one. A fork stops every file lock from
+            # being released, and then waits for Numba's.
+            lock = FileLock(os.path.join(cache.cache_path, "compiling.lock"), _TURN_SECONDS)
             with contextlib.suppress(OSError, NotImplementedError):  # A timeout is an OSError.
-                held.enter_context(FileLock(os.path.join(folder, "compiling.lock"), _TURN_SECONDS))
+                held.enter_context(lock)
         yield
 
 
@@ -102,6 +107,11 @@ class _OptionalCache(FunctionCache):  # type: ignore[misc]
             filename_base=f"{self._impl.filename_base}.checked",
             source_stamp=(self._impl.locator.get_source_stamp(), _hash_sources(folder)),
         )
+
+    def holds_code(self, target_context: Any) -> bool:
+        """Tell whether the index lists code for this processor."""
+        processor = target_context.codegen().magic_tuple()
+        return any(processor in key for key in self._cache_file._load_index())
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         try:
