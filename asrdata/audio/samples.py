@@ -10,7 +10,7 @@ import soundfile
 import soxr
 from numpy.typing import NDArray
 
-from asrdata.audio.decoders.flac import decode_flac
+from asrdata.audio.decoders.flac import decode_flac, is_kernel_worth_loading
 from asrdata.audio.decoders.mp3 import RUN_UP_SECONDS, SequentialSound, decode_mp3_excerpt
 from asrdata.audio.decoders.wave import read_plain_wave
 from asrdata.audio.headers import FLOAT_SUBTYPES
@@ -74,7 +74,7 @@ def _read_span(
         return _scale_16_bits(integers.T, out)
     with open_decoder(file, stream) as sound:
         try:
-            if sound.format == "FLAC":
+            if sound.format == "FLAC" and is_kernel_worth_loading(count):
                 samples = decode_flac(sound, stream, start, count, out)
             elif sound.format == "MP3":
                 excerpt = decode_mp3_excerpt(file, sound, stream, start, count)

@@ -12,15 +12,20 @@ import soundfile
 
 import asrdata
 from asrdata.audio import samples as decoding
-from asrdata.audio.decoders import flac_kernel, mp3
+from asrdata.audio.decoders import flac, flac_kernel, mp3
 from asrdata.audio.location import AudioFile, open_bytes, open_decoder
 from asrdata.audio.samples import encode, encode_chunks, read_sample_chunks, read_samples
 from asrdata.data import clip_chunks
 from asrdata.errors import RowError
-from tests.helpers import RATE, noise, row, write_rows
+from tests.helpers import RATE, noise, python, row, write_audio, write_rows
 
 ID3V2 = b"ID3\3\0\0\0\0\1\0" + bytes(128)
 ID3V1 = b"TAG" + bytes(125)
+
+
+@pytest.fixture(autouse=True)
+def flac_kernel_from_the_first_sample():
+    flac.compile_flac_decoder()
 
 
 def make_signal(samples, channels=1, seed=0):
@@ -264,6 +269,24 @@ def test_the_flac_kernel_writes_only_its_output_whatever_it_reads():
             out = buffer[8192:-8192].reshape(2, 4096)
             assert not flac_kernel.decode_frames(frames[0][:6] + filling, settings, 0, out)
     assert (buffer == 7).all()
+
+
+DECODING_PROGRAM = """
+import sys
+from asrdata.audio.location import AudioFile
+from asrdata.audio.samples import read_samples
+for rows in 3, 300:
+    totals = {read_samples(AudioFile("a.flac"), 0, 16_000).sum() for _ in range(rows)}
+    print("numba" in sys.modules, *totals)
+"""
+
+
+@pytest.mark.parametrize("disable_jit", "01")
+def test_only_a_long_job_loads_the_flac_kernel_and_numba_may_be_off(disable_jit):
+    write_audio("a.flac")
+    total = str(soundfile.read("a.flac", dtype="float32")[0].sum())
+    ran = python("-c", DECODING_PROGRAM, env={"NUMBA_DISABLE_JIT": disable_jit})
+    assert ran.stdout.split() == ["False", total, "True", total], ran.stderr
 
 
 def encode_mp3(seconds, rate=RATE, channels=1, xing=True, **options):

@@ -18,11 +18,22 @@ _LAST_BLOCK = 0x80
 _PADDING, _SEEK_TABLE, _COMMENTS = 1, 3, 4
 _SEEK_POINT_BYTES = 18
 
+# Loading the kernel takes half a second, and compiling it several. So a process leaves its first
+# minutes of audio to libsndfile, and a small job never waits.
+_samples_before_kernel = 1 << 22
+
 
 class _Layout(NamedTuple):
     block_size: int  # samples in each frame but the last
     first_frame: int  # its position in the file
     has_plain_metadata: bool
+
+
+def is_kernel_worth_loading(count: int) -> bool:
+    """Note that `count` samples are to be decoded, and tell whether the kernel should do it."""
+    global _samples_before_kernel
+    _samples_before_kernel -= count
+    return _samples_before_kernel <= 0
 
 
 def decode_flac(
@@ -74,7 +85,9 @@ def compile_flac_decoder() -> None:
     """Compile or load the kernel now, so that processes forked from this one need not."""
     from asrdata.audio.decoders.flac_kernel import load_machine_code
 
+    global _samples_before_kernel
     load_machine_code()
+    _samples_before_kernel = 0
 
 
 def _read_layout(stream: BinaryIO) -> _Layout | None:

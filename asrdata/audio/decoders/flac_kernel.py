@@ -14,6 +14,7 @@ what it read, or `_INVALID`.
 import functools
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -85,6 +86,8 @@ def decode_frames(content: bytes, settings: Settings, start: int, out: NDArray[n
     If `start` is 0, `content` must begin with the first frame. Otherwise it may begin earlier
     than the frame that holds `start`.
     """
+    if numba.config.DISABLE_JIT:  # Python cannot run the parts that are written for LLVM.
+        return False
     load_machine_code()
     return _run_kernel(content, settings, start, out)
 
@@ -92,6 +95,8 @@ def decode_frames(content: bytes, settings: Settings, start: int, out: NDArray[n
 @functools.cache
 def load_machine_code() -> None:
     """Run the kernel once. Of several processes, one compiles it and the others load that."""
+    if numba.config.DISABLE_JIT:
+        return
     with compiling_in_turn(_decode_frames):
         _run_kernel(b"", Settings(16_000, 1, 16, 16), 0, np.empty((1, 0), np.float32))
 
