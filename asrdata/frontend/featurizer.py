@@ -21,8 +21,6 @@ from asrdata.frontend.lhotse_frames import select_lhotse_frames
 from asrdata.frontend.streaming import FeatureStream
 from asrdata.frontend.trimming import find_speech_span
 
-_DITHER_SEEDS = 2**62
-
 
 class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
     """Turns padded audio into padded features. An utterance's result is the same in any batch.
@@ -168,28 +166,25 @@ class Featurizer(torch.nn.Module, FeatureExtractor):  # type: ignore[misc]
         (torch.Size([2, 100, 64]), [100, 50])
         """
         audio, lengths = check_audio(audio, lengths)
+        audio, lengths = _trim_and_fill(audio, lengths, self.config)
+        if self.config.dither and self.training:
+            audio = _add_dither(audio, self.config)
         kernel = choose_kernel(audio, self.config, self.constants)
         if kernel is None:
             return self._featurize_with_torch(audio, lengths)
         rows = zip(audio.numpy(force=True), lengths.tolist(), strict=True)
         waveforms = [row[: max(0, length)] for row, length in rows]
-        # Torch's generator seeds the dither, so `torch.manual_seed` repeats it.
-        has_dither = self.config.dither and self.training
-        seed = int(torch.randint(_DITHER_SEEDS, ())) if has_dither else None
-        features, frames = kernel.featurize_batch(waveforms, dither_seed=seed)
+        features, frames = kernel.featurize_batch(waveforms)
         return torch.from_numpy(features), torch.from_numpy(frames)
 
     def _featurize_with_torch(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Compute the features with torch's operators. This is their definition."""
         config, constants = self.config, self.constants
-        audio, lengths = _trim_and_fill(audio, lengths, config)
         windows, frames = config.windows(lengths), config.frames(lengths)
         refusals.refuse_short_rows(((windows < 1) | (lengths < 1)).nonzero().flatten().tolist())
         with torch.autocast(audio.device.type, enabled=False):
             if config.scale != 1:
                 audio = audio * config.scale
-            if config.dither and self.training:
-                audio = audio + config.dither * torch.randn_like(audio)
             signal = stages.extend_edges(stages.preemphasize(audio, config), lengths, config)
             values, energy = stages.compute_spectra(signal, int(windows.max()), config, constants)
             values = stages.apply_log(values, config)
@@ -325,6 +320,14 @@ def pad_features(features: Tensor, frames: Tensor, config: FeaturizerConfig) -> 
     is_finite = features.isfinite().flatten(1).all(dim=1)
     refusals.refuse_non_finite_rows((~is_finite).nonzero().flatten().tolist(), config)
     return features
+
+
+def _add_dither(audio: Tensor, config: FeaturizerConfig) -> Tensor:
+    """Add noise of the config's strength after scaling.
+
+    Torch draws it for the kernel too, so a seed gives the same noise whichever computes the rest.
+    """
+    return torch.randn_like(audio).mul_(config.dither / config.scale).add_(audio)
 
 
 def _trim_and_fill(

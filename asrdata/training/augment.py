@@ -9,7 +9,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from asrdata.audio.samples import Samples, read_samples, to_samples
-from asrdata.config.augmentation import SpecAugment, Transform, make_row_generator
+from asrdata.config.augmentation import SpecAugment, Transform, WhiteNoise, make_row_generator
 from asrdata.config.features import FeaturizerConfig
 from asrdata.data.clips import Clip, inspect_audio, load_mono_samples
 from asrdata.data.utterance import Utterance
@@ -33,6 +33,12 @@ class Preparation:
     noises: tuple[Utterance, ...] = ()
     features: FeaturizerConfig | None = None
     masks: SpecAugment | None = None
+
+    @property
+    def adds_white_noise(self) -> bool:
+        """Whether rows get Gaussian noise, as dither or by a transform."""
+        has_dither = bool(self.features and self.features.dither)
+        return has_dither or any(isinstance(one, WhiteNoise) for one in self.transforms)
 
     def load_audio(
         self, clips: Sequence[Clip], epoch: int, rows: Sequence[int]

@@ -20,6 +20,7 @@ from asrdata.data.table import Table
 from asrdata.data.tokenizers import Tokenizer
 from asrdata.errors import UsageError
 from asrdata.frontend.backends.kernel import kernel_for
+from asrdata.frontend.backends.simd import noise
 from asrdata.frontend.featurizer import Featurizer
 from asrdata.sampling.epoch import RowNumbers
 from asrdata.training.augment import Preparation, blame_row
@@ -61,6 +62,8 @@ class BatchReader(Dataset[Batch]):
         """Load or compile machine code, which workers that are forked afterwards inherit."""
         if self.featurizer and (kernel := kernel_for(self.featurizer.config)):
             kernel.compile()
+        if self.preparation.adds_white_noise:
+            noise.load_machine_code()
         compile_flac_decoder()
 
     def _read_in_sequence(self, rows: RowNumbers) -> dict[int, Clip]:

@@ -115,7 +115,7 @@ def test_an_utterance_is_the_same_alone_in_a_batch_and_in_chunks(config, sizes):
     kernel, samples = kernel_for(config), AUDIO[0, : sum(sizes) + 2500]
     assume(not config.trim)
     alone = kernel.featurize(samples)
-    batch, frames = kernel.featurize_batch([AUDIO[1], samples])
+    batch, frames = Featurizer(config)(AUDIO[[1, 0]], [16_000, len(samples)])
     row = batch[1].T if config.layout == "bins_first" else batch[1]
     np.testing.assert_array_equal(row[: frames[1]], alone)
     *chunks, last = np.split(samples, np.cumsum(sizes, dtype=int))
@@ -154,21 +154,19 @@ def test_samples_may_lie_anywhere_in_memory():
         np.testing.assert_array_equal(kernel.featurize(other), kernel.featurize(samples))
 
 
-@pytest.mark.parametrize(("preset", "dither"), [("nemo", 1e-5), ("kaldi-fbank", 1.0)])
-def test_dither_has_torchs_strength_and_follows_its_seed(preset, dither):
-    featurizer = Featurizer.from_preset(
-        preset, dither=dither, normalize=None, log_zero_guard_value=1e-30
-    )
-    silence = np.zeros((2, 160_000), np.float32)
+@pytest.mark.parametrize("preset", ["nemo", "kaldi-fbank"])
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_dither_is_torchs_noise_for_the_padded_batch(preset, needs_gradient):
+    """A seeded program gets the release's dither, and the release's random numbers after it."""
+    plain, lengths = Featurizer.from_preset(preset), [16_000, 9001, 4000]
+    audio = torch.tensor(AUDIO, requires_grad=needs_gradient)
     torch.manual_seed(1)
-    features, _ = featurizer(silence)
+    expected, _ = plain(audio + 0.25 * torch.randn_like(audio), lengths)
+    expected_state = torch.get_rng_state()
     torch.manual_seed(1)
-    assert torch.equal(featurizer(silence)[0], features)
-    assert not torch.equal(features[0], features[1])
-    expected, _ = featurize_with_torch(featurizer, silence)
-    for statistic in torch.mean, torch.std:
-        ours, torchs = statistic(features, (0, 1)), statistic(expected, (0, 1))
-        torch.testing.assert_close(ours, torchs, atol=0.2, rtol=0)
+    features, _ = Featurizer.from_preset(preset, dither=0.25 * plain.config.scale)(audio, lengths)
+    assert torch.equal(features, expected)
+    assert torch.equal(torch.get_rng_state(), expected_state)
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 7, 100, 3001, 500_000])

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from asrdata.audio.samples import Samples
 from asrdata.config.features import FeaturizerConfig
 from asrdata.frontend import refusals
-from asrdata.frontend.backends.simd import layout, log_mel, moments, noise
+from asrdata.frontend.backends.simd import layout, log_mel, moments
 from asrdata.frontend.backends.simd.vectors import Floats
 from asrdata.frontend.backends.support import list_unsupported_fields
 from asrdata.frontend.trimming import trim_silence
@@ -83,8 +83,6 @@ class CpuKernel:
     def compile(self) -> None:
         """Load or compile the machine code now, so that workers forked later need not."""
         _load_machine_code()
-        if self.config.dither:
-            noise.load_machine_code()
 
     def featurize(self, samples: Samples) -> Features:
         """Compute one utterance's features as (frames, bins), without dither or padding."""
@@ -95,25 +93,19 @@ class CpuKernel:
         self._fill_frames(samples, 0, self.config.windows(len(samples)), features)
         return self._finish_frames(features)
 
-    def featurize_batch(
-        self, waveforms: Sequence[Samples], dither_seed: int | None = None
-    ) -> tuple[Features, NDArray[np.int64]]:
+    def featurize_batch(self, waveforms: Sequence[Samples]) -> tuple[Features, NDArray[np.int64]]:
         """Compute a batch's features in the config's padding and layout, and each row's frames.
 
-        The config's dither is added only if there is a seed for it.
+        The waveforms are already trimmed, filled up and dithered.
         """
         config = self.config
-        waveforms = [self._trim_and_fill(samples) for samples in waveforms]
         frames = [self._count_frames(len(samples)) for samples in waveforms]
         refusals.refuse_short_rows([row for row, count in enumerate(frames) if not count])
         padded = refusals.count_padded_frames(max(frames), config)
         shape = (config.bins, padded) if config.layout == "bins_first" else (padded, config.bins)
         features = np.empty((len(frames), *shape), config.dtype)
-        generator = None if dither_seed is None else np.random.default_rng(dither_seed)
         bad_rows = []
         for number, (samples, row) in enumerate(zip(waveforms, features, strict=True)):
-            if generator:
-                samples = noise.add_gaussian_noise(samples, config.dither / config.scale, generator)
             if row.dtype == np.float32:
                 self._fill_row(samples, row)
             else:

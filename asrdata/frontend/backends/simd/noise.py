@@ -64,6 +64,8 @@ def add_gaussian_noise(samples: Floats, level: float, generator: Generator) -> F
 @functools.cache
 def load_machine_code() -> None:
     """Run the compiled loop once."""
+    if numba.config.DISABLE_JIT:
+        return
     samples, pcg = np.zeros(1, np.float32), _read_pcg(np.random.default_rng(0))
     with compiling_in_turn(_add_noise):
         _add_noise(view_as_input(samples), np.float32(1), pcg, _build_ziggurat(), samples)
