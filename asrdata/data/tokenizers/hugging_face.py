@@ -12,7 +12,15 @@ CONFIG_FILE = "tokenizer_config.json"
 
 _MODEL_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_SUFFIXES = (".model", ".json", ".txt", ".nemo", ".gz")
-_TOKENIZER_FILES = ["tokenizer*", "vocab*", "merges.txt", "*_tokens*.json", "config.json"]
+_TOKENIZER_FILES = [
+    "tokenizer*",
+    "vocab*",
+    "merges.txt",
+    "*_tokens*.json",
+    "config.json",
+    "sentencepiece*.model",  # Speech2Text and SeamlessM4T
+    "spm*.model",  # SpeechT5
+]
 
 
 def is_model_name(name: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from asrdata.data.ledger import excerpt
 from asrdata.data.tokenizers.languages import Languages, join_languages
 from asrdata.data.tokenizers.models import load_model
-from asrdata.data.tokenizers.tokenizer import Tokenizer, Tokens
+from asrdata.data.tokenizers.tokenizer import WHISPER_TOKEN, Tokenizer, Tokens
 from asrdata.errors import UsageError
 
 
@@ -32,8 +32,7 @@ def adopt_tokenizer(name: str, loaded: Any) -> Tokenizer | Languages:
     if hasattr(loaded, "text_to_ids"):
         return _adopt_nemo_tokenizer(name, loaded)
     if hasattr(loaded, "convert_tokens_to_ids"):  # transformers
-        split = functools.partial(_call_transformers, loaded)
-        return Tokenizer(name, split, None, len(loaded), _list_ids(loaded.unk_token_id))
+        return _adopt_transformers_tokenizer(name, loaded)
     function = loaded if callable(loaded) else loaded.encode
     return Tokenizer(name, functools.partial(_call_on_each, name, function), None)
 
@@ -47,6 +46,17 @@ def _copy_hugging_face(name: str, loaded: Any) -> Tokenizer:
             "lambda text: tokenizer.encode(text).ids."
         ) from error
     return load_model("tokenizers", name, settings.encode())
+
+
+def _adopt_transformers_tokenizer(name: str, loaded: Any) -> Tokenizer:
+    return Tokenizer(
+        name,
+        split=functools.partial(_call_transformers, loaded),
+        identity=None,
+        vocabulary=len(loaded),
+        unknown_ids=_list_ids(loaded.unk_token_id),
+        is_whispers=loaded.convert_tokens_to_ids(WHISPER_TOKEN) not in (None, loaded.unk_token_id),
+    )
 
 
 def _adopt_nemo_tokenizer(name: str, loaded: Any) -> Tokenizer:

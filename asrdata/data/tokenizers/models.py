@@ -7,7 +7,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from asrdata.data.tokenizers.tokenizer import Split, Tokenizer, Tokens
+from asrdata.data.tokenizers.tokenizer import WHISPER_TOKEN, Split, Tokenizer, Tokens
 from asrdata.errors import UsageError
 
 Library = Literal["sentencepiece", "tokenizers"]
@@ -22,6 +22,7 @@ class _Model(NamedTuple):
     vocabulary: int
     unknown_id: int | None
     edge_tokens: int = 0
+    is_whispers: bool = False
 
 
 def load_model(library: Library, name: str, content: bytes) -> Tokenizer:
@@ -34,6 +35,7 @@ def load_model(library: Library, name: str, content: bytes) -> Tokenizer:
         vocabulary=model.vocabulary,
         unknown_ids=frozenset([] if model.unknown_id is None else [model.unknown_id]),
         edge_tokens=model.edge_tokens,
+        is_whispers=model.is_whispers,
     )
 
 
@@ -90,8 +92,8 @@ def _build_hugging_face(name: str, content: bytes) -> _Model:
         settings: Any = {**json.loads(content), "padding": None, "truncation": None}
         tokenizer = library.Tokenizer.from_str(json.dumps(settings))
         model = settings["model"]
-        added_ids = [token["id"] for token in settings.get("added_tokens") or ()]
-        vocabulary = max(len(model["vocab"]), 1 + max(added_ids, default=0))
+        added = {token["content"]: token["id"] for token in settings.get("added_tokens") or ()}
+        vocabulary = max(len(model["vocab"]), 1 + max(added.values(), default=0))
         # A unigram model states the id, and the others state the token.
         unknown = model.get("unk_token")
         unknown_id = model["vocab"].get(unknown) if unknown else model.get("unk_id")
@@ -99,7 +101,8 @@ def _build_hugging_face(name: str, content: bytes) -> _Model:
             tokenizer = tokenizer.compile()
     except Exception as error:  # The library raises nothing more specific.
         raise UsageError(f"{name} is not a tokenizer.json: {error}") from error
-    return _Model(functools.partial(_encode_texts, tokenizer), vocabulary, unknown_id)
+    split = functools.partial(_encode_texts, tokenizer)
+    return _Model(split, vocabulary, unknown_id, is_whispers=WHISPER_TOKEN in added)
 
 
 def _encode_texts(tokenizer: Any, texts: list[str]) -> list[list[int]]:

@@ -14,6 +14,8 @@ from asrdata.errors import RowError, UsageError
 Tokens = Sequence[Any]  # ids, or pieces of text
 Split = Callable[[list[str]], Sequence[Tokens]]
 
+WHISPER_TOKEN = "<|notimestamps|>"  # by which Whisper's vocabularies are known
+
 
 @dataclass(frozen=True)
 class FieldRules:
@@ -36,6 +38,7 @@ class Tokenizer:
     rules: FieldRules | None = None
     unprompted: "Tokenizer | None" = None  # the same without its prompt, if it has one
     edge_tokens: int = 0  # how many of <s> and </s> it has, which NeMo may put around a text
+    is_whispers: bool = False
 
     def split_transcripts(self, transcripts: Sequence[Transcript]) -> Sequence[Tokens]:
         if self.rules:
