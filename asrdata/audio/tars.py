@@ -9,7 +9,7 @@ import threading
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from asrdata.audio.location import AudioFile, describe_open_failure
+from asrdata.audio.location import AudioFile, describe_open_failure, read_into_memory
 from asrdata.errors import RowError, UsageError
 from asrdata.runtime import storage
 from asrdata.runtime.textfiles import BrokenFile, read_chunks
@@ -20,6 +20,7 @@ _INDEX_ENTRY = re.compile(r"\S+ (\d+) (\d+) (\S+)")  # extension, offset, size, 
 # Shuffled rows need the indexes of all their tars at once. So many members take about 600 MB.
 _MAX_KEPT_MEMBERS = 10_000_000
 _MEMBERS_PER_REMOTE_TAR = 10_000  # what one counts as, since it holds a stream and is read lazily
+_HEADERS_AHEAD = 16  # how far beyond a wanted member a remote tar is searched for repeated names
 
 
 class _KeptIndexes:
@@ -116,22 +117,24 @@ class _PackedMembers(Mapping[str, AudioFile]):
 
 
 class _RemoteMembers(Mapping[str, AudioFile]):
-    """The members of a remote tar, whose headers are read only as far as they are asked for.
+    """The members of a remote tar, whose headers are read little further than they are asked for.
 
     A member's bytes then arrive together with its header, and so a shard that is read in order is
-    downloaded once. Of two members with one name, the first counts.
+    downloaded once. On disk the last of two members with one name counts, but here the first may
+    already be in use, so they must be equal. Those that `tar --append` adds come after all others,
+    which is why the headers are read ahead.
     """
 
     def __init__(self, path: str, size: int) -> None:
         self._path, self._size = path, size
-        self._found: dict[str, AudioFile] = {}
+        self._found: dict[str, tuple[int, AudioFile]] = {}  # each with its number
         self._headers = _read_headers(path)
         self._lock = threading.Lock()
 
     def __getitem__(self, name: str) -> AudioFile:
-        if name not in self._found:
-            self._read_until(lambda: name in self._found)
-        return self._found[name]
+        if not self._has_passed(name):
+            self._read_until(lambda: self._has_passed(name))
+        return self._found[name][1]
 
     def __iter__(self) -> Iterator[str]:
         self._read_until(lambda: False)
@@ -147,18 +150,29 @@ class _RemoteMembers(Mapping[str, AudioFile]):
         with self._lock:
             return next(iter(self._found), "")
 
+    def _has_passed(self, name: str) -> bool:
+        return name in self._found and len(self._found) > self._found[name][0] + _HEADERS_AHEAD
+
     def _read_until(self, is_enough: Callable[[], bool]) -> None:
         with self._lock:
             try:
                 while not is_enough() and (header := next(self._headers, None)):
-                    member = _locate_member(self._path, self._size, *header)
-                    self._found.setdefault(header[0], member)
+                    self._add_member(*header)
             except BaseException as error:
                 # A failed generator would end at once, and all later members would seem missing.
                 self._headers = _read_headers(self._path)
                 if isinstance(error, OSError):
                     raise describe_open_failure(self._path, error) from error
                 raise
+
+    def _add_member(self, name: str, start: int, size: int) -> None:
+        member = _locate_member(self._path, self._size, name, start, size)
+        _, first = self._found.setdefault(name, (len(self._found), member))
+        if first != member and read_into_memory(first).content != read_into_memory(member).content:
+            raise UsageError(
+                f"{self._path} has two different members named {name!r}. Download the tar, in "
+                "which the last then counts, or pack it again without the other."
+            )
 
 
 def _read_headers(path: str) -> Iterator[tuple[str, int, int]]:

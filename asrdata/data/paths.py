@@ -14,8 +14,8 @@ from asrdata.kaldi.archived_audio import find_archived_audio
 from asrdata.runtime import storage
 from asrdata.runtime.remote import permission
 from asrdata.runtime.remote.clients import SCHEMES
+from asrdata.runtime.remote.urls import hide_credentials, join_url, split_url
 from asrdata.runtime.remote.urls import is_url as is_url
-from asrdata.runtime.remote.urls import join_url, split_url
 
 _IN_ARCHIVE = re.compile(r"(.+):(\d{1,18})(?:\[[\d:,]+\])?")
 
@@ -133,7 +133,9 @@ def _remap_prefix(path: str, source: Source) -> str:
         prefix = old.replace("\\", "/").rstrip("/")
         if forward == prefix or forward.startswith(f"{prefix}/"):
             new = os.fspath(remap[old])
-            if not is_url(new):
+            if is_url(new):
+                new = hide_credentials(new)  # Its query must not come before the rest of the path.
+            else:
                 new = os.path.abspath(os.path.join(source.working_folder, os.path.expanduser(new)))
             return new.rstrip("/") + forward[len(prefix) :]
     return path

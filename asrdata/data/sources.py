@@ -177,7 +177,7 @@ def _list_sources(
             raise UsageError(f"{path} is an input_cfg list: name it under input_cfg.")
         files.append(FileOfRows(path, format))
     list_stores = functools.cache(_list_stores_of_shards)
-    remapped = list(map(os.fspath, options.remap.values()))
+    remapped = list(map(storage.make_absolute, options.remap.values()))
     sources = []
     for path, format, companions in pair_manifests(files):
         folder = storage.make_absolute(options.file_root or os.path.dirname(path))

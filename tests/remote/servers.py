@@ -19,6 +19,11 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 BUCKET = "speech"
 COMMIT = "0" * 40
+# moto takes the service from the signature, which it does not verify.
+SIGNED = {
+    "Authorization": "AWS4-HMAC-SHA256 Credential=dummy/20240101/us-east-1/s3/aws4_request",
+    "Content-Type": "application/octet-stream",
+}
 
 
 class Server(ThreadingHTTPServer):
@@ -99,6 +104,8 @@ def send_file(path, headers, ranges=True):
         return 404, {}, b""
     content = path.read_bytes()
     own = {"ETag": f'"{hashlib.sha1(content).hexdigest()}"'}
+    if headers.get("If-Match", own["ETag"]) != own["ETag"]:
+        return 412, {}, b""
     if ranges and (span := re.fullmatch(r"bytes=(\d+)-(\d+)", headers.get("Range", ""))):
         return 206, own, content[int(span[1]) : int(span[2]) + 1]
     return 200, own, content
@@ -195,16 +202,11 @@ def start_s3(root):
             kept = {name: value for name, value in response.getheaders() if name != "Connection"}
             return response.status, kept, response.read()
 
-    # moto takes the service from the signature, which it does not verify.
-    signed = {
-        "Authorization": "AWS4-HMAC-SHA256 Credential=dummy/20240101/us-east-1/s3/aws4_request",
-        "Content-Type": "application/octet-stream",
-    }
     try:
-        assert forward("PUT", f"/{BUCKET}", signed, b"")[0] == 200
+        assert forward("PUT", f"/{BUCKET}", SIGNED, b"")[0] == 200
         for path in filter(Path.is_file, Path(root).rglob("*")):
             target = quote(f"/{BUCKET}/{path.relative_to(root).as_posix()}")
-            assert forward("PUT", target, signed, path.read_bytes())[0] == 200
+            assert forward("PUT", target, SIGNED, path.read_bytes())[0] == 200
         with Server(forward) as front:
             yield front
     finally:

@@ -3,6 +3,7 @@
 import itertools
 import re
 import sys
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from asrdata.runtime.remote.permission import permit
 from asrdata.runtime.storage import SourceUnavailable
 from tests.helpers import row, wav_bytes, write_audio, write_rows, write_tar
 from tests.remote.conftest import ROWS
-from tests.remote.servers import BUCKET
+from tests.remote.servers import BUCKET, SIGNED, Server, send_file
 
 
 def fail_on(pattern, fault, method=None):
@@ -79,16 +80,17 @@ def test_an_outage_inside_the_decoder_is_not_taken_for_damage(own_web, capfd):
     assert capfd.readouterr().err == ""
 
 
-def test_a_tar_is_whole_again_after_an_outage(own_web):
-    write_tar("served/a.tar", {f"{number}.wav": wav_bytes() for number in range(5)})
+def test_a_tar_is_whole_again_after_an_outage(own_web, monkeypatch):
+    monkeypatch.setattr(files, "_MOST_AHEAD_BYTES", 0)
+    write_tar("served/a.tar", {f"{number}.wav": wav_bytes() for number in range(30)})
     permit(own_web.url)
     members = index_tar(f"{own_web.url}/a.tar")
     assert members["0.wav"].size_bytes == len(wav_bytes())
     own_web.reset(lambda *_: "drop")
     with pytest.raises(SourceUnavailable):
-        members.get("4.wav")
+        members.get("29.wav")
     own_web.reset()
-    assert list(members) == [f"{number}.wav" for number in range(5)]
+    assert list(members) == [f"{number}.wav" for number in range(30)]
 
 
 @pytest.mark.parametrize(
@@ -132,15 +134,57 @@ def test_each_call_sees_the_file_as_it_is_now(own_web):
         assert cut.supervisions[0].text == text
 
 
-def test_a_file_that_is_replaced_during_a_long_read_is_an_error(own_web, monkeypatch):
-    monkeypatch.setattr(files, "_STATUS_SECONDS", 0)
-    write_audio("served/a.wav", 5)
-    permit(own_web.url)
-    with storage.open_unbuffered(f"{own_web.url}/a.wav") as file:
-        file.read(10)
-        write_audio("served/a.wav", 5, seed=1)
+def check_replacing(url, replace):
+    """Both versions have 100,000 bytes, so only the server can tell them apart."""
+    permit(url)
+    replace(b"a" * 100_000)
+    with storage.open_unbuffered(url) as file:
+        assert file.read(2) == b"aa"
+        replace(b"b" * 100_000)
         with pytest.raises(SourceUnavailable, match="has changed"):
             file.read()
+    assert storage.read_bytes(url) == b"b" * 100_000
+
+
+def test_a_file_that_is_replaced_on_a_web_server_while_it_is_read_is_an_error(own_web):
+    Path("served").mkdir()
+    check_replacing(f"{own_web.url}/a", Path("served/a").write_bytes)
+
+
+def test_an_object_that_is_replaced_on_s3_while_it_is_read_is_an_error(s3):
+    def upload(content):
+        assert s3.answer("PUT", f"/{BUCKET}/replaced", SIGNED, content)[0] == 200
+
+    check_replacing(f"s3://{BUCKET}/replaced", upload)
+
+
+def test_a_long_read_notices_a_change_although_the_server_ignores_etags(monkeypatch):
+    monkeypatch.setattr(files, "_STATUS_SECONDS", 0)
+
+    def answer(method, target, headers, body):
+        del headers["If-Match"]
+        return send_file(Path("a"), headers)
+
+    with Server(answer) as server:
+        check_replacing(f"{server.url}/a", Path("a").write_bytes)
+
+
+@pytest.mark.parametrize("seed, is_equal", [(0, True), (1, False)])
+def test_a_member_that_was_appended_again_is_never_silently_another(own_web, seed, is_equal):
+    names = [f"{number}.wav" for number in range(20)]
+    write_tar("served/audio_0.tar", dict.fromkeys(names, wav_bytes(0.1)))
+    Path("again.wav").write_bytes(wav_bytes(0.1, seed=seed))
+    with tarfile.open("served/audio_0.tar", "a") as tar:
+        tar.add("again.wav", "0.wav")
+    write_rows("m.json", [row(name, 0.1, shard_id=0) for name in names])
+    url = f"{own_web.url}/audio_0.tar"
+    if is_equal:
+        local = asrdata.stats("m.json", tarred="served/audio_0.tar")
+        assert np.array_equal(asrdata.stats("m.json", tarred=url).mean, local.mean)
+    else:
+        for command in asrdata.check, asrdata.stats:
+            with pytest.raises(asrdata.UsageError, match=r"two different members named '0\.wav'"):
+                command("m.json", tarred=url, skip_bad=True)
 
 
 @pytest.mark.parametrize("command", [asrdata.convert, asrdata.stats, asrdata.features])

@@ -190,6 +190,15 @@ def test_credentials_are_used_and_never_shown(
     assert SECRET not in text
 
 
+@pytest.mark.parametrize("protect", [sign, add_password])
+def test_the_credentials_of_a_remap_serve_its_files_and_are_not_written(guarded, protect):
+    write_audio("served/new/a.wav")
+    write_rows("m.json", [row("/old/a.wav")])
+    asrdata.convert("m.json", output="cuts.jsonl", remap={"/old": protect(f"{guarded.url}/new")})
+    assert "/new/a.wav" in Path("cuts.jsonl").read_text()
+    assert SECRET not in Path("cuts.jsonl").read_text()
+
+
 def test_a_tokenizers_credentials_are_not_shown(guarded):
     tokenizers = pytest.importorskip("tokenizers")
     write_rows("served/m.json", [row()])

@@ -4,6 +4,7 @@ import functools
 import gzip
 import json
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from tests.remote.servers import (
     BUCKET,
     Server,
     fail_now_and_then,
+    send_file,
     serve_as_gcs,
     serve_as_hub,
     serve_folder,
@@ -82,6 +84,17 @@ def test_a_missing_file_is_one_bad_row(request, store, kind):
 def test_a_server_may_ignore_ranges(store):
     with Server(serve_folder(store, ranges=False)) as server:
         assert check(server.url, "tarred") == check(store, "tarred")
+
+
+@pytest.mark.parametrize("signed", ["/file?path={}&signature=ab/", "/files/?path={}"])
+def test_a_server_may_send_us_on_to_a_signed_address(store, signed):
+    def answer(method, target, headers, body):
+        if query := parse_qs(urlsplit(target).query):
+            return send_file(store / query["path"][0], headers)
+        return 302, {"Location": signed.format(target.lstrip("/"))}, b""
+
+    with Server(answer) as server:
+        assert check(server.url, "plain/missing.json") == check(store, "plain/missing.json")
 
 
 def test_gcs_gives_the_local_result(store, monkeypatch, new_clients):

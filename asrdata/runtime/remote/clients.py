@@ -1,5 +1,6 @@
 """One fsspec file system for each scheme and process, with its library's own settings."""
 
+import contextlib
 import logging
 import os
 import threading
@@ -58,19 +59,52 @@ def _connect_to_web(user: str) -> Any:
     )
 
 
+def _read_from_s3(client: Any, path: str, start: int, stop: int, etag: str) -> bytes:
+    from fsspec.asyn import sync
+
+    bucket, key, version = client.split_path(path)
+    request = {"Bucket": bucket, "Key": key, "Range": f"bytes={start}-{stop - 1}"}
+    request |= {name: value for name, value in [("VersionId", version), ("IfMatch", etag)] if value}
+
+    async def download() -> bytes:  # as `cat_file` does, which takes no condition
+        response = await client._call_s3("get_object", **request)
+        with contextlib.closing(response["Body"]) as body:
+            return bytes(await body.read())
+
+    return bytes(sync(client.loop, download))
+
+
+def _read_from_gcs(client: Any, path: str, start: int, stop: int, etag: str) -> bytes:
+    return bytes(client.cat_file(path, start=start, end=stop))
+
+
+def _read_from_hub(client: Any, path: str, start: int, stop: int, etag: str) -> bytes:
+    # With its cache, this file system would read megabytes beyond the range.
+    return bytes(client.cat_file(path, start=start, end=stop, cache_type="none"))
+
+
+def _read_from_web(client: Any, path: str, start: int, stop: int, etag: str) -> bytes:
+    headers = dict(client.kwargs["headers"])
+    if etag.startswith('"'):  # A weak ETag, `W/"..."`, would never match.
+        headers["If-Match"] = etag
+    return bytes(client.cat_file(path, start=start, end=stop, headers=headers))
+
+
 class _Scheme(NamedTuple):
     connect: Callable[[str], Any]  # takes the URL's `user:password`
+    # Where it can, this makes the server refuse if the file no longer has the ETag.
+    read_range: Callable[[Any, str, int, int, str], bytes]
     extra: str  # of asrdata, which installs its library
     takes_user: bool = False
 
 
 SCHEMES = {
-    "s3": _Scheme(_connect_to_s3, "s3", takes_user=True),
-    "gs": _Scheme(_connect_to_gcs, "gcs"),
-    "gcs": _Scheme(_connect_to_gcs, "gcs"),
-    "hf": _Scheme(_connect_to_hub, "hf"),
-    "http": _Scheme(_connect_to_web, "http", takes_user=True),
-    "https": _Scheme(_connect_to_web, "http", takes_user=True),
+    "s3": _Scheme(_connect_to_s3, _read_from_s3, "s3", takes_user=True),
+    "gs": _Scheme(_connect_to_gcs, _read_from_gcs, "gcs"),
+    "gcs": _Scheme(_connect_to_gcs, _read_from_gcs, "gcs"),
+    "hf": _Scheme(_connect_to_hub, _read_from_hub, "hf"),
+    "http": _Scheme(_connect_to_web, _read_from_web, "http", takes_user=True),
+    "https": _Scheme(_connect_to_web, _read_from_web, "http", takes_user=True),
 }
 
 # By process, scheme and user. A forked worker keeps its parent's, unused: to free them would close

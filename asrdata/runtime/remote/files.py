@@ -7,6 +7,7 @@ when each opens the file anew, as those of a tar's members do.
 
 import errno
 import io
+import math
 import os
 import posixpath
 import threading
@@ -16,7 +17,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from asrdata.runtime.remote import clients, requests
-from asrdata.runtime.remote.requests import SourceUnavailable, Status
+from asrdata.runtime.remote.requests import FileChanged, Status, describe_change
 
 BLOCK_BYTES = 1 << 14
 KEPT_BYTES = 128 << 20
@@ -141,7 +142,7 @@ def _look_up(name: str) -> _Known:
     status = requests.request_status(name)
     if status.is_folder or status.size is not None:
         return _memory.keep_file(name, status)
-    content = requests.request_bytes(name)  # There is no other way to learn its size.
+    content = requests.request_content(name)  # There is no other way to learn its size.
     known = _memory.keep_file(name, status._replace(size=len(content)))
     _memory.keep_bytes(known, 0, content)
     return known
@@ -207,27 +208,25 @@ class RemoteFile(io.RawIOBase):
         return number * BLOCK_BYTES, block
 
     def _renew_status(self) -> None:
-        """Notice if the file is replaced during a long read."""
+        """Notice a replaced file during a long read, also if its server ignores the ETag."""
         known = _look_up(self._url)
         if not known.status.matches(self._known.status):
-            raise self._describe_change()
+            raise describe_change(self._url)
         self._known = known
-
-    def _describe_change(self) -> SourceUnavailable:
-        return SourceUnavailable(
-            f"{self._url} has changed while it was read. Start again, and leave the data as it is "
-            "meanwhile."
-        )
 
     def _fetch(self, start: int, needed_stop: int) -> tuple[int, bytes]:
         known = self._known
         start, stop = known.plan_request(start, needed_stop)
         stop = min(stop, self.size)
-        content = requests.request_bytes(self._url, start, stop)
+        try:
+            content = requests.request_range(self._url, start, stop, known.status.etag)
+        except FileChanged:
+            known.asked_at = -math.inf  # Whoever opens it next gets the new file.
+            raise
         if len(content) == self.size and len(content) != stop - start:
             start, self._whole = 0, content
         elif len(content) != stop - start:
-            raise self._describe_change()
+            raise describe_change(self._url)
         _memory.keep_bytes(known, start, content)
         return start, content
 

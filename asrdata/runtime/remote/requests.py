@@ -24,6 +24,7 @@ DEFAULT_RETRIES = 6
 FIRST_WAIT_SECONDS = 0.25  # It doubles each time.
 _LONGEST_WAIT_SECONDS = 30.0
 _MISSING_STATUSES = (404, 410)
+_CHANGED_STATUSES = (412, 416)  # The file has another ETag, or ends before the range.
 _PASSING_STATUSES = (408, 429)  # beside those from 500 on
 _VERSION_KEYS = ("ETag", "generation", "blob_id", "xet_hash", "LastModified", "Last-Modified")
 _CREDENTIAL_ERRORS = ("CredentialsError", "ProfileNotFound", "RefreshError", "TokenRetrievalError")
@@ -37,6 +38,10 @@ class AccessDenied(SourceUnavailable):
     """A server refuses a request, and would do so again."""
 
 
+class FileChanged(SourceUnavailable):
+    """A file has been replaced since its first bytes were read."""
+
+
 class NotOpened(FileNotFoundError):
     """No request is sent for this URL, so to us it is not there."""
 
@@ -48,6 +53,7 @@ class Status(NamedTuple):
     size: int | None  # bytes; a web server may not say
     version: int  # a digest of its ETag or its time; 0 if it has neither
     nonce: int = 0  # random if it has neither, so that nothing is served from the cache
+    etag: str = ""
 
     def matches(self, other: "Status") -> bool:
         """Tell whether the file is still the same, as far as its server shows."""
@@ -57,24 +63,23 @@ class Status(NamedTuple):
 def request_status(name: str) -> Status:
     """Ask what a URL leads to."""
     info = _send(name, lambda client, path: client.info(path))
-    # A web server shows a folder by sending us on to its name with a slash.
-    is_folder = info["type"] == "directory" or info.get("url", "").endswith("/")
+    is_folder = info["type"] == "directory" or _is_index_page(info)
     marks = [str(info[key]) for key in _VERSION_KEYS if info.get(key)]
     if not marks:
         return Status(is_folder, info["size"], 0, secrets.randbits(56))
     version = int.from_bytes(hashlib.sha256(ascii(marks).encode()).digest()[:7], "big")
-    return Status(is_folder, info["size"], version)
+    return Status(is_folder, info["size"], version, etag=info.get("ETag") or "")
 
 
-def request_bytes(name: str, start: int | None = None, stop: int | None = None) -> bytes:
-    """Ask for a range of a file, or for all of it. A plain web server may send all in any case."""
+def request_content(name: str) -> bytes:
+    """Ask for all of a file."""
+    return _send(name, lambda client, path: bytes(client.cat_file(path)))
 
-    def read_range(client: Any, path: str) -> bytes:
-        # Hugging Face's file system would otherwise read megabytes beyond the range.
-        settings = {"cache_type": "none"} if path.startswith("hf://") else {}
-        return bytes(client.cat_file(path, start=start, end=stop, **settings))
 
-    return _send(name, read_range)
+def request_range(name: str, start: int, stop: int, etag: str) -> bytes:
+    """Ask for a range of the file that had this ETag. A plain web server may send all of it."""
+    read_range = clients.SCHEMES[reveal_credentials(name).scheme].read_range
+    return _send(name, lambda client, path: read_range(client, path, start, stop, etag))
 
 
 def request_names(folder: str) -> dict[str, bool]:
@@ -105,6 +110,20 @@ def check_openable(name: str) -> None:
     raise NotOpened(errno.ENOENT, cause, redact_urls(name))
 
 
+def describe_change(name: str) -> FileChanged:
+    """Make the error for a file whose earlier and later bytes do not belong together."""
+    return FileChanged(
+        f"{name} has changed while it was read. Start again, and leave the data as it is meanwhile."
+    )
+
+
+def _is_index_page(info: dict[str, Any]) -> bool:
+    """Tell whether a web server has sent us on to a name with a slash, as it does for a folder."""
+    path, _, query = info.get("url", "").partition("?")
+    # A download's signed address may look like `/files/?id=1`.
+    return bool(path.endswith("/") and (not query or info.get("mimetype") == "text/html"))
+
+
 def _send(name: str, request: Callable[[Any, str], Answer]) -> Answer:
     """Make a request, with retries. The libraries' errors show whole URLs, so none is passed on."""
     check_openable(name)
@@ -122,6 +141,8 @@ def _send(name: str, request: Callable[[Any, str], Answer]) -> Answer:
             causes = list(_list_causes(error))
         if _is_missing(causes):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), redact_urls(name))
+        if _find_status_code(causes) in _CHANGED_STATUSES:
+            raise describe_change(name)
         cause = _describe_failure(causes, url)
         if _is_refusal(causes):
             raise AccessDenied(
