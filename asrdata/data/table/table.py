@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from asrdata.data.cut_trimming import describe_untrimmed_cut, is_untrimmed
 from asrdata.data.ids import (
+    IdRegistry,
     PackedIds,
     add_suffix,
     derived_id,
@@ -192,6 +193,19 @@ class Table:
             else:
                 yield end_ids_with_zeros(self._get_ids(block))
 
+    def encode_first_released_ids(self) -> Iterator[bytes]:
+        """Give the ids as `encode_ids` did when a stem still took in the query of a URL.
+
+        States that were saved then have a digest of these. All rows are read again.
+        """
+        registry, first = IdRegistry(), 0
+        for block in self.fetch_blocks():
+            rows = np.arange(first, first + len(block))
+            first += len(block)
+            suffixes = self._find_column("suffixes", default=0)[rows].tolist()
+            ids = registry.claim(list(map(_name_as_first_released, block, suffixes)))
+            yield "\0".join([*ids, ""]).encode()
+
     def copy_ledger(self) -> Ledger:
         """Copy the account of what reading left out, so that filters can add to it."""
         ledger = Ledger(skip_bad=self.corpus.options.skip_bad)
@@ -249,3 +263,12 @@ class Table:
     def _get_ids(self, block: int) -> PackedIds:
         start, stop = self._arrays["id_bounds"][block : block + 2]
         return self._arrays["ids"][start:stop].data
+
+
+def _name_as_first_released(utterance: Utterance, suffix: int) -> str:
+    """Give a row's id before it is made unique, with a stem that may come from a URL's query."""
+    path = utterance.audio[0] if utterance.audio else ""
+    if "?" in path and not get_stated_id(utterance.row):
+        # Behind a slash, the URL is taken for a plain path.
+        return derived_id(f"/{path}", utterance.offset, utterance.duration)
+    return utterance.id.removesuffix(add_suffix("", suffix))
