@@ -111,7 +111,7 @@ def test_musan_is_one_archive_of_three_parts(server):
     assert server.starts == []
     result = asrdata.prepare("musan", output="out", mirror=server.url)
     assert {part.name: part.utterances for part in result.parts} == {"music": 1, "noise": 1}
-    assert [warning.code for warning in result.warnings] == ["no_checksum"]
+    assert [warning.code for warning in result.warnings] == ["no_checksum", "no_text", "no_text"]
 
 
 def test_mini_is_the_default_and_is_fetched_once(server):
