@@ -3,11 +3,13 @@
 import contextlib
 
 from asrdata.audio.headers import read_info
-from asrdata.data.paths import locate_audio, resolve_path
+from asrdata.data.paths import is_url, locate_audio, resolve_path
 from asrdata.data.utterance import ASSUMED_SAMPLE_RATE, Source
 from asrdata.errors import RowError
 
-_FIRST_PROBES = 32
+# Lists that are made by hand are short, and the likeliest to mix rates.
+_FIRST_PROBES = 2048
+_FIRST_REMOTE_PROBES = 32
 _ROWS_PER_PROBE = 128
 
 
@@ -31,10 +33,16 @@ class CommonRate:
 
     def find_rate(self, written: str) -> int:
         """Give the rate of the next row, which names this audio."""
-        is_due = self._rows < _FIRST_PROBES or self._rows % _ROWS_PER_PROBE == 0
-        self._rows += 1
-        if is_due or len(self._rates_seen) > 1:
-            with contextlib.suppress(RowError):  # A command that needs the audio reports it.
+        with contextlib.suppress(RowError):  # A command that needs the audio reports it.
+            if self._is_due(written):
                 self._rate = read_sample_rate(written, self._source)
                 self._rates_seen.add(self._rate)
+        self._rows += 1
         return self._rate
+
+    def _is_due(self, written: str) -> bool:
+        if len(self._rates_seen) > 1 or self._rows % _ROWS_PER_PROBE == 0:
+            return True
+        if self._rows < _FIRST_REMOTE_PROBES:
+            return True
+        return self._rows < _FIRST_PROBES and not is_url(resolve_path(written, self._source))

@@ -54,6 +54,16 @@ LAYOUTS = {
     "Piper, two names": (["a|alice|One line.", "b|bob|And another one."], WHOLE),
     "Piper, numbers": (["a.wav|7|One line.", "b.wav|7|And another one."], WHOLE),
     "speaker last": (["a|One line.|s1", "b|And another one.|s1"], WHOLE),
+    "phonemes last": (["a|One line.|wVn laIn", "b|And another one.|@nd @nVD3 wVn"], WHOLE),
+    "nothing last": (
+        ["a|One line.|", "b|And another one.|", "b|So!|x"],
+        [*WHOLE, ("b", 0, 2, "So!")],
+    ),
+    "numbered sentences": (
+        ["path,sentence,text,transcript", "a,1,One line.,", "b,2,And another one.,"],
+        WHOLE,
+    ),
+    "measurements": (["path,snr,c50,text", "a,1.5,3,One line.", "b,2,9,And another one."], WHOLE),
     "audio folder": (
         [
             {"file_name": "wavs/a.wav", "transcription": "One line.", "tags": [1]},
@@ -178,6 +188,29 @@ DOUBTS = {
     "a length": (["path,start,len,text", "a,1,2,x"], "duration=len", [("a", 1, 2, "x")]),
     "a date": (["path,end,text", "a,2024-05-01,x"], "end=none", [("a", 0, 4, "x")]),
     "a unit": (["path,start,end,text", "a,1000,3000,x"], "unit=ms", [("a", 1, 2, "x")]),
+    "an empty text": (["path,text,sentence", "a,,y"], "text=sentence", [("a", 0, 4, "y")]),
+    "a long title": (["path,text_tn,title", "a,x,so it is"], "text=text_tn", [("a", 0, 4, "x")]),
+    "files of text": (["a.wav,txt/a.txt"], "text=none", [("a", 0, 4, "")]),
+    "an id and a video": (["id,source,text", "a,talk.mp4,x"], "audio=id", [("a", 0, 4, "x")]),
+    "a span without a header": (["a.wav,1,3,x"], "text=4,start=2,end=3", [("a", 1, 2, "x")]),
+    "a length without a header": (["a.wav,3,1,x"], "text=4,start=2,duration=3", [("a", 3, 1, "x")]),
+    "joined words": (
+        ["path,segmentStart,timeEnd,text", "a,1,3,x"],
+        "start=segmentstart,end=timeend",
+        [("a", 1, 2, "x")],
+    ),
+    "in and out": (["path,In,Out,text", "a,0:01,0:03,x"], "start=in,end=out", [("a", 1, 2, "x")]),
+    "another language": (
+        ["path;Anfang;Ende;text", "a;0,5;2;x", "a;2;3;y"],
+        "start=anfang,end=ende",
+        [("a", 0.5, 1.5, "x"), ("a", 2, 1, "y")],
+    ),
+    "beside a start": (["path,start,fin,text", "a,1,3,x"], "end=fin", [("a", 1, 2, "x")]),
+    "beside an end": (["path,van,end,text", "a,1,3,x"], "start=van", [("a", 1, 2, "x")]),
+    "a range": (["path,timestamp,text", "a,0:01-0:03,x"], "start=none", [("a", 0, 4, "x")]),
+    "a pair": ([{"wav": "a", "time": [1, 3], "text": "x"}], "start=none", [("a", 0, 4, "x")]),
+    "a time code": (["path,begin,text", "a,00:00:01:12,x"], "start=none", [("a", 0, 4, "x")]),
+    "a late time": (["path,begin,text", *["a,,x"] * 300, "a,1,y"], "start=begin", None),
     "a late key": (
         [{"wav": "a.wav", "text": "x"}] * 300 + [{"wav": "a.wav", "text": "y", "beginTime": 1}],
         "start=beginTime",
@@ -196,6 +229,13 @@ def test_a_doubt_stops_with_the_rows_and_the_option_that_settles_it(doubt):
             read(table)
         assert shlex.split(re.search("add (--columns .*)", str(stop.value))[1])[1] == columns
         assert read(table, columns=columns) == expected
+
+
+@pytest.mark.parametrize("speakers", [("John Smith", "Mary Ann"), ("john smith", "john smith")])
+def test_speakers_are_not_taken_for_the_text_of_spoken_commands(speakers):
+    table = write_rows("t.csv", [f"a|yes|{speakers[0]}", f"b|yes|{speakers[1]}"])
+    with pytest.raises(UsageError, match="no column is known to hold the text"):
+        prepare(table)
 
 
 def test_the_command_line_names_columns_and_rules_them_out(cli):
@@ -302,6 +342,27 @@ def test_fairseq_gives_lengths_without_audio_and_dalis_list_stays_dalis():
     assert convert("train.tsv", trust_manifest=True) == [("gone", 0, 1.5, "")]
     write_rows("list.tsv", ["corpus/wavs/a.wav\t3", "corpus/wavs/b.wav\t5"])
     assert convert("list.tsv") == [("a", 0, 4, ""), ("b", 0, 2, "")]
+
+
+@pytest.mark.parametrize("first_line", ["", "# my list", "corpus/wavs/a.wav\tx"])
+def test_dalis_labels_are_neither_lengths_nor_texts(first_line):
+    write_rows("list.txt", [first_line, "corpus/wavs/a.wav\t3", "corpus/wavs/b.wav\t5"])
+    if first_line:
+        with pytest.raises(UsageError, match="no column is known to hold the text"):
+            convert("list.txt")
+    else:
+        assert convert("list.txt") == [("a", 0, 4, ""), ("b", 0, 2, "")]
+
+
+def test_a_manifest_that_lost_its_start_is_no_table():
+    write_rows("m.json", ['"audio_filepath": "corpus/wavs/a.wav", "text": "x|y"}'])
+    with pytest.raises(asrdata.BadRowsError, match="not valid JSON"):
+        convert("m.json")
+
+
+def test_fairseq_with_one_file_at_another_rate():
+    write_rows("train.tsv", ["corpus/wavs", *["a.wav\t64000"] * 200, "b.wav\t16000"])
+    assert convert("train.tsv")[-1] == ("b", 0, 2, "")
 
 
 def test_common_voice_gives_all_splits_and_lengths_without_audio():

@@ -17,6 +17,7 @@ from asrdata.runtime.textfiles import BrokenFile, read_head
 
 _SPOKEN_DIGITS = 3
 _TABLE_NAME = re.compile(r"\.[ctp]sv(\.(gz|xz|zst))?$", re.IGNORECASE)
+_BROKEN_MANIFEST = re.compile(r'\n\{"|"audio_filepath"\s*:')
 _PLAIN_HEADER = re.compile(r"[\w\" ]+([,;\t][\w\" ]+)+\r?\n")
 
 
@@ -26,7 +27,7 @@ class DelimitedTable(TableFormat):
     is_recognized_by_guess = True
 
     def recognize(self, path: str, head: str) -> bool:
-        if not head or starts_like_json(head) or '\n{"' in head or "\0" in head:
+        if not head or starts_like_json(head) or _BROKEN_MANIFEST.search(head) or "\0" in head:
             return False
         return self.has_shape(path, head, find_shape(head))
 
@@ -88,8 +89,8 @@ def _may_be_no_text(cells: Cells) -> bool:
     """Tell whether a column may as well hold labels, lengths or a second recording."""
     numbers = list(filter(is_number, cells))
     lengths = [number for number in numbers if len(number) > _SPOKEN_DIGITS]
-    is_other = numbers == cells or 2 * len(lengths) >= len(cells) or all(map(names_audio, cells))
-    return bool(cells) and is_other
+    is_numeric = 2 * len(numbers) > len(cells) or 2 * len(lengths) >= len(cells)
+    return bool(cells) and (is_numeric or all(map(names_audio, cells)))
 
 
 def _drop_repeated_headers(rows: NumberedCells, names: Cells) -> NumberedCells:

@@ -18,7 +18,8 @@ from asrdata.runtime import storage
 from asrdata.runtime.textfiles import BrokenFile, read_head
 
 _SUFFIXES = "|".join(map(re.escape, AUDIO_SUFFIXES))
-_ROW = re.compile(rf"[^\t\n]({_SUFFIXES})\t\d+[ \t\r]*$", re.IGNORECASE | re.MULTILINE)
+# A smaller number than four digits make is a label, as in DALI's lists.
+_ROW = re.compile(rf"[^\t\n]({_SUFFIXES})\t\d{{4,}}[ \t\r]*$", re.IGNORECASE | re.MULTILINE)
 # In order of preference. The second spells each word in letters, with a bar after it.
 _WORDS, _LETTERS = ".wrd", ".ltr"
 

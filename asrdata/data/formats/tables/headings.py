@@ -40,14 +40,22 @@ _UNIT_OF_SUFFIX = {
 _WITH_UNIT = re.compile(rf"(.+?)_?[_\[(]({'|'.join(_UNIT_OF_SUFFIX)})[\])]?")
 
 _TIME_WORD = r"(time|timestamp|secs?|seconds|ms|samples?|frames?)"
+_PREFIX = r"(t|ts|time|seg|segment|clip|audio|utt)"
 _RESEMBLANCES = {
-    "start": rf"\bt?(start|begin|beginning|beg|onset|offset){_TIME_WORD}?\b|^([tx] ?min|t0|from)$",
-    "end": rf"\bt?(end|ending|stop|finish|until){_TIME_WORD}?\b|^([tx] ?max|t1|to)$",
+    "start": rf"\b{_PREFIX}?(start|begin|beginning|beg|onset|offset){_TIME_WORD}?\b"
+    r"|^([tx] ?min|t0|from|in|st)$",
+    "end": rf"\b{_PREFIX}?(end|ending|stop|finish|until){_TIME_WORD}?\b"
+    r"|^([tx] ?max|t1|to|out|et)$",
     "duration": r"\b(dur|duration|length|len|secs?|seconds|ms|samples|frames)\b",
 }
-_ANY_TIME = re.compile(rf"^(time|timestamp)s?( (in|out|\d|{_TIME_WORD}|s))?$|\b(from|to) time\b")
+_ANY_TIME = re.compile(
+    rf"^(time ?(stamp|code|range)?s?( (in|out|\d|{_TIME_WORD}|s))?|interval|span)$"
+    r"|\b(from|to|in|out) time\b"
+)
 _NUMBER = re.compile(r"[+-]?\.?\d([\d.,]|\s\d{3})*([eE][+-]?\d+)?")
 _CLOCK_TIME = re.compile(r"\d+(:\d\d){1,2}([.,]\d+)?")
+_LOOSE_TIME = r"(\d+ days? )?(\d+[hm] ?){0,2}\d+(:\d\d?){0,3}([.,;]\d+)? ?(s|secs?|seconds|min)?"
+_LOOSE_TIMES = re.compile(rf"[\[(]?{_LOOSE_TIME}( ?(-|\u2013|--?>|,|to) ?{_LOOSE_TIME})?[\])]?")
 
 
 def normalize_heading(heading: str) -> str:
@@ -61,9 +69,9 @@ def split_unit(heading: str) -> tuple[str, str | None]:
     return (match[1], _UNIT_OF_SUFFIX[match[2]]) if match else (heading, None)
 
 
-def find_resembled_time(heading: str) -> str | None:
-    """Find which of start, end and duration a heading resembles. "time" stands for any."""
-    words = re.sub(r"[\W_]+", " ", heading).strip()
+def find_resembled_time(name: str) -> str | None:
+    """Find which of start, end and duration a column's name resembles. "time" stands for any."""
+    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).strip().lower()
     for role in "start", "end":
         if re.search(_RESEMBLANCES[role], words):
             return role
@@ -76,6 +84,10 @@ def names_audio(cell: str) -> bool:
     return cell.lower().endswith(AUDIO_SUFFIXES)
 
 
+def names_text_file(cell: str) -> bool:
+    return cell.lower().endswith((".txt", ".lab"))
+
+
 def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
@@ -83,3 +95,8 @@ def is_number(cell: str) -> bool:
 def could_be_time(cell: str) -> bool:
     """Tell whether a cell holds a number, with or without a unit, or a time such as 1:02.5."""
     return is_number(cell.removesuffix("s").rstrip("m ")) or bool(_CLOCK_TIME.fullmatch(cell))
+
+
+def resembles_time(cell: str) -> bool:
+    """Tell whether a cell holds a time, also as we do not read it: 1m30s, 0:01:12:05 or 1.5-3."""
+    return could_be_time(cell) or _LOOSE_TIMES.fullmatch(cell) is not None

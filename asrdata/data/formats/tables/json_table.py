@@ -99,7 +99,13 @@ def _list_keys(rows: list[Row]) -> list[str]:
 
 
 def _make_preview(path: str, keys: list[str], rows: list[Row]) -> Preview:
-    return Preview(path, keys, [[as_text(row.get(key)) or "" for key in keys] for row in rows])
+    return Preview(path, keys, [[_show_cell(row.get(key)) for key in keys] for row in rows])
+
+
+def _show_cell(value: Any) -> str:
+    """Write a value as text. Of the lists, only a pair of numbers matters: it may be a span."""
+    is_pair = type(value) is list and [type(item) in (int, float) for item in value] == [True] * 2
+    return str(value) if is_pair else as_text(value) or ""
 
 
 def _reject_value(value: Any) -> BadRecord:

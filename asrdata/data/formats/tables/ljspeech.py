@@ -12,6 +12,8 @@ _SIMILARITY = 0.6  # Spelling out numbers and abbreviations leaves far more of a
 _COMPARED_CHARACTERS = 200
 _NAME_WORDS = 3
 _PLAIN_NAME = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)
+_SENTENCE_END = re.compile(r"[.!?\u3002\uff01\uff1f\u0964\u061f]\W*$")
+_UNSPACED_SENTENCE = re.compile(r"[\u3040-\u9fff].{7}")  # Chinese or Japanese, longer than a name
 _TWO_WORDS = re.compile(r"[^\W\d]{2}\S*\s.*[^\W\d]{2}")
 
 
@@ -33,7 +35,19 @@ class BarTable(DelimitedTable):
             return {"audio": "1", "speaker": "2", "text": "3"}
         if _are_speakers_and_sentences([(third, second) for second, third in pairs]):
             return {"audio": "1", "text": "2"}
-        return {"audio": "1"}
+        # The third column may also be a reading, phonemes, or empty.
+        sentences = {second for second, _ in pairs if _is_sentence(second)}
+        return {"audio": "1", "text": "2"} if 2 * len(sentences) > len(pairs) else {"audio": "1"}
+
+
+def _is_sentence(text: str) -> bool:
+    """Tell whether a text cannot well be a speaker's name."""
+    is_long = len(text.split()) > _NAME_WORDS or _UNSPACED_SENTENCE.search(text)
+    return bool(is_long or _SENTENCE_END.search(text[-_COMPARED_CHARACTERS:]))
+
+
+def _is_full_name(text: str) -> bool:
+    return text.istitle() and not _is_sentence(text)
 
 
 def _is_same_sentence(written: str, normalized: str) -> bool:
@@ -45,9 +59,11 @@ def _is_same_sentence(written: str, normalized: str) -> bool:
 def _are_speakers_and_sentences(pairs: list[tuple[str, str]]) -> bool:
     """Tell whether each pair is a speaker's name and then a sentence. One pair shows nothing."""
     names = {name for name, _ in pairs}
-    sentences = [text for _, text in pairs if not is_number(text)]
+    sentences = [text for _, text in pairs if not (is_number(text) or _is_full_name(text))]
     if len(pairs) < 2 or any(len(name.split()) > _NAME_WORDS for name in names):
         return False
+    if 2 * len(set(sentences)) <= len(sentences) and not any(map(_is_sentence, sentences)):
+        return False  # Both columns repeat, as spoken commands and their speakers do.
     # A name that comes with several sentences is no spelling of either.
     if 2 * len(names) <= len(set(pairs)):
         return 2 * sum(" " in text or not text.isascii() for text in sentences) >= len(pairs)

@@ -31,6 +31,10 @@ class Preview:
         """List the cells of a column that are not empty."""
         return [row[column] for row in self.rows if column < len(row) and row[column]]
 
+    @property
+    def has_header(self) -> bool:
+        return self.names[0] != name_by_number(0) if self.names else False
+
     def find_column(self, reference: str) -> int | None:
         """Find a column by its name, or else by its number from 1."""
         if reference in self.names:

@@ -1,6 +1,8 @@
 """Which column of a table holds what. Where no rule settles it, the user is asked."""
 
+import itertools
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +10,7 @@ from asrdata.config.columns import NO_COLUMN, ROLES
 from asrdata.data.formats.tables.headings import (
     AUDIO_HEADINGS,
     LABEL_HEADINGS,
+    MEDIA_SUFFIXES,
     PATH_HEADINGS,
     TEXT_RANKS,
     TIME_HEADINGS,
@@ -15,7 +18,9 @@ from asrdata.data.formats.tables.headings import (
     find_resembled_time,
     is_number,
     names_audio,
+    names_text_file,
     normalize_heading,
+    resembles_time,
     split_unit,
 )
 from asrdata.data.formats.tables.preview import Preview, spell_option
@@ -31,6 +36,7 @@ _RESERVED_FIELDS = (
 # A whole number from here on is more likely a count of milliseconds or samples than of seconds.
 _DOUBTFUL_LENGTH = 1000
 _FIRST_UNIX_TIME = 10**9  # the year 2001
+_SPEAKS_OF_TEXT = re.compile("text|transcri|sentence|utterance|caption")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +73,10 @@ def assign_roles(
     assignment.find_text()
     assignment.find_audio()
     assignment.find_labels()
+    assignment.question_text_files()
     assignment.question_unused_times()
+    assignment.question_unnamed_times()
+    assignment.question_half_span()
     if not (needs_lengths or assignment.has_segments):
         assignment.columns["duration"] = None
     assignment.question_unreadable_times()
@@ -94,6 +103,7 @@ class _Assignment:
         self._doubts: list[str] = []
         self._proposal: dict[str, str] = {}  # the likeliest answers to the doubts
         self._alternative: dict[str, str] = {}  # the answers if what resembles a time is none
+        self._needs_rewriting = False  # What resembles a time could not be read as one.
 
     @property
     def has_segments(self) -> bool:
@@ -112,9 +122,12 @@ class _Assignment:
         found = next(filter(None, ranks), [])
         if found and self._headings[found[0]] == "words" and self._holds_numbers(found[0]):
             found = []  # It counts them.
+        # A lesser heading is no rival if its column is empty, or numbers the rows.
+        found[1:] = [column for column in found[1:] if self._holds_words(column)]
         self.columns["text"] = found[0] if found else None
         if len({tuple(self._preview.list_cells(column)) for column in found}) > 1:
-            self._doubt(f"{self._list_names(found)} could each be the text", "text", found[0])
+            likeliest = next(filter(self._holds_words, found))
+            self._doubt(f"{self._list_names(found)} could each be the text", "text", likeliest)
         elif not found:
             self._doubt("no column is known to hold the text", "text", self._find_wordiest())
 
@@ -131,6 +144,9 @@ class _Assignment:
         if not rivals:
             # A cell that names audio beats a heading such as `id`, but not one such as `path`.
             rivals = with_suffix + self._find_free(PATH_HEADINGS, self._headings)[:1]
+            # A video may as well be what the recording of each `id` was cut from.
+            if headed and all(map(self._names_media, rivals)):
+                rivals = list(dict.fromkeys([headed[0], *rivals]))
         found = rivals or headed[:1]
         self.columns["audio"] = found[0] if found else None
         stems = {tuple(map(file_stem, self._preview.list_cells(column))) for column in found}
@@ -145,11 +161,24 @@ class _Assignment:
             if role not in self.columns:
                 self.columns[role] = max(self._find_free(headings, self._headings), default=None)
 
+    def question_text_files(self) -> None:
+        """Refuse a text column that names files of text, as the lists of deepspeech.pytorch do."""
+        column = self.columns["text"]
+        if column is None or "text" in self._chosen:
+            return
+        cells = self._preview.list_cells(column)
+        if cells and all(map(names_text_file, cells)):
+            raise self._preview.refuse(
+                f"the column {self._refer_to(column)} names files, and is not their text.",
+                "Without a table, `asrdata prepare folder` reads a.txt as the text of a.wav.",
+                f"To go on without text, add {spell_option({**self._chosen, 'text': NO_COLUMN})}",
+            )
+
     def question_unused_times(self) -> None:
         """Doubt each column that may mark a part of the audio, and has no role."""
         has_open_end = self.has_segments and self._is_vacant("end") and self._is_vacant("duration")
         for column in self._list_free():
-            role = find_resembled_time(self._headings[column])
+            role = find_resembled_time(self._preview.names[column])
             if role is None or not self._holds_times(column):
                 continue
             if role == "time":
@@ -158,6 +187,39 @@ class _Assignment:
             is_harmless = role == "duration" and not (has_open_end or "start" in self._proposal)
             if role not in self._stated and not is_harmless:
                 self._doubt_time(role, column)
+
+    def question_unnamed_times(self) -> None:
+        """Doubt two columns of numbers side by side that may be a span, whatever their headings.
+
+        Under a header, that takes a recording with several texts. Else they are only measurements.
+        """
+        if self.has_segments or self._alternative or {"start", "end"} & self._stated:
+            return
+        if self._preview.has_header and not self._repeats_audio():
+            return
+        numeric = [column for column in self._list_free() if self._holds_only_times(column)]
+        pairs = [(left, right) for left, right in itertools.pairwise(numeric) if right == left + 1]
+        if spans := [pair for pair in pairs if self._is_span(*pair)]:
+            (start, other), role = spans[0], "end"
+        elif pairs and (not self._preview.has_header or self._holds_fractions(pairs[0][0])):
+            (start, other), role = pairs[0], "duration"
+        else:
+            return
+        self._doubt_time("start", start)
+        self._doubt_time(role, other)
+
+    def question_half_span(self) -> None:
+        """Doubt the numbers beside a start that has no end, or beside an end that has no start."""
+        start, end = self.columns["start"], self.columns["end"]
+        if start is not None and self._is_vacant("end") and self._is_vacant("duration"):
+            column = start + 1
+            role = "end" if self._is_span(start, column) else "duration"
+        elif end is not None and self._is_vacant("start"):
+            column, role = end - 1, "start"
+        else:
+            return
+        if not self._alternative and column in self._list_free() and self._holds_only_times(column):
+            self._doubt_time(role, column)
 
     def question_unreadable_times(self) -> None:
         """Doubt a column that has the heading of a time, but holds dates or words."""
@@ -223,19 +285,49 @@ class _Assignment:
         cells = self._preview.list_cells(column)
         return bool(cells) and all(map(is_number, cells))
 
+    def _holds_words(self, column: int) -> bool:
+        return not all(map(is_number, self._preview.list_cells(column)))
+
+    def _holds_fractions(self, column: int) -> bool:
+        return not all(map(str.isdecimal, self._preview.list_cells(column)))
+
+    def _names_media(self, column: int) -> bool:
+        cells = self._preview.list_cells(column)
+        return any(cell.lower().endswith(MEDIA_SUFFIXES) for cell in cells)
+
+    def _repeats_audio(self) -> bool:
+        """Tell whether some recording comes with several texts."""
+        audio, text = self.columns["audio"], self.columns["text"]
+        if audio is None or text is None:
+            return False
+        pairs = {
+            (row[audio], row[text]) for row in self._preview.rows if len(row) > max(audio, text)
+        }
+        return len({name for name, _ in pairs}) < len(pairs)
+
+    def _is_span(self, start: int, end: int) -> bool:
+        """Tell whether each end comes after its start, as far as both are plain numbers."""
+        rows = self._preview.rows
+        return not any(0 < _read_number(row, end) <= _read_number(row, start) for row in rows)
+
+    def _holds_only_times(self, column: int) -> bool:
+        cells = self._preview.list_cells(column)
+        return self._holds_times(column) and all(map(resembles_time, cells))
+
     def _holds_times(self, column: int) -> bool:
-        times = list(filter(could_be_time, self._preview.list_cells(column)))
+        times = list(filter(resembles_time, self._preview.list_cells(column)))
         is_date = all(time.isdecimal() and float(time) >= _FIRST_UNIX_TIME for time in times)
         return bool(times) and not is_date
 
     def _find_wordiest(self) -> int | None:
         """Find the column that is most like sentences, to propose it as the text."""
-        spaces = {}
+        claims = {}
         for column in self._list_free():
             cells = self._preview.list_cells(column)
             if cells and not self._holds_numbers(column) and not any(map(names_audio, cells)):
-                spaces[column] = sum(cell.count(" ") for cell in cells), column
-        return max(spaces, key=spaces.__getitem__, default=None)
+                is_headed_so = _SPEAKS_OF_TEXT.search(self._headings[column]) is not None
+                claims[column] = is_headed_so, sum(cell.count(" ") for cell in cells), column
+        return max(claims, key=claims.__getitem__, default=None)
 
     def _find_units(self) -> dict[str, str]:
         return {
@@ -271,6 +363,8 @@ class _Assignment:
         name, holder = self._refer_to(column), self.columns[role]
         self._doubts.append(f"the column {name} looks like a time, and is not used")
         self._proposal.setdefault(role, name)
+        if not any(map(could_be_time, self._preview.list_cells(column))):
+            self._needs_rewriting = True
         self._alternative[role] = self._refer_to(holder)
         if holder is not None and self._headings[holder] == "offset" and self._is_vacant("end"):
             self._proposal.setdefault("end", self._refer_to(holder))  # as in "onset and offset"
@@ -278,11 +372,23 @@ class _Assignment:
     def _advise(self) -> list[str]:
         proposal = {**self._chosen, **self._proposal}
         advice = [f"If this is what the table means, add {spell_option(proposal)}"]
+        if self._needs_rewriting:
+            advice = ["If it is one, write columns start and end, with times such as 1.5 or 0:01.5"]
+        elif self._alternative and self._lacks_unit():
+            advice.append("Times are then in seconds, unless you also give unit=ms or unit=samples")
         if self._alternative:
             kept = {key: value for key, value in self._proposal.items() if key not in TIME_HEADINGS}
             option = spell_option({**self._chosen, **kept, **self._alternative})
             advice.append(f"If it is no time within the audio, add {option}")
         return advice
+
+    def _lacks_unit(self) -> bool:
+        """Tell whether a proposed time has its unit neither from its heading nor from the user."""
+        names = (self._proposal[role] for role in TIME_HEADINGS if role in self._proposal)
+        columns = (self._preview.find_column(name) for name in names)
+        headings = (self._headings[column] for column in columns if column is not None)
+        has_unit = self._unit or "unit" in self._proposal
+        return not has_unit and not all(split_unit(heading)[1] for heading in headings)
 
 
 def _read_number(row: Sequence[str], column: int | None) -> float:

@@ -1,9 +1,12 @@
 """From the cells of a table's row to a NeMo row."""
 
+import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 from asrdata.data.formats.interface import BadRecord
+from asrdata.data.formats.tables.headings import find_resembled_time
 from asrdata.data.formats.tables.preview import Preview
 from asrdata.data.formats.tables.roles import assign_roles
 from asrdata.data.formats.tables.times import parse_time, shows_decimal_commas
@@ -42,13 +45,20 @@ class RowMaker:
             for role, key in (("text", options.text_field), ("lang", options.lang_field))
             if key != role and preview.find_column(key) is not None
         }
-        self.roles = roles = assign_roles(
-            preview,
-            options.columns,
-            {**layout, **self._aliases},
+        self._assign_roles = functools.partial(
+            assign_roles,
+            chosen=options.columns,
+            layout={**layout, **self._aliases},
             needs_lengths=audio.needs_lengths,
         )
-        self._names, self._audio = preview.names, audio
+        self.roles = roles = self._assign_roles(preview)
+        self._preview, self._names, self._audio = preview, preview.names, audio
+        # These columns are headed like times, and have shown nothing to be judged by.
+        self._blank_times = [
+            column
+            for column in roles.fields
+            if find_resembled_time(preview.names[column]) and not preview.list_cells(column)
+        ]
         self._fields = list(roles.fields.items())
         self._time_columns = {role: getattr(roles, role) for role in roles.units}
         self._has_decimal_commas = shows_decimal_commas(
@@ -57,10 +67,20 @@ class RowMaker:
 
     def make_record(self, cells: Sequence[Any]) -> Row | BadRecord:
         """Make the row of these cells, of which there is one for each column."""
+        if self._blank_times:
+            self._question_late_times(cells)
         try:
             return self._make_row(cells)
         except RowError as error:
             return BadRecord(error, "\t".join(map(str, cells)))
+
+    def _question_late_times(self, cells: Sequence[Any]) -> None:
+        """Judge the columns again at the first row that fills one of the blank ones."""
+        still_blank = [column for column in self._blank_times if cells[column] in ("", None)]
+        if still_blank != self._blank_times:
+            self._blank_times = still_blank
+            row = [as_text(cell) or "" for cell in cells]
+            self._assign_roles(replace(self._preview, rows=[row, *self._preview.rows]))
 
     def _make_row(self, cells: Sequence[Any]) -> Row:
         roles = self.roles
