@@ -32,11 +32,15 @@ class _Contents:
         self.name = os.path.basename(root) or "audio"
         self.audio, self.texts, self.unreadable = PathIndex(root), PathIndex(root), PathIndex(root)
         self.metadata: list[str] = []
+        self.splits: set[str] = set()  # that the names of the folders with audio mention
         self._reads_media = importlib.util.find_spec("av") is not None
         suffixes = (*SOUND_SUFFIXES, *MEDIA_SUFFIXES, *_UNREADABLE_SUFFIXES, *TEXT_SUFFIXES)
         paths = find_files(Path(root), (*suffixes, *METADATA_NAMES))
-        for _, in_one_folder in itertools.groupby(paths, lambda path: path.rpartition("/")[0]):
-            self._add_folder(list(in_one_folder))
+        for folder, in_folder in itertools.groupby(paths, lambda path: path.rpartition("/")[0]):
+            recordings = len(self.audio)
+            self._add_folder(list(in_folder))
+            if len(self.audio) > recordings and (split := find_split(folder[len(root) :])):
+                self.splits.add(split)
 
     def list_warnings(self) -> list[Notice]:
         if not len(self.unreadable):
@@ -76,9 +80,23 @@ def scan(request: ScanRequest) -> list[Part]:
         raise UsageError(" ".join([cause, *contents.list_warnings()]))
     pairings, warnings = _choose_transcripts(contents, request)
     parts = list(_make_parts(contents, pairings))
+    if len(parts) == 1 and not request.transcripts:
+        warnings += _warn_of_merged_splits(contents)
     if parts:
         parts[0] = replace(parts[0], warnings=(*warnings, *contents.list_warnings()))
     return parts
+
+
+def _warn_of_merged_splits(contents: _Contents) -> list[Notice]:
+    """Warn if one metadata file at the top makes one part of several splits' folders."""
+    is_at_top = contents.root in map(os.path.dirname, contents.metadata)
+    if not is_at_top or len(contents.splits) < 2:
+        return []
+    message = (
+        f"{contents.name}: the audio of {' and '.join(sorted(contents.splits))} has one table, and "
+        "so makes one part. To keep them apart, give each split's folder its own metadata file."
+    )
+    return [Notice("merged_splits", message)]
 
 
 def _collect_sounds(paths: list[str]) -> set[str]:

@@ -410,6 +410,14 @@ def test_an_audio_folder_gives_what_datasets_gives(name, monkeypatch):
         convert("set")
 
 
+def test_one_table_for_several_splits_gets_a_warning():
+    write_audio("set/data/train/a.wav")
+    write_audio("set/data/test/b.wav")
+    write_rows("set/metadata.csv", ["file_name,text", "data/train/a.wav,x", "data/test/b.wav,y"])
+    result = asrdata.prepare("folder", "set", output="out")
+    assert [warning.code for warning in result.warnings] == ["merged_splits"]
+
+
 def test_a_split_never_borrows_a_recording_from_another():
     write_audio("set/train/a.wav")
     write_audio("set/test/b.wav")
