@@ -503,3 +503,14 @@ def test_an_espnet_dump_may_have_a_file_for_each_channel():
     dump = write_tables("dump", wav=wav, audio_format=["multi_wav"], utt2num_samples=["u0 64000"])
     (cut,) = asrdata.read_cuts(dump)
     assert cut.load_audio().shape == (2, 64_000)
+
+
+def test_an_end_and_a_duration_give_the_start():
+    rows = ["path,end,duration,text", "a.wav,1.5,1.25,One line.", "a.wav,3,1,And another one."]
+    assert prepare(write_rows("corpus/wavs/t.csv", rows)) == SEGMENTS
+
+
+def test_fractions_of_milliseconds_are_not_taken_for_seconds():
+    rows = ["path,duration,text", "a.wav,3999.9,One line.", "b.wav,1999.9,And another one."]
+    with pytest.raises(UsageError, match="unit=ms"):
+        asrdata.padding(write_rows("corpus/wavs/t.csv", rows))

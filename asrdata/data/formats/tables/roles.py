@@ -35,6 +35,7 @@ _RESERVED_FIELDS = (
 )
 # A whole number from here on is more likely a count of milliseconds or samples than of seconds.
 _DOUBTFUL_LENGTH = 1000
+_DOUBTFUL_SHORTEST = 100
 _FIRST_UNIX_TIME = 10**9  # the year 2001
 _SPEAKS_OF_TEXT = re.compile("text|transcri|sentence|utterance|caption")
 
@@ -244,7 +245,11 @@ class _Assignment:
             _read_number(row, column) - _read_number(row, start) for row in self._preview.rows
         ]
         is_whole = all(length.is_integer() for length in lengths)
-        if is_whole and (longest := max(lengths, default=0)) >= _DOUBTFUL_LENGTH:
+        # Fractions are usual in seconds, but not for a corpus in which nothing is short.
+        has_no_short_file = not self.has_segments and min(lengths, default=0) >= _DOUBTFUL_SHORTEST
+        if (is_whole or has_no_short_file) and (
+            longest := max(lengths, default=0)
+        ) >= _DOUBTFUL_LENGTH:
             self._doubts.append(
                 f"a row is {longest:.0f} long, which could be in seconds, ms or samples"
             )

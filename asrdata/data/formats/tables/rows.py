@@ -108,6 +108,9 @@ class RowMaker:
             self._read_seconds(cells, "start", path),
             self._read_seconds(cells, "end", path),
         )
+        if end is not None and self.roles.start is None:
+            stated = self._read_seconds(cells, "duration", path)
+            start = round(max(0.0, end - stated), _TIME_DECIMALS) if stated else None
         if end is None:
             duration = self._read_seconds(cells, "duration", path)
         elif (duration := end - (start or 0.0)) <= 0:
