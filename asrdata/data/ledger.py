@@ -46,6 +46,7 @@ KINDS = {
     "channel_mismatch": Kind("bad", "Choose with --channel N or --channel average."),
     "too_short": Kind("bad", "Remove the row, or set --min-duration."),
     "too_long": Kind("bad", "Split the row with its text, or set --max-duration 30."),
+    "too_many_tokens": Kind("bad", "Split the row with its text, or set --max-tokens 444."),
     "not_convertible": Kind("bad", "Choose another format with --to."),
     "duplicate_key": Kind("bad", "Remove one of the lines."),
     "tables_disagree": Kind("bad", "Correct the files, or run Kaldi's utils/fix_data_dir.sh."),

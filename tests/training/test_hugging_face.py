@@ -91,6 +91,20 @@ def test_rows_beyond_whispers_window_get_a_warning():
         asrdata.padding("m.json", sampler={"batch_size": 2}, featurizer="whisper")
 
 
+@pytest.mark.parametrize("audio", ["headers", "none"])
+def test_a_text_beyond_whispers_decoder_is_an_error(audio):
+    name = "openai/whisper-tiny"
+    loaded = transformers.AutoTokenizer.from_pretrained(require_model(name))
+    write_audio("a.wav")
+    write_audio("b.wav")
+    write_rows("m.json", [row("a.wav", text=" the" * 444), row("b.wav", text=" the" * 445)])
+    for tokenizer in name, loaded:
+        checked = asrdata.check("m.json", audio=audio, featurizer="whisper", tokenizer=tokenizer)
+        assert [(found.kind, found.line) for found in checked.problems] == [("too_many_tokens", 2)]
+    assert asrdata.check("m.json", audio=audio, featurizer="whisper").passed
+    assert asrdata.check("m.json", audio=audio, tokenizer=name).passed
+
+
 def test_max_tokens_leaves_out_the_same_rows_everywhere():
     write_audio("a.wav")
     texts = ["one", "one two", "one two three"]

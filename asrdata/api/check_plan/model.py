@@ -23,6 +23,9 @@ from asrdata.diagnostics.check.alignment import Loss
 from asrdata.diagnostics.check.audio_checks import AudioMode
 from asrdata.diagnostics.check.plan import CheckSettings, Spelling
 
+# Of Whisper's 448 tokens, the language, the task, <|notimestamps|> and the end take four.
+_WHISPER_TEXT_TOKENS = 444
+
 
 def choose_settings(
     draft: Draft,
@@ -43,7 +46,7 @@ def choose_settings(
     spelling = None
     if characters and own_alphabet and "tokenizer" not in inputs.given:
         spelling = Spelling(characters, bool(config.train_ds.get("normalize_transcripts")))
-    return CheckSettings(
+    settings = CheckSettings(
         audio=audio,
         featurizer=_choose_features(inputs, featurizer),
         labels=characters,
@@ -56,6 +59,9 @@ def choose_settings(
         loader=read_loader(config.train_ds) if draft.is_launch else None,
         padded_seconds=_read_padded_seconds(draft),
     )
+    if settings.whisper_seconds and load_tokenizer(inputs.corpus.options.tokenizer).is_whispers:
+        return replace(settings, most_tokens=_WHISPER_TEXT_TOKENS)
+    return settings
 
 
 def _choose_features(inputs: Inputs, featurizer: FeaturizerLike) -> FeaturizerConfig:

@@ -41,6 +41,7 @@ class CheckSettings:
     # What a trainer reads of a cut. If that is not known: its features, or else its audio.
     cut_input: CutInput | None = None
     has_own_loader: bool = False  # whether `make_dataloader` will load the audio
+    most_tokens: int | None = None  # the longest text that the model's decoder takes
     # The caller's encoder and loss, which take the place of `model`.
     subsampling: str | int | None = None
     loss: Loss = "ctc"
@@ -57,6 +58,12 @@ class CheckSettings:
         check_choice("loss", self.loss, get_args(Loss))
         if self.subsampling is not None:
             find_frame_counter(self.subsampling)
+
+    @property
+    def whisper_seconds(self) -> float | None:
+        """The length that the encoder takes, if the features are Whisper's."""
+        # Only Whisper's features have both settings.
+        return self.featurizer.pad_audio if self.featurizer.dynamic_range else None
 
     @property
     def checks_alignment(self) -> bool:

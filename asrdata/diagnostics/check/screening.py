@@ -161,7 +161,8 @@ class Screen:
 
         # Without an alignment, only a length beyond some bound is a fault.
         extremes = float(seconds.min()), float(seconds.max())
-        if self.settings.checks_alignment or any(is_faulty(each, ()) for each in extremes):
+        longest = max(tokens, key=len) if self.settings.most_tokens else ()
+        if self.settings.checks_alignment or any(is_faulty(each, longest) for each in extremes):
             yield list(map(is_faulty, seconds.tolist(), tokens))
 
 

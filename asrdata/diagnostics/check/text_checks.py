@@ -39,10 +39,12 @@ def check_length(
     config, model = settings.featurizer, settings.model
     seconds = max(seconds, settings.padded_seconds)
     samples = to_samples(seconds, config.sample_rate)
-    # Only Whisper's features have both settings, and its encoder takes exactly that length.
-    fixed_seconds = config.dynamic_range and config.pad_audio
+    fixed_seconds = settings.whisper_seconds
     if fixed_seconds and samples > to_samples(fixed_seconds, config.sample_rate):
         yield "too_long", f"Whisper hears only the first {fixed_seconds:g} s of {seconds:.10g} s"
+    if settings.most_tokens and len(tokens) > settings.most_tokens:
+        message = f"Whisper has room for {settings.most_tokens} tokens of text, not {len(tokens):,}"
+        yield "too_many_tokens", message
     if config.frames(samples) < 2:
         yield "too_short", f"{seconds:g} s is too short for the two frames that normalizing needs"
     elif settings.subsampling is not None:
