@@ -8,7 +8,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 from asrdata.audio.headers import AudioInfo, read_info
 from asrdata.audio.location import AudioFile
@@ -26,7 +26,6 @@ from asrdata.runtime.parallel import Jobs, split_into_blocks
 
 Value = TypeVar("Value")
 AnyTask = TypeVar("AnyTask", bound="Task")
-_Outcome = tuple[Value, int, list[Problem]]  # of a task: its result, its rows and their problems
 
 # Checkpoints count finished tasks, so a change to these sizes restarts unfinished runs.
 _TASK_ROWS = 256
@@ -40,6 +39,8 @@ class Task:
 
     utterances: Block
     problems: list[Problem] = field(default_factory=list, init=False)
+    # What is wrong with rows that stay in the work's result. Only workers are compared by these.
+    findings: list[tuple[str, str]] = field(default_factory=list, init=False)
     # Set this if `read_mono` will follow `decode`, so that each clip is decoded only once.
     keeps_audio: bool = field(default=False, init=False)
     decodes: bool = field(default=False, kw_only=True)  # The work needs more than the headers.
@@ -104,6 +105,16 @@ class Task:
         return info
 
 
+@dataclass(frozen=True)
+class _Outcome(Generic[Value]):
+    """What comes back from a task."""
+
+    value: Value
+    rows: int
+    problems: list[Problem]
+    findings: list[tuple[str, str]]
+
+
 def split_into_tasks(utterances: Iterable[Utterance], *, decoding: bool) -> Iterator[Task]:
     """Group utterances into tasks: by their number, and for `decoding` by their duration too."""
     if not decoding:
@@ -139,17 +150,19 @@ def run_pass(
     do_task = functools.partial(_do_task, work)
     results = map_paced(do_task, tasks, jobs, total=total or expected, agree=_have_same_problems)
     with progress.task(title, total) as advance, contextlib.closing(results):
-        for value, rows, problems in results:
-            for problem in problems:
+        for outcome in results:
+            for problem in outcome.problems:
                 ledger.add(problem)
-            yield value
-            advance(rows)
+            yield outcome.value
+            advance(outcome.rows)
 
 
 def _do_task(work: Callable[[AnyTask], Value], task: AnyTask) -> _Outcome[Value]:
     value = work(task)
-    return value, len(task), task.problems
+    return _Outcome(value, len(task), task.problems, task.findings)
 
 
-def _have_same_problems(one: _Outcome[Value], other: _Outcome[Value]) -> bool:
-    return list(map(str, one[2])) == list(map(str, other[2]))
+def _have_same_problems(one: _Outcome[Any], other: _Outcome[Any]) -> bool:
+    if one.findings != other.findings:
+        return False
+    return list(map(str, one.problems)) == list(map(str, other.problems))

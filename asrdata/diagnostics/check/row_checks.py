@@ -101,7 +101,9 @@ def check_tasks(
 def check_task(task: CheckTask, settings: CheckSettings) -> list[CheckedRow]:
     """Check each row of a task by itself. This runs on a worker."""
     rows = zip(task.utterances, task.tokens, task.faults, strict=True)
-    return [_check_row(task, *row, settings) for row in rows]
+    checked = [_check_row(task, *row, settings) for row in rows]
+    task.findings = [finding for row in checked for finding in row.findings]
+    return checked
 
 
 def merge_findings(utterance: Utterance, findings: list[Finding]) -> Iterator[Problem]:
