@@ -22,7 +22,8 @@ def check_and_compute_stats(
     """Give the very results that `check` and `stats` would give, each by itself."""
     settings = plan.settings
     selection = select_by_duration(table)
-    stats_settings = StatsSettings(config=settings.featurizer.for_statistics())
+    config = settings.featurizer.for_statistics()
+    stats_settings = StatsSettings(config=config)
     if settings.audio == "none":
         # These checks see rows without the durations that only their audio has. Statistics need
         # those, so the two cannot share their rows.
@@ -31,7 +32,7 @@ def check_and_compute_stats(
         return check_corpus(table.corpus, plan, jobs), stats
 
     checker, totals = CorpusChecker(table.corpus, plan, jobs), Totals()
-    with prepare_featurizing(jobs, stats_settings.device) as workers:
+    with prepare_featurizing(jobs, stats_settings.device, [config]) as workers:
         for rows, task_totals in run_pass(
             functools.partial(_check_and_summarize, settings, stats_settings),
             checker.read_tasks(decoding=True),

@@ -14,6 +14,7 @@ import sys, asrdata
 for format in "npy", "ark", "lhotse":
     asrdata.features("m.json", output=format, format=format)
 asrdata.compare("m.json", a="nemo", b="lhotse-fbank")
+asrdata.report("m.json", output="report.html", stats=True)
 for to in "tarred", "shar":
     asrdata.convert("m.json", output=to, to=to)
 print(sorted({"torch", "lhotse"} & set(sys.modules)))
