@@ -130,8 +130,10 @@ class _Pacer(Generic[Task, Result]):
         if not self._rows or seconds < _SECONDS_TO_JUDGE:
             return False
         row_seconds = seconds / self._rows
-        # Without a total, the pass is taken to be halfway.
-        seconds_left = (self._total - self._rows) * row_seconds if self._total else seconds
+        # Without a total, or past one that was only a guess, the pass is taken to be halfway.
+        seconds_left = seconds
+        if self._total and self._rows < self._total:
+            seconds_left = (self._total - self._rows) * row_seconds
         # Enough threads are held up by the lock on slow rows too.
         is_bound_by_lock = self._works_alone or row_seconds < _QUICK_ROW_SECONDS
         return is_bound_by_lock and seconds_left > _SECONDS_WORTH_PROCESSES

@@ -13,6 +13,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias, TypeVar
 
 from asrdata import __version__
@@ -24,6 +25,8 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _PIPE_BYTES = 1 << 20  # the most that Linux allows by default
+_EXIT_SECONDS = 1.0  # A process closes its pipes a moment before it has a status.
+_PACKAGE_PARENT = str(Path(__file__).parents[2])
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -142,9 +145,12 @@ class _ProcessPool(Executor):
         except queue.Empty:
             process = self._start_process()
         assert process.stdin and process.stdout
-        pickle.dump(call, process.stdin)
-        process.stdin.flush()
-        has_failed, result = pickle.load(process.stdout)
+        try:
+            pickle.dump(call, process.stdin)
+            process.stdin.flush()
+            has_failed, result = pickle.load(process.stdout)
+        except (BrokenPipeError, EOFError, pickle.UnpicklingError) as error:
+            raise _explain_lost_process(process) from error
         self._idle.put(process)
         if has_failed:
             raise result
@@ -152,7 +158,7 @@ class _ProcessPool(Executor):
 
     def _start_process(self) -> "subprocess.Popen[bytes]":
         process = subprocess.Popen(
-            [sys.executable, "-c", _WORKER_PROGRAM, *map(str, sys.path)],
+            [sys.executable, "-c", _WORKER_PROGRAM, _PACKAGE_PARENT, *map(str, sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
@@ -165,6 +171,18 @@ class _ProcessPool(Executor):
         return process
 
 
+def _explain_lost_process(process: "subprocess.Popen[bytes]") -> AsrDataError:
+    """Say how a process has ended, to a user who may not know that there were any."""
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(_EXIT_SECONDS)
+    status = process.returncode or 0
+    ending = f"was killed by signal {-status}" if status < 0 else "stopped answering"
+    return AsrDataError(
+        f"The workers failed: a process that asrdata started {ending}. If memory ran out, give "
+        "fewer --jobs. With --jobs 1 it starts none."
+    )
+
+
 def _widen_pipe(descriptor: int) -> None:
     """Let a pipe hold a whole task, since our thread needs the GIL again for each part of one."""
     if sys.platform == "linux":
@@ -174,13 +192,16 @@ def _widen_pipe(descriptor: int) -> None:
             fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
-# The pipes move to descriptors of their own, so that nothing else can print into them.
+# The pipes move to descriptors of their own, so that nothing else can print into them. The package
+# is taken from where ours lies: after a `chdir`, our `sys.path` may lead to another copy or none.
 _WORKER_PROGRAM = """
 import os, sys
 requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
 for descriptor in 0, 1:
     os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
 sys.path[:] = sys.argv[1:]
+import asrdata
+del sys.path[0]
 from asrdata.runtime.parallel import serve_calls
 serve_calls(requests, replies)
 """
