@@ -34,6 +34,7 @@ _FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
 _EBML_MAGIC = b"\x1a\x45\xdf\xa3"
 _ID3_HEADER_BYTES = 10
 _TOLERATED_SECONDS = 0.25  # Codec delays and rounded timestamps add up to less than this.
+_TOLERATED_DRIFT = 0.001  # A recorder's timestamps and its samples come from different clocks.
 _HIGHEST_SAMPLE = 32767 / 32768
 _MICROSECONDS = 1e6
 _CLOCK_TIME = re.compile(r"(\d+):(\d\d):(\d\d(?:\.\d+)?)")
@@ -59,6 +60,29 @@ class _Survey:
     samples: int = 0
     shortfall: Shortfall | None = None
     landmarks: list[_Landmark] = field(default_factory=list)  # about one for each second
+
+
+@dataclass
+class _Clock:
+    """Holds a track's timestamps against its samples."""
+
+    may_start_late: bool  # Fragmented MP4 delays a track by stretching its first frame.
+    first_time: float | None = None
+    delay: float = 0.0
+    lead: float = 0.0  # the seconds by which the timestamps are ahead, with the delay
+
+    def shows_hole(self, time: float, seconds: float) -> bool:
+        """Take the timestamp of the frame that follows `seconds` of samples."""
+        if self.first_time is None:
+            self.first_time = time
+            return False
+        last_lead, self.lead = self.lead, max(0.0, time - self.first_time - seconds)
+        if self.may_start_late:
+            self.may_start_late, self.delay = False, self.lead
+            return False
+        has_jumped = self.lead - last_lead > _TOLERATED_SECONDS
+        has_crept = self.lead - self.delay > _TOLERATED_SECONDS + _TOLERATED_DRIFT * seconds
+        return has_jumped or has_crept
 
 
 def recognize_media(stream: BinaryIO) -> str | None:
@@ -161,7 +185,7 @@ class MediaSound:
     def _survey_track(self, track: Any) -> _Survey:
         """Decode the whole track, and hold its samples against its timestamps and its header."""
         survey = _Survey()
-        first_seconds = None
+        clock = _Clock(may_start_late=self.format == "MP4")
         packets = track.container.demux(track)
         for packet in packets:
             try:
@@ -173,14 +197,13 @@ class MediaSound:
                 survey.shortfall = describe_cut(seconds, "in the middle of a frame")
                 break
             for frame in frames:
-                first_seconds = frame.time if first_seconds is None else first_seconds
-                survey.shortfall = _add_frame(survey, frame, first_seconds)
+                survey.shortfall = _add_frame(survey, frame, clock)
                 if survey.shortfall:
                     return survey
         if not survey.samples:
             raise RowError("empty_audio", f"{self._name} has a header but no samples")
         seconds = survey.samples / survey.sample_rate
-        stated_seconds = _find_stated_seconds(track, self.format)
+        stated_seconds = _find_stated_seconds(track, self.format) - clock.lead
         if stated_seconds - seconds > _TOLERATED_SECONDS:
             survey.shortfall = describe_missing_end(seconds, stated_seconds)
         return survey
@@ -230,7 +253,7 @@ def _get_survey_slot(_name: str, _size: int, _checksum: int) -> list[_Survey]:
     return []
 
 
-def _add_frame(survey: _Survey, frame: Any, first_seconds: float | None) -> Shortfall | None:
+def _add_frame(survey: _Survey, frame: Any, clock: _Clock) -> Shortfall | None:
     """Count a frame. Return the damage if it does not simply continue those before it."""
     layout = frame.sample_rate, frame.layout.nb_channels
     if not survey.samples:
@@ -239,7 +262,7 @@ def _add_frame(survey: _Survey, frame: Any, first_seconds: float | None) -> Shor
     if layout != (survey.sample_rate, survey.channels):
         return describe_damage(f"its sample rate or its channels change at {seconds:g} s")
     if frame.pts is not None:
-        if frame.time - first_seconds - seconds > _TOLERATED_SECONDS:
+        if clock.shows_hole(frame.time, seconds):
             return describe_damage(
                 f"its timestamps show that audio is missing before {seconds:g} s"
             )

@@ -23,14 +23,25 @@ RECORDINGS = {
     "stream.aac": {"codec": "aac"},
     "browser.webm": {"codec": "libopus"},
     "video.mp4": {"codec": "aac", "has_picture": True},
+    "late.mp4": {"codec": "aac", "has_picture": True, "delay": 1},
+    "fragments.mp4": {
+        "codec": "aac",
+        "has_picture": True,
+        "delay": 1,
+        "movflags": "frag_keyframe+empty_moov",
+    },
+    "surround.m4a": {"codec": "aac", "layout": "5.1"},
     "video.mkv": {"codec": "libopus", "has_picture": True},
 }
 
 
-def write_recording(path, codec, layout="mono", has_picture=False, seconds=5, level=0.4, **options):
+def write_recording(
+    path, codec, layout="mono", has_picture=False, seconds=5, level=0.4, delay=0, **options
+):
     times = np.arange(seconds * RATE) / RATE
     sweep = level * np.sin(2 * np.pi * (200 + 150 * times) * times)
-    samples = np.stack([sweep, sweep[::-1]] if layout == "stereo" else [sweep]).astype(np.float32)
+    channels = range(av.AudioLayout(layout).nb_channels)
+    samples = np.stack([np.roll(sweep, 1_000 * channel) for channel in channels]).astype(np.float32)
     # Noise substitution would make a segment differ from the same part of the whole.
     codec_options = {"aac_pns": "0", "aac_coder": "fast"} if codec == "aac" else {}
     with av.open(str(path), "w", options=options) as container:
@@ -42,7 +53,7 @@ def write_recording(path, codec, layout="mono", has_picture=False, seconds=5, le
                 container.mux(picture.encode(av.VideoFrame(32, 32, "yuv420p")))
             container.mux(picture.encode())
         frame = av.AudioFrame.from_ndarray(samples, "fltp", layout)
-        frame.sample_rate, frame.pts = RATE, 0
+        frame.sample_rate, frame.pts = RATE, delay * RATE
         container.mux(track.encode(frame))
         container.mux(track.encode())
     return AudioFile(str(path))
@@ -116,6 +127,27 @@ def test_a_hole_in_the_middle_is_damage(tmp_path, name):
     path.write_bytes(content)
     with pytest.raises(RowError, match="damaged"):
         read_info(file)
+
+
+def write_timed_seconds(path, starts):
+    """Write a second of silence at each of these times."""
+    with av.open(str(path), "w") as container:
+        track = container.add_stream("pcm_s16le", rate=1_000, layout="mono")
+        for start in starts:
+            frame = av.AudioFrame.from_ndarray(np.zeros((1, 1_000), np.int16), "s16", "mono")
+            frame.sample_rate, frame.pts = 1_000, round(start * 1_000)
+            container.mux(track.encode(frame))
+    return AudioFile(str(path))
+
+
+def test_clocks_may_drift_apart_but_holes_do_not_hide_in_that(tmp_path):
+    seconds = np.arange(1_000)
+    info = read_info(write_timed_seconds(tmp_path / "drift.mkv", seconds * 1.0005))
+    assert (info.seconds, info.shortfall) == (1_000, None)
+    holes = {"one.mkv": seconds + 0.5 * (seconds > 900), "many.mkv": seconds * 1.02}
+    for name, starts in holes.items():
+        with pytest.raises(RowError, match="audio is missing"):
+            read_info(write_timed_seconds(tmp_path / name, starts))
 
 
 def test_a_video_without_sound_says_so(tmp_path):
