@@ -8,6 +8,7 @@ import webdataset
 
 import asrdata
 from asrdata.errors import AsrDataError, UsageError
+from tests.audio.test_media import write_recording
 from tests.embedded import count_seconds, decode, describe_batches, describe_cuts, encode_noise
 from tests.helpers import row, write_audio, write_rows, write_tar
 
@@ -72,6 +73,18 @@ def test_two_audio_files_need_a_choice():
     for extension, seconds in ("in.flac", 0.1), ("out.flac", 0.2):
         (cut,) = asrdata.read_cuts("a.tar", columns=f"audio={extension}")
         assert cut.duration == seconds
+
+
+def test_a_video_is_the_audio_only_if_there_is_no_other():
+    video = Path(write_recording("talk.mp4", "aac", has_picture=True, seconds=1).path).read_bytes()
+    samples = [
+        {"__key__": "a", "mp4": video, "txt": "x"},
+        {"__key__": "b", "mp4": video, "flac": encode_noise(0.1), "txt": "y"},
+    ]
+    write_shard("a.tar", samples)
+    for columns, expected in (None, [1, 0.1]), ("audio=mp4", [1, 1]):
+        durations = [cut.duration for cut in asrdata.read_cuts("a.tar", columns=columns)]
+        assert durations == pytest.approx(expected, abs=0.03)
 
 
 def test_two_texts_that_differ_need_a_choice():

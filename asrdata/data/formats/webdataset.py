@@ -32,6 +32,7 @@ _MEMBER_NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)", re.DOTALL)
 _BOOKKEEPING = re.compile(r"__[^/]*__($|/)")
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")  # as tarfile spells one
 _AUDIO_TYPES = ("wav", "flac", "mp3", "ogg", "opus", "m4a", "aac", "webm", "sph", "aiff", "audio")
+_VIDEO_TYPES = ("mp4", "mov", "mkv")
 _TEXT_TYPES = ("txt", "text", "transcript", "cls", "id")
 _BLOCK_ROWS = 2048
 
@@ -40,12 +41,24 @@ _BLOCK_ROWS = 2048
 class _Sample:
     key: str
     audio: dict[str, str] = field(default_factory=dict)  # names of members, by their extension
+    videos: dict[str, str] = field(default_factory=dict)  # likewise
     values: dict[str, Any] = field(default_factory=dict)  # from its text and its JSON
     fault: RowError | None = None
 
+    @property
+    def recordings(self) -> dict[str, str]:
+        return self.audio | self.videos
+
+    @property
+    def candidates(self) -> dict[str, str]:
+        """The members that may be meant. A video is the audio only if there is no other."""
+        return self.audio or self.videos
+
     def choose_audio(self, extension: str | None) -> str | None:
         """Name the member with this extension, or without one the only audio."""
-        return self.audio.get(extension) if extension else next(iter(self.audio.values()), None)
+        if extension:
+            return self.recordings.get(extension)
+        return next(iter(self.candidates.values()), None)
 
 
 class WebDataset(Format):
@@ -163,6 +176,8 @@ def _add_member(
     file_type = extension.rpartition(".")[2]
     if file_type in _AUDIO_TYPES:
         sample.audio[extension] = member.name
+    elif file_type in _VIDEO_TYPES:
+        sample.videos[extension] = member.name
     elif file_type in _TEXT_TYPES:
         sample.values[extension] = _read_text(member, tar).strip()
     elif file_type == "json":
@@ -172,7 +187,7 @@ def _add_member(
         if not isinstance(fields, dict):
             fields = {extension: fields}
         for key, value in fields.items():
-            is_taken = key in sample.values or key in (*_AUDIO_TYPES, "txt")
+            is_taken = key in sample.values or key in (*_AUDIO_TYPES, *_VIDEO_TYPES, "txt")
             sample.values[f"{extension}.{key}" if is_taken else key] = value
 
 
@@ -192,7 +207,7 @@ def _read_text(member: tarfile.TarInfo, tar: tarfile.TarFile) -> str:
 def _choose_columns(source: Source, samples: list[_Sample]) -> RowMaker:
     """Choose the roles among the extensions of the members and the keys of their JSON."""
     path, options = source.path, source.options
-    extensions = list(dict.fromkeys(name for sample in samples for name in sample.audio))
+    extensions = list(dict.fromkeys(name for sample in samples for name in sample.recordings))
     names = list(dict.fromkeys(name for sample in samples for name in sample.values))
     if not extensions:
         raise UsageError(f"{path} is a tar without audio files, and so no WebDataset of speech.")
@@ -205,13 +220,11 @@ def _choose_columns(source: Source, samples: list[_Sample]) -> RowMaker:
         raise UsageError(
             f"{path} has no audio that ends in .{chosen}, but {', '.join(extensions)}."
         )
-    several = next((sample for sample in samples if len(sample.audio) > 1), None)
+    several = next((sample for sample in samples if len(sample.candidates) > 1), None)
     if several and chosen is None:
-        example = spell_option({**options.columns, "audio": next(iter(several.audio))})
-        raise UsageError(
-            f"The audio of {path} could be {' or '.join(map(excerpt, several.audio.values()))}. "
-            f"Choose one, as in {example}."
-        )
+        example = spell_option({**options.columns, "audio": next(iter(several.candidates))})
+        members = " or ".join(map(excerpt, several.candidates.values()))
+        raise UsageError(f"The audio of {path} could be {members}. Choose one, as in {example}.")
     audio = chosen or extensions[0]
     first = [sample.values for sample in samples[:PREVIEW_ROWS]]
     maker = choose_columns(path, [audio, *names], first, options, audio=audio, is_embedded=True)
