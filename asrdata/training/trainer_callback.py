@@ -71,13 +71,15 @@ class TrainerPaddingCallback(TrainerCallback):  # type: ignore[misc]
             self._log_padding(self._recent, "padding/", control)
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:
-        """Log the padding of the epoch.
+        """Log the padding of the epoch, and the recent one if the trainer logs by epochs.
 
         Parameters
         ----------
         args, state, control, **others
             As in `transformers.TrainerCallback`.
         """
+        if control.should_log:
+            self._log_padding(self._recent, "padding/", control)
         self._log_padding(self._epoch, "padding_epoch/", control)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:

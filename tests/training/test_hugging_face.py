@@ -1,10 +1,12 @@
 """Hugging Face's sampler, batches, tokenizers and Trainer."""
 
+import io
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -167,11 +169,53 @@ def test_the_meter_takes_the_feature_extractors_batches(extractor, settings, exp
     )
 
 
+@pytest.mark.parametrize(("strategy", "steps"), [("steps", [1, 2]), ("epoch", [2])])
+def test_the_callback_logs_with_the_loss_and_leaves_evaluation_out(strategy, steps):
+    class Model(torch.nn.Linear):
+        def forward(self, input_values, attention_mask, labels):
+            return {"loss": super().forward(input_values).square().mean()}
+
+    def make_rows(mask):
+        return [{"input_values": [1.0] * 4, "attention_mask": mask, "labels": [7]}] * 8
+
+    arguments = transformers.TrainingArguments(
+        "run",
+        per_device_train_batch_size=2,
+        gradient_accumulation_steps=2,
+        num_train_epochs=1,
+        logging_strategy=strategy,
+        logging_steps=1,
+        eval_strategy="steps",
+        save_strategy="no",
+        report_to=[],
+        use_cpu=True,
+    )
+    trainer = transformers.Trainer(
+        Model(4, 1),
+        arguments,
+        train_dataset=make_rows([1, 1, 1, 0]),
+        eval_dataset=make_rows([1, 0, 0, 0]),
+    )
+    trainer.add_callback(asrdata.TrainerPaddingCallback(trainer))
+    trainer.train()
+
+    def list_logged(key):
+        return [(entry["step"], entry[key]) for entry in trainer.state.log_history if key in entry]
+
+    assert len(list_logged("eval_loss")) == 2
+    assert [step for step, _ in list_logged("loss")] == steps
+    assert list_logged("padding/audio") == [(step, 0.25) for step in steps]
+    assert list_logged("padding_epoch/audio") == [(2, 0.25)]
+
+
 def test_the_manuals_path_from_parquet_to_a_fine_tune():
     datasets = pytest.importorskip("datasets")
     whisper_tiny()
     longest_text = " the" * 444
-    clips = [{"bytes": wav_bytes(seconds), "path": None} for seconds in (3, 31, 2)]
+    stereo = io.BytesIO()
+    soundfile.write(stereo, noise(18).reshape(-1, 2), 48_000, format="FLAC")  # 3 s
+    files = stereo.getvalue(), wav_bytes(31), wav_bytes(2)
+    clips = [{"bytes": content, "path": None} for content in files]
     rows = {"audio": clips, "text": [longest_text, "too long", longest_text + " the"]}
     Path("data/train").mkdir(parents=True)
     datasets.Dataset.from_dict(rows).to_parquet("data/train/0.parquet")
