@@ -9,6 +9,7 @@ import msgspec
 
 from asrdata.data.clips import Clip
 from asrdata.data.cut_fields import check_text_is_own
+from asrdata.data.formats.json_lines import encode_lines
 from asrdata.data.passes import Task, split_into_tasks
 from asrdata.data.plain_clips import PlainClips, inspect_plain_rows, trust_plain_rows
 from asrdata.data.plain_rows import PlainRows
@@ -19,8 +20,6 @@ Value = TypeVar("Value")
 
 # So few that the new objects stay in the processor's cache, and die before a garbage collection.
 _TASK_ROWS = 256
-
-_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class RowMakers(NamedTuple):
@@ -120,4 +119,4 @@ def _encode_made(made: list[_Made]) -> EncodedRows:
 
 
 def _encode(rows: Sequence[Any], durations: list[float]) -> EncodedRows:
-    return EncodedRows(_encode_lines(rows), len(rows), sum(durations))
+    return EncodedRows(encode_lines(rows), len(rows), sum(durations))

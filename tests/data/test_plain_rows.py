@@ -172,3 +172,15 @@ def test_threads_measure_the_durations_that_one_job_measures():
     text, summary, notices = convert("out.jsonl", skip_bad=True, jobs=3)
     assert summary[:2] == (40, 36)
     assert (text, summary, notices) == convert("out.jsonl", skip_bad=True, jobs=1)
+
+
+@pytest.mark.parametrize("trust_manifest", [False, True])
+@pytest.mark.parametrize("to", ["cuts", "nemo"])
+def test_a_folder_whose_name_is_not_utf8_is_a_clear_error(to, trust_manifest):
+    folder = os.fsdecode(b"caf\xe9")
+    write_audio("plain/a.wav", 0.5)
+    write_rows("plain/m.json", [row("a.wav", 0.5)])
+    os.rename("plain", folder)
+    with pytest.raises(AsrDataError, match=r"caf.*a\.wav', which is not UTF-8\. Rename"):
+        asrdata.convert(f"{folder}/m.json", output="o.json", to=to, trust_manifest=trust_manifest)
+    assert not Path("o.json").exists()

@@ -23,7 +23,7 @@ from asrdata.data.formats.interface import (
 )
 from asrdata.data.ledger import Ledger
 from asrdata.data.utterance import Row, Source, locate_source
-from asrdata.errors import Notice, RowError
+from asrdata.errors import AsrDataError, Notice, RowError
 from asrdata.limits import LIMITS
 from asrdata.runtime import storage
 from asrdata.runtime.textfiles import (
@@ -134,7 +134,18 @@ def warn_of_tars(conversion: "Conversion") -> None:
 
 def encode_line(row: Row) -> bytes:
     """Encode one row as a JSON line."""
-    return _encoder.encode(row) + b"\n"
+    return encode_lines((row,))
+
+
+def encode_lines(rows: Iterable[object]) -> bytes:
+    """Encode rows, or any other values that msgspec takes, as a JSON line each."""
+    try:
+        return _encoder.encode_lines(rows)
+    except UnicodeEncodeError as error:  # Rows are read as UTF-8, so this is the name of a file.
+        raise AsrDataError(
+            f"A manifest cannot hold the path {error.object!r}, which is not UTF-8. Rename that "
+            "file or folder."
+        ) from error
 
 
 def read_our_first_row(path: Path) -> Row:
