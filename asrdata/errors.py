@@ -9,13 +9,15 @@ from collections.abc import Iterable
 URL_USER = r"""[^/@\s:"']*:(?!\d+/)[^@\s"]*|(?<!hf://)[^/@\s:"']+"""
 # The label that stands for credentials in the name of a source is no secret.
 _USER_IN_TEXT = re.compile(rf"(?<=://)(?!hidden-[0-9a-f]{{16}}@)(?:{URL_USER})@")
+_URL_AS_PATH = re.compile(r"\b(s3|https?):/(?!/)")  # `Path` drops the second slash.
 _QUERY_IN_TEXT = re.compile(r"""(\bhttps?://[^?\n"]{1,2048}\?)[^\s"]*[^\s"'.,:;)\]]""", re.I)
 
 
 def redact_urls(text: str) -> str:
     """Replace the user, password and query of each URL in a text, since they may be credentials."""
-    if "://" not in text:
+    if ":/" not in text:
         return text
+    text = _URL_AS_PATH.sub(r"\1://", text)
     return _QUERY_IN_TEXT.sub(r"\1***", _USER_IN_TEXT.sub("***@", text))
 
 

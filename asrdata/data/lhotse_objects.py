@@ -13,6 +13,7 @@ from asrdata.data.cut_fields import (
     MALFORMED_ERRORS,
     check_supervision_is_inside,
     describe_malformed_cut,
+    find_stored_parts,
     list_plain_cuts,
 )
 from asrdata.data.paths import is_url, locate_audio
@@ -25,12 +26,16 @@ _FEATURE_KEYS = ("features", "num_frames", "num_features", "frame_shift")
 
 def to_object(cut: Row) -> Any:
     """Build the Lhotse cut that this JSON would give if it were read from a file."""
+    return _deserialize(_copy_json(cut))
+
+
+def _deserialize(cut: Row) -> Any:
     from lhotse.cut.set import deserialize_cut
 
     from asrdata.data.shar_arrays import read_arrays_by_offset
 
     try:
-        built = deserialize_cut(_copy_json(cut))
+        built = deserialize_cut(cut)
         read_arrays_by_offset(built)
     except (*MALFORMED_ERRORS, AssertionError) as error:
         raise describe_malformed_cut(error) from error
@@ -52,10 +57,9 @@ def has_audio(cut: Row | None) -> bool:
 
 def load_audio(cut: Row, source: Source) -> tuple[Samples, int]:
     """Let Lhotse load a cut's samples, and return them with their rate."""
-    loaded = to_object(cut)
+    loaded = _deserialize(_download_audio(cut, source))
     if not loaded.has_recording:
         raise RowError("missing_audio", "the cut has features but no audio")
-    _download_audio(loaded, source)
     try:
         return np.asarray(loaded.load_audio(), np.float32), loaded.sampling_rate
     except Exception as error:  # Lhotse lets through whatever its back ends raise.
@@ -63,14 +67,18 @@ def load_audio(cut: Row, source: Source) -> tuple[Samples, int]:
         raise RowError("undecodable_audio", f"Lhotse cannot load the cut: {cause}") from error
 
 
-def _download_audio(cut: Any, source: Source) -> None:
-    """Put the remote audio of a cut into memory. Lhotse would open any URL, and without retries."""
-    for track in getattr(cut, "tracks", ()):
-        _download_audio(track.cut, source)
-    for entry in getattr(getattr(cut, "recording", None), "sources", ()):
-        if entry.type != "command" and is_url(entry.source):
-            file = read_into_memory(locate_audio(entry.source, source))
-            entry.type, entry.source = "memory", file.content
+def _download_audio(cut: Row, source: Source) -> Row:
+    """Copy a cut with its remote audio in memory. Lhotse would open any URL, and without retries.
+
+    A recording's transforms may have audio too, such as the impulse response of a room.
+    """
+    copied: Row = _copy_json(cut)
+    recordings = [part.get("recording") for part in list_plain_cuts(copied)]
+    for entry in find_stored_parts(recordings):
+        if entry.get("type") != "command" and is_url(entry.get("source")):
+            file = read_into_memory(locate_audio(entry["source"], source))
+            entry.update(type="memory", source=file.content)
+    return copied
 
 
 def mix_features(cut: Row) -> NDArray[np.floating[Any]]:

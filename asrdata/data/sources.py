@@ -24,7 +24,8 @@ from asrdata.data.patterns import check_patterns, list_existing_paths, list_urls
 from asrdata.data.utterance import Source
 from asrdata.errors import UsageError
 from asrdata.runtime import storage
-from asrdata.runtime.remote.permission import Access, permit
+from asrdata.runtime.remote.access import Access
+from asrdata.runtime.remote.permission import permit
 from asrdata.runtime.remote.requests import NotOpened, check_openable
 from asrdata.runtime.storage import PathLike
 from asrdata.runtime.textfiles import read_head

@@ -11,7 +11,7 @@ from asrdata.config.reading import ReadOptions
 from asrdata.data.formats import load_default_format
 from asrdata.data.ledger import KINDS, Problem, escape_control_codes
 from asrdata.errors import AsrDataError, RowError
-from asrdata.runtime.remote.permission import Access
+from asrdata.runtime.remote.access import Access
 from asrdata.runtime.storage import locate_path
 
 if TYPE_CHECKING:

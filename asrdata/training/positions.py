@@ -191,7 +191,11 @@ class Position:
         schedule = self._newest_schedule
         if state["identity"].get("grouping") != _digest(*schedule.describe_grouping()[1]):
             schedule = schedule.as_first_released()
-        difference = _find_difference(state["identity"], _describe_identity(schedule))
+        identity = _describe_identity(schedule)
+        if state["identity"].get("data") != identity["data"]:
+            ids = schedule.supply.table.encode_first_released_ids()
+            identity["data"] = _digest_rows(schedule, ids)
+        difference = _find_difference(state["identity"], identity)
         if difference:
             trainer = find_trainer()
             if trainer is not None and has_finished_epoch(trainer):
@@ -215,11 +219,14 @@ class Position:
 
 def _describe_identity(schedule: Schedule) -> dict[str, Any]:
     """Give all that a saved position depends on: settings, and digests of the rows and groups."""
-    pool = schedule.pool
-    data = _digest(pool.seconds, pool.tokens, schedule.kept, *schedule.supply.table.encode_ids())
+    data = _digest_rows(schedule, schedule.supply.table.encode_ids())
     settings = {name: _to_plain(getattr(schedule.config, name)) for name in _SAVED_SETTINGS}
     further_settings, grouping = schedule.describe_grouping()
     return {"data": data, **settings, **further_settings, "grouping": _digest(*grouping)}
+
+
+def _digest_rows(schedule: Schedule, ids: Iterator[bytes]) -> str:
+    return _digest(schedule.pool.seconds, schedule.pool.tokens, schedule.kept, *ids)
 
 
 def _to_plain(value: Any) -> Any:

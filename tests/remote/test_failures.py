@@ -1,15 +1,18 @@
 """An outage stops the command, blames no row, and loses no finished work."""
 
 import itertools
+import multiprocessing
 import re
 import sys
 import tarfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import asrdata
+from asrdata.api.inputs import open_inputs
 from asrdata.audio.location import AudioFile
 from asrdata.audio.samples import read_samples
 from asrdata.audio.tars import index_tar
@@ -132,6 +135,16 @@ def test_each_call_sees_the_file_as_it_is_now(own_web):
         write_rows("served/m.json", [row(text=text)])
         (cut,) = asrdata.read_cuts(f"{own_web.url}/m.json", trust_manifest=True)
         assert cut.supervisions[0].text == text
+
+
+def test_a_worker_that_outlives_a_call_sees_the_file_as_it_is_now(own_web):
+    write_rows("served/m.json", [row("a.wav")])
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as worker:
+        for content in b"first", b"again":
+            Path("served/a.wav").write_bytes(content)
+            corpus = open_inputs(f"{own_web.url}/m.json", None, {}).corpus
+            worker.submit(bool, corpus).result()  # It comes with each task.
+            assert worker.submit(storage.read_bytes, f"{own_web.url}/a.wav").result() == content
 
 
 def check_replacing(url, replace):

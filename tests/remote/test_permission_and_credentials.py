@@ -52,6 +52,38 @@ def test_audio_that_a_cut_names_needs_allow_remote(web, transforms):
     assert asrdata.stats("cuts.jsonl", allow_remote=True).frames == 100
 
 
+def test_an_impulse_response_that_a_cut_names_needs_allow_remote(web, store):
+    name = "plain/audio/clip 0.wav"
+    write_rows("m.json", [row(str(store / name))])
+    asrdata.convert("m.json", output="cuts.jsonl")
+    for path, kind, root in ("local.jsonl", "file", store), ("remote.jsonl", "url", web.url):
+        (cut,) = read_rows("cuts.jsonl")
+        source = {"type": kind, "channels": [0], "source": f"{root}/{name}"}
+        room = {"rir": {**cut["recording"], "sources": [source]}}
+        cut["recording"]["transforms"] = [{"name": "ReverbWithImpulseResponse", "kwargs": room}]
+        write_rows(path, [cut])
+    with pytest.raises(asrdata.BadRowsError, match="--allow-remote"):
+        asrdata.stats("remote.jsonl")
+    assert web.requests == []
+    remote = asrdata.stats("remote.jsonl", allow_remote=True)
+    assert remote.mean.tolist() == asrdata.stats("local.jsonl").mean.tolist()
+
+
+def test_a_state_of_the_release_loads_although_its_ids_had_queries(web):
+    names = ["get?id=1", "get?id=2", "a.wav?sig=x", "b.wav?sig=x.y/z", "get?file=c.wav", "get?id=1"]
+    paths = [*(f"{web.url}/{name}" for name in names), "s3://b/what?.wav", "/data/get.wav"]
+    rows = [row(path, 1 + number, "a b") for number, path in enumerate(paths)]
+    rows[4]["offset"] = 1.0
+    write_rows("m.json", rows)
+    sampler = asrdata.PlannedSampler("m.json", batch_size=2, trust_manifest=True)
+    unbroken = [[cut.duration for cut in batch] for batch in sampler]
+    state = {**sampler.state_dict(), "epoch": 0, "step": 1}
+    state["identity"]["data"] = "60f042188983fe444794c49ef89825fc"  # as the release saved it
+    sampler.load_state_dict(state)
+    assert [[cut.duration for cut in batch] for batch in sampler] == unbroken[1:]
+    assert web.requests == []
+
+
 def test_urls_are_converted_unopened_as_they_are_written(web):
     url = f"{web.url}/a.wav?signature={SECRET}"
     write_rows("m.json", [row(url)])
@@ -104,6 +136,17 @@ def test_a_remote_manifest_leads_only_into_its_own_store(web, own_web):
     write_rows("served/m.json", map(row, urls))
     assert list_kinds(asrdata.check(f"{own_web.url}/m.json")) == ["remote_audio"]
     assert web.requests == []
+
+
+@pytest.mark.parametrize("mark", "#?")
+def test_a_password_cannot_lead_to_another_server(web, own_web, mark):
+    write_audio("served/a.wav")
+    write_rows(
+        "served/m.json", [row(own_web.url.replace("http://", f"{web.url}{mark}@") + "/a.wav")]
+    )
+    result = asrdata.check(f"{own_web.url}/m.json")
+    assert web.requests == []
+    assert list_kinds(result) == []
 
 
 def test_remap_and_file_root_name_a_store(store, s3):
@@ -229,6 +272,7 @@ def test_another_process_gets_the_credentials_with_the_rows(guarded):
         ("https://a:b@host:80/c d.wav?s=e/f&g=h: no", "https://***@host:80/c d.wav?***: no"),
         ("s3://KEY:a/b+c@bucket/d, and", "s3://***@bucket/d, and"),
         ("['https://token@host/a?b']", "['https://***@host/a?***']"),
+        (f"Cannot open {Path('s3://KEY:a@bucket')}", "Cannot open s3://***@bucket"),
         ("http://host:8080/a@b", None),
         ("hf://datasets/a/b@main/c", None),
         ("s3://bucket/a?.wav", None),

@@ -139,6 +139,8 @@ def spell_for_client(url: Url) -> str:
     user, query = url.credentials
     # What is already escaped stays as it is, since a signature covers the very letters.
     rest = quote(url.path + (f"?{query}" if query else ""), _LETTERS_OF_URL)
+    # A `#`, `?` or `/` in a password would end the host's name before the one that is permitted.
+    user = quote(user, "%:")
     return f"{url.scheme}://{user + '@' if user else ''}{url.host}{rest}"
 
 

@@ -6,12 +6,11 @@ manifest or a config can never make us send a request by itself, whichever code 
 
 import contextlib
 import contextvars
-from collections.abc import Iterable, Iterator
+import secrets
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
-from asrdata.runtime.remote import urls
-from asrdata.runtime.remote.urls import Credentials, is_url, split_url
+from asrdata.runtime.remote.urls import is_url, split_url
 
 
 @dataclass
@@ -20,6 +19,7 @@ class _Call:
 
     allows_all: bool
     stores: set[str] = field(default_factory=set)
+    id: str = field(default_factory=secrets.token_hex)
 
 
 # A call's result may read on long after it, and in other threads, so its stores stay open.
@@ -54,21 +54,7 @@ def start_afresh(*, allow_remote: bool) -> Iterator[None]:
         _current_call.reset(token)
 
 
-class Access:
-    """The stores in which a source's files lie. Unpickling it lets a worker open them too."""
-
-    def __init__(self, paths: Iterable[str] = ()) -> None:
-        names = list(filter(is_url, paths))
-        self.stores = frozenset(split_url(name).store for name in names)
-        self._credentials = urls.export_credentials(names)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _grant_access, (self.stores, self._credentials)
-
-
-def _grant_access(stores: frozenset[str], credentials: dict[str, Credentials]) -> Access:
-    urls.import_credentials(credentials)
-    _open_stores.update(stores)
-    access = Access(stores)
-    access._credentials = credentials
-    return access
+def get_call_id() -> str:
+    """Get what tells the call that is finding its inputs from all others, or "" outside one."""
+    call = _current_call.get()
+    return call.id if call else ""
