@@ -92,7 +92,7 @@ LIMITS: Mapping[str, Limit] = {
     **_each("features n_mfcc", Limit(16_384)),
     "frame_splicing": Limit(1000),
     **_each("pad_to pad_frames normalize_ddof", Limit(1_000_000)),
-    "pad_audio": Limit(3600),
+    **_each("pad_audio pad_duration", Limit(3600)),
     **_each("mag_power preemph", Limit(100)),
     "lifter": Limit(1_000_000, smallest=1e-6),
     "lowfreq": Limit(500_000),

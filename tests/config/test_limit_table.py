@@ -31,7 +31,7 @@ SETTINGS = {
     augmentation.SpecAugment: {},
 }
 # This is no amount: it picks an element of the tuples that the caller's sampler yields.
-NOT_AMOUNTS = {"batch_tuple_index"}
+NOT_AMOUNTS = {"batch_tuple_index", "columns"}
 
 
 def is_numeric(annotation):
