@@ -35,7 +35,10 @@ METHODS = {name: member for name, member in MEMBERS.items() if inspect.isroutine
 METHODS = {name: method for name, method in METHODS.items() if callable(method)}
 CALLABLES = PUBLIC | METHODS
 # Lightning calls these.
-CALLED_BY_OTHERS = ("on_train_batch_start", "on_train_epoch_end")
+CALLED_BY_OTHERS = (
+    *("on_train_batch_start", "on_train_epoch_end"),
+    *("on_train_begin", "on_step_end", "on_epoch_end", "on_train_end"),
+)
 CHAIN_EXAMPLE = (
     "key <Nnet3ChainEg> <NumInputs> 1 <NnetIo> input <I1V> 7 "
     + " ".join(f"<I1> 0 {t} 0" for t in range(-2, 5))
