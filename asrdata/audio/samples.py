@@ -21,6 +21,7 @@ Samples = NDArray[np.float32]
 
 CHUNK_SAMPLES = 1 << 20  # of each channel, when a long span is read in chunks
 
+_HALF_UP = 0.500000005
 _FLAC_MAX_CHANNELS, _FLAC_MAX_RATE = 8, 384_000
 
 
@@ -34,7 +35,14 @@ class Encoded(NamedTuple):
 
 def to_samples(seconds: float, sample_rate: int) -> int:
     """Round half up after dropping float noise, exactly as Lhotse does."""
-    return int(seconds * sample_rate + 0.500000005)
+    return int(seconds * sample_rate + _HALF_UP)
+
+
+def list_sample_counts(seconds: list[float], sample_rates: list[int]) -> list[int]:
+    """Apply `to_samples` to each pair."""
+    exact = np.array(seconds, np.float64) * np.array(sample_rates, np.float64)
+    counts: list[int] = (exact + _HALF_UP).astype(np.int64).tolist()
+    return counts
 
 
 def read_samples(file: AudioFile, start: int, count: int, out: Samples | None = None) -> Samples:

@@ -1,5 +1,6 @@
 """The `asrdata` program: its exit codes, and errors without tracebacks."""
 
+import atexit
 import contextlib
 import gc
 import io
@@ -18,6 +19,7 @@ from asrdata.cli.output import print_json, print_message
 from asrdata.errors import AsrDataError, UsageError, redact_urls
 from asrdata.runtime.storage import SourceUnavailable
 
+_LARGEST_REUSED_BYTES = 16 << 20
 _INTERRUPTED = 130
 
 
@@ -33,6 +35,10 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # Rows come in blocks of short-lived containers without cycles. At its usual pace, the garbage
     # collector spends a third of the time of reading cuts on walking them.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # A last collection would walk every imported module for nothing.
+    # Once a block this large has been freed, glibc reuses smaller ones. Otherwise it gives each
+    # back to the system, and the page faults of the next take a tenth of a conversion's time.
+    bytes(_LARGEST_REUSED_BYTES)
     if os.environ.get("_ASRDATA_COMPLETE"):
         commands.main(arguments, "asrdata")  # Click writes completions itself, as bytes, and exits.
     # Output is held back and written at one place, where a failure can only be stdout's.

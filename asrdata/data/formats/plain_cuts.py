@@ -8,7 +8,7 @@ from itertools import repeat
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from asrdata.audio.samples import to_samples
+from asrdata.audio.samples import list_sample_counts
 from asrdata.data.clips import ROUNDING_SECONDS
 from asrdata.data.cut_fields import AS_WRITTEN
 from asrdata.data.formats.cut_parts import collect_custom_fields, describe_voice, name_recording
@@ -61,7 +61,7 @@ def make_plain_cuts(clips: PlainClips) -> list[_Cut]:
     rows, durations = clips.rows, clips.durations
     recording_ids = _name_recordings(clips)
     starts = [offset or 0.0 for offset in rows.offsets]
-    samples = map(to_samples, clips.file_seconds, clips.sample_rates)
+    samples = list_sample_counts(clips.file_seconds, clips.sample_rates)
     # `map` calls a struct's constructor without any Python code, and `zip` makes a list of one.
     sources = map(_AudioSource, repeat("file"), repeat(_MONO), clips.paths)
     recordings = map(
