@@ -255,7 +255,7 @@ def _get_survey_slot(_name: str, _size: int, _checksum: int) -> list[_Survey]:
 
 def _add_frame(survey: _Survey, frame: Any, clock: _Clock) -> Shortfall | None:
     """Count a frame. Return the damage if it does not simply continue those before it."""
-    layout = frame.sample_rate, frame.layout.nb_channels
+    layout = frame.sample_rate, len(frame.layout.channels)
     if not survey.samples:
         survey.sample_rate, survey.channels = layout
     seconds = survey.samples / survey.sample_rate

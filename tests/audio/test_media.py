@@ -40,7 +40,7 @@ def write_recording(
 ):
     times = np.arange(seconds * RATE) / RATE
     sweep = level * np.sin(2 * np.pi * (200 + 150 * times) * times)
-    channels = range(av.AudioLayout(layout).nb_channels)
+    channels = range(len(av.AudioLayout(layout).channels))
     samples = np.stack([np.roll(sweep, 1_000 * channel) for channel in channels]).astype(np.float32)
     # Noise substitution would make a segment differ from the same part of the whole.
     codec_options = {"aac_pns": "0", "aac_coder": "fast"} if codec == "aac" else {}

@@ -85,7 +85,8 @@ def measure_real_training(batches, **style):
             step(batch)
     assert min(state["step"] for state in step.optimizer.state.values()) >= 2
     events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
-    return np.cumsum([event.nbytes() for event in sorted(events, key=lambda e: e.start_ns())]).max()
+    events.sort(key=lambda e: e.start_ns() if hasattr(e, "start_ns") else e.start_us())
+    return np.cumsum([event.nbytes() for event in events]).max()
 
 
 def find_peak(result):

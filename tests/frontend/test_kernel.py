@@ -193,7 +193,8 @@ def test_torch_computes_whatever_needs_its_operators():
     with FlopCounterMode(display=False) as counter:
         featurizer(audio)
     assert counter.get_total_flops() > 0
-    assert torch.func.grad(lambda x: featurizer(x)[0][0, 0, 0])(audio).abs().max() > 0
+    if torch.__version__ >= "2.4":  # Before, `tolist` fails under a transform.
+        assert torch.func.grad(lambda x: featurizer(x)[0][0, 0, 0])(audio).abs().max() > 0
 
 
 def test_the_kernel_serves_wherever_gradients_are_off():

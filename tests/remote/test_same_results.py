@@ -110,7 +110,7 @@ def test_gcs_gives_the_local_result(store, monkeypatch, new_clients):
 
 
 def test_the_hub_gives_the_local_result(store, monkeypatch, new_clients):
-    hub = pytest.importorskip("huggingface_hub")
+    hub = pytest.importorskip("huggingface_hub", "1.0")  # An older one cannot be redirected here.
     from fsspec.config import conf
 
     with Server(serve_as_hub(store)) as server:

@@ -31,6 +31,7 @@ transformers = pytest.importorskip("transformers")
 
 
 def draw_real_batches(seconds, size, accumulation, ranks, drop_last, seed):
+    pytest.importorskip("accelerate", "1.0")  # An older one needs its global state.
     from accelerate.data_loader import prepare_data_loader
     from transformers.trainer_pt_utils import LengthGroupedSampler
 
@@ -171,6 +172,8 @@ def test_the_meter_takes_the_feature_extractors_batches(extractor, settings, exp
 
 @pytest.mark.parametrize(("strategy", "steps"), [("steps", [1, 2]), ("epoch", [2])])
 def test_the_callback_logs_with_the_loss_and_leaves_evaluation_out(strategy, steps):
+    pytest.importorskip("transformers", "4.41")  # for eval_strategy
+
     class Model(torch.nn.Linear):
         def forward(self, input_values, attention_mask, labels):
             return {"loss": super().forward(input_values).square().mean()}

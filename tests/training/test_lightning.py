@@ -1,6 +1,7 @@
 """The sampler and the loader inside a real `Trainer`, with its default settings."""
 
 import importlib
+import importlib.metadata
 import json
 import sys
 from pathlib import Path
@@ -169,6 +170,9 @@ def test_a_hook_that_reads_the_loader_takes_nothing_from_training(kind):
 
 @pytest.mark.parametrize("kind", ["sampler", "planned"])
 def test_a_loader_that_is_cycled_beside_a_longer_one_resumes(kind):
+    if importlib.metadata.version("lightning").startswith("2.2."):
+        pytest.xfail("On Lightning 2.2, such a loader goes on with other batches.")
+
     def make_loaders():
         return [torch.utils.data.DataLoader(range(14)), make_loader(kind)]
 

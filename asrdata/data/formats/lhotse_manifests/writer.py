@@ -80,6 +80,7 @@ class _RecordingWriter:
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
+        self._encoder = msgspec.json.Encoder(order="sorted")
         self._digests: dict[str, bytes] = {}  # by id
 
     def __len__(self) -> int:
@@ -88,7 +89,7 @@ class _RecordingWriter:
     def add(self, recording: Row) -> str:
         """Write a recording if it is new, and return the id that it has in the manifest."""
         name = recording["id"]
-        content = msgspec.json.encode(recording, order="sorted")
+        content = self._encoder.encode(recording)
         digest = hashlib.blake2b(content, digest_size=8).digest()
         if self._digests.get(name, digest) != digest:  # Two sources use one id for other audio.
             name = f"{name}-{digest.hex()}"

@@ -52,6 +52,8 @@ def load_hugging_face_model(name: str) -> "Recognizer":
         loader = transformers.AutoModelForSpeechSeq2Seq
     model = loader.from_pretrained(name, config=config, trust_remote_code=False)
     specials = _list_special_tokens(processor.tokenizer, model) if config.is_encoder_decoder else []
+    # Before transformers 4.45, a config has no separate part for the text.
+    text_config = config.get_text_config() if hasattr(config, "get_text_config") else config
     return Recognizer(
         module=model,
         compute_loss=lambda batch: _compute_loss(model, batch),
@@ -60,7 +62,7 @@ def load_hugging_face_model(name: str) -> "Recognizer":
         ),
         sample_rate=processor.feature_extractor.sampling_rate,
         collate=functools.partial(
-            _collate, processor.feature_extractor, specials, config.get_text_config().vocab_size
+            _collate, processor.feature_extractor, specials, text_config.vocab_size
         ),
     )
 
