@@ -167,7 +167,7 @@ def test_without_pyav_the_error_names_it(tmp_path, monkeypatch):
 
 
 def test_convert_makes_flac_even_of_a_recording_that_overshoots(tmp_path):
-    file = write_recording(tmp_path / "loud.m4a", "aac", level=1.0)
+    file = write_recording(tmp_path / "loud.m4a", "aac", level=1.1)
     expected = decode_with_pyav(file.path)[0]
     assert expected.max() > 1
     manifest = tmp_path / "rows.json"

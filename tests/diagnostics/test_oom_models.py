@@ -121,6 +121,7 @@ def test_a_ctc_model_is_measured_with_all_its_layers(tiny_wav2vec):
 
 
 def test_rows_of_one_length_still_get_the_mask_that_training_has(tiny_wav2vec, monkeypatch):
+    pytest.importorskip("torch", "2.4")  # A dry run on 2.3 cannot follow weight normalization.
     folder = shutil.copytree(tiny_wav2vec, "masked")
     processor = transformers.AutoProcessor.from_pretrained(folder)
     processor.feature_extractor.return_attention_mask = True
@@ -155,6 +156,8 @@ def test_a_transcript_beyond_whispers_last_position_is_named(tiny_whisper):
     ("name", "weights"), [("openai/whisper-tiny", 37e6), ("facebook/wav2vec2-base-960h", 94e6)]
 )
 def test_published_models(name, weights):
+    if "wav2vec2" in name:
+        pytest.importorskip("torch", "2.4")  # A dry run on 2.3 cannot follow weight normalization.
     result = asrdata.oom("m.json", model=f"hf:{require_model(name)}", dry_run=True, **SETTINGS)
     assert result.probing["optimizer_stepped"]
     assert find_peak(result) > 16 * weights  # with their gradients and Adam's two moments

@@ -2,11 +2,10 @@
 
 import contextlib
 import hashlib
+import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
-
-import msgspec
 
 from asrdata.data.clips import Clip
 from asrdata.data.cut_fields import AS_WRITTEN, get_custom_fields
@@ -80,7 +79,6 @@ class _RecordingWriter:
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
-        self._encoder = msgspec.json.Encoder(order="sorted")
         self._digests: dict[str, bytes] = {}  # by id
 
     def __len__(self) -> int:
@@ -89,7 +87,7 @@ class _RecordingWriter:
     def add(self, recording: Row) -> str:
         """Write a recording if it is new, and return the id that it has in the manifest."""
         name = recording["id"]
-        content = self._encoder.encode(recording)
+        content = json.dumps(recording, sort_keys=True, default=repr).encode()
         digest = hashlib.blake2b(content, digest_size=8).digest()
         if self._digests.get(name, digest) != digest:  # Two sources use one id for other audio.
             name = f"{name}-{digest.hex()}"
