@@ -5,21 +5,20 @@ of an earlier asrdata, whose runs then alternate with ours.
 """
 
 import compileall
+import functools
 import json
 import os
-import statistics
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.data import ROWS, audio_manifest, bench_folder, lengths_manifest
-from benchmarks.measure import Cost, time_command, time_release
+from benchmarks.measure import Run, compare_in_turn, time_command, time_release
 
 REPEATS = int(os.environ.get("ASRDATA_BENCH_REPEATS", 5))
 _HEADER_ROWS = 100_000
 _SEGMENTS = 2000
 
-Run = Callable[[], Cost | None]
+_compare = functools.partial(compare_in_turn, repeats=REPEATS)
 
 
 def no_audio(folder: Path) -> None:
@@ -94,26 +93,6 @@ def _prepare_run(*arguments: object) -> Run:
 def _compare_with_release(work: str, target: str, *arguments: object) -> None:
     work = f"{work}: the release against ours"
     _compare(work, target, lambda: time_release(*arguments), _prepare_run(*arguments))
-
-
-def _compare(work: str, target: str, first: Run, second: Run) -> None:
-    """Run two things in turn, and print a row with how many times as long the first takes."""
-    firsts, seconds = zip(*[(first(), second()) for _ in range(REPEATS)], strict=True)
-    ratio = f"{_find_median(firsts) / _find_median(seconds):.1f}×" if all(firsts) else ""
-    cells = work, _describe_runs(firsts), _describe_runs(seconds), ratio, target
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
-def _find_median(runs: tuple[Cost, ...]) -> float:
-    return statistics.median(run.seconds for run in runs)
-
-
-def _describe_runs(runs: tuple[Cost, ...]) -> str:
-    if not all(runs):
-        return ""
-    times, megabytes = [run.seconds for run in runs], max(run.megabytes for run in runs)
-    spread = f"{min(times):.2f} to {max(times):.2f}"
-    return f"{_find_median(runs):.2f} s ({spread}), {megabytes:,.0f} MB"
 
 
 def main() -> None:

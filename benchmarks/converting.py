@@ -9,20 +9,16 @@ import compileall
 import functools
 import os
 import shutil
-import statistics
 import sys
-from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from benchmarks import data
 from benchmarks.data import audio_manifest, bench_folder, lengths_manifest, short_manifest
-from benchmarks.measure import Cost, time_command, time_job
+from benchmarks.measure import Cost, Run, compare_in_turn, time_command, time_job
 
 REPEATS = int(os.environ.get("ASRDATA_BENCH_REPEATS", 3))
 ROWS = int(os.environ.get("ASRDATA_BENCH_ROWS", data.ROWS))
 _CUTS = "cuts.jsonl.gz"
-
-Run = Callable[[], Cost]
 
 
 def trusted(folder: Path) -> None:
@@ -94,22 +90,8 @@ def _prepare_run(manifest: Path, output: str, *options: object) -> Run:
 
 
 def _compare(work: str, target: str, first: Run, second: Run) -> None:
-    """Run two things in turn, and print a row with how many times as long the first takes."""
-    second()
-    firsts, seconds = zip(*[(first(), second()) for _ in range(REPEATS)], strict=True)
-    ratio = f"{_find_median(firsts) / _find_median(seconds):.1f}×"
-    cells = work, _describe_runs(firsts), _describe_runs(seconds), ratio, target
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
-def _find_median(runs: Sequence[Cost]) -> float:
-    return statistics.median(run.seconds for run in runs)
-
-
-def _describe_runs(runs: Sequence[Cost]) -> str:
-    times, megabytes = [run.seconds for run in runs], max(run.megabytes for run in runs)
-    spread = f"{min(times):.2f} to {max(times):.2f}"
-    return f"{_find_median(runs):.2f} s ({spread}), {megabytes:,.0f} MB"
+    second()  # This brings the files into memory.
+    compare_in_turn(work, target, first, second, repeats=REPEATS)
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -28,6 +28,9 @@ class Cost:
 
     def __str__(self) -> str:
         return f"{_round(self.seconds, 3)} s, {self.megabytes:,.0f} MB"
+
+
+Run = Callable[[], Cost | None]  # It gives None for a peer that is not there.
 
 
 def time_command(
@@ -85,6 +88,26 @@ def report(
     slowdown = f"{_round(own.seconds / limit.seconds, 2)}×" if limit else ""
     cells = work, peer or "", own, speedup, limit or "", slowdown, target
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def compare_in_turn(work: str, target: str, first: Run, second: Run, *, repeats: int) -> None:
+    """Run two things in turn, and print a row with how many times as long the first takes."""
+    firsts, seconds = zip(*[(first(), second()) for _ in range(repeats)], strict=True)
+    ratio = f"{_find_median(firsts) / _find_median(seconds):.1f}×" if all(firsts) else ""
+    cells = work, _describe_runs(firsts), _describe_runs(seconds), ratio, target
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def _find_median(runs: Sequence[Cost]) -> float:
+    return statistics.median(run.seconds for run in runs)
+
+
+def _describe_runs(runs: Sequence[Cost]) -> str:
+    if not all(runs):
+        return ""
+    times, megabytes = [run.seconds for run in runs], max(run.megabytes for run in runs)
+    spread = f"{min(times):.2f} to {max(times):.2f}"
+    return f"{_find_median(runs):.2f} s ({spread}), {megabytes:,.0f} MB"
 
 
 def _round(number: float, digits: int) -> str:

@@ -133,9 +133,6 @@ class MediaSound:
     def close(self) -> None:
         self._blocks.close()
 
-    def tell(self) -> int:
-        return self._position
-
     def seek(self, sample: int) -> int:
         if sample != self._position:
             self._blocks.close()
@@ -144,14 +141,9 @@ class MediaSound:
             self._position = sample
         return sample
 
-    def read(
-        self, frames: int = -1, dtype: str = "float32", always_2d: bool = True, out: Any = None
-    ) -> Frames:
-        """Read float samples as (samples, channels), or into `out`. The end gives fewer."""
-        if out is None:
-            wanted = max(0, self.frames - self._position) if frames < 0 else frames
-            out = np.empty((wanted, self.channels), np.float32)
-        target = out.reshape(len(out), self.channels)
+    def read(self, frames: int, dtype: str = "float32", always_2d: bool = True) -> Frames:
+        """Read float samples as (samples, channels). The end gives fewer."""
+        target = np.empty((frames, self.channels), np.float32)
         filled = 0
         while filled < len(target) and self._refill():
             count = min(len(self._unread), len(target) - filled)
@@ -160,7 +152,7 @@ class MediaSound:
             filled += count
         self._position += filled
         # A lossy codec overshoots. FFmpeg's 16-bit output, which trainers get, is clipped too.
-        samples: Frames = out[:filled]
+        samples: Frames = target[:filled]
         return np.clip(samples, -1, _HIGHEST_SAMPLE, out=samples)
 
     def _refill(self) -> bool:

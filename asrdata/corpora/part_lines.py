@@ -3,17 +3,14 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import msgspec
-
 from asrdata.data.formats.cuts import make_converted_cut
+from asrdata.data.formats.json_lines import encode_lines
 from asrdata.data.formats.plain_cuts import make_plain_cuts
 from asrdata.data.passes import Task
 from asrdata.data.plain_clips import inspect_plain_rows
 from asrdata.data.plain_rows import PlainRows
 from asrdata.data.row_fields import as_text
 from asrdata.data.utterance import Row, Utterance
-
-_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class PartLines(NamedTuple):
@@ -39,7 +36,7 @@ def encode_each_row(is_transcribed: bool, task: Task) -> PartLines:
         if not is_transcribed:  # Mixed in as noise, it must add no text to the speech.
             cut["supervisions"] = []
         cuts.append(cut)
-    return _make_lines(rows, _encode_lines(cuts))
+    return _make_lines(rows, encode_lines(cuts))
 
 
 def encode_plain_task(task: Task) -> PartLines | None:
@@ -55,7 +52,7 @@ def encode_plain_task(task: Task) -> PartLines | None:
     cuts = make_plain_cuts(replace(clips, rows=filled))
     measured_rows = zip(stated.list_rows(), clips.durations, strict=True)
     rows = [{**row, "duration": duration} for row, duration in measured_rows]
-    return _make_lines(rows, _encode_lines(cuts))
+    return _make_lines(rows, encode_lines(cuts))
 
 
 def _gather_columns(utterances: list[Utterance]) -> PlainRows:
@@ -75,7 +72,7 @@ def _gather_columns(utterances: list[Utterance]) -> PlainRows:
 
 def _make_lines(rows: list[Row], cuts: bytes) -> PartLines:
     return PartLines(
-        rows=_encode_lines(rows),
+        rows=encode_lines(rows),
         cuts=cuts,
         durations=[row["duration"] for row in rows],
         speakers={as_text(row["speaker"]) for row in rows if "speaker" in row},

@@ -104,11 +104,8 @@ class ResumablePass(Generic[Part, State]):
             for name, value in vars(selection.table.corpus.options).items()
             if name not in _OPTIONS_THAT_MAY_CHANGE
         }
-        for name in (
-            "trim_to_supervisions",
-            "max_tokens",
-            "columns",
-        ):  # The first release's digests lack these.
+        # The first release's digests lack these.
+        for name in "trim_to_supervisions", "max_tokens", "columns":
             if not options[name]:
                 del options[name]
         settings = _compute_digest(__version__, self.settings, len(selection), options)

@@ -19,7 +19,7 @@ from asrdata.config.reading import ReadOptions
 from asrdata.data.clips import Clip
 from asrdata.data.formats.json_lines import (
     JsonManifest,
-    encode_line,
+    encode_lines,
     read_our_first_row,
     starts_like_json,
 )
@@ -85,7 +85,7 @@ class NemoTarredSet(JsonManifest):
                     for rows in blocks:
                         for row in rows:
                             row["shard_id"] = number
-                        lines = b"".join(map(encode_line, rows))
+                        lines = encode_lines(rows)
                         manifest.write(lines)
                         whole_manifest.write(lines)
 

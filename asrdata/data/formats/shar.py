@@ -17,6 +17,7 @@ from asrdata.data.formats.cuts import make_original_cut
 from asrdata.data.formats.interface import Format, Records, record_traits, starts_with_features
 from asrdata.data.formats.json_lines import (
     encode_line,
+    encode_lines,
     read_json_records,
     read_our_first_row,
     starts_like_json,
@@ -112,7 +113,7 @@ class Shar(Format):
         def write_cuts(number: int, blocks: Iterable[list[Row]]) -> None:
             with outputs.open(folder / f"cuts.{number:06d}.jsonl.gz") as file:
                 for cuts in blocks:
-                    file.write(b"".join(map(encode_line, cuts)))
+                    file.write(encode_lines(cuts))
 
         layout = ShardLayout(
             name_members=lambda utterances: [_name_cut(one.id) for one in utterances],

@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from asrdata.data.clip_chunks import is_long
 from asrdata.data.clips import Clip
-from asrdata.data.cut_fields import check_text_is_own
 from asrdata.data.formats.packing import PackedAudio, pack_audio, pack_long_audio
 from asrdata.data.formats.tar_members import MemberWriter, measure_whole_tar
 from asrdata.data.passes import Task, run_pass, split_into_tasks
+from asrdata.data.row_writing import work_on_own_text
 from asrdata.data.utterance import Row, Utterance
 from asrdata.errors import RowError
 from asrdata.runtime.parcels import Courier, Delivery, Depot, Parcel, ParcelWriter, open_courier
@@ -138,8 +138,6 @@ def _pack_task(
         members = MemberWriter(parcel.write)
 
         def pack_clip(clip: Clip) -> Row:
-            if clip.utterance.is_cut:
-                check_text_is_own(clip.utterance.row)
             name = task.names[clip.utterance.id]
             try:
                 if not is_long(clip):
@@ -150,7 +148,7 @@ def _pack_task(
                 parcel.cut_back(bounds[-1])
                 raise
 
-        for clip, row in task.map_clips(pack_clip):
+        for clip, row in task.map_clips(functools.partial(work_on_own_text, pack_clip)):
             rows.append(row)
             bounds.append(parcel.size)
             seconds.append(clip.duration)

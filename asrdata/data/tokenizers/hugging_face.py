@@ -1,10 +1,11 @@
 """The tokenizer of a Hugging Face model, by the model's name or folder."""
 
-import importlib
+import functools
 import os
 import re
 from typing import Any
 
+from asrdata.data.tokenizers.models import import_extra
 from asrdata.errors import UsageError
 from asrdata.runtime import storage
 
@@ -29,9 +30,10 @@ def is_model_name(name: str) -> bool:
     return bool(_MODEL_NAME.fullmatch(name)) and not is_like_path
 
 
+@functools.cache  # A filter on tokens loads its tokenizer again for each block of rows.
 def fetch_tokenizer_folder(model_name: str) -> str:
     """Fetch a model's tokenizer files into the Hub's own cache, and return their folder."""
-    hub = _import_package("huggingface_hub")
+    hub = import_extra("huggingface_hub")
     try:
         return str(hub.snapshot_download(model_name, allow_patterns=_TOKENIZER_FILES))
     except Exception as error:  # The Hub's client raises those of its HTTP library too.
@@ -43,15 +45,8 @@ def fetch_tokenizer_folder(model_name: str) -> str:
 
 def load_with_transformers(folder: str) -> Any:
     """Load a tokenizer that has no `tokenizer.json`, such as that of a CTC model."""
-    transformers = _import_package("transformers")
+    transformers = import_extra("transformers")
     try:
         return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except (OSError, ValueError, TypeError) as error:
         raise UsageError(f"transformers cannot load the tokenizer in {folder}: {error}") from error
-
-
-def _import_package(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise UsageError(f"This tokenizer needs one more package: pip install {name}") from error

@@ -27,7 +27,7 @@ class _Model(NamedTuple):
 
 def load_model(library: Library, name: str, content: bytes) -> Tokenizer:
     model = _build_model(library, name, content)
-    version = getattr(_import_extra(library), "__version__", "")
+    version = getattr(import_extra(library), "__version__", "")
     return Tokenizer(
         name,
         split=functools.partial(_split_with_model, library, name, content),
@@ -41,7 +41,7 @@ def load_model(library: Library, name: str, content: bytes) -> Tokenizer:
 
 def load_wordpiece(name: str, content: bytes) -> Tokenizer:
     """Load a `vocab.txt` as NeMo's `type: wpe` does: with the rules of cased BERT."""
-    library = _import_extra("tokenizers")
+    library = import_extra("tokenizers")
     lines = content.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n").split("\n")
     ids = {piece: number for number, piece in enumerate(lines)}
     if _BERT_UNKNOWN not in ids:
@@ -76,7 +76,7 @@ def _build_model(library: Library, name: str, content: bytes) -> _Model:
 
 
 def _load_processor(name: str, content: bytes) -> Any:
-    processor = _import_extra("sentencepiece").SentencePieceProcessor()
+    processor = import_extra("sentencepiece").SentencePieceProcessor()
     try:
         processor.LoadFromSerializedProto(content)
     except (RuntimeError, ValueError) as error:
@@ -87,7 +87,7 @@ def _load_processor(name: str, content: bytes) -> Any:
 
 
 def _build_hugging_face(name: str, content: bytes) -> _Model:
-    library = _import_extra("tokenizers")
+    library = import_extra("tokenizers")
     try:
         settings: Any = {**json.loads(content), "padding": None, "truncation": None}
         tokenizer = library.Tokenizer.from_str(json.dumps(settings))
@@ -111,7 +111,7 @@ def _encode_texts(tokenizer: Any, texts: list[str]) -> list[list[int]]:
     ]
 
 
-def _import_extra(module: Library) -> Any:
+def import_extra(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:

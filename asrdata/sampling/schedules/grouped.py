@@ -43,9 +43,6 @@ class GroupedSchedule(StreamedSchedule):
     def describe(self) -> list[str]:
         return [f"sorted by length in stretches of {self._stretch_rows:,} rows"]
 
-    def advise_on_missed_rows(self) -> str | None:
-        return "--no-drop-last keeps them."
-
     @property
     def _stretch_rows(self) -> int:
         update_rows = (self.config.batch_size or 1) * self.config.gradient_accumulation_steps

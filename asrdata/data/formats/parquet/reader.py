@@ -114,9 +114,8 @@ def _list_embedded_rows(file: ParquetFile, column: str, group: int) -> Collectio
     rows, empty = file.list_rows(group), file.count_empty_cells(column, group)
     if empty == len(rows):
         return ()
-    if empty == 0 or not has_path(
-        file.schema.field(column).type
-    ):  # Loading a null names the fault.
+    # A null without a path counts as embedded, since loading it names the fault.
+    if empty == 0 or not has_path(file.schema.field(column).type):
         return rows
     values = file.read_audio(column, group)
     return {row for row, value in zip(rows, values, strict=True) if value is not None}

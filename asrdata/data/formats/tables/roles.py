@@ -247,9 +247,8 @@ class _Assignment:
         is_whole = all(length.is_integer() for length in lengths)
         # Fractions are usual in seconds, but not for a corpus in which nothing is short.
         has_no_short_file = not self.has_segments and min(lengths, default=0) >= _DOUBTFUL_SHORTEST
-        if (is_whole or has_no_short_file) and (
-            longest := max(lengths, default=0)
-        ) >= _DOUBTFUL_LENGTH:
+        longest = max(lengths, default=0)
+        if (is_whole or has_no_short_file) and longest >= _DOUBTFUL_LENGTH:
             self._doubts.append(
                 f"a row is {longest:.0f} long, which could be in seconds, ms or samples"
             )
