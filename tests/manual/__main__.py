@@ -1,9 +1,8 @@
 """`python -m tests.manual docs/check.md` prints what the shell examples of pages really print.
 
-Started with a Python that has NeMo, it also runs the examples that need NeMo.
+With NEMO_PYTHON set to a Python that has NeMo, it also runs the examples that need NeMo.
 """
 
-import importlib.util
 import os
 import sys
 import tempfile
@@ -26,11 +25,12 @@ def print_examples(pages, scratch):
     shared = (ROOT / os.environ.get("ASRDATA_TEST_DATA", "../shared")).resolve()
     has_real_data = (shared / "data").is_dir()
     available = [REAL_DATA] if has_real_data else []
-    if importlib.util.find_spec("nemo"):
+    nemo_python = os.environ.get("NEMO_PYTHON")
+    if nemo_python:
         available.append(NEMO)
     enter_new_folder(scratch / "common")
     write_common_inputs()
-    with open_shell() as run_blocks:
+    with open_shell(nemo_python or sys.executable) as run_blocks:
         for number, page in enumerate(pages):
             enter_new_folder(scratch / str(number))
             copy_inputs(scratch / "common", page, shared if has_real_data else None)
