@@ -50,7 +50,7 @@ def stream_utterances(
     on_rename: OnRename | None = None,
     jobs: int | None = 1,
 ) -> Iterator[Block]:
-    """Yield the utterances in source order, with unique ids, before the duration filters.
+    """Yield the utterances in source order, with unique ids, before the length filters.
 
     A block never spans files. Audio is opened only for rows that state no duration.
     """
@@ -103,18 +103,33 @@ def drop_skipped_rows(block: Block, ledger: Ledger) -> Block:
     return [utterance for utterance in block if not utterance.skipped]
 
 
-def filter_by_duration(
+class LengthFilter:
+    """The limits on a row's seconds and tokens. Making one may load a tokenizer, so keep it."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self._options = options
+        self._tokenizer = load_tokenizer(options.tokenizer) if options.max_tokens else None
+
+    def apply(self, block: Block, ledger: Ledger) -> Block:
+        """Keep the utterances within the limits. The ledger takes the others."""
+        options = self._options
+        if options.min_duration is not None or options.max_duration is not None:
+            block = _keep_within_durations(block, options, ledger)
+        if block and self._tokenizer and options.max_tokens:
+            block = _keep_within_tokens(block, self._tokenizer, options.max_tokens, ledger)
+        return block
+
+
+def filter_by_length(
     blocks: Iterable[Block], corpus: Corpus, ledger: Ledger
 ) -> Iterator[Utterance]:
     """Yield the utterances within the limits on seconds and tokens. The ledger takes the others."""
-    options = corpus.options
-    tokenizer = load_tokenizer(options.tokenizer) if options.max_tokens else None
+    length_filter = LengthFilter(corpus.options)
     for block in blocks:
-        if options.min_duration is not None or options.max_duration is not None:
-            block = _keep_within_durations(block, options, ledger)
-        if tokenizer and options.max_tokens:
-            block = _keep_within_tokens(block, tokenizer, options.max_tokens, ledger)
-        yield from block
+        yield from length_filter.apply(block, ledger)
+
+
+filter_by_duration = filter_by_length
 
 
 def _keep_within_durations(block: Block, options: ReadOptions, ledger: Ledger) -> Block:
@@ -142,8 +157,8 @@ def _keep_within_tokens(block: Block, tokenizer: Tokenizer, most: int, ledger: L
 
 
 def read_utterances(corpus: Corpus, ledger: Ledger, jobs: int | None = 1) -> Iterator[Utterance]:
-    """Yield the usable utterances of a corpus, in source order and after the duration filters."""
-    return filter_by_duration(stream_utterances(corpus, ledger, jobs=jobs), corpus, ledger)
+    """Yield the usable utterances of a corpus, in source order and after the length filters."""
+    return filter_by_length(stream_utterances(corpus, ledger, jobs=jobs), corpus, ledger)
 
 
 def read_blocks(
@@ -153,7 +168,7 @@ def read_blocks(
     if corpus.options.max_tokens:  # Only an utterance can be tokenized.
         yield from split_into_blocks(read_utterances(corpus, ledger, jobs), _TOKENIZED_BLOCK_ROWS)
         return
-    ids = IdRegistry()
+    ids, length_filter = IdRegistry(), LengthFilter(corpus.options)
     for source in corpus:
         for rows in _read_plain_rows_or_records(source, ledger):
             if isinstance(rows, PlainRows):
@@ -163,7 +178,7 @@ def read_blocks(
             else:
                 block = parse_records(rows, source, ledger, jobs=jobs)
                 _make_ids_unique(block, ids, None)
-                yield list(filter_by_duration([drop_skipped_rows(block, ledger)], corpus, ledger))
+                yield length_filter.apply(drop_skipped_rows(block, ledger), ledger)
 
 
 def _read_plain_rows_or_records(source: Source, ledger: Ledger) -> Iterator[PlainRows | Records]:

@@ -18,7 +18,8 @@ from asrdata.data.audio_paths import find_audio_files
 from asrdata.data.ledger import Ledger, Problem, is_error
 from asrdata.data.reading import (
     Block,
-    filter_by_duration,
+    LengthFilter,
+    filter_by_length,
     guess_rows,
     read_records,
     stream_utterances,
@@ -120,7 +121,7 @@ class CorpusChecker:
             blocks = map(self._note_listed_members, blocks)
         if self._plan.settings.cut_input != "audio":
             blocks = map(self._feature_layouts.note_block, blocks)
-        utterances = filter_by_duration(blocks, self._corpus, self.ledger)
+        utterances = filter_by_length(blocks, self._corpus, self.ledger)
         return make_tasks(
             utterances, self._tokenizer, self._plan.settings.loader, decoding=decoding
         )
@@ -135,6 +136,7 @@ class CorpusChecker:
             self._corpus,
             self.ledger,
             Screen(settings, self._tokenizer, self._held_out),
+            LengthFilter(self._corpus.options),
             on_rename=self._note_duplicate_id,
             on_block=self._feature_layouts.note_block if notes_layouts else lambda _: None,
             on_sound_rows=self._add_sound_rows,

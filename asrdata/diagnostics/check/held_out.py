@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from asrdata.data.ledger import Ledger, Problem, is_error
-from asrdata.data.reading import filter_by_duration, stream_utterances
+from asrdata.data.reading import filter_by_length, stream_utterances
 from asrdata.data.sources import Corpus
 from asrdata.data.tokenizers import load_tokenizer
 from asrdata.diagnostics.check.nemo_rules import describe_file_trait
@@ -87,7 +87,7 @@ def _check_section(
     corpus, ledger = held_out.corpus, Ledger(skip_bad=True, keep=None)
     settings = replace(settings, loader=held_out.loader)
     blocks = stream_utterances(corpus, ledger, fill_durations=settings.audio != "none")
-    utterances = filter_by_duration(blocks, corpus, ledger)
+    utterances = filter_by_length(blocks, corpus, ledger)
     tokenizer = load_tokenizer(corpus.options.tokenizer)
     tasks = make_tasks(utterances, tokenizer, held_out.loader, decoding=settings.audio == "decode")
     rows = list(check_tasks(tasks, settings, ledger, jobs))

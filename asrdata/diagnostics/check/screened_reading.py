@@ -12,9 +12,9 @@ from asrdata.data.ids import IdRegistry
 from asrdata.data.ledger import Ledger
 from asrdata.data.reading import (
     Block,
+    LengthFilter,
     OnRename,
     drop_skipped_rows,
-    filter_by_duration,
     parse_records,
     parse_row,
 )
@@ -28,13 +28,14 @@ ReadRecords = Callable[[Source, Ledger], Iterator[Records]]
 
 @dataclass
 class ScreenedReader:
-    """Does what `stream_utterances` and `filter_by_duration` do, and holds back the sound rows."""
+    """Does what `stream_utterances` and `filter_by_length` do, and holds back the sound rows."""
 
     corpus: Corpus
     ledger: Ledger
     screen: Screen
+    length_filter: LengthFilter
     on_rename: OnRename
-    on_block: Callable[[Block], object]  # gets the doubted rows, before the duration filters
+    on_block: Callable[[Block], object]  # gets the doubted rows, before the length filters
     # This gets sound rows, with the place of each among all the rows that pass the filters.
     on_sound_rows: Callable[[SoundRows, NDArray[np.int64]], None]
     _ids: IdRegistry = field(default_factory=IdRegistry, init=False)
@@ -67,7 +68,7 @@ class ScreenedReader:
 
         block = drop_skipped_rows(list(by_position.values()), self.ledger)
         self.on_block(block)
-        kept = list(filter_by_duration([block], self.corpus, self.ledger)) if block else []
+        kept = self.length_filter.apply(block, self.ledger)
         if sound:
             kept_positions = [position_of[id(utterance.row)] for utterance in kept]
             doubted_before = np.searchsorted(kept_positions, sound.positions)
