@@ -12,6 +12,8 @@ from asrdata.reprs import MAX_REPR_CHARACTERS, shorten
 if TYPE_CHECKING:
     import pandas as pd
 
+    from asrdata.reports.picture import Picture
+
 SCHEMA_VERSION = 1
 
 
@@ -29,6 +31,30 @@ class Result(ABC):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {shorten(str(self), MAX_REPR_CHARACTERS)}>"
+
+    # Views and plots lie above the results, so these two methods import them when called.
+
+    def _repr_html_(self) -> str:
+        """Give Jupyter the summary, the tables and the warnings."""
+        from asrdata.reports.notebook import render_html
+
+        return render_html(self)
+
+    def plot(self) -> "Picture":
+        """Draw the result's main figures. No data is read again.
+
+        Returns
+        -------
+        Picture
+            A chart that shows in a notebook, and whose `save` writes it as SVG.
+
+        Examples
+        --------
+        >>> asrdata.padding("train.json").plot().save("padding.svg")
+        """
+        from asrdata.reports.notebook import draw_picture
+
+        return draw_picture(self)
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""Results as text, with a file for each command. The terminal and the page share the wording."""
+"""Results as text, with a file for each command. Terminal, page and notebook share the wording."""

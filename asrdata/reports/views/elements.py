@@ -1,14 +1,14 @@
-"""What views are made of: facts and tables of text, for the terminal and the HTML page.
+"""What views are made of: lines, code, facts and tables of text.
 
-Users' text goes through `make_text`, and so is never markup.
+Rich prints these elements in a terminal, and `reports/notebook/markup.py` writes them as HTML.
+They hold plain text, so that users' text is never markup in either.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Literal
 
 from rich import box
-from rich.console import RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -16,14 +16,26 @@ from asrdata.data.ledger import RowCounts, escape_control_codes
 from asrdata.errors import counted
 from asrdata.results import Result
 
-if TYPE_CHECKING:
-    pass
-
-
-View = Iterator[RenderableType]
-
-
 Facts = list[tuple[str, str]]
+
+
+class Code(Text):
+    """Lines to paste, whose layout must be kept."""
+
+
+@dataclass(frozen=True)
+class FactList:
+    """Names, each with its value beside it."""
+
+    facts: Facts
+
+    def __rich__(self) -> RichTable:
+        grid = RichTable.grid(padding=(0, 2))
+        grid.add_column(style="bold", no_wrap=True)
+        grid.add_column(overflow="fold")
+        for name, value in self.facts:
+            grid.add_row(make_text(name), make_text(value))
+        return grid
 
 
 @dataclass(frozen=True)
@@ -37,9 +49,31 @@ class TextTable:
     rows: Sequence[tuple[str, ...]]
     note: str = ""
 
+    def __rich__(self) -> RichTable:
+        table = RichTable(
+            box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
+        )
+        for heading in self.headings:
+            if heading.startswith("<"):
+                table.add_column(heading[1:], overflow="fold")
+            else:
+                table.add_column(heading, justify="right", no_wrap=True)
+        for row in self.rows:
+            table.add_row(*map(make_text, row))
+        return table
+
+
+# The only string among the elements is the empty one, which parts two paragraphs.
+Element = Text | FactList | TextTable | Literal[""]
+View = Iterator[Element]
+
 
 def make_text(content: str, style: str = "") -> Text:
     return Text(escape_control_codes(content), style)
+
+
+def make_code(content: str) -> Code:
+    return Code("\n".join(map(escape_control_codes, content.splitlines())))
 
 
 def format_number(value: float) -> str:
@@ -60,25 +94,12 @@ def render_summary(result: Result) -> View:
     yield make_text(str(result))
 
 
-def render_facts(facts: Facts) -> RichTable:
-    grid = RichTable.grid(padding=(0, 2))
-    grid.add_column(style="bold", no_wrap=True)
-    grid.add_column(overflow="fold")
-    for name, value in facts:
-        grid.add_row(make_text(name), make_text(value))
-    return grid
+def render_facts(facts: Facts) -> FactList:
+    return FactList(facts)
 
 
 def render_table(table: TextTable) -> View:
-    shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in table.headings:
-        if heading.startswith("<"):
-            shown.add_column(heading[1:], overflow="fold")
-        else:
-            shown.add_column(heading, justify="right", no_wrap=True)
-    for row in table.rows:
-        shown.add_row(*map(make_text, row))
-    yield shown
+    yield table
     if table.note:
         yield make_text(table.note, "dim")
 

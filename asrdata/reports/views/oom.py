@@ -18,7 +18,7 @@ from asrdata.reports.views.oom_search import render_snippets, tabulate_search
 from asrdata.reports.views.run import FORMULAS, SHAPE_LEGEND, list_run_facts
 
 if TYPE_CHECKING:
-    from asrdata.diagnostics.oom.result import OomResult
+    from asrdata.diagnostics.oom.result import OomResult, ProbedBatch
 
 
 def render_oom(result: "OomResult") -> View:
@@ -84,18 +84,25 @@ def _describe_step(probing: dict[str, Any]) -> Iterator[str]:
         yield "with DDP's buckets"
 
 
-def tabulate_probes(result: "OomResult") -> TextTable:
-    """Give one row to each batch that was tried, also if it is the worst in several ways."""
+def label_probes(result: "OomResult") -> list[tuple[str, "ProbedBatch"]]:
+    """List each batch that was tried once, labelled with the ways in which it is the worst."""
     criteria_by_place: dict[tuple[int, int, int], list[str]] = {}
     for name, batch in result.batches.items():
         criteria_by_place.setdefault((batch.epoch, batch.step, batch.rank), []).append(name)
+    probes = []
+    for criteria in criteria_by_place.values():
+        label = ", ".join(FORMULAS[name] for name in criteria if name in FORMULAS) or criteria[0]
+        probes.append((label, result.batches[criteria[0]]))
+    return probes
+
+
+def tabulate_probes(result: "OomResult") -> TextTable:
     sizes = ["peak", "reserved", "headroom"]
     if not any(batch.reserved_bytes for batch in result.batches.values()):
         sizes.remove("reserved")
     rows = []
-    for place, criteria in criteria_by_place.items():
-        batch = result.batches[criteria[0]]
-        label = ", ".join(FORMULAS[name] for name in criteria if name in FORMULAS) or criteria[0]
+    for label, batch in label_probes(result):
+        place = batch.epoch, batch.step, batch.rank
         shape = str(batch.size), f"{batch.longest_seconds:.2f}", str(batch.longest_tokens)
         counts = [getattr(batch, f"{size}_bytes") for size in sizes]
         memory = ["" if count is None else format_bytes(count) for count in counts]

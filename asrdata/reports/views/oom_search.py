@@ -4,7 +4,7 @@ import shlex
 from typing import TYPE_CHECKING, Any
 
 from asrdata.diagnostics.oom.probes import format_bytes
-from asrdata.reports.views.elements import TextTable, View, make_text
+from asrdata.reports.views.elements import TextTable, View, make_code, make_text
 from asrdata.sampling.bins import Bins
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def render_snippets(result: "OomResult", search: "SearchResult") -> View:
     for title, snippet in snippets.items():
         yield ""
         yield make_text(f"# For {title}:", "bold")
-        yield from map(make_text, snippet.splitlines())
+        yield make_code(snippet)
 
 
 def _make_planned_snippet(result: "OomResult", search: "SearchResult", profile: str) -> str:

@@ -9,6 +9,7 @@ from asrdata.reports.views.elements import (
     View,
     format_number,
     format_share,
+    make_code,
     make_text,
     render_facts,
     render_table,
@@ -52,7 +53,7 @@ def render_tune(result: "TuneResult") -> View:
     for title, text in advice.items():
         yield ""
         yield make_text(f"# {title}:", "bold")
-        yield from map(make_text, text.splitlines())
+        yield make_code(text)
     yield from render_written_files(result.files)
 
 

@@ -1,0 +1,117 @@
+"""A view as the HTML of a notebook's output.
+
+GitHub and untrusted notebooks strip style sheets, and a theme may be light or dark. So the tags
+carry the meaning, and the theme chooses the fonts and all colours but the one for failure.
+"""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+
+from rich.text import Text
+
+from asrdata.data.ledger import escape_control_codes
+from asrdata.errors import counted
+from asrdata.reports.views.elements import Code, Element, FactList, TextTable
+
+MOST_ROWS = 30
+MOST_WARNINGS = 10
+_RED = "#e0453a"  # It can be read on white and on black.
+# Jupyter's style sheet overrides the attribute, and GitHub keeps nothing else.
+_LEFT = 'align="left" style="text-align:left"'
+_RIGHT = 'align="right"'
+
+
+def write_html(summary: Text, elements: Iterable[Element], warnings: Sequence[str]) -> str:
+    """Write a result's summary, then its view, and then its warnings."""
+    blocks = [_write_paragraph([summary]), *_write_elements(elements), *_write_warnings(warnings)]
+    return "\n".join(['<div class="asrdata-result">', *blocks, "</div>"])
+
+
+def _write_elements(elements: Iterable[Element]) -> Iterator[str]:
+    for is_line, group in itertools.groupby(elements, key=lambda element: type(element) is Text):
+        if is_line:
+            yield _write_paragraph([line for line in group if isinstance(line, Text)])
+            continue
+        for element in group:
+            if isinstance(element, Code):
+                yield _write_code(element)
+            elif isinstance(element, FactList):
+                yield _write_facts(element)
+            elif isinstance(element, TextTable):
+                yield _write_table(element)
+
+
+def _write_paragraph(lines: Sequence[Text]) -> str:
+    return "<p>" + "<br>\n".join(map(_write_line, lines)) + "</p>"
+
+
+def _write_line(line: Text) -> str:
+    """Write a line with its indentation, and with what its style in a terminal means."""
+    words = line.plain.lstrip(" ")
+    styles = str(line.style).split()
+    html = _escape_text(words)
+    if "red" in styles:
+        html = f'<span style="color:{_RED}">{html}</span>'
+    if "bold" in styles:
+        html = f"<b>{html}</b>"
+    if "dim" in styles:
+        html = f"<small>{html}</small>"
+    return "&ensp;" * (len(line.plain) - len(words)) + html
+
+
+def _write_code(code: Code) -> str:
+    """Write code to paste. MathJax leaves it alone, and a long one is folded away."""
+    lines = len(code.plain.splitlines())
+    block = f"<pre>{escape(code.plain, quote=False)}</pre>"
+    if lines <= 3:
+        return block
+    return f"<details><summary>Show {lines:,} lines</summary>{block}</details>"
+
+
+def _write_facts(facts: FactList) -> str:
+    rows = (
+        f"<tr><th {_LEFT}>{_escape_text(name)}</th><td {_LEFT}>{_escape_text(value)}</td></tr>"
+        for name, value in facts.facts
+        if name or value
+    )
+    return "\n".join(["<table>", *rows, "</table>"])
+
+
+def _write_table(table: TextTable) -> str:
+    alignments = [_LEFT if heading.startswith("<") else _RIGHT for heading in table.headings]
+
+    def write_row(tag: str, texts: Iterable[str]) -> str:
+        cells = (
+            f"<{tag} {alignment}>{_escape_text(text)}</{tag}>"
+            for alignment, text in zip(alignments, texts, strict=True)
+        )
+        return f"<tr>{''.join(cells)}</tr>"
+
+    head = write_row("th", (heading.removeprefix("<") for heading in table.headings))
+    body = [write_row("td", row) for row in table.rows[:MOST_ROWS]]
+    lines = [f"<table><thead>{head}</thead><tbody>", *body, "</tbody></table>"]
+    if len(table.rows) > MOST_ROWS:
+        note = f"This table shows its first {MOST_ROWS} rows. to_dict() has them all."
+        lines.append(f"<p><small>{note}</small></p>")
+    return "\n".join(lines)
+
+
+def _write_warnings(warnings: Sequence[str]) -> Iterator[str]:
+    if not warnings:
+        return
+    yield f"<p><b>{counted(len(warnings), 'warning')}</b></p>"
+    items = ["<br>".join(map(_escape_text, text.split("\n"))) for text in warnings[:MOST_WARNINGS]]
+    if len(warnings) > MOST_WARNINGS:
+        items.append(f"The result's warnings have {len(warnings) - MOST_WARNINGS:,} more.")
+    yield from ("<ul>", *(f"<li>{item}</li>" for item in items), "</ul>")
+
+
+def _escape_text(text: str) -> str:
+    """Keep a text from being read as HTML or as TeX.
+
+    MathJax finds no formula across tags, so each character that could open one gets its own.
+    """
+    html = escape(escape_control_codes(text), quote=False)
+    return re.sub(r"[$\\]", r"<span>\g<0></span>", html)

@@ -1,0 +1,67 @@
+"""Tables for the results that a terminal shows only as lines."""
+
+from typing import TYPE_CHECKING
+
+from asrdata.data.ledger import RowCounts
+from asrdata.reports.views.check import render_check
+from asrdata.reports.views.elements import (
+    TextTable,
+    View,
+    make_text,
+    render_facts,
+    render_table,
+)
+
+if TYPE_CHECKING:
+    from asrdata.api.cache import CacheResult
+    from asrdata.api.demo import DemoResult
+    from asrdata.diagnostics.check.result import CheckResult
+
+
+def render_check_with_counts(result: "CheckResult") -> View:
+    rows = [("usable", "", f"{result.usable:,}", f"{result.hours:,.2f}")]
+    rows += [
+        (group.kind, group.severity, f"{group.rows:,}", f"{group.hours:,.2f}")
+        for group in result.groups
+    ]
+    yield from render_table(TextTable(("<kind", "<severity", "rows", "hours"), rows))
+    yield from render_check(result)
+
+
+def render_written_rows(counts: RowCounts) -> View:
+    rows = [("written", f"{counts.utterances:,}", f"{counts.hours:,.2f}")]
+    rows += [
+        (f"left out: {kind}", f"{tally.rows:,}", f"{tally.hours:,.2f}")
+        for kind, tally in counts.left_out.items()
+    ]
+    yield from render_table(TextTable(("<", "rows", "hours"), rows))
+
+
+def render_cache(result: "CacheResult") -> View:
+    yield render_facts(
+        [
+            ("Folder", result.folder),
+            ("Entries", f"{result.entries:,}"),
+            ("Size", format_megabytes(result.size_bytes)),
+            ("Limit", format_megabytes(result.max_bytes)),
+            ("Freed", format_megabytes(result.freed_bytes)),
+        ]
+    )
+
+
+def render_demo_steps(result: "DemoResult") -> View:
+    steps = {
+        "prepare": result.prepare,
+        "convert": result.convert,
+        "pessimistic": result.pessimistic,
+        "tune": result.tune,
+        "oom": result.oom,
+        "stats": result.stats,
+        "report": result.report,
+    }
+    yield render_facts([(name, str(step)) for name, step in steps.items()])
+    yield make_text("Each step is an attribute of this result, with its own tables.", "dim")
+
+
+def format_megabytes(size_bytes: int) -> str:
+    return f"{size_bytes / 1e6:,.1f} MB"
