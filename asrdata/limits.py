@@ -121,6 +121,7 @@ LIMITS: Mapping[str, Limit] = {
     "mask_value": _FLOAT32,
     # Single commands
     **_each("jobs frontier", Limit(100_000)),
+    "listen": Limit(100),
     "shards": Limit(1_000_000),
     "subsampling": Limit(1_000_000),
     **_each("max_padding margin", _FRACTION),

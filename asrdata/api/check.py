@@ -1,7 +1,6 @@
 """`check`."""
 
-import os
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -14,23 +13,13 @@ from asrdata.api.outputs import open_outputs
 from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.config.reading import ReadKwargs, document_reading_options
-from asrdata.data.formats.json_lines import encode_line
 from asrdata.data.ledger import KINDS
-from asrdata.data.sources import Corpus, Sources
+from asrdata.data.sources import Sources
 from asrdata.diagnostics.check.corpus_checks import check_corpus
-from asrdata.diagnostics.check.plan import CheckPlan
-from asrdata.diagnostics.check.repair import (
-    list_rejections,
-    name_rejections_file,
-    repair_row,
-    was_written_by_fix,
-)
+from asrdata.diagnostics.check.fixing import check_and_fix
 from asrdata.diagnostics.check.result import CheckResult
-from asrdata.diagnostics.check.row_checks import CheckedRow
-from asrdata.errors import AsrDataError, UsageError
+from asrdata.errors import UsageError, unknown_name
 from asrdata.reports.csv_export import write_csv
-from asrdata.runtime.outputs import Outputs
-from asrdata.runtime.parallel import Jobs
 from asrdata.runtime.storage import PathLike
 
 
@@ -46,6 +35,7 @@ def check(
     loss: Literal["ctc", "pruned-rnnt"] = "ctc",
     featurizer: FeaturizerLike = None,
     fix: PathLike | None = None,
+    drop: str | Sequence[str] | None = None,
     csv: PathLike | None = None,
     jobs: int | None = None,
     executor: ExecutorLike = None,
@@ -83,6 +73,8 @@ def check(
         default, the preprocessor of `config`, or else the "nemo" preset.
     fix : path, optional
         A manifest for the usable rows, repaired. The others go to `<stem>.rejected.jsonl`.
+    drop : str or list of str, optional
+        Kinds of warning, such as "empty_text", whose rows `fix` leaves out as well.
     csv : path, optional
         A file for the result's table, as CSV.
     jobs : int, optional
@@ -110,6 +102,7 @@ def check(
     >>> result.passed
     True
     """
+    dropped_kinds = _check_dropped_kinds(drop, fix, reading)
     inputs = open_inputs(sources, config, reading)
     plan = plan_checks(
         inputs,
@@ -132,38 +125,24 @@ def check(
         if fix is None:
             result = check_corpus(inputs.corpus, plan, workers)
         else:
-            result = _check_and_fix(inputs.corpus, plan, workers, Path(fix), outputs)
+            result = check_and_fix(inputs.corpus, plan, workers, Path(fix), dropped_kinds, outputs)
         write_csv(result, csv, outputs)
     emit_warnings(result.warnings)
     return result
 
 
-def _check_and_fix(
-    corpus: Corpus,
-    plan: CheckPlan,
-    jobs: Jobs,
-    path: Path,
-    outputs: Outputs,
-) -> CheckResult:
-    """Check a corpus, write its usable rows to `path`, and list the others in a file beside it."""
-    folder = os.path.abspath(path.parent)
-    rejections_path = name_rejections_file(path)
-    outputs.claim_file(path)
-    outputs.claim_file(rejections_path, was_written_by_fix)
-    with outputs.open(path) as fixed_file, outputs.open(rejections_path) as rejections_file:
-
-        def write_row(row: CheckedRow) -> None:
-            fixed_file.write(encode_line(repair_row(row, folder)))
-
-        result = check_corpus(corpus, plan, jobs, write_row)
-        # The problems of the config and of its held-out sets leave no row out.
-        others = {plan.config_name, *result.settings["against"]} - set(corpus.names)
-        problems = [problem for problem in result.problems if problem.source not in others]
-        for problem in problems:
-            if KINDS[problem.kind].effect == "stop":
-                raise AsrDataError(
-                    f"{problem}. A repaired manifest would lack those rows, so none is written."
-                )
-        left_out = (problem for problem in problems if KINDS[problem.kind].effect != "note")
-        rejections_file.writelines(map(encode_line, list_rejections(left_out)))
-    return replace(result, files=(str(path), str(rejections_path)))
+def _check_dropped_kinds(
+    drop: str | Sequence[str] | None, fix: PathLike | None, reading: ReadKwargs
+) -> frozenset[str]:
+    kinds = frozenset([drop] if isinstance(drop, str) else drop or ())
+    for kind in kinds:
+        if kind not in KINDS:
+            raise unknown_name("kind of problem", kind, KINDS)
+    if kinds and fix is None:
+        raise UsageError("--drop leaves rows out of what --fix writes. Give --fix OUT.")
+    if kinds and reading.get("trim_to_supervisions"):
+        raise UsageError(
+            "--drop goes by lines, and with --trim-to-supervisions a line has several rows. Write "
+            "the trimmed cuts with `asrdata convert` first."
+        )
+    return kinds

@@ -7,17 +7,19 @@ from typing_extensions import Unpack
 
 from asrdata.api.check_plan import plan_checks
 from asrdata.api.inputs import FeaturizerLike, SamplerLike, emit_warnings
+from asrdata.api.report_fixes import ReportCall
+from asrdata.api.report_parts import measure_parts
 from asrdata.api.runs import RunOpener, RunSources
 from asrdata.api.workers import ExecutorLike, open_workers
+from asrdata.config.fields import check_number
 from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.diagnostics.batches.grouping import check_grouping
-from asrdata.diagnostics.batches.padding import measure_padding
-from asrdata.diagnostics.batches.pessimistic import find_worst_batches
-from asrdata.diagnostics.check.during_scan import CheckDuringScan
-from asrdata.diagnostics.stats.corpus_stats import compute_stats
+from asrdata.diagnostics.oom.result import OomResult
+from asrdata.diagnostics.verdict.judging import find_causes, rank_causes
+from asrdata.diagnostics.verdict.memory import judge_memory
+from asrdata.diagnostics.verdict.oom_file import load_oom_result
 from asrdata.reports.verdict import ReportResult
-from asrdata.results import add_warnings
 from asrdata.runtime.storage import PathLike
 
 
@@ -32,12 +34,16 @@ def report(
     audio: Literal["headers", "decode", "none"] = "headers",
     stats: bool = False,
     by: str | None = None,
+    oom: PathLike | OomResult | None = None,
+    listen: int = 0,
     jobs: int | None = None,
     executor: ExecutorLike = None,
     scheduler: str | None = None,
     **reading: Unpack[ReadKwargs],
 ) -> ReportResult:
-    """Put all the diagnostics on one self-contained HTML page.
+    """Say whether a run is ready and what to change, on one self-contained HTML page.
+
+    Bad rows are among the result's causes, and raise no error.
 
     Parameters
     ----------
@@ -65,6 +71,11 @@ def report(
     by : str, optional
         What the table of what the run draws is grouped by: "language", or any tag or field of the
         rows. By default, the source.
+    oom : path or OomResult, optional
+        The result of `oom` for this run, or a file with what ``asrdata oom --json`` printed. The
+        verdict then covers memory too.
+    listen : int, default 0
+        How many short clips of suspect rows the page embeds.
     jobs : int, optional
         The number of parallel workers, by default one for each core. It never changes the result.
     executor : concurrent.futures.Executor or distributed.Client, optional
@@ -81,12 +92,12 @@ def report(
     Returns
     -------
     ReportResult
-        The verdict, what to change, what was not checked, and the result of each diagnostic.
+        The verdict, its causes, what was not checked, and the result of each diagnostic.
 
     Examples
     --------
     >>> result = asrdata.report("train.json", output="report.html", sampler={"num_buckets": 3})
-    >>> result.check.passed
+    >>> result.ready
     True
     """
     # Importing rich draws a random number, and the caller may be a training script with a seed.
@@ -95,54 +106,53 @@ def report(
 
     random.setstate(random_state)
     check_grouping(by)
-    opener = RunOpener(sources, config, sampler, reading)
+    check_number("listen", listen, whole=True, minimum=0)
+    oom_path = None if isinstance(oom, OomResult) else oom
+    saved_oom = None if oom is None else load_oom_result(oom)
+    opener = RunOpener(sources, config, sampler, reading, skips_bad_rows=True)
     if not opener.is_live:
         opener.follow_featurizer(featurizer)
-    inputs = opener.inputs
     plan = plan_checks(
-        inputs,
+        opener.inputs,
         audio=audio,
         featurizer=featurizer,
         dataset=opener.dataset,
         has_own_loader=opener.is_live and opener.open_run(None).loading is not None,
     )
-    reads_stored = stats and not inputs.asks_for_features(featurizer)
-    stored = inputs.corpus.stored_features() if reads_stored else None
-    # Only statistics need features, so only they stop at a preprocessor that we cannot compute.
-    featurizer_notes = inputs.choose_featurizer(featurizer)[1] if stats else ()
+    call = ReportCall(
+        opener=opener,
+        sources=sources,
+        config=config,
+        sampler=sampler,
+        featurizer=featurizer,
+        audio=audio,
+        reading=reading,
+    )
+    fixes = call.choose_fix_writer()
     with (
         open_workers(jobs, executor, scheduler) as workers,
-        opener.open_outputs() as outputs,
+        opener.open_outputs(oom_path) as outputs,
     ):
         outputs.claim_file(output)
-        checking = CheckDuringScan(inputs.corpus, plan, workers)
-        # Opening audio may take hours. The table comes first then, to stop at a bad row at once.
-        opens_audio = audio != "none" or (stats and not stored)
-        run = opener.open_run(workers, group_by=by, scan=None if opens_audio else checking.scan)
-        if stored:
-            checks = checking.finish()
-            statistics = compute_stats(stored, None, workers)
-        elif stats:
-            # This imports torch, which a report without statistics does not need.
-            from asrdata.diagnostics.check_and_stats import check_and_compute_stats
-
-            checks, statistics = check_and_compute_stats(run.supply.table, plan, workers)
-            statistics = add_warnings(statistics, first=featurizer_notes)
-        else:
-            checks, statistics = checking.finish(), None
-        if opener.dataset is not None:
-            # These import Lhotse, as the caller then has.
-            from asrdata.diagnostics.check.live_dataset import check_live_dataset
-            from asrdata.live.samplers import LiveLoader
-
-            checks = check_live_dataset(LiveLoader.unwrap(sources), checks, plan.settings, workers)
+        parts = measure_parts(call, plan, stats=stats, by=by, workers=workers, jobs=jobs)
+        batches = parts.batches
+        memory = judge_memory(saved_oom, batches.worst if batches else None, fixes)
+        causes = [
+            *find_causes(plan, parts, memory, fixes, call.find_refusals),
+            *call.find_options_beside_config(fixes),
+        ]
         result = ReportResult(
             output=str(output),
-            check=checks,
-            padding=measure_padding(run, None, jobs, by),
-            pessimistic=find_worst_batches(run, None, jobs),
-            stats=statistics,
+            causes=rank_causes(causes),
+            check=parts.check,
+            padding=batches.trial.padding if batches else None,
+            pessimistic=batches.worst if batches else None,
+            tuning=batches.tuning if batches else None,
+            stats=parts.stats,
+            oom=memory.saved,
+            _gaps=(*parts.gaps, *memory.gaps),
         )
-        outputs.write(output, render_page(result, run).encode(errors="backslashreplace"))
+        page = render_page(result, batches.trial.run if batches else None)
+        outputs.write(output, page.encode(errors="backslashreplace"))
     emit_warnings(result.warnings)
     return result

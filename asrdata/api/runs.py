@@ -45,9 +45,16 @@ class RunOpener:
         reading: Mapping[str, Any],
         *,
         compares_epochs: bool = True,
+        skips_bad_rows: bool = False,
     ) -> None:
-        """A live sampler is read here. Unless `compares_epochs`, one epoch of it may be enough."""
+        """A live sampler is read here. Unless `compares_epochs`, one epoch of it may be enough.
+
+        `skips_bad_rows` goes on without bad rows, whatever `reading` says.
+        """
         self.is_live = _is_live(sources)
+        self.is_lhotse_sampler = self.is_live and not _is_own_sampler(sources)
+        if skips_bad_rows and (self.is_lhotse_sampler or not self.is_live):
+            reading = {**reading, "skip_bad": True}
         self.dataset: Any = None  # the Lhotse dataset of a live loader
         self._live_run = None
         if self.is_live:
@@ -113,15 +120,22 @@ def _is_live(sources: RunSources) -> bool:
     return not is_data and any(hasattr(sources, sign) for sign in signs)
 
 
+def _is_own_sampler(sources: object) -> bool:
+    """Whether live sources are a `PlannedSampler` or a loader of ours, which has read its rows."""
+    from asrdata.live.samplers import LiveLoader
+    from asrdata.training.dataloader import RequestSampler
+    from asrdata.training.sampler import PlannedSampler
+
+    return isinstance(LiveLoader.unwrap(sources).sampler, PlannedSampler | RequestSampler)
+
+
 def _read_live_run(
     live: "LiveLoader", length: dict[str, Any], given: Mapping[str, Any], compares_epochs: bool
 ) -> Run:
     """Describe a live sampler, which is left as it is. `given` has the reading options."""
     from asrdata.diagnostics.batches.live_run import describe_own_loader, read_live_run
-    from asrdata.training.dataloader import RequestSampler
-    from asrdata.training.sampler import PlannedSampler
 
-    if isinstance(live.sampler, PlannedSampler | RequestSampler):
+    if _is_own_sampler(live.sampler):
         if given:
             raise UsageError(_BRINGS_ITS_OWN)
         return describe_own_loader(live, length)

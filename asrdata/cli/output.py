@@ -29,8 +29,10 @@ def run_and_print(
     work: Callable[[], "AnyResult"],
     view: Callable[["AnyResult"], Iterable["RenderableType"]],
     running: dict[str, Any],
-) -> None:
-    """Do a command's work and show its result. Exits with 1 if that is a failed check."""
+    *,
+    view_has_warnings: bool = False,
+) -> "AnyResult":
+    """Do a command's work, and show and return its result. Exits with 1 for a failed check."""
     is_quiet = running["quiet"]
     display = BARS if sys.stderr.isatty() else LOG_LINES
     with (
@@ -40,7 +42,8 @@ def run_and_print(
     ):
         warnings.simplefilter("ignore", AsrDataWarning)  # The result carries them.
         result = work()
-    if not is_quiet:
+    are_warnings_shown = view_has_warnings and not running["json"]
+    if not (is_quiet or are_warnings_shown):
         for warning in result.warnings:
             print_message("warning", warning)
     if running["json"]:
@@ -49,6 +52,7 @@ def run_and_print(
         _print_view(view(result))
     if not getattr(result, "passed", True):
         raise click.exceptions.Exit(1)
+    return result
 
 
 @contextlib.contextmanager

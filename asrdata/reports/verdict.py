@@ -1,25 +1,27 @@
 """All the diagnostics of a run together, and what they say should change."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
 
 from asrdata.data.ledger import KINDS
 from asrdata.diagnostics.batches.padding import PaddingResult
 from asrdata.diagnostics.batches.pessimistic import PessimisticResult
+from asrdata.diagnostics.batches.tuning_preview import TuningPreview
 from asrdata.diagnostics.check.plan import Gap
 from asrdata.diagnostics.check.result import CheckResult
 from asrdata.diagnostics.stats.result import StatsResult
+from asrdata.diagnostics.verdict.cause import Cause
+from asrdata.diagnostics.verdict.memory import SavedOom
 from asrdata.errors import Notice, counted
-from asrdata.results import Result, join_warnings, result_dict
+from asrdata.results import Result, frame, join_warnings, result_dict
 
-_HIGH_PADDING = 0.15
-_OVER_BUDGET = 1.05
-_LONG_TAIL = 3.0  # times the median batch
-_MEMORY = Gap("memory", "`asrdata oom` runs the worst batches through a model.")
+if TYPE_CHECKING:
+    import pandas as pd
+
+_PARTS = ("check", "padding", "pessimistic", "tuning", "stats")
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class ReportResult(Result):
     """The result of `report`.
 
@@ -27,22 +29,33 @@ class ReportResult(Result):
     ----------
     output : str
         The HTML file that was written.
+    causes : tuple of Cause
+        What is wrong, worst first. Each has a `title`, its `evidence`, the rows that are `blamed`,
+        `advice`, and if possible a `fix` to paste with its measured `effect`.
     check, padding, pessimistic
-        The result of the function of that name.
+        The result of the function of that name. The last two are None if the data gives no batch.
+    tuning : TuningPreview or None
+        The padding `before` and `after` tuning with `num_buckets`, and what that `costs`.
     stats : StatsResult or None
         The normalization statistics, if they were asked for.
+    oom : SavedOom or None
+        If a result of `oom` was given: whether it `fits`, and whether it `applies` to this run.
 
     Examples
     --------
     >>> result = asrdata.report("dev.json", output="report.html", audio="none")
-    >>> advice = [result.verdict, *result.changes]
+    >>> fixes = [cause.fix for cause in result.causes]
     """
 
     output: str
+    causes: tuple[Cause, ...]
     check: CheckResult
-    padding: PaddingResult
-    pessimistic: PessimisticResult
+    padding: PaddingResult | None
+    pessimistic: PessimisticResult | None
+    tuning: TuningPreview | None
     stats: StatsResult | None
+    oom: SavedOom | None
+    _gaps: tuple[Gap, ...] = field(repr=False)  # beyond those of the check
 
     @property
     def warnings(self) -> tuple[Notice, ...]:
@@ -52,68 +65,82 @@ class ReportResult(Result):
 
     @property
     def changes(self) -> tuple[str, ...]:
-        """What to change, the most pressing first."""
-        problems = []
-        for group in self.check.groups:
-            if group.kind == "nemo_refuses":  # Each has a remedy of its own.
-                problems += [f"{group.kind}: {problem.message}" for problem in group.problems]
-            elif KINDS[group.kind].effect != "filter":
-                extent = counted(group.rows, "row") if group.rows else group.problems[0].message
-                problems.append(f"{group.kind}: {extent.rstrip('.')}. {group.advice}")
-        warnings = [
-            warning for warning in self.warnings if not any(warning in each for each in problems)
-        ]
-        return (*problems, *warnings, *self._list_batch_changes())
+        """Each cause as one line of text."""
+        return tuple(
+            f"{cause.code}: {cause}" if cause.code in KINDS else str(cause) for cause in self.causes
+        )
 
     @property
     def unchecked(self) -> tuple[Gap, ...]:
         """What was not checked, each with its `subject`, `reason` and `is_essential`."""
-        settings = self.padding.settings
-        batches = [Gap("the very batches", settings.method_note)] if self._is_simulated else []
-        return (*self.check.unchecked, *batches, _MEMORY)
+        batches = []
+        if self.padding and self._is_simulated:
+            batches.append(Gap("the very batches", self.padding.settings.method_note))
+        return (*self.check.unchecked, *batches, *self._gaps)
+
+    @property
+    def ready(self) -> bool:
+        """Whether nothing bars the run, and all that it depends on was checked."""
+        is_barred = any(cause.blocks for cause in self.causes)
+        return self.check.passed and not is_barred and not self._list_essential_gaps()
 
     @property
     def level(self) -> Literal["error", "warning", "ok"]:
         """How serious the verdict is: `error`, `warning` or `ok`."""
-        if self.check.errors or self._is_refused:
+        if any(cause.severity == "error" for cause in self.causes):
             return "error"
-        return "warning" if self.changes or self._list_essential_gaps() else "ok"
+        return "ok" if self.ready and not self.causes else "warning"
 
     @property
     def verdict(self) -> str:
         """One sentence on whether the run is ready. It says so only if that is earned."""
+        codes = {cause.code for cause in self.causes}
         errors = counted(self.check.errors, "error")
         if self._is_refused:
             return f"NeMo would refuse this run{f': {errors}' if self.check.errors else ''}."
         if self.check.errors:
             return f"Fix the data before training: {errors}."
-        if any(group.kind == "nemo_fails" for group in self.check.groups):
+        if "out_of_memory" in codes:
+            return "This run would run out of memory."
+        if self.level == "error" or not self.check.passed:
+            return "This run cannot train as it is."
+        if "nemo_fails" in codes:
             return "No errors found, but one of NeMo's loaders would fail on this data."
-        if any(group.kind == "trainer_cannot_decode" for group in self.check.groups):
+        if "trainer_cannot_decode" in codes:
             return "No errors found, but the trainer may be unable to decode some audio."
+        if barring := sum(cause.blocks for cause in self.causes):
+            return f"No errors found, but {counted(barring, 'thing')} to change before training."
         if subjects := self._list_essential_gaps():
             return f"No errors found, but not checked: {', '.join(subjects)}."
         ready = "Ready to train" + (", going by simulated batches" if self._is_simulated else "")
-        if self.changes:
-            return f"{ready}, with {counted(len(self.changes), 'thing')} to look at."
+        if self.causes:
+            return f"{ready}, with {counted(len(self.causes), 'thing')} to look at."
         return f"{ready}: nothing to change."
 
     def __str__(self) -> str:
         return f"{self.verdict} See {self.output}"
 
     def to_dict(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name) for name in ("check", "padding", "pessimistic", "stats")}
-        return {
-            **result_dict(
-                self.warnings, output=self.output, verdict=self.verdict, changes=self.changes
-            ),
-            "unchecked": [gap.to_dict() for gap in self.unchecked],
-            **{name: part and part.to_dict() for name, part in parts.items()},
-        }
+        parts = {name: getattr(self, name) for name in _PARTS}
+        return result_dict(
+            self.warnings,
+            output=self.output,
+            verdict=self.verdict,
+            ready=self.ready,
+            causes=[cause.to_dict() for cause in self.causes],
+            changes=self.changes,
+            unchecked=[gap.to_dict() for gap in self.unchecked],
+            oom=self.oom and self.oom.to_dict(),
+        ) | {name: part and part.to_dict() for name, part in parts.items()}
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a pandas table with one row for each cause."""
+        columns = ["code", "severity", "blocks", "title", "rows", "advice", "fix", "effect"]
+        return frame(map(Cause.to_dict, self.causes), columns)
 
     @property
     def _is_simulated(self) -> bool:
-        return self.padding.settings.method == "simulation"
+        return self.padding is not None and self.padding.settings.method == "simulation"
 
     @property
     def _is_refused(self) -> bool:
@@ -121,30 +148,4 @@ class ReportResult(Result):
         return "nemo_refuses" in (*kinds, *(warning.code for warning in self.warnings))
 
     def _list_essential_gaps(self) -> list[str]:
-        return [gap.subject for gap in self.check.unchecked if gap.is_essential]
-
-    def _list_batch_changes(self) -> Iterator[str]:
-        sampler, batches = self.padding.settings.sampler, self.pessimistic.batches
-        is_augmented = sampler.min_speed or sampler.concatenate
-        if self.padding.audio > _HIGH_PADDING and sampler.pad_duration:
-            yield (
-                f"{self.padding.audio:.0%} of the audio is padding, because every row is filled to "
-                f"{sampler.pad_duration:g} s. No sampler changes that; only longer rows do."
-            )
-        elif self.padding.audio > _HIGH_PADDING:
-            yield f"{self.padding.audio:.0%} of the audio is padding. Use `asrdata tune`."
-        if (use := (self.padding.budget_use or {}).get("max", 0)) > _OVER_BUDGET:
-            worst = batches["padded_duration"]
-            cause = "Lhotse adds a row before it looks at the budget"
-            yield (
-                f"Batches reach {use:.0%} of --batch-duration, because "
-                f"{'they grow after sampling' if is_augmented else cause}. Size memory for "
-                f"{worst.size} rows of {worst.longest_seconds:.1f} s, or use `asrdata tune`."
-            )
-        lattice = batches["padded_lattice"]
-        if (factor := lattice.over_median or 0) > _LONG_TAIL:
-            row = lattice.longest_transcript_row
-            yield (
-                f"A transducer's lattice (B·T·U) reaches {factor:.1f} times the median batch, with "
-                f"{row.source}:{row.line}. Limit it with `asrdata tune --budget`."
-            )
+        return [gap.subject for gap in self.unchecked if gap.is_essential]

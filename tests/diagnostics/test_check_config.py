@@ -58,6 +58,14 @@ def test_a_launch_line_that_nemo_refuses_is_an_error_with_its_remedy(config, nam
     assert all(words in error for error in errors)
 
 
+@pytest.mark.parametrize("name", ["ddp", "two_warmups", "no_shuffle", "semi_sorted"])
+def test_the_fix_of_a_refusal_makes_the_run_ready(config, name):
+    overrides, _ = LAUNCHES[name]
+    refusal = asrdata.report(config=config, overrides=overrides, output="r.html").causes[0]
+    assert refusal.code == "nemo_refuses"
+    assert asrdata.report(config=config, overrides=[*overrides, refusal.fix], output="r.html").ready
+
+
 def test_the_verdict_is_ready_only_where_that_is_earned(config, cli):
     def judge(*overrides, **arguments):
         return asrdata.report(config=config, overrides=overrides, output="r.html", **arguments)
@@ -65,7 +73,6 @@ def test_the_verdict_is_ready_only_where_that_is_earned(config, cli):
     ready = judge()
     assert (ready.verdict, ready.level) == ("Ready to train: nothing to change.", "ok")
     assert [gap.subject for gap in ready.unchecked] == ["the samples", "memory"]
-    assert "Not checked: memory." in Path("r.html").read_text()
     shuffled = judge("model.train_ds.shuffle=true")
     assert shuffled.verdict == "Ready to train, going by simulated batches: nothing to change."
     unopened = judge("model.tokenizer.dir=elsewhere", audio="none")

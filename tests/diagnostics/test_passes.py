@@ -86,7 +86,7 @@ def test_a_command_makes_at_most_one_table_and_one_pass(name, decodes):
 
 @pytest.mark.parametrize(("audio", "jobs"), [("decode", 1), ("headers", 3), ("none", 2)])
 def test_a_report_has_the_results_of_check_and_of_stats(audio, jobs, monkeypatch):
-    monkeypatch.setattr("asrdata.reports.page.render_page", lambda *_: "")  # Plots are slow.
+    monkeypatch.setattr("asrdata.reports.page.render_page", lambda *_, **__: "")  # Plots are slow.
     options = {"featurizer": FEATURIZER, **READING}
     report = asrdata.report(
         "m.json", output="r.html", stats=True, audio=audio, jobs=jobs, **options
@@ -97,7 +97,7 @@ def test_a_report_has_the_results_of_check_and_of_stats(audio, jobs, monkeypatch
     assert report.check.to_dict() == asrdata.check("m.json", audio=audio, **options).to_dict()
 
 
-@pytest.mark.parametrize("name", ["stats", "features", "compare", "report"])
+@pytest.mark.parametrize("name", ["stats", "features", "compare"])
 def test_a_bad_manifest_is_refused_before_any_audio_is_decoded(name, decodes):
     with pytest.raises(BadRowsError, match=r"m\.json:15"):
         getattr(asrdata, name)("m.json", **OPTIONS[name])

@@ -28,6 +28,12 @@ from asrdata.cli.output import run_and_print
 @click.option(
     "--fix", metavar="OUT", help="Write the usable rows, repaired, and the rejected ones."
 )
+@click.option(
+    "--drop",
+    multiple=True,
+    metavar="KIND",
+    help="With --fix: also leave out the rows with this warning. Repeatable.",
+)
 @click.option("--all", "list_all", is_flag=True, help="List more than 20 problems of a kind.")
 @options.csv
 @options.audio
@@ -55,22 +61,32 @@ def check(
 @options.sources
 @click.option("-o", "--output", required=True, metavar="FILE.html", help="Where to write.")
 @click.option("--stats", is_flag=True, help="Add normalization statistics.")
+@click.option("--strict", is_flag=True, help="Exit with 1 unless the run is ready to train.")
+@click.option("--oom", metavar="FILE", help="Add what `asrdata oom --json` printed for this run.")
+@click.option(
+    "--listen", type=int, default=0, metavar="N", help="Embed up to N clips of suspect rows."
+)
 @options.by
 @options.audio
 @options.sampler
 @options.reading
 @options.features
 @options.running_anywhere
-def report(audio: Group, reading: Group, features: Group, running: Group, **arguments: Any) -> None:
-    """Put all the diagnostics on one HTML page."""
+def report(
+    strict: bool, audio: Group, reading: Group, features: Group, running: Group, **arguments: Any
+) -> None:
+    """Say whether a run is ready and what to change, on one HTML page."""
     from asrdata.reports.views.report import render_report
 
     arguments.update(
         audio=options.choose_audio_mode(audio),
         featurizer=options.make_featurizer_argument(features),
     )
-    run_and_print(
+    result = run_and_print(
         lambda: asrdata.report(**arguments, **reading, **options.pick_worker_arguments(running)),
         render_report,
         running,
+        view_has_warnings=True,
     )
+    if strict and not result.ready:
+        raise click.exceptions.Exit(1)

@@ -11,9 +11,7 @@ from asrdata.cli.options import Group
 from asrdata.cli.output import run_and_print
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
-
-    from asrdata.reports.views.elements import View
+    from asrdata.reports.views.elements import Element, View
 
 
 @options.command
@@ -55,8 +53,9 @@ def _render_demo(result: "asrdata.DemoResult") -> "View":
     from asrdata.reports.views.pessimistic import render_pessimistic
     from asrdata.reports.views.report import render_verdict
 
+    assert result.report.padding is not None  # The demo's corpus is sound.
     batch = f"A Lhotse sampler's first batch gives features shaped {result.batch_shape}."
-    steps: dict[str, Iterable[RenderableType]] = {
+    steps: dict[str, Iterable[Element]] = {
         "asrdata prepare": render_prepare(result.prepare.parts),
         "asrdata convert": render_summary(result.convert),
         "asrdata check": render_check(result.report.check),

@@ -147,7 +147,11 @@ class Run:
         return replace(self, removed=removed).with_sampler(self.config)
 
     def with_max_duration(self, seconds: float) -> "Run":
-        return self._remake(self.config, replace(self.supply.options, max_duration=seconds))
+        return self.with_filters(self.config, max_duration=seconds)
+
+    def with_filters(self, config: SamplerConfig, **limits: Any) -> "Run":
+        """Give the run of a sampler on the rows that pass other limits of `ReadOptions`."""
+        return self._remake(config, replace(self.supply.options, **limits))
 
     def map_epochs(
         self,

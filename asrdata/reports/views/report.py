@@ -2,30 +2,65 @@
 
 from typing import TYPE_CHECKING
 
+from asrdata.errors import counted
 from asrdata.reports.views.check import render_gaps
 from asrdata.reports.views.elements import (
+    Facts,
     View,
     make_text,
-    render_table,
+    render_facts,
     render_written_files,
 )
-from asrdata.reports.views.padding import render_padding
-from asrdata.reports.views.pessimistic import tabulate_worst_batches
+from asrdata.reports.views.run import list_run_facts
 
 if TYPE_CHECKING:
+    from asrdata.diagnostics.verdict.cause import Cause
     from asrdata.reports.verdict import ReportResult
+
+_LISTED_ROWS = 3
+_INDENT = "   "
 
 
 def render_report(result: "ReportResult") -> View:
-    yield from render_padding(result.padding)
-    yield ""
-    yield from render_table(tabulate_worst_batches(result.pessimistic))
-    yield ""
+    if facts := _list_report_facts(result):
+        yield render_facts(facts)
+        yield ""
     yield from render_verdict(result)
 
 
 def render_verdict(result: "ReportResult") -> View:
     yield make_text(result.verdict, "bold")
-    yield from (make_text(f"- {change.splitlines()[0]}") for change in result.changes)
+    for number, cause in enumerate(result.causes, 1):
+        yield ""
+        yield from _render_cause(number, cause)
+    yield ""
     yield from render_gaps(result.unchecked)
     yield from render_written_files((result.output,))
+
+
+def _list_report_facts(result: "ReportResult") -> Facts:
+    facts = []
+    if result.padding and result.pessimistic:
+        padding, largest = result.padding, result.pessimistic.batches["padded_duration"]
+        batches = (
+            f"{counted(padding.steps, 'step')} per epoch and rank; {padding.audio:.1%} of the "
+            f"audio is padding; the largest is {largest.size:,} × {largest.longest_seconds:,.1f} s"
+        )
+        facts += [*list_run_facts(padding.rows, padding.settings), ("Batches", batches)]
+    if result.oom and result.oom.applies:
+        facts.append(("Memory", result.oom.summary))
+    return facts
+
+
+def _render_cause(number: int, cause: "Cause") -> View:
+    style = "bold red" if cause.blocks else "bold yellow"
+    yield make_text(f"{number}. {cause.title}", style)
+    listed = cause.blamed[:_LISTED_ROWS]
+    yield from (make_text(f"{_INDENT}{blame}") for blame in listed)
+    if cause.rows > len(listed):
+        yield make_text(f"{_INDENT}... and {cause.rows - len(listed):,} more")
+    yield from (make_text(_INDENT + text) for text in (cause.evidence, cause.advice) if text)
+    if cause.fix:
+        yield make_text(f"{_INDENT}Fix:    {cause.fix}", "cyan")
+    if cause.effect:
+        yield make_text(f"{_INDENT}Effect: {cause.effect}")

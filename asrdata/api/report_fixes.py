@@ -1,0 +1,124 @@
+"""From the arguments of `report` to the form in which its fixes can be pasted."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from asrdata.api.check_plan import plan_checks
+from asrdata.api.check_plan.draft import Draft
+from asrdata.api.inputs import FeaturizerLike, SamplerLike, open_inputs
+from asrdata.api.runs import RunOpener
+from asrdata.config.nemo.sections import uses_lhotse
+from asrdata.config.nemo.training_config import ConfigLike
+from asrdata.diagnostics.check.audio_checks import AudioMode
+from asrdata.diagnostics.verdict.cause import Cause
+from asrdata.diagnostics.verdict.fixes import (
+    Change,
+    CommandFixes,
+    FixWriter,
+    LaunchLineFixes,
+    PythonFixes,
+    format_options,
+)
+from asrdata.diagnostics.verdict.launch_causes import describe_option_beside_config
+from asrdata.errors import AsrDataError
+from asrdata.sampling.choosing import list_chosen_fields, models_config_loader
+from asrdata.sampling.settings import SamplerConfig
+
+_AUDIO_OPTIONS = {"headers": {}, "decode": {"decode": True}, "none": {"no_audio": True}}
+_FILLED_FIELDS = ("nemo", "trainer", "pad_duration")  # of SamplerConfig. They have no option.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportCall:
+    """The arguments by which the caller has described the run."""
+
+    opener: RunOpener
+    sources: Any
+    config: ConfigLike | None
+    sampler: SamplerLike
+    featurizer: FeaturizerLike
+    audio: AudioMode
+    reading: Mapping[str, Any]
+
+    def choose_fix_writer(self) -> FixWriter:
+        opener = self.opener
+        commands = self._make_command_writer() or PythonFixes(
+            is_lhotse_sampler=opener.is_lhotse_sampler, is_live=opener.is_live
+        )
+        config = opener.inputs.config
+        if not self._is_launch_line or config.train_ds.get("multi_config"):
+            return commands
+        chosen = frozenset({*self._list_reading_options(), *self._list_sampler_options()})
+        return LaunchLineFixes(commands, config.train_ds_key, uses_lhotse(config.train_ds), chosen)
+
+    def find_refusals(self, overrides: Sequence[str]) -> list[str] | None:
+        """List what NeMo would refuse with further overrides, or None if they are not taken."""
+        overrides = [*(self.reading.get("overrides") or ()), *overrides]
+        try:
+            inputs = open_inputs(
+                self.sources, self.config, {**self.reading, "overrides": overrides}
+            )
+            plan = plan_checks(inputs, audio=self.audio, featurizer=self.featurizer)
+        except AsrDataError:
+            return None
+        return [problem.message for problem in plan.problems]
+
+    def find_options_beside_config(self, fixes: FixWriter) -> Iterator[Cause]:
+        """Find the filters that only this call has, and that the real run would therefore lack."""
+        if not isinstance(fixes, LaunchLineFixes) or self.opener.inputs.replaces_config_data:
+            return
+        of_config = self.opener.inputs.config.read_reading_fields()
+        for name in ("min_duration", "max_duration", "max_tokens"):
+            value = self.reading.get(name)
+            if value is not None and value != of_config.get(name):
+                change = Change(name, value)
+                yield describe_option_beside_config(change, fixes.write_override(change))
+
+    @property
+    def _is_launch_line(self) -> bool:
+        return models_config_loader(self.opener.settings) and Draft(self.opener.inputs).is_launch
+
+    def _make_command_writer(self) -> CommandFixes | None:
+        """Give None if any argument is an object, which a command cannot name."""
+        sources = self.sources if isinstance(self.sources, list | tuple) else [self.sources]
+        reading, features = self._list_reading_options(), self._list_feature_options()
+        named = [*sources, self.config, reading.get("tokenizer")]
+        if features is None or not all(isinstance(x, str | os.PathLike | None) for x in named):
+            return None
+        paths = [os.fspath(source) for source in sources if source is not None]
+        arguments = (
+            *(f"./{path}" if path.startswith("-") else path for path in paths),
+            *format_options({"config": self.config}),
+            *(self.reading.get("overrides") or ()),
+            *format_options(reading),
+        )
+        check_options = {**_AUDIO_OPTIONS[self.audio], **features}
+        corpus = self.opener.inputs.corpus
+        return CommandFixes(corpus, arguments, check_options, self._list_sampler_options())
+
+    def _list_reading_options(self) -> dict[str, Any]:
+        options = {name: value for name, value in self.reading.items() if value is not None}
+        options.pop("overrides", None)
+        return options
+
+    def _list_sampler_options(self) -> dict[str, Any]:
+        if not isinstance(self.sampler, SamplerConfig):
+            return {
+                name: value for name, value in (self.sampler or {}).items() if value is not None
+            }
+        defaults = {field.name: field.default for field in fields(SamplerConfig)}
+        return {
+            name: value
+            for name, value in list_chosen_fields(self.sampler).items()
+            if value != defaults[name] and name not in _FILLED_FIELDS
+        }
+
+    def _list_feature_options(self) -> dict[str, Any] | None:
+        if isinstance(self.featurizer, str):
+            return {"preset": self.featurizer}
+        if self.featurizer is not None and not isinstance(self.featurizer, Mapping):
+            return None
+        settings = dict(self.featurizer or {})
+        return {"preset": settings.pop("preset", None), "set": settings}

@@ -1,0 +1,104 @@
+"""The pass of `check --fix`, which sends each row to the repaired manifest or to the rejections."""
+
+import os
+import pickle
+import tempfile
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from asrdata.data.formats.json_lines import encode_line
+from asrdata.data.ledger import KINDS, Problem
+from asrdata.data.sources import Corpus
+from asrdata.data.utterance import Row
+from asrdata.diagnostics.check.corpus_checks import check_corpus
+from asrdata.diagnostics.check.plan import CheckPlan
+from asrdata.diagnostics.check.repair import (
+    list_rejections,
+    name_rejections_file,
+    repair_row,
+    was_written_by_fix,
+)
+from asrdata.diagnostics.check.result import CheckResult
+from asrdata.diagnostics.check.row_checks import CheckedRow
+from asrdata.errors import AsrDataError
+from asrdata.runtime.outputs import Outputs
+from asrdata.runtime.parallel import Jobs
+
+Place = tuple[str, int | None]  # a source, and a line of it
+
+
+class _WaitingRow(NamedTuple):
+    place: Place
+    repaired: bytes
+    as_written: Row
+
+
+def check_and_fix(
+    corpus: Corpus,
+    plan: CheckPlan,
+    jobs: Jobs,
+    path: Path,
+    dropped_kinds: Collection[str],
+    outputs: Outputs,
+) -> CheckResult:
+    """Check a corpus, write its usable rows to `path`, and list the others in a file beside it.
+
+    A row with a warning of `dropped_kinds` counts among the others.
+    """
+    folder = os.path.abspath(path.parent)
+    rejections_path = name_rejections_file(path)
+    outputs.claim_file(path)
+    outputs.claim_file(rejections_path, was_written_by_fix)
+    with (
+        outputs.open(path) as fixed_file,
+        outputs.open(rejections_path) as rejections_file,
+        tempfile.TemporaryFile() as waiting,
+    ):
+
+        def write_row(row: CheckedRow) -> None:
+            line, utterance = encode_line(repair_row(row, folder)), row.utterance
+            if dropped_kinds:  # Some warnings are known only once all rows have been compared.
+                place = utterance.source.path, utterance.line
+                pickle.dump(_WaitingRow(place, line, utterance.row), waiting)
+            else:
+                fixed_file.write(line)
+
+        result = check_corpus(corpus, plan, jobs, write_row)
+        problems = _list_problems_of_rows(result, corpus, plan)
+        left_out = [problem for problem in problems if KINDS[problem.kind].effect != "note"]
+        reasons: dict[Place, list[Problem]] = defaultdict(list)
+        for problem in problems:
+            if problem.kind in dropped_kinds:
+                reasons[problem.source, problem.line].append(problem)
+        for row in _read_waiting_rows(waiting):
+            if row.place in reasons:
+                left_out += (replace(reason, row=row.as_written) for reason in reasons[row.place])
+            else:
+                fixed_file.write(row.repaired)
+        order = {source: number for number, source in enumerate(corpus.names)}
+        if reasons:
+            left_out.sort(key=lambda each: (order.get(each.source, len(order)), each.line or 0))
+        rejections_file.writelines(map(encode_line, list_rejections(left_out)))
+    return replace(result, files=(str(path), str(rejections_path)))
+
+
+def _list_problems_of_rows(result: CheckResult, corpus: Corpus, plan: CheckPlan) -> list[Problem]:
+    """Leave aside the problems of the config and of its held-out sets, which leave no row out."""
+    others = {plan.config_name, *result.settings["against"]} - set(corpus.names)
+    problems = [problem for problem in result.problems if problem.source not in others]
+    for problem in problems:
+        if problem.ends_file:
+            raise AsrDataError(
+                f"{problem}. A repaired manifest would lack those rows, so none is written."
+            )
+    return problems
+
+
+def _read_waiting_rows(file: IO[bytes]) -> Iterator[_WaitingRow]:
+    end = file.tell()
+    file.seek(0)
+    while file.tell() < end:
+        yield pickle.load(file)

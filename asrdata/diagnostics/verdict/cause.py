@@ -1,0 +1,49 @@
+"""One thing that is wrong with a run, and what to do about it."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from asrdata.reprs import ShortRepr
+
+BLAMED_ROWS = 5  # how many rows a cause names
+
+
+@dataclass(frozen=True)
+class Blame:
+    """A row that is to blame, or a whole file if there is no line."""
+
+    source: str
+    line: int | None
+    message: str
+
+    @property
+    def place(self) -> str:
+        return self.source if self.line is None else f"{self.source}:{self.line}"
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}"
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Cause(ShortRepr):
+    code: str  # a kind of problem, the code of a warning, or a name of the verdict's own
+    title: str
+    severity: Literal["error", "warning"] = "warning"
+    blocks: bool = False  # whether it bars "Ready to train", as every error does
+    evidence: str = ""
+    rows: int = 0  # how many are to blame
+    blamed: tuple[Blame, ...] = ()  # the first of those
+    advice: str = ""
+    fix: str | None = None  # an option, an override, a command or a line of Python
+    effect: str | None = None  # what the fix was measured to do
+
+    def __post_init__(self) -> None:
+        if self.severity == "error":
+            object.__setattr__(self, "blocks", True)
+
+    def __str__(self) -> str:
+        fix = self.fix and f"Fix: {self.fix}"
+        return " ".join(filter(None, (self.title, self.evidence, self.advice, fix)))
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)

@@ -1,0 +1,135 @@
+"""Gathering the causes of all parts of a report, worst first."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from asrdata.diagnostics.batches.pessimistic import PessimisticResult
+from asrdata.diagnostics.batches.tuning_preview import TuningPreview
+from asrdata.diagnostics.check.plan import CheckPlan, Gap
+from asrdata.diagnostics.check.result import CheckResult
+from asrdata.diagnostics.stats.result import StatsResult
+from asrdata.diagnostics.verdict.cause import Cause
+from asrdata.diagnostics.verdict.fixes import FixWriter
+from asrdata.diagnostics.verdict.launch_causes import FindRefusals, find_refusal_causes
+from asrdata.diagnostics.verdict.memory import MemoryFindings
+from asrdata.diagnostics.verdict.outliers import Outliers, find_long_rows, find_long_transcripts
+from asrdata.diagnostics.verdict.row_causes import find_row_causes
+from asrdata.diagnostics.verdict.sampler_causes import find_lattice_cause, find_sampler_causes
+from asrdata.diagnostics.verdict.trials import Trial
+from asrdata.diagnostics.verdict.warning_causes import describe_message, find_warning_causes
+from asrdata.errors import AsrDataError, Notice
+from asrdata.results import join_warnings
+
+_TRANSDUCER_LOSSES = ("transducer", "hybrid")
+_OUTLIER_CODES = ("long_rows", "long_transcripts")
+
+
+@dataclass(frozen=True)
+class Batches:
+    """A run, and what has been measured of its batches."""
+
+    trial: Trial
+    worst: PessimisticResult
+    tuning: TuningPreview | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parts:
+    """All that a report has measured."""
+
+    check: CheckResult
+    batches: Batches | None
+    stats: StatsResult | None
+    failures: dict[str, AsrDataError]  # for each part that is missing, what stopped it
+
+    @property
+    def gaps(self) -> list[Gap]:
+        return [
+            Gap(subject, str(error).partition("\n")[0].rstrip(":.") + ".", is_essential=True)
+            for subject, error in self.failures.items()
+        ]
+
+
+def find_causes(
+    plan: CheckPlan,
+    parts: Parts,
+    memory: MemoryFindings,
+    fixes: FixWriter,
+    find_refusals: FindRefusals,
+) -> Iterator[Cause]:
+    """Find every cause. `rank_causes` puts them in order."""
+    check, batches, loader = parts.check, parts.batches, plan.settings.loader
+    outliers = _find_outliers(batches, fixes) if batches else []
+    causes = [
+        # A refusal that the check adds to those of the plan is told with the rows that cause it.
+        *find_refusal_causes(_list_refusals(plan), find_refusals),
+        *find_row_causes(check, outliers, loader, fixes),
+        *memory.causes,
+    ]
+    for cause in causes:
+        is_harmless = cause.code in _OUTLIER_CODES and memory.is_known_to_fit
+        yield replace(cause, blocks=False) if is_harmless else cause
+    if batches:
+        # What the outliers alone bring about is no cause of its own.
+        trial = outliers[-1].without if outliers else batches.trial
+        yield from find_sampler_causes(trial, batches.tuning, fixes)
+        has_lattice = check.settings["loss"] in _TRANSDUCER_LOSSES
+        if has_lattice and (lattice := find_lattice_cause(trial, fixes)):
+            yield lattice
+    known = {cause.code for cause in causes}
+    warnings = _list_untold_warnings(plan, parts)
+    yield from find_warning_causes(warnings, known, batches.trial if batches else None, fixes)
+    if check.passed:  # Otherwise the rows' errors are the reason.
+        for failure in parts.failures.values():
+            yield replace(describe_message("run_fails", str(failure)), severity="error")
+
+
+def rank_causes(causes: Sequence[Cause]) -> tuple[Cause, ...]:
+    """Put errors first, then what else bars the run, and within each what has the most rows."""
+
+    def measure_urgency(cause: Cause) -> tuple[bool, bool, bool, bool, int]:
+        is_refusal, is_outlier = cause.code == "nemo_refuses", cause.code in _OUTLIER_CODES
+        return cause.severity == "error", cause.blocks, is_refusal, is_outlier, cause.rows
+
+    return tuple(sorted(dict.fromkeys(causes), key=measure_urgency, reverse=True))
+
+
+def _find_outliers(batches: Batches, fixes: FixWriter) -> list[Outliers]:
+    long_rows = find_long_rows(batches.trial, batches.worst, fixes)
+    rest = long_rows.without if long_rows else batches.trial
+    return list(filter(None, (long_rows, find_long_transcripts(rest, fixes))))
+
+
+def _list_refusals(plan: CheckPlan) -> list[str]:
+    return [problem.message for problem in plan.problems if problem.kind == "nemo_refuses"]
+
+
+def _list_untold_warnings(plan: CheckPlan, parts: Parts) -> Iterator[Notice]:
+    """List the warnings of all parts, but for those that repeat what the check has found."""
+    check, batches, stats = parts.check, parts.batches, parts.stats
+    checked_kinds = {group.kind for group in check.groups}
+    refusals = _list_refusals(plan)
+    of_check = [
+        warning
+        for warning in check.warnings
+        if warning.code != "nothing_usable" or not check.errors
+    ]
+    of_batches: Sequence[Notice] = ()
+    if batches:
+        of_batches = join_warnings(batches.trial.padding.warnings, batches.worst.warnings)
+        ledger = batches.trial.run.supply.table.copy_ledger()
+        told = {
+            "bad_rows": ledger.tallies("bad").keys() <= checked_kinds,
+            "caveats": ledger.tallies("note").keys() <= checked_kinds,
+        }
+        of_batches = [warning for warning in of_batches if not told.get(warning.code)]
+    of_stats: Sequence[Notice] = ()
+    if stats:
+        told = {
+            "bad_rows": stats.rows.left_out.keys() <= checked_kinds,
+            "caveats": check.settings["audio"] != "none",
+        }
+        of_stats = [warning for warning in stats.warnings if not told.get(warning.code)]
+    for warning in join_warnings(of_check, of_batches, of_stats):
+        if not any(warning in refusal for refusal in refusals):
+            yield warning

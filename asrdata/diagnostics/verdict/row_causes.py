@@ -1,0 +1,165 @@
+"""The problems that a check found in rows, as causes. A row's faults are told once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from asrdata.data.ledger import KINDS, STYLE_KINDS, Problem, is_error
+from asrdata.diagnostics.check.nemo_rules import Loader
+from asrdata.diagnostics.check.result import CheckResult
+from asrdata.diagnostics.verdict.cause import BLAMED_ROWS, Blame, Cause
+from asrdata.diagnostics.verdict.fixes import FixWriter
+from asrdata.diagnostics.verdict.outliers import Outliers, Place
+from asrdata.errors import counted
+
+# The kinds of one family are signs of one fault. A row counts under the first that it has, so
+# errors come first.
+_FAMILIES = (
+    (
+        *("too_long", "too_many_tokens", "unalignable", "long_rows", "long_transcripts"),
+        *("duration_mismatch", "span_shorter", "unalignable_for_ctc", "token_rate"),
+    ),
+    ("mostly_unknown", *STYLE_KINDS, "control_codes", "unknown_characters", "unknown_tokens"),
+    ("held_out_overlap", "held_out_text"),
+    ("duplicate_audio", "duplicate_id"),
+)
+# `check --fix` rewrites the rows with these warnings.
+_REWRITTEN = ("duration_mismatch", "relative_path", "nemo_fails", "nemo_drops", "nemo_misreads")
+# Rows with these warnings can be left out, if they are few. Other warnings are about how the
+# whole corpus is stored.
+_DROPPABLE = (
+    *(*STYLE_KINDS, "control_codes", "unknown_characters", "unknown_tokens", "empty_text"),
+    *("token_rate", "unalignable_for_ctc", "silence", "abrupt_end", "unscaled_audio"),
+    *("duplicate_audio", "held_out_text", "span_shorter"),
+)
+_BLOCKING = ("nemo_fails", "trainer_cannot_decode")
+# Beyond these shares of the rows, leaving them out would hide the fault and not mend it.
+_MOST_BAD, _MOST_DROPPED = 0.5, 0.1
+
+
+@dataclass
+class _Finding:
+    """The rows that count under one kind, and the other kinds that those rows have."""
+
+    kind: str
+    problems: list[Problem]
+    also: dict[str, int] = field(default_factory=dict)
+
+
+def find_row_causes(
+    check: CheckResult, outliers: Sequence[Outliers], loader: Loader | None, fixes: FixWriter
+) -> Iterator[Cause]:
+    """Make a cause of each kind of problem, and of each kind of outlier."""
+    findings = {
+        group.kind: _Finding(group.kind, list(group.problems))
+        for group in check.groups
+        if KINDS[group.kind].effect != "filter" and group.kind != "nemo_refuses"
+    }
+    for each in outliers:
+        code = each.cause.code
+        findings[code] = _Finding(code, [Problem(code, *place, "") for place in each.places])
+    for family in _FAMILIES:
+        _fold_family([findings[kind] for kind in family if kind in findings])
+
+    for each in outliers:
+        finding = findings.pop(each.cause.code)
+        if finding.problems:
+            evidence = f"{each.cause.evidence} {_describe_other_kinds(finding)}"
+            yield replace(each.cause, evidence=evidence.rstrip())
+    repairs = _Repairs(check, fixes)
+    for finding in findings.values():
+        if finding.problems:
+            yield repairs.add_fix(_describe_finding(finding, check, loader), finding)
+
+
+def _fold_family(findings: list[_Finding]) -> None:
+    """Leave each row in the first finding that has it, and note there what else it has."""
+    if len(findings) < 2:
+        return
+    owners: dict[Place, _Finding] = {}
+    for finding in findings:
+        own = []
+        for problem in finding.problems:
+            owner = owners.setdefault((problem.source, problem.line), finding)
+            if owner is finding:
+                own.append(problem)
+            elif finding.kind in KINDS:
+                owner.also[finding.kind] = owner.also.get(finding.kind, 0) + 1
+        finding.problems = own
+
+
+def _describe_other_kinds(finding: _Finding) -> str:
+    if not finding.also:
+        return ""
+    if len(finding.problems) == 1:
+        return f"The check also lists this row under {', '.join(finding.also)}."
+    kinds = ", ".join(f"{rows:,} under {kind}" for kind, rows in finding.also.items())
+    return f"Of these rows, the check also lists {kinds}."
+
+
+def _describe_finding(finding: _Finding, check: CheckResult, loader: Loader | None) -> Cause:
+    kind, problems = finding.kind, finding.problems
+    rows = sum(problem.line is not None for problem in problems)
+    stops_loader = loader is not None and loader.stops_at(kind)
+    evidence = [_describe_other_kinds(finding)]
+    if stops_loader:
+        evidence.insert(0, f"{loader} stops at the first of them.")
+    if KINDS[kind].effect == "stop":
+        evidence.insert(0, "The rest of the file cannot be read.")
+    extent = f": {rows:,} of {counted(check.rows, 'row')}" if 0 < rows <= check.rows else ""
+    return Cause(
+        code=kind,
+        title=f"{KINDS[kind].title}{extent}.",
+        severity="error" if is_error(kind) or stops_loader else "warning",
+        blocks=kind in _BLOCKING,
+        evidence=" ".join(filter(None, evidence)),
+        rows=rows,
+        blamed=tuple(
+            Blame(each.source, each.line, each.message) for each in problems[:BLAMED_ROWS]
+        ),
+        advice=KINDS[kind].advice,
+    )
+
+
+class _Repairs:
+    """Knows what `check --fix` would do with the rows of a check."""
+
+    def __init__(self, check: CheckResult, fixes: FixWriter) -> None:
+        self._check, self._fixes = check, fixes
+        self._sources = set(check.settings["sources"])
+        self._rejected = {
+            (problem.source, problem.line)
+            for problem in check.problems
+            if KINDS[problem.kind].effect != "note"
+        }
+        self._is_possible = check.usable > 0 and not any(each.ends_file for each in check.problems)
+
+    def add_fix(self, cause: Cause, finding: _Finding) -> Cause:
+        """Add the call that writes a manifest without the fault, if there is one."""
+        is_in_training_data = all(problem.source in self._sources for problem in finding.problems)
+        if not (self._is_possible and is_in_training_data):
+            return cause
+        kind, rows, usable = finding.kind, cause.rows, self._check.usable
+        drop: tuple[str, ...] = ()
+        if kind in _REWRITTEN:
+            done = f"rewrites {counted(rows, 'row') if rows else 'the file'}"
+        elif is_error(kind) and 0 < rows <= _MOST_BAD * self._check.rows:
+            done = f"leaves out {'this row' if rows == 1 else f'these {rows:,} rows'}"
+        elif kind in _DROPPABLE and 0 < rows <= _MOST_DROPPED * self._check.rows:
+            drop, dropped = (kind,), self._count_usable(kind)
+            done = f"leaves out {counted(dropped, 'row')} with this warning"
+            usable -= dropped
+        else:
+            return cause
+        if not (fix := self._fixes.write_repair(drop)):
+            return cause
+        action = "Train" if kind in _REWRITTEN else f"{cause.advice} Or train"
+        return replace(
+            cause,
+            advice=f"{action} from the manifest that this command writes.",
+            fix=fix,
+            effect=f"It {done}, and the new manifest has {counted(usable, 'row')}.",
+        )
+
+    def _count_usable(self, kind: str) -> int:
+        places = {(each.source, each.line) for each in self._check.problems if each.kind == kind}
+        return len(places - self._rejected)
