@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Union
+from typing import TYPE_CHECKING, Any, Literal, Union
 
 from asrdata.config.datasets import Data, Dataset, Mix, list_datasets, list_paths, read_input_cfg
 from asrdata.config.reading import ReadOptions
@@ -50,6 +50,8 @@ class Corpus:
     options: ReadOptions
     cache: Cache | None = None  # where its table may be kept
     group_by: str | None = None  # a tag or field, whose values the table is to keep
+    # What the table's scan gathers for a description. "words" is "characters" and the vocabulary.
+    describes: Literal["nothing", "characters", "words"] = "nothing"
 
     def __iter__(self) -> Iterator[Source]:
         return (source for dataset in self.files for source in dataset)
