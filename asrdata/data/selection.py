@@ -79,10 +79,10 @@ def read_selection(corpus: Corpus, jobs: Jobs, *, random_access: bool = False) -
     local_jobs = None if isinstance(jobs, Cluster) else jobs
     tokenizer = load_tokenizer(corpus.options.tokenizer if corpus.options.max_tokens else "chars")
     table = read_table(corpus, tokenizer, local_jobs, random_access=random_access)
-    return select_by_duration(table)
+    return select_by_length(table)
 
 
-def select_by_duration(table: Table) -> Selection:
+def select_by_length(table: Table) -> Selection:
     """Select the rows within the limits on seconds and tokens.
 
     It raises if reading found bad rows or no row is left, so slow work never starts in vain.

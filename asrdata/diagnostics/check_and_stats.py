@@ -3,7 +3,7 @@
 import functools
 
 from asrdata.data.passes import run_pass
-from asrdata.data.selection import select_by_duration
+from asrdata.data.selection import select_by_length
 from asrdata.data.table import Table
 from asrdata.diagnostics.check.corpus_checks import CorpusChecker, check_corpus
 from asrdata.diagnostics.check.plan import CheckPlan, CheckSettings
@@ -21,7 +21,7 @@ def check_and_compute_stats(
 ) -> tuple[CheckResult, StatsResult]:
     """Give the very results that `check` and `stats` would give, each by itself."""
     settings = plan.settings
-    selection = select_by_duration(table)
+    selection = select_by_length(table)
     config = settings.featurizer.for_statistics()
     stats_settings = StatsSettings(config=config)
     if settings.audio == "none":
