@@ -129,9 +129,6 @@ def filter_by_length(
         yield from length_filter.apply(block, ledger)
 
 
-filter_by_duration = filter_by_length
-
-
 def _keep_within_durations(block: Block, options: ReadOptions, ledger: Ledger) -> Block:
     kept = []
     for utterance in block:

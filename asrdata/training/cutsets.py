@@ -18,7 +18,7 @@ from asrdata.data.ledger import Ledger
 from asrdata.data.lhotse_objects import to_object
 from asrdata.data.paths import can_read_url, locate_audio
 from asrdata.data.prefetching import prefetch_headers
-from asrdata.data.reading import filter_by_duration, stream_utterances
+from asrdata.data.reading import LengthFilter, filter_by_length, stream_utterances
 from asrdata.data.sources import Corpus
 from asrdata.data.utterance import Utterance
 from asrdata.errors import AsrDataWarning, Notice, RowError
@@ -36,11 +36,12 @@ class _Cuts:
 
     def __iter__(self) -> Iterator[Any]:
         ledger = Ledger(skip_bad=self.corpus.options.skip_bad)
+        length_filter = LengthFilter(self.corpus.options)
         count, warned = 0, False
         for block in stream_utterances(self.corpus, ledger):
             ledger.stop_if_bad()
             read_header = functools.cache(read_info)
-            kept = filter_by_duration([block], self.corpus, ledger)
+            kept = length_filter.apply(block, ledger)
             for utterance in kept if self.trust_manifest else prefetch_headers(kept):
                 try:
                     cut, doubt = (
@@ -73,8 +74,7 @@ class _Cuts:
         if ledger.skip_bad:  # Only the audio can tell which rows are bad.
             return sum(1 for _ in self)
         return sum(
-            1
-            for _ in filter_by_duration(stream_utterances(self.corpus, ledger), self.corpus, ledger)
+            1 for _ in filter_by_length(stream_utterances(self.corpus, ledger), self.corpus, ledger)
         )
 
     def __add__(self, other: Any) -> LazyIteratorChain:
