@@ -37,6 +37,7 @@ from .extraction.comparison import CompareResult as CompareResult
 from .extraction.storing import FeaturesResult as FeaturesResult
 from .frontend.featurizer import Featurizer as Featurizer
 from .frontend.streaming import FeatureStream as FeatureStream
+from .reports.picture import Picture as Picture
 from .reports.verdict import ReportResult as ReportResult
 from .sampling.settings import SamplerConfig as SamplerConfig
 from .training.batch import Batch as Batch
