@@ -16,7 +16,7 @@ from asrdata.limits import check_limit
 from asrdata.sampling.bins import Bins, BucketContents, Buckets, summarize_buckets
 from asrdata.sampling.epoch import Epoch, Integers, join_pieces, join_small_pieces
 from asrdata.sampling.settings import SamplerConfig
-from asrdata.sampling.shapes import BatchShapes, measure_batches
+from asrdata.sampling.shapes import BatchShapes, LoadedBatches, measure_batches
 from asrdata.sampling.supply import Supply
 
 
@@ -86,9 +86,13 @@ class Schedule(ABC):
         """Give an epoch whole."""
         return join_pieces(self.pieces(number))
 
+    def load(self, piece: Epoch, number: int) -> LoadedBatches:
+        """Give the batches of a piece of epoch `number` with the lengths that loading leaves."""
+        return LoadedBatches(piece, self.pool, self.config)
+
     def measure(self, piece: Epoch, number: int) -> BatchShapes:
         """Measure the batches of a piece of epoch `number`, as the model will get them."""
-        return measure_batches(piece, self.pool, self.config)
+        return measure_batches(*self.load(piece, number))
 
     @functools.cached_property
     def bucket_contents(self) -> BucketContents:

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,28 @@ class BatchShapes:
     @property
     def padded_tokens(self) -> Integers:
         return self.size * self.longest_tokens
+
+
+class LoadedBatches(NamedTuple):
+    """Batches of rows of `pool`. `config` says how they are then slowed, joined and padded."""
+
+    epoch: Epoch
+    pool: Pool
+    config: SamplerConfig
+
+    def measure_cuts(self, batch: int) -> tuple[Seconds, Seconds]:
+        """Give the seconds and tokens of each cut that the model gets in a batch, longest first."""
+        pool, config = self.pool, self.config
+        speed = config.min_speed or 1.0
+        rows = self.epoch.batch(batch)
+        rows = rows[np.argsort(-pool.seconds[rows], kind="stable")]
+        seconds, tokens = pool.seconds[rows], pool.tokens[rows].astype(np.float64)
+        if not config.concatenate:
+            return seconds / speed, tokens
+        factor, gap = float(config.concatenate), config.concatenate_gap * speed
+        size = _join_cuts(seconds, tokens, pool.supervised_seconds[rows], factor, gap)
+        order = np.argsort(-seconds[:size], kind="stable")
+        return seconds[order] / speed, tokens[order]
 
 
 def measure_batches(epoch: Epoch, pool: Pool, config: SamplerConfig) -> BatchShapes:
@@ -97,7 +120,7 @@ def _concatenate_cuts(
     factor: float,
     gap: float,
 ) -> tuple[Integers, Seconds, Seconds, Seconds]:
-    """Do as Lhotse's `CutConcatenate`: the shortest cut joins the longest that has room for it."""
+    """Measure each batch after Lhotse's `CutConcatenate`."""
     count = len(bounds) - 1
     sizes = np.zeros(count, np.int64)
     longest, most_tokens, most_supervised = np.zeros(count), np.zeros(count), np.zeros(count)
@@ -105,16 +128,26 @@ def _concatenate_cuts(
         order = np.argsort(-seconds[bounds[batch] : bounds[batch + 1]], kind="mergesort")
         order += bounds[batch]
         lengths, texts, spoken = seconds[order], tokens[order], supervised[order]
-        room = lengths[0] * factor
-        host, last = 0, len(order) - 1
-        while host < last:
-            if lengths[host] + gap + lengths[last] <= room:
-                lengths[host] = round(lengths[host] + gap + lengths[last], 8)
-                texts[host] += texts[last]
-                spoken[host] += spoken[last]
-                last -= 1
-            else:
-                host += 1
-        sizes[batch], longest[batch] = last + 1, lengths.max()
+        sizes[batch] = _join_cuts(lengths, texts, spoken, factor, gap)
+        longest[batch] = lengths.max()
         most_tokens[batch], most_supervised[batch] = texts.max(), spoken.max()
     return sizes, longest, most_tokens, most_supervised
+
+
+@compiled
+def _join_cuts(lengths: Seconds, texts: Seconds, spoken: Seconds, factor: float, gap: float) -> int:
+    """Join the shortest cut to the longest that has room for it, in place, until none fits.
+
+    The cuts come longest first. Returns how many are left, at the start of the arrays.
+    """
+    room = lengths[0] * factor
+    host, last = 0, len(lengths) - 1
+    while host < last:
+        if lengths[host] + gap + lengths[last] <= room:
+            lengths[host] = round(lengths[host] + gap + lengths[last], 8)
+            texts[host] += texts[last]
+            spoken[host] += spoken[last]
+            last -= 1
+        else:
+            host += 1
+    return last + 1

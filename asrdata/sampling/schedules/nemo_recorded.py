@@ -20,7 +20,7 @@ from asrdata.sampling.nemo_engine.sections import make_section
 from asrdata.sampling.nemo_engine.tracing import RecordedEpoch
 from asrdata.sampling.pool import Pool
 from asrdata.sampling.schedule import BucketBound, LoaderSchedule, Method, Schedule
-from asrdata.sampling.shapes import BatchShapes, measure_batches
+from asrdata.sampling.shapes import LoadedBatches
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class RecordedNemoSchedule(LoaderSchedule):
     def draw_pieces(self, number: int) -> Iterator[Epoch]:
         return cut_into_pieces(self._get_epoch(number).batches)
 
-    def measure(self, piece: Epoch, number: int) -> BatchShapes:
+    def load(self, piece: Epoch, number: int) -> LoadedBatches:
         recorded = self._get_epoch(number)
         whole, ranks = recorded.batches, self.config.world_size
         batches = np.searchsorted(
@@ -63,7 +63,7 @@ class RecordedNemoSchedule(LoaderSchedule):
         places = replace(whole, rows=np.arange(len(whole.rows), dtype=np.int32)).select(batches)
         ones = np.ones(len(whole.rows), np.int32)
         as_loaded = Pool(recorded.seconds, recorded.tokens, recorded.seconds, ones)
-        return measure_batches(places, as_loaded, self.config)
+        return LoadedBatches(places, as_loaded, self.config)
 
     @property
     def method(self) -> Method:

@@ -11,7 +11,7 @@ from asrdata.sampling.epoch import Epoch, Integers
 from asrdata.sampling.pool import Pool
 from asrdata.sampling.schedule import LoaderSchedule, Method, Schedule
 from asrdata.sampling.schedules.sequential import ShardReading
-from asrdata.sampling.shapes import BatchShapes, measure_batches
+from asrdata.sampling.shapes import LoadedBatches
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,13 @@ class OwnLoaderSchedule(LoaderSchedule):
             return Method("replay", note)
         return Method("simulation", f"The rows are this loader's, but not their lengths: {doubt}.")
 
-    def measure(self, piece: Epoch, number: int) -> BatchShapes:
+    def load(self, piece: Epoch, number: int) -> LoadedBatches:
         if not self._knows_speeds:
-            return super().measure(piece, number)
+            return super().load(piece, number)
         # `min_speed` only leaves room in the batches. The rows have the speeds that are drawn.
         config = replace(self.config, min_speed=None)
         if not self._transforms_through_speed:
-            return measure_batches(piece, self.pool, config)
+            return LoadedBatches(piece, self.pool, config)
         rate = self._loading.sample_rate
         samples = np.floor(self.pool.seconds[piece.rows] * rate + 0.5)
         factors = np.array([self._draw_length_factor(number, row) for row in piece.rows.tolist()])
@@ -75,7 +75,7 @@ class OwnLoaderSchedule(LoaderSchedule):
             seconds, self.pool.tokens[piece.rows], seconds, self.pool.supervisions[piece.rows]
         )
         in_order = replace(piece, rows=np.arange(len(seconds), dtype=np.int32))
-        return measure_batches(in_order, as_loaded, config)
+        return LoadedBatches(in_order, as_loaded, config)
 
     def epoch_with_windows(self, number: int) -> tuple[Epoch, Integers]:
         return self.sampler.epoch_with_windows(number)

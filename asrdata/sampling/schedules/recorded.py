@@ -11,7 +11,7 @@ from asrdata.sampling.epoch import Epoch, Integers, cut_into_pieces
 from asrdata.sampling.pool import Pool
 from asrdata.sampling.schedule import Method, Schedule
 from asrdata.sampling.settings import SamplerConfig
-from asrdata.sampling.shapes import BatchShapes, measure_batches
+from asrdata.sampling.shapes import LoadedBatches
 from asrdata.sampling.supply import Supply
 
 _COMPARED_BATCHES = 256
@@ -76,10 +76,10 @@ class RecordedSchedule(Schedule):
         sampled, loaded = self._recording.sampled[number], self._recording.loaded[number]
         return cut_into_pieces(sampled.select(np.flatnonzero(sampled.sizes * loaded.sizes)))
 
-    def measure(self, piece: Epoch, number: int) -> BatchShapes:
+    def load(self, piece: Epoch, number: int) -> LoadedBatches:
         loaded = self._recording.loaded[number]
         batches = np.searchsorted(self._number_batches(loaded), self._number_batches(piece))
-        return measure_batches(loaded.select(batches), self._recording.loaded_pool, self._loading)
+        return LoadedBatches(loaded.select(batches), self._recording.loaded_pool, self._loading)
 
     def describe(self) -> list[str]:
         return [f"in place of the recorded {self._name}"]
