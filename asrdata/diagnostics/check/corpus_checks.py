@@ -30,6 +30,7 @@ from asrdata.data.utterance import Utterance
 from asrdata.diagnostics.check.duplicates import find_duplicates
 from asrdata.diagnostics.check.feature_layouts import FeatureLayouts
 from asrdata.diagnostics.check.held_out import read_held_out
+from asrdata.diagnostics.check.minorities import find_unusual_texts
 from asrdata.diagnostics.check.nemo_rules import describe_file_trait
 from asrdata.diagnostics.check.overlap import HeldOut
 from asrdata.diagnostics.check.plan import CheckPlan
@@ -175,6 +176,7 @@ class CorpusChecker:
         for problem in (
             *find_duplicates(log),
             *find_token_rate_outliers(log),
+            *find_unusual_texts(log),
             *self._find_file_problems(members_by_shard),
         ):
             ledger.add(problem)

@@ -6,19 +6,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.data.ledger import Problem
+from asrdata.diagnostics.check.languages import find_language
 from asrdata.diagnostics.check.row_checks import CheckedRow
 from asrdata.diagnostics.check.screening import SoundRows
 from asrdata.diagnostics.check.signatures import hash_starts
+from asrdata.diagnostics.check.text_styles import FirstTexts, Style, StyleNumbers, keep_first_texts
+from asrdata.diagnostics.check.text_traits import find_traits
 
 NO_HASH = -1  # Python's `hash` never gives this.
 _NO_ID = -1
+_NO_STYLE = -1  # until the pending rows get theirs, all at once
 _PENDING_ROWS = 4096
 
 _ENTRY = np.dtype(
     [
         ("source", np.int32),  # a place in `LoggedRows.sources`
         ("id", np.int32),  # a place in `LoggedRows.ids`, if the row's problems name its id
-        ("line", np.int64),
+        ("line", np.uint32),
+        ("style", np.int32),  # a place in `LoggedRows.styles`
         ("stated_seconds", np.float64),
         ("seconds", np.float64),  # as its audio has them, if that was opened
         ("start_hash", np.int64),  # of its files, channels and offset
@@ -38,6 +43,8 @@ class LoggedRows:
     entries: NDArray[np.void]
     sources: list[str]
     ids: list[str]
+    styles: list[Style]
+    first_texts: dict[int, str]  # by row, for the first rows of each style
 
     def sum_usable_seconds(self) -> float:
         seconds = self.entries["seconds"][self.entries["is_usable"]]
@@ -67,6 +74,10 @@ class RowLog:
         self._source_numbers: dict[str, int] = {}
         self._ids: list[str] = []
         self._pending: list[tuple[object, ...]] = []
+        self._pending_texts: list[str] = []
+        self._pending_languages: list[str | None] = []
+        self._styles = StyleNumbers()
+        self._single_texts, self._sound_texts = FirstTexts(), FirstTexts()
         # A large bytearray grows in place.
         self._single_entries, self._sound_entries = bytearray(), bytearray()
         self._sound_places = bytearray()
@@ -82,6 +93,7 @@ class RowLog:
                 self._number_source(utterance.source.path),
                 id_number,
                 utterance.line,
+                _NO_STYLE,
                 utterance.duration,
                 row.seconds,
                 signature.hash_start() if signature.audio else NO_HASH,
@@ -91,6 +103,8 @@ class RowLog:
                 is_usable,
             )
         )
+        self._pending_texts.append(utterance.text or "")
+        self._pending_languages.append(find_language(utterance))
         if len(self._pending) == _PENDING_ROWS:
             self._store_pending()
 
@@ -100,6 +114,7 @@ class RowLog:
         entries["source"] = self._number_source(rows.source.path)
         entries["id"] = _NO_ID
         entries["line"] = rows.lines
+        entries["style"] = self._styles.number_rows(rows.languages, rows.traits)
         entries["stated_seconds"] = entries["seconds"] = rows.seconds
         entries["start_hash"] = hash_starts(rows.paths, rows.offsets)
         entries["samples_hash"] = NO_HASH
@@ -107,6 +122,7 @@ class RowLog:
         is_ascii = all(map(str.isascii, rows.texts))
         entries["script"] = 1 if is_ascii else list(map(_measure_script, rows.texts))
         entries["is_usable"] = True
+        self._sound_texts.add(entries["style"], rows.texts)
         self._sound_entries += entries.tobytes()
         self._sound_places += places.tobytes()
 
@@ -124,14 +140,32 @@ class RowLog:
         entries[~is_sound] = single
         self._single_entries, self._sound_entries = bytearray(), bytearray()
         self._sound_places = bytearray()
-        return LoggedRows(entries.view(_ENTRY), list(self._source_numbers), self._ids)
+        texts = _place_texts(self._single_texts, ~is_sound) | _place_texts(
+            self._sound_texts, is_sound
+        )
+        return LoggedRows(
+            entries=entries.view(_ENTRY),
+            sources=list(self._source_numbers),
+            ids=self._ids,
+            styles=self._styles.list_styles(),
+            first_texts=keep_first_texts(texts, entries.view(_ENTRY)["style"]),
+        )
 
     def _number_source(self, path: str) -> int:
         return self._source_numbers.setdefault(path, len(self._source_numbers))
 
     def _store_pending(self) -> None:
-        self._single_entries += np.array(self._pending, _ENTRY).tobytes()
-        self._pending.clear()
+        entries, traits = np.array(self._pending, _ENTRY), find_traits(self._pending_texts)
+        entries["style"] = self._styles.number_rows(self._pending_languages, traits)
+        self._single_texts.add(entries["style"], self._pending_texts)
+        self._single_entries += entries.tobytes()
+        self._pending, self._pending_texts, self._pending_languages = [], [], []
+
+
+def _place_texts(texts: FirstTexts, has_come: NDArray[np.bool_]) -> dict[int, str]:
+    """Key texts by their rows in the whole log, given which of those rows came to `texts`."""
+    rows = np.flatnonzero(has_come)[list(texts.by_row)]
+    return dict(zip(rows.tolist(), texts.by_row.values(), strict=True))
 
 
 def _measure_script(text: str | None) -> int:

@@ -24,9 +24,12 @@ from asrdata.data.paths import resolve_path
 from asrdata.data.row_fields import MAX_SECONDS, MIN_DURATION, get_stated_shard
 from asrdata.data.tokenizers import Tokenizer
 from asrdata.data.utterance import Source
+from asrdata.diagnostics.check.control_codes import find_control_codes
+from asrdata.diagnostics.check.languages import list_languages
 from asrdata.diagnostics.check.overlap import HeldOut
 from asrdata.diagnostics.check.plan import CheckSettings
-from asrdata.diagnostics.check.text_checks import CONTROL_CODE, check_length
+from asrdata.diagnostics.check.text_checks import check_length
+from asrdata.diagnostics.check.text_traits import INVISIBLES, Traits, find_traits
 from asrdata.errors import RowError
 
 Doubts = Iterator[Sequence[bool] | NDArray[np.bool_]]  # for each reason, a flag for each row
@@ -66,6 +69,8 @@ class SoundRows:
     seconds: NDArray[np.float64]
     texts: list[str]
     tokens: NDArray[np.int32]
+    traits: Traits
+    languages: list[str | None]
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,7 @@ class Screen:
         paths = _resolve_paths(rows, source)
         seconds = np.array([row.duration for row in rows])
         texts = [row.text for row in rows]
+        traits = find_traits(texts)
         spelling = self.settings.spelling
         # Spelling also drops the characters outside the labels, but such a row is doubted.
         tokens = list(map(spelling.normalize, texts)) if spelling else self.tokenizer.split(texts)
@@ -96,6 +102,7 @@ class Screen:
             *_doubt_fields(rows, paths, source),
             *source.options.duration_filters(seconds).values(),
             *self._doubt_token_limit(texts, counts, source),
+            *_doubt_invisibles(texts, traits),
             *self._doubt_texts(texts, tokens),
             *self._doubt_lengths(seconds, tokens),
         ):
@@ -107,16 +114,20 @@ class Screen:
 
         select = _make_selector(is_sound)
         rows, positions = select(rows), positions[is_sound]
+        if len(positions) < len(records):
+            records = [records[position] for position in positions.tolist()]
         return SoundRows(
             source=source,
             positions=positions,
-            lines=[records[position][0] for position in positions.tolist()],
+            lines=[line for line, _ in records],
             ids=_list_ids(rows),
             paths=select(paths),
             offsets=[row.offset or 0.0 for row in rows],
             seconds=seconds[is_sound],
             texts=select(texts),
             tokens=counts[is_sound],
+            traits=traits[is_sound],
+            languages=list_languages([row for _, row in records], source),
         )
 
     def _can_judge(self, source: Source) -> bool:
@@ -140,11 +151,10 @@ class Screen:
             yield counts > most
 
     def _doubt_texts(self, texts: list[str], tokens: Sequence[Sequence[object]]) -> Doubts:
-        """Doubt the rows in which `check_text` may find something."""
+        """Doubt the rows in which `check_text` may find something other than a control code."""
         labels, spelling = self.settings.labels, self.settings.spelling
         if any(map(str.isspace, texts)):
             yield list(map(str.isspace, texts))
-        yield from _doubt_characters(texts, _is_no_control_code)
         if labels is not None:
             spelled = list(map(spelling.normalize, texts)) if spelling else texts
             yield from _doubt_characters(spelled, labels.__contains__)
@@ -227,8 +237,12 @@ def _doubt_characters(texts: list[str], is_allowed: Callable[[str], bool]) -> Do
         yield [not refused.isdisjoint(text) for text in texts]
 
 
-def _is_no_control_code(character: str) -> bool:
-    return not CONTROL_CODE.match(character)
+def _doubt_invisibles(texts: list[str], traits: Traits) -> Doubts:
+    """Doubt the texts that have a control code."""
+    is_doubted = traits & INVISIBLES != 0
+    for row in np.flatnonzero(is_doubted).tolist():
+        is_doubted[row] = bool(find_control_codes(texts[row]))
+    yield is_doubted
 
 
 def _list_ids(rows: list[_PlainRow]) -> list[str]:

@@ -1,17 +1,16 @@
 """The checks of a row's transcript against the model's vocabulary and frames."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from asrdata.audio.samples import to_samples
 from asrdata.config.nemo.encoders import ModelLengths, apply_stages
 from asrdata.data.ledger import excerpt
 from asrdata.diagnostics.check.alignment import Loss, count_frames_needed, find_frame_counter
+from asrdata.diagnostics.check.control_codes import find_control_codes
 from asrdata.diagnostics.check.nemo_rules import Finding
 from asrdata.diagnostics.check.plan import CheckSettings, Spelling
 
-# Unicode's control characters, and a byte order mark. Joiners belong to the spelling of some words.
-CONTROL_CODE = re.compile(r"[\x00-\x1f\x7f-\x9f\ufeff]")
+_LISTED_CODES = 10
 
 
 def check_text(
@@ -21,8 +20,9 @@ def check_text(
     if not text or text.isspace():
         yield "empty_text", "the row has no text" if text is None else "the text is empty"
         return
-    if codes := CONTROL_CODE.findall(text):
-        yield "control_codes", f"{excerpt(''.join(sorted(set(codes))))} in {excerpt(text)}"
+    if codes := find_control_codes(text):
+        distinct = "".join(sorted(set(codes))[:_LISTED_CODES])
+        yield "control_codes", f"{distinct!a} in {excerpt(text)}"
     if settings.labels is not None:
         yield from _check_characters(text, settings.labels, settings.spelling)
     if unknown_ids and not unknown_ids.isdisjoint(tokens):
