@@ -8,6 +8,7 @@ from .api.convert import ConvertResult as ConvertResult
 from .api.convert import convert as convert
 from .api.demo import DemoResult as DemoResult
 from .api.demo import demo as demo
+from .api.describe import describe as describe
 from .api.features import features as features
 from .api.make_dataloader import make_dataloader as make_dataloader
 from .api.oom import oom as oom
@@ -26,6 +27,7 @@ from .diagnostics.batches.padding import PaddingResult as PaddingResult
 from .diagnostics.batches.pessimistic import PessimisticResult as PessimisticResult
 from .diagnostics.batches.tune import TuneResult as TuneResult
 from .diagnostics.check.result import CheckResult as CheckResult
+from .diagnostics.describe.result import DescribeResult as DescribeResult
 from .diagnostics.oom.probes import StepError as StepError
 from .diagnostics.oom.result import OomResult as OomResult
 from .diagnostics.stats.result import StatsResult as StatsResult

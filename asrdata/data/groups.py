@@ -11,6 +11,7 @@ from asrdata.data.transcripts import Transcript
 from asrdata.data.utterance import Source, Utterance
 
 LANGUAGE = "language"  # It stands for any of the keys under which rows state one.
+SPEAKER_KEYS = ("speaker", "speaker_id", "client_id")  # The last is Common Voice's.
 
 
 def list_group_keys(by: str, source: Source) -> tuple[str, ...]:

@@ -6,11 +6,12 @@ That function and the terminal's views are imported only then, so that `--help` 
 import click
 
 import asrdata
-from asrdata.cli.commands import batches, check, corpora, features, oom, tools, tune
+from asrdata.cli.commands import batches, check, corpora, describe, features, oom, tools, tune
 
 _COMMANDS = (
     corpora.prepare,
     corpora.convert,
+    describe.describe,
     check.check,
     check.report,
     batches.padding,

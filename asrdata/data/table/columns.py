@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from asrdata.data.cache import Buffer
 from asrdata.data.ids import PackedIds, find_suffixes
 from asrdata.data.ledger import Entries, Ledger, Problem
+from asrdata.data.table.contents import BlockContents, ContentsBuilder
 from asrdata.data.table.labels import LabelCodes, Labels
 
-LAYOUT_VERSION = 2  # Raise it whenever the same sources would give other columns.
+LAYOUT_VERSION = 3  # Raise it whenever the same sources would give other columns.
 NO_SHARD = -1
 SCORES = ("cer", "context_speaker_similarity")  # the numbers by which NeMo filters cuts
 
@@ -53,6 +54,8 @@ _ARRAY_TYPES: dict[str, type[np.generic]] = {
     # the text of all sources, and end with the total.
     "mark_positions": np.int64,
     "mark_bytes": np.int64,
+    # A `Contents` in MessagePack, which only a description takes the time to decode.
+    "contents": np.uint8,
 }
 _ALIGNMENT = 64
 
@@ -103,6 +106,7 @@ class RowBlock:
     alt_groups: Labels | None = None
     nemo_quirks: frozenset[str] = frozenset()
     characters: str = ""
+    contents: BlockContents | None = None
     reads_other_files: bool = False  # A duration or a text came from outside the source.
 
 
@@ -196,6 +200,7 @@ class ColumnBuilder:
         self._statuses, self._groups = LabelCodes("validation_status"), LabelCodes(group_by)
         self._nemo_quirks: set[str] = set()
         self._characters: set[str] = set()
+        self._contents: ContentsBuilder | None = None
         self._reads_other_files = False
         self._row_count = self._alt_text_count = self._line_count = self._text_bytes = 0
 
@@ -214,6 +219,11 @@ class ColumnBuilder:
         self._append("id_bounds", [len(self._buffers["ids"])])
         self._append("mark_positions", [self._line_count])
         self._append("mark_bytes", [self._text_bytes])
+        if self._contents:
+            msgspec.msgpack.Encoder().encode_into(
+                self._contents.finish(), self._buffers["contents"]
+            )
+            self._contents = None
         arrays = {name: self._view(name) for name in _ARRAY_TYPES}
         if renames_repeats:
             arrays["suffixes"] = self._number_repeats()
@@ -276,6 +286,9 @@ class ColumnBuilder:
         if rows.alt_texts:
             self._add_alt_texts(rows.alt_texts, rows.alt_groups)
         self._characters.update(rows.characters)
+        if rows.contents:
+            self._contents = self._contents or ContentsBuilder()
+            self._contents.add(rows.contents, self._row_count)
         self._row_count += count
         source.rows += count
 

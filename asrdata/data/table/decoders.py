@@ -19,6 +19,7 @@ from asrdata.data.formats.json_lines import decode_lines
 from asrdata.data.groups import get_group, get_tagged_group, list_group_keys
 from asrdata.data.ids import JoinedIds, derived_id, join_file_stems, join_ids
 from asrdata.data.row_fields import get_stated_rate
+from asrdata.data.table.attributes import Attributes, decode_attributes, read_attributes
 from asrdata.data.table.columns import NO_SHARD
 from asrdata.data.table.quirks import (
     OFFSET_QUIRK,
@@ -59,6 +60,7 @@ class DecodedRows:
     groups: list[str | None] | None = None  # only if the rows are grouped by a tag or field
     alt_groups: list[str | None] | None = None
     nemo_quirks: frozenset[str] = frozenset()
+    attributes: Attributes | None = None  # only for a description
 
 
 class _BareRow(Struct, gc=False, forbid_unknown_fields=True):
@@ -172,7 +174,12 @@ _Collect = Callable[[list[Any], Source], DecodedRows | None]
 
 
 def decode_block(
-    text: bytes, line_ends: NDArray[np.int64], source: Source, group_by: str | None = None
+    text: bytes,
+    line_ends: NDArray[np.int64],
+    source: Source,
+    group_by: str | None = None,
+    *,
+    reads_attributes: bool = False,
 ) -> DecodedRows | None:
     """Decode lines that are all ordinary rows of one kind. Returns None for any other block."""
     text_field = source.options.text_field
@@ -199,8 +206,20 @@ def decode_block(
         if row_type is not _BareRow and not _are_skipped_fields_valid(text, line_ends):
             return None
         decoded = collect(rows, source)
+        if decoded and reads_attributes:
+            decoded = _add_attributes(decoded, text, source, row_type)
         return _add_groups(decoded, text, source, group_by) if decoded and group_by else decoded
     return None
+
+
+def _add_attributes(
+    decoded: DecodedRows, text: bytes, source: Source, row_type: type[Struct]
+) -> DecodedRows | None:
+    if row_type is _BareRow:  # Only a tag can say anything of such rows.
+        decoded.attributes = read_attributes([{}] * len(decoded.texts), source)
+    else:
+        decoded.attributes = decode_attributes(text, source, are_cuts=row_type is _Cut)
+    return None if decoded.attributes is None else decoded
 
 
 def _add_groups(decoded: DecodedRows, text: bytes, source: Source, by: str) -> DecodedRows | None:

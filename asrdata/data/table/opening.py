@@ -8,6 +8,7 @@ from typing import BinaryIO, NamedTuple
 from asrdata.data.cache import Cache, Entry
 from asrdata.data.sources import Corpus
 from asrdata.data.table.columns import LAYOUT_VERSION, Columns
+from asrdata.data.table.contents import Gatherer
 from asrdata.data.table.fetching import FileRows
 from asrdata.data.table.scanning import Scanner
 from asrdata.data.table.table import Table
@@ -18,7 +19,9 @@ from asrdata.runtime.parallel import Jobs
 from asrdata.runtime.storage import Fingerprint, make_absolute, take_fingerprint
 
 MIN_CACHED_BYTES = 1 << 20  # Smaller corpora are read in a few milliseconds.
+MIN_KERNEL_BYTES = 20 << 20  # Python counts the words of less in the time that Numba takes to load.
 _RECENT_SECONDS = 60  # allows for a file server whose clock is behind
+_DETAILS = ("nothing", "characters", "words")  # of `Corpus.describes`; each includes the one before
 
 Scan = Callable[[Scanner, Sequence[Source]], Columns]
 
@@ -28,6 +31,7 @@ class _Inputs(NamedTuple):
 
     files: dict[str, Fingerprint]
     settings: object
+    detail: int  # the place in _DETAILS of what is gathered for a description
 
 
 def read_table(
@@ -48,9 +52,13 @@ def read_table(
     """
     sources = list(corpus)
     tokenizer = tokenizer or load_tokenizer(corpus.options.tokenizer)
-    scanner = Scanner(tokenizer, lists_characters, corpus.group_by)
     fingerprints = [_take_fingerprint(locate_source(source)) for source in sources]
     sizes = [fingerprint.size for fingerprint in fingerprints]
+    gatherer = None
+    if corpus.describes != "nothing":
+        uses_kernel = sum(sizes) >= MIN_KERNEL_BYTES
+        gatherer = Gatherer(corpus.options, corpus.describes == "words", uses_kernel)
+    scanner = Scanner(tokenizer, lists_characters, corpus.group_by, gatherer)
 
     def scan_corpus() -> Columns:
         return scan(scanner, sources) if scan else scanner.scan_corpus(sources, sizes, jobs)
@@ -58,7 +66,7 @@ def read_table(
     cache, is_large = corpus.cache, sum(sizes) >= MIN_CACHED_BYTES
     is_self_contained = all(source.format.has_self_contained_rows for source in sources)
     if cache and is_large and is_self_contained and scanner.tokenizer.identity:
-        columns = _read_through_cache(cache, lambda: _list_inputs(sources, scanner), scan_corpus)
+        columns = _read_through_cache(cache, lambda: _list_inputs(corpus, scanner), scan_corpus)
     else:
         columns = scan_corpus()
 
@@ -77,9 +85,11 @@ def _read_through_cache(
     cache: Cache, list_inputs: Callable[[], _Inputs], scan_corpus: Callable[[], Columns]
 ) -> Columns:
     inputs = list_inputs()
+    # A table that was read for a fuller description serves as well.
+    for detail in range(inputs.detail, len(_DETAILS)):
+        if columns := _map_file(cache.name_entry("table", inputs._replace(detail=detail)).open()):
+            return columns
     entry = cache.name_entry("table", inputs)
-    if columns := _map_file(entry.open()):
-        return columns
     with entry.take_turn():
         if columns := _map_file(entry.open()):
             return columns
@@ -90,8 +100,8 @@ def _read_through_cache(
         return columns
 
 
-def _list_inputs(sources: Sequence[Source], scanner: Scanner) -> _Inputs:
-    paths = (path for source in sources for path in source.format.list_files(source))
+def _list_inputs(corpus: Corpus, scanner: Scanner) -> _Inputs:
+    paths = (path for source in corpus for path in source.format.list_files(source))
     files = {make_absolute(path): _take_fingerprint(path) for path in paths}
     ways_to_read = [
         (
@@ -102,10 +112,12 @@ def _list_inputs(sources: Sequence[Source], scanner: Scanner) -> _Inputs:
             source.shard,
             source.shards is None,
         )
-        for source in sources
+        for source in corpus
     ]
     counting = scanner.tokenizer.identity, scanner.lists_characters, scanner.group_by
-    return _Inputs(files, (LAYOUT_VERSION, ways_to_read, counting))
+    return _Inputs(
+        files, (LAYOUT_VERSION, ways_to_read, counting), _DETAILS.index(corpus.describes)
+    )
 
 
 def _take_fingerprint(path: str) -> Fingerprint:

@@ -20,7 +20,9 @@ from asrdata.data.reading import (
     read_records,
 )
 from asrdata.data.row_fields import is_skipped
+from asrdata.data.table.attributes import find_attributes
 from asrdata.data.table.columns import AltTexts, ColumnBuilder, Columns, RowBlock, ScannedBlock
+from asrdata.data.table.contents import Gatherer
 from asrdata.data.table.decoders import DecodedRows, decode_block
 from asrdata.data.table.describing import describe_utterances, get_status
 from asrdata.data.table.labels import Labels
@@ -89,6 +91,7 @@ class Scanner:
     tokenizer: Tokenizer
     lists_characters: bool = False
     group_by: str | None = None
+    gatherer: Gatherer | None = None  # sums what a description needs
     on_lines: Callable[[bytes], None] | None = None  # gets each block of JSON lines as it is read
 
     def scan_corpus(self, sources: Sequence[Source], sizes: Sequence[int], jobs: Jobs) -> Columns:
@@ -141,6 +144,11 @@ class Scanner:
             rows.shards = np.array(decoded.shards, np.int32)
         if self.lists_characters:
             rows.characters = _list_characters("".join(decoded.texts))
+        if self.gatherer:
+            attributes = decoded.attributes or {}
+            rows.contents = self.gatherer.gather(
+                decoded.texts, attributes, rows.seconds, rows.tokens
+            )
         return rows
 
     def _measure_alt_texts(self, alt_texts: list[tuple[int, Transcript]]) -> AltTexts:
@@ -202,8 +210,12 @@ class Scanner:
             self.on_lines(text)
         line_ends = find_line_ends(text)
         block = ScannedBlock(number, measure_text(text, line_ends, is_in_file=is_in_file))
-        is_quick = not self.tokenizer.rules  # The quick path reads no language and no prompt.
-        if is_quick and (decoded := decode_block(text, line_ends, source, self.group_by)):
+        decoded = None
+        if not self.tokenizer.rules:  # The quick path reads no language and no prompt.
+            decoded = decode_block(
+                text, line_ends, source, self.group_by, reads_attributes=bool(self.gatherer)
+            )
+        if decoded:
             block.rows, block.rows_read = self.make_columns(decoded), len(line_ends)
             return block
         ledger = _ProblemList()
@@ -236,6 +248,8 @@ class Scanner:
         decoded = describe_utterances(used, source, self.group_by)
         if self.tokenizer.rules:
             decoded.transcripts = list(map(read_transcript, used))
+        if self.gatherer:
+            decoded.attributes = find_attributes(used, source)
         rows = self.make_columns(decoded)
         rows.nemo_quirks |= find_quirks(claiming, source)
         rows.reads_other_files = any(_may_read_other_file(row) for _, row in records)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
@@ -24,7 +25,9 @@ from asrdata.data.reading import Block
 from asrdata.data.row_fields import get_stated_id
 from asrdata.data.sources import Corpus
 from asrdata.data.table import quirks
+from asrdata.data.table.attributes import find_attributes
 from asrdata.data.table.columns import AltTexts, Columns, Integers
+from asrdata.data.table.contents import Contents, ContentsBuilder, Gatherer
 from asrdata.data.table.describing import describe_utterances
 from asrdata.data.table.fetching import RowReader
 from asrdata.data.table.labels import Labels
@@ -140,6 +143,27 @@ class Table:
             return of_rows
         of_alt_texts = self._find_labels("alt_groups", self._summary.groups, len(self.alt_texts))
         return Labels(of_rows.names, np.append(of_rows.codes, of_alt_texts.codes))
+
+    def find_contents(self) -> Contents:
+        """Give the sums that describe the rows which pass the limits on seconds and tokens.
+
+        Unless the corpus asked for them, with `describes`, the rows are read again.
+        """
+        counts_words = self.corpus.describes != "characters"
+        if self.corpus.describes != "nothing" and len(self._arrays["contents"]):
+            contents = msgspec.msgpack.decode(self._arrays["contents"].data, type=Contents)
+            # The cache may have had a fuller table, which must not change the result.
+            return contents if counts_words else replace(contents, words=None)
+        gatherer, builder = Gatherer(self.corpus.options, counts_words), ContentsBuilder()
+        first_row = 0
+        for block in self.fetch_blocks():
+            rows = slice(first_row, first_row + len(block))
+            texts = [utterance.text or "" for utterance in block]
+            attributes = find_attributes(block, block[0].source)
+            sums = gatherer.gather(texts, attributes, self.seconds[rows], self.tokens[rows])
+            builder.add(sums, first_row)
+            first_row = rows.stop
+        return builder.finish()
 
     def find_origins(self, rows: AnyRows) -> list[Origin]:
         """Give the id, source and line of each row, without opening any source."""

@@ -1,0 +1,1 @@
+"""What is in a corpus: its lengths, speakers, languages, alphabet and vocabulary."""
