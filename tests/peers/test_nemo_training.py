@@ -75,7 +75,7 @@ trainer:
   logger: false
 """
 PLAIN = ["model.train_ds.manifest_filepath=m.json"]
-EXAMPLES = re.findall(r"```py\n(.*?)```", (ROOT / "docs/training.md").read_text("utf-8"), re.DOTALL)
+EXAMPLES = re.findall(r"```py\n(.*?)```", (ROOT / "docs/trainers.md").read_text("utf-8"), re.DOTALL)
 
 
 @pytest.fixture(autouse=True)
