@@ -121,8 +121,6 @@ format: install
 
 bench: install-peers
 	"$(BIN)/python" -m benchmarks $(ARGS)
-	"$(BIN)/python" -m benchmarks.converting
-	"$(BIN)/python" -m benchmarks.featurizing
 	for suite in quality converting checking featurizing loading remote; do \
 		"$(BIN)/python" -m benchmarks.$$suite || exit; done
 

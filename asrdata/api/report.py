@@ -143,7 +143,7 @@ def report(
         ]
         result = ReportResult(
             output=str(output),
-            causes=rank_causes(causes),
+            causes=rank_causes(causes, parts),
             check=parts.check,
             padding=batches.trial.padding if batches else None,
             pessimistic=batches.worst if batches else None,

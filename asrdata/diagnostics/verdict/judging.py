@@ -84,14 +84,25 @@ def find_causes(
             yield replace(describe_message("run_fails", str(failure)), severity="error")
 
 
-def rank_causes(causes: Sequence[Cause]) -> tuple[Cause, ...]:
-    """Put errors first, then what else bars the run, and within each what has the most rows."""
+def rank_causes(causes: Sequence[Cause], parts: Parts) -> tuple[Cause, ...]:
+    """Put errors first, then what else bars the run, and within each what affects the most."""
 
-    def measure_urgency(cause: Cause) -> tuple[bool, bool, bool, bool, int]:
+    def measure_urgency(cause: Cause) -> tuple[bool, bool, bool, bool, float]:
         is_refusal, is_outlier = cause.code == "nemo_refuses", cause.code in _OUTLIER_CODES
-        return cause.severity == "error", cause.blocks, is_refusal, is_outlier, cause.rows
+        is_error = cause.severity == "error"
+        return is_error, cause.blocks, is_refusal, is_outlier, _measure_share(cause, parts)
 
     return tuple(sorted(dict.fromkeys(causes), key=measure_urgency, reverse=True))
+
+
+def _measure_share(cause: Cause, parts: Parts) -> float:
+    """Measure how much of the run a cause affects."""
+    padding = parts.batches.trial.padding if parts.batches else None
+    if padding and cause.code == "high_padding":
+        return padding.audio
+    if padding and cause.code in ("rows_missed", "ranks_disagree"):
+        return max(padding.dropped.by_epoch) / padding.rows.utterances
+    return cause.rows / max(parts.check.rows, 1)
 
 
 def _find_outliers(batches: Batches, fixes: FixWriter) -> list[Outliers]:
