@@ -20,12 +20,18 @@ def list_group_keys(by: str, source: Source) -> tuple[str, ...]:
 
 
 def get_group(fields: Mapping[str, Any], keys: tuple[str, ...]) -> str | None:
-    """Get the group that some fields state. A value that is not a string is written as JSON."""
+    """Get the group that some fields state."""
     for key in keys:
-        value = fields.get(key)
-        if value is not None and value != "":
-            return value if type(value) is str else msgspec.json.encode(value).decode()
+        if name := name_group(fields.get(key)):
+            return name
     return None
+
+
+def name_group(value: Any) -> str | None:
+    """Give the group that a field's value stands for. One that is no string is written as JSON."""
+    if value is None or type(value) is str:
+        return value or None
+    return msgspec.json.encode(value).decode()
 
 
 def get_tagged_group(by: str, source: Source) -> str | None:

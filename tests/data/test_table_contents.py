@@ -53,13 +53,12 @@ def make_odd_row(chooser, number):
     return row(f"{number}.wav", chooser.choice([1.0, 2.0, 8.0]), f"w{number % 9} é", **fields)
 
 
-def make_odd_cut(chooser, number):
+def make_odd_cut(chooser, number, supervision_counts=(0, 1, 1, 2)):
     def choose_fields(*keys):
         return {key: chooser.choice(["a", "b", "", None]) for key in keys if chooser.random() < 0.6}
 
     supervisions = [
-        {**choose_fields("speaker", "language"), "custom": choose_fields("speaker_id", "lang")}
-        for _ in range(chooser.choice([0, 1, 1, 2]))
+        choose_fields("speaker", "language") for _ in range(chooser.choice(supervision_counts))
     ]
     cut = make_cut(
         f"c{number}",
@@ -67,12 +66,28 @@ def make_odd_cut(chooser, number):
         *supervisions,
         rate=chooser.choice([8000, 16_000]),
         channel=chooser.choice([0, [0, 1]]),
-        custom=choose_fields("speaker", "lang", "other"),
+        custom=choose_fields("speaker", "speaker_id", "lang", "other") or None,
     )
     return cut if number % 5 else {**cut, "recording": None}
 
 
-@pytest.mark.parametrize("make_row", [make_odd_row, make_odd_cut])
+def make_odd_single_cut(chooser, number):
+    return make_odd_cut(chooser, number, supervision_counts=[1])
+
+
+def make_odd_segment(chooser, number):
+    rate = chooser.choice([None, 0, 8000, 8000.5])
+    return {
+        **make_odd_row(chooser, number),
+        "offset": 1,
+        "sample_rate": rate,
+        "sampling_rate": None,
+    }
+
+
+@pytest.mark.parametrize(
+    "make_row", [make_odd_row, make_odd_segment, make_odd_cut, make_odd_single_cut]
+)
 def test_the_quick_path_the_careful_one_and_a_second_reading_agree(make_row, monkeypatch):
     chooser = random.Random(0)
     rows = [make_row(chooser, number) for number in range(300)]

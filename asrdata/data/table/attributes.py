@@ -1,14 +1,12 @@
 """What rows state about their speech and audio: the speaker, language, sample rate and channels.
 
-The quick path and the careful one both end in `read_attributes`, and so cannot disagree.
+The quick path and the careful one each offer columns of values to `choose_labels`, which alone
+says what a value means and which of several wins.
 """
 
-import functools
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypedDict
-
-import msgspec
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from asrdata.data.cut_fields import (
     MALFORMED_ERRORS,
@@ -17,81 +15,132 @@ from asrdata.data.cut_fields import (
     list_plain_cuts,
     list_supervisions,
 )
-from asrdata.data.groups import LANGUAGE, SPEAKER_KEYS, get_group, list_group_keys
+from asrdata.data.groups import LANGUAGE, SPEAKER_KEYS, list_group_keys, name_group
 from asrdata.data.row_fields import RATE_KEYS, get_stated_rate
-from asrdata.data.utterance import Row, Source, Utterance
+from asrdata.data.utterance import Source, Utterance
 
 # A cut with several speakers, or languages, is shared among them: each name has its fraction.
 Shares = tuple[tuple[str, float], ...]
 Label = str | Shares | None
-# For each of ATTRIBUTES a label for each row. One that no row states may be missing.
-Attributes = dict[str, list[Label]]
+Attributes = dict[str, list[Label]]  # for each of ATTRIBUTES, the label of each row
+Column = list[Any]  # a value for each row, as it is written
 
 ATTRIBUTES = ("speakers", "languages", "sample_rates", "channels")
 _CHANNEL_KEYS = ("num_channels", "channels")
 
 
-def find_attributes(utterances: Sequence[Utterance], source: Source) -> Attributes:
-    """Collect the attributes of some rows of a source."""
-    rows = [
-        _flatten_cut(utterance.row, source) if utterance.is_cut else _count_files(utterance)
-        for utterance in utterances
-    ]
-    return read_attributes(rows, source)
-
-
-def decode_attributes(text: bytes, source: Source, *, are_cuts: bool) -> Attributes | None:
-    """Collect the attributes of ordinary JSON lines. It gives None if they are not so ordinary."""
-    keys = tuple(key for keys in _list_keys(source).values() for key in keys)
-    try:
-        rows = _make_decoder(keys, are_cuts)(text)
-    except msgspec.DecodeError:
-        return None
-    if are_cuts:
-        rows = [_flatten_cut(cut, source) for cut in rows]
-    return read_attributes(rows, source)
-
-
-def read_attributes(rows: Sequence[Row], source: Source) -> Attributes:
-    """Read the attributes of NeMo rows, by columns. A tag replaces the field of its name."""
-    stated = set[str]().union(*rows, source.tags)
-    attributes: Attributes = {}
-    for attribute, keys in _list_keys(source).items():
-        read_label = _LABEL_READERS[attribute]
-        # The first key with a value wins, and a tag wins over any field.
-        if tagged := next(filter(None, (read_label(source.tags.get(key)) for key in keys)), None):
-            attributes[attribute] = [tagged] * len(rows)
-            continue
-        for key in keys:
-            if key not in stated or key in source.tags:
-                continue
-            labels = _read_labels([row.get(key) for row in rows], read_label)
-            if earlier := attributes.get(attribute):
-                labels = [first or second for first, second in zip(earlier, labels, strict=True)]
-            attributes[attribute] = labels
-            if None not in labels:
-                break
-    return attributes
-
-
-def _list_keys(source: Source) -> dict[str, tuple[str, ...]]:
-    """List the keys under which a row may state each attribute."""
+def list_attribute_keys(source: Source) -> dict[str, tuple[str, ...]]:
+    """List the fields in which a row may state each attribute. The first with a value wins."""
     keys = SPEAKER_KEYS, list_group_keys(LANGUAGE, source), RATE_KEYS, _CHANNEL_KEYS
     return dict(zip(ATTRIBUTES, keys, strict=True))
 
 
-def _read_labels(values: list[Any], read_label: Callable[[Any], Label]) -> list[Label]:
-    """Turn values into labels, each distinct one only once where that is safe."""
-    if not set(map(type, values)) <= {str, int, type(None)}:  # Lists have no hash, and 1.0 == 1.
+def choose_labels(
+    source: Source,
+    row_count: int,
+    read_field: Callable[[str], Column | None],
+    own_columns: Sequence[Column] = (),
+) -> Attributes:
+    """Give each row its labels: from a tag, or else from what a cut itself says, or from a field.
+
+    `read_field` gives the values of a field, or None if no row has it. `own_columns` has a column
+    for each of ATTRIBUTES, with what the supervisions and the recording of a cut say.
+    """
+
+    def list_columns(number: int, keys: tuple[str, ...]) -> Iterator[Column | None]:
+        yield from ([source.tags[key]] * row_count for key in keys if key in source.tags)
+        yield from own_columns[number : number + 1]
+        yield from (read_field(key) for key in keys if key not in source.tags)
+
+    readers = _read_name, _read_name, _read_rate, _read_channel_count
+    return {
+        attribute: _take_first_labels(list_columns(number, keys), readers[number], row_count)
+        for number, (attribute, keys) in enumerate(list_attribute_keys(source).items())
+    }
+
+
+def find_attributes(utterances: Sequence[Utterance], source: Source) -> Attributes:
+    """Collect the attributes of some rows of a source, one by one."""
+    all_fields = [get_custom_fields(u.row) if u.is_cut else u.row for u in utterances]
+    # The tracks of a mix may hold anything.
+    all_fields = [fields if isinstance(fields, dict) else {} for fields in all_fields]
+    stated = set[str]().union(*all_fields)
+
+    def read_field(key: str) -> Column | None:
+        return [fields.get(key) for fields in all_fields] if key in stated else None
+
+    own_columns = list(map(list, zip(*map(_read_own_values, utterances), strict=True)))
+    return choose_labels(source, len(utterances), read_field, own_columns)
+
+
+def share_among_supervisions(supervisions: Iterable[tuple[Any, float]]) -> Label:
+    """Give the one name that supervisions state, or each name's share of their time.
+
+    Each is given as its speaker or language, and its duration.
+    """
+    seconds: defaultdict[str, float] = defaultdict(float)
+    for value, duration in supervisions:
+        if name := name_group(value):
+            seconds[name] += duration
+    if len(seconds) < 2:
+        return next(iter(seconds), None)
+    total = sum(seconds.values())
+    return tuple(
+        (name, own / total if total else 1 / len(seconds)) for name, own in sorted(seconds.items())
+    )
+
+
+def _read_own_values(utterance: Utterance) -> tuple[Any, ...]:
+    """Give a value for each of ATTRIBUTES, from what a row says outside its fields."""
+    if not utterance.is_cut:  # It may list a file for each channel.
+        return None, None, None, len(utterance.audio) if len(utterance.audio) > 1 else None
+    cut = utterance.row
+    try:
+        supervisions = list_supervisions(cut, utterance.source.options.channel)
+        speaker, language = (
+            share_among_supervisions((one.get(key), one["duration"]) for one in supervisions)
+            for key in ("speaker", "language")
+        )
+        audible = next(list_plain_cuts(cut), {}) if "tracks" in cut else cut
+        # The rate of stored features does not count, as Kaldi's tables have only an assumed one.
+        if not (recording := audible.get("recording")):
+            return speaker, language, None, None
+        return speaker, language, recording.get("sampling_rate"), len(list_channels(audible))
+    except MALFORMED_ERRORS:  # Its length and its text are sound, and `check` names what is not.
+        return None, None, None, None
+
+
+def _take_first_labels(
+    columns: Iterable[Column | None], read_label: Callable[[Any], Label], row_count: int
+) -> list[Label]:
+    """Give each row the first label that a column has for it. No column is read in vain."""
+    chosen: list[Label] | None = None
+    for values in columns:
+        if values is None or (values[:1] == [None] and values.count(None) == row_count):
+            continue
+        labels = _read_labels(values, read_label)
+        if chosen is not None:
+            labels = [first or second for first, second in zip(chosen, labels, strict=True)]
+        chosen = labels
+        if all(chosen):
+            break
+    return [None] * row_count if chosen is None else chosen
+
+
+def _read_labels(values: Column, read_label: Callable[[Any], Label]) -> list[Label]:
+    """Turn values into labels, in as few steps for each row as their types allow."""
+    types = set(map(type, values))
+    if types == {str} and read_label is _read_name and all(values):
+        return values
+    # A list has no hash, and a set would take 1.0 and True for 1.
+    if not (types <= {str, int, type(None)} or types == {float}):
         return list(map(read_label, values))
     label_of = {value: read_label(value) for value in set(values)}
     return list(map(label_of.__getitem__, values))
 
 
 def _read_name(value: Any) -> Label:
-    if type(value) is tuple:  # Only `_flatten_cut` makes one.
-        return value
-    return (value or None) if type(value) is str else get_group({"": value}, ("",))
+    return value if type(value) is tuple else name_group(value)  # JSON itself has no tuples.
 
 
 def _read_rate(value: Any) -> Label:
@@ -102,74 +151,3 @@ def _read_rate(value: Any) -> Label:
 def _read_channel_count(value: Any) -> Label:
     is_count = type(value) in (int, str) and str(value).isdecimal() and str(value).strip("0")
     return str(value) if is_count else None
-
-
-_LABEL_READERS = dict(
-    zip(ATTRIBUTES, (_read_name, _read_name, _read_rate, _read_channel_count), strict=True)
-)
-
-
-def _count_files(utterance: Utterance) -> Row:
-    """Give a NeMo row's fields. One that lists a file for each channel thereby states how many."""
-    if len(utterance.audio) > 1:
-        return {**utterance.row, "num_channels": len(utterance.audio)}
-    return utterance.row
-
-
-def _flatten_cut(cut: Row, source: Source) -> Row:
-    """Give a cut's attributes as the fields of a NeMo row. Its own win over its custom ones."""
-    try:
-        supervisions = list_supervisions(cut, source.options.channel)
-        fields = dict(supervisions[0].get("custom") or {}) if len(supervisions) == 1 else {}
-        fields.update(get_custom_fields(cut))
-        for key in "speaker", "language":
-            if label := _share_among_supervisions(supervisions, key):
-                fields[key] = label
-        # The rate of stored features is left alone, as Kaldi's tables have only an assumed one.
-        audible = next(list_plain_cuts(cut), {})
-        if recording := audible.get("recording"):
-            fields["sampling_rate"] = recording.get("sampling_rate")
-            fields["num_channels"] = len(list_channels(audible))
-    except MALFORMED_ERRORS:
-        return {}  # Its length and its text are sound, and `check` names what else is not.
-    return fields
-
-
-def _share_among_supervisions(supervisions: Sequence[Mapping[str, Any]], key: str) -> Label:
-    """Give the one name that supervisions state, or each name's share of their time."""
-    if len(supervisions) == 1:
-        return _read_name(supervisions[0].get(key))
-    seconds: defaultdict[str, float] = defaultdict(float)
-    for supervision in supervisions:
-        if name := get_group(supervision, (key,)):
-            seconds[name] += supervision["duration"]
-    if len(seconds) < 2:
-        return next(iter(seconds), None)
-    total = sum(seconds.values())
-    return tuple(
-        (name, own / total if total else 1 / len(seconds)) for name, own in seconds.items()
-    )
-
-
-@functools.cache
-def _make_decoder(keys: tuple[str, ...], are_cuts: bool) -> Callable[[bytes], list[Row]]:
-    """Make a decoder that skips all of a row, or of a cut, that says nothing of its attributes."""
-    row_type = fields = _make_dict_type(dict.fromkeys(keys, Any))
-    if are_cuts:
-        stated = dict.fromkeys(("start", "duration", "speaker", "language"), Any)
-        supervision = _make_dict_type({**stated, "custom": fields | None})
-        row_type = _make_dict_type(
-            {
-                "channel": Any,
-                "feat_value": Any,
-                "recording": _make_dict_type({"sampling_rate": Any}) | None,
-                "supervisions": list[supervision],  # type: ignore[valid-type]
-                "custom": fields | None,
-            }
-        )
-    decode: Callable[[bytes], list[Row]] = msgspec.json.Decoder(row_type).decode_lines
-    return decode
-
-
-def _make_dict_type(fields: dict[str, Any]) -> Any:
-    return TypedDict("Fields", fields, total=False)  # type: ignore[operator]

@@ -76,7 +76,7 @@ class Gatherer:
         if self.counts_words:
             words = count_words(joined, characters.codes, uses_kernel=self.uses_kernel)
         return BlockContents(
-            attributes={name: _sum_by_label(attributes.get(name), values) for name in ATTRIBUTES},
+            attributes={name: _sum_by_label(attributes[name], values) for name in ATTRIBUTES},
             characters=characters,
             first_rows=np.flatnonzero(is_kept)[characters.first_texts],
             words=words,
@@ -134,10 +134,11 @@ class ContentsBuilder:
         )
 
 
-def _sum_by_label(labels: list[Label] | None, values: Numbers) -> tuple[list[str], Numbers]:
+def _sum_by_label(labels: list[Label], values: Numbers) -> tuple[list[str], Numbers]:
     """Sum the three rows of `values`, which are ones, seconds and tokens, for each label."""
-    if not labels:
-        return [UNKNOWN], values.sum(axis=1)[None]
+    first = labels[0] if labels else None
+    if not isinstance(first, tuple) and labels.count(first) == len(labels):
+        return [first or UNKNOWN], values.sum(axis=1)[None]
     code_of = dict(zip(dict.fromkeys(labels), itertools.count()))
     codes = np.fromiter(map(code_of.__getitem__, labels), np.intp, len(labels))
     sums = np.array([np.bincount(codes, weights) for weights in values], np.float64).T

@@ -5,6 +5,7 @@ does not fit, the whole block is left to that path. tests/data/test_table.py hol
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -19,7 +20,13 @@ from asrdata.data.formats.json_lines import decode_lines
 from asrdata.data.groups import get_group, get_tagged_group, list_group_keys
 from asrdata.data.ids import JoinedIds, derived_id, join_file_stems, join_ids
 from asrdata.data.row_fields import get_stated_rate
-from asrdata.data.table.attributes import Attributes, decode_attributes, read_attributes
+from asrdata.data.table.attributes import (
+    Attributes,
+    Column,
+    choose_labels,
+    list_attribute_keys,
+    share_among_supervisions,
+)
 from asrdata.data.table.columns import NO_SHARD
 from asrdata.data.table.quirks import (
     OFFSET_QUIRK,
@@ -116,6 +123,11 @@ class _Supervision(Struct, gc=False):
     custom: _SupervisionCustom | None = None
 
 
+class _NamedSupervision(_Supervision):
+    speaker: Any = None
+    language: Any = None
+
+
 class _Factor(Struct, gc=False):
     factor: Annotated[float, Meta(ge=_SPEED.smallest, le=_SPEED.largest)]
 
@@ -187,6 +199,8 @@ def decode_block(
         return None
     if has_quirky_tags(source):
         return None
+    if reads_attributes and source.options.lang_field in {text_field, *_NEMO_KEYS}:
+        return None
     attempts: list[tuple[type[Struct], _Collect]] = [
         (_BareRow, _collect_plain_rows),
         (_PlainNemoRow, _collect_plain_rows),
@@ -196,9 +210,10 @@ def decode_block(
     # A channel picks among a cut's supervisions, and a cut's fields lie in several places.
     if not (isinstance(source.options.channel, int) or needs_fields):
         attempts.append((_Cut, _collect_cuts))
+    keys = tuple(itertools.chain(*list_attribute_keys(source).values())) if reads_attributes else ()
     for row_type, collect in attempts:
         try:
-            rows = _make_decoder(row_type, text_field)(text)
+            rows = _make_decoder(row_type, text_field, keys)(text)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             continue
         if len(rows) != len(line_ends) or not _is_one_object_per_line(text, line_ends):
@@ -207,19 +222,48 @@ def decode_block(
             return None
         decoded = collect(rows, source)
         if decoded and reads_attributes:
-            decoded = _add_attributes(decoded, text, source, row_type)
+            decoded.attributes = _collect_attributes(rows, row_type, source)
         return _add_groups(decoded, text, source, group_by) if decoded and group_by else decoded
     return None
 
 
-def _add_attributes(
-    decoded: DecodedRows, text: bytes, source: Source, row_type: type[Struct]
-) -> DecodedRows | None:
-    if row_type is _BareRow:  # Only a tag can say anything of such rows.
-        decoded.attributes = read_attributes([{}] * len(decoded.texts), source)
+def _collect_attributes(rows: list[Any], row_type: type[Struct], source: Source) -> Attributes:
+    """Collect the attributes of rows that have the fields which `_add_attribute_fields` adds."""
+    holders = [] if row_type is _BareRow else rows  # A bare row has no other field.
+    own_columns = []
+    if row_type is _Cut:
+        holders = [cut.custom for cut in rows]
+        own_columns = _collect_own_values(rows)
+    first_holder = next((holder for holder in holders if holder is not None), None)
+
+    def read_field(key: str) -> Column | None:
+        if first_holder is None:
+            return None
+        name = first_holder.__struct_fields__[first_holder.__struct_encode_fields__.index(key)]
+        if row_type is not _Cut:
+            return list(map(attrgetter(name), holders))
+        return [getattr(holder, name, None) for holder in holders]
+
+    return choose_labels(source, len(rows), read_field, own_columns)
+
+
+def _collect_own_values(cuts: list[Any]) -> list[Column]:
+    """Collect the speaker, language, sample rate and number of channels of each cut."""
+    spoken = [cut.supervisions for cut in cuts]
+    if set(map(len, spoken)) == {1}:
+        speakers = [only.speaker for (only,) in spoken]
+        languages = [only.language for (only,) in spoken]
     else:
-        decoded.attributes = decode_attributes(text, source, are_cuts=row_type is _Cut)
-    return None if decoded.attributes is None else decoded
+        spoken = [sorted(several, key=attrgetter("start")) for several in spoken]
+        speakers, languages = (
+            [share_among_supervisions(map(attrgetter(key, "duration"), own)) for own in spoken]
+            for key in ("speaker", "language")
+        )
+    rates = [cut.recording and cut.recording.sampling_rate for cut in cuts]
+    channels = [
+        cut.recording and (len(cut.channel) if type(cut.channel) is list else 1) for cut in cuts
+    ]
+    return [speakers, languages, rates, channels]
 
 
 def _add_groups(decoded: DecodedRows, text: bytes, source: Source, by: str) -> DecodedRows | None:
@@ -244,12 +288,39 @@ def _make_field_decoder(keys: tuple[str, ...]) -> _Decode:
 
 
 @functools.cache
-def _make_decoder(row_type: type[Struct], text_field: str) -> _Decode:
+def _make_decoder(
+    row_type: type[Struct], text_field: str, attribute_keys: tuple[str, ...]
+) -> _Decode:
+    is_bare = row_type is _BareRow
     if row_type is not _Cut:
         text = ("text", str, msgspec.field(name=text_field))
         row_type = msgspec.defstruct(row_type.__name__, [text], bases=(row_type,))
+    if attribute_keys and not is_bare:
+        row_type = _add_attribute_fields(row_type, attribute_keys)
     decode: _Decode = msgspec.json.Decoder(row_type).decode_lines
     return decode
+
+
+def _add_attribute_fields(row_type: type[Struct], keys: tuple[str, ...]) -> type[Struct]:
+    """Make a row, or a cut, also keep what a description needs. It admits the same lines."""
+    if row_type is not _Cut:
+        return _add_fields(row_type, keys)
+    fields: list[Any] = [
+        ("supervisions", list[_NamedSupervision]),
+        ("custom", _add_fields(_Custom, keys) | None, None),
+        ("channel", Any, 0),
+    ]
+    return msgspec.defstruct(row_type.__name__, fields, bases=(row_type,))
+
+
+def _add_fields(base: type[Struct], keys: tuple[str, ...]) -> type[Struct]:
+    """Add fields that take any value. A key need not be a name that Python allows."""
+    new_keys = [key for key in dict.fromkeys(keys) if key not in base.__struct_encode_fields__]
+    fields = [
+        (f"field_{number}", Any, msgspec.field(default=None, name=key))
+        for number, key in enumerate(new_keys)
+    ]
+    return msgspec.defstruct(base.__name__, fields, bases=(base,))
 
 
 def _is_one_object_per_line(text: bytes, line_ends: NDArray[np.int64]) -> bool:

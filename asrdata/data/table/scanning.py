@@ -144,10 +144,9 @@ class Scanner:
             rows.shards = np.array(decoded.shards, np.int32)
         if self.lists_characters:
             rows.characters = _list_characters("".join(decoded.texts))
-        if self.gatherer:
-            attributes = decoded.attributes or {}
+        if self.gatherer and decoded.attributes:
             rows.contents = self.gatherer.gather(
-                decoded.texts, attributes, rows.seconds, rows.tokens
+                decoded.texts, decoded.attributes, rows.seconds, rows.tokens
             )
         return rows
 
