@@ -145,6 +145,7 @@ def report(
             output=str(output),
             causes=rank_causes(causes, parts),
             check=parts.check,
+            description=parts.description,
             padding=batches.trial.padding if batches else None,
             pessimistic=batches.worst if batches else None,
             tuning=batches.tuning if batches else None,

@@ -10,6 +10,7 @@ from asrdata.diagnostics.batches.run import Run
 from asrdata.diagnostics.batches.tuning_preview import preview_tuning
 from asrdata.diagnostics.check.during_scan import CheckDuringScan
 from asrdata.diagnostics.check.plan import CheckPlan
+from asrdata.diagnostics.describe.description import describe_table
 from asrdata.diagnostics.stats.corpus_stats import compute_stats
 from asrdata.diagnostics.verdict.judging import Batches, Parts
 from asrdata.diagnostics.verdict.trials import Trial
@@ -35,12 +36,14 @@ def measure_parts(
     featurizer_notes = inputs.choose_featurizer(call.featurizer)[1] if stats else ()
     checking = CheckDuringScan(inputs.corpus, plan, workers)
     failures: dict[str, AsrDataError] = {}
-    run = batches = checks = statistics = None
+    run = description = batches = checks = statistics = None
 
     # Opening audio may take hours. The batches come first then, to stop at a wrong setting at once.
     opens_audio = call.audio != "none" or (stats and not stored)
     with _note_failure("the batches", failures):
-        run = opener.open_run(workers, group_by=by, scan=None if opens_audio else checking.scan)
+        scan = None if opens_audio else checking.scan
+        run = opener.open_run(workers, group_by=by, describes=True, scan=scan)
+        description = describe_table(run.supply.table)
         batches = _measure_batches(run, by, jobs)
     with _note_failure("the statistics", failures):
         if stored:
@@ -60,7 +63,9 @@ def measure_parts(
         from asrdata.live.samplers import LiveLoader
 
         checks = check_live_dataset(LiveLoader.unwrap(call.sources), checks, plan.settings, workers)
-    return Parts(check=checks, batches=batches, stats=statistics, failures=failures)
+    return Parts(
+        check=checks, description=description, batches=batches, stats=statistics, failures=failures
+    )
 
 
 def _measure_batches(run: Run, by: str | None, jobs: int | None) -> Batches:

@@ -102,11 +102,15 @@ class RunOpener:
         *,
         lists_characters: bool = False,
         group_by: str | None = None,
+        describes: bool = False,
         scan: Scan | None = None,
     ) -> Run:
+        """Read the rows, and make the run. `describes` gathers a description on the way."""
         if self._live_run:
             return self._live_run
         corpus = replace(self.inputs.corpus, group_by=group_by)
+        if describes:  # Counting words would take as long as the rest of the reading.
+            corpus = replace(corpus, describes="characters")
         return read_run(
             corpus, self.settings, self.notes, jobs, lists_characters=lists_characters, scan=scan
         )

@@ -9,6 +9,7 @@ from asrdata.diagnostics.batches.pessimistic import PessimisticResult
 from asrdata.diagnostics.batches.tuning_preview import TuningPreview
 from asrdata.diagnostics.check.plan import Gap
 from asrdata.diagnostics.check.result import CheckResult
+from asrdata.diagnostics.describe.result import DescribeResult
 from asrdata.diagnostics.stats.result import StatsResult
 from asrdata.diagnostics.verdict.cause import Cause
 from asrdata.diagnostics.verdict.memory import SavedOom
@@ -18,7 +19,7 @@ from asrdata.results import Result, frame, join_warnings, result_dict
 if TYPE_CHECKING:
     import pandas as pd
 
-_PARTS = ("check", "padding", "pessimistic", "tuning", "stats")
+_PARTS = ("check", "description", "padding", "pessimistic", "tuning", "stats")
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -34,6 +35,8 @@ class ReportResult(Result):
         `advice`, and if possible a `fix` to paste with its measured `effect`.
     check, padding, pessimistic
         The result of the function of that name. The last two are None if the data gives no batch.
+    description : DescribeResult or None
+        The result of `describe`, without the vocabulary. It is None if no row is left.
     tuning : TuningPreview or None
         The padding `before` and `after` tuning with `num_buckets`, and what that `costs`.
     stats : StatsResult or None
@@ -50,6 +53,7 @@ class ReportResult(Result):
     output: str
     causes: tuple[Cause, ...]
     check: CheckResult
+    description: DescribeResult | None
     padding: PaddingResult | None
     pessimistic: PessimisticResult | None
     tuning: TuningPreview | None

@@ -7,6 +7,7 @@ from asrdata.diagnostics.batches.pessimistic import PessimisticResult
 from asrdata.diagnostics.batches.tuning_preview import TuningPreview
 from asrdata.diagnostics.check.plan import CheckPlan, Gap
 from asrdata.diagnostics.check.result import CheckResult
+from asrdata.diagnostics.describe.result import DescribeResult
 from asrdata.diagnostics.stats.result import StatsResult
 from asrdata.diagnostics.verdict.cause import Cause
 from asrdata.diagnostics.verdict.fixes import FixWriter
@@ -38,6 +39,7 @@ class Parts:
     """All that a report has measured."""
 
     check: CheckResult
+    description: DescribeResult | None
     batches: Batches | None
     stats: StatsResult | None
     failures: dict[str, AsrDataError]  # for each part that is missing, what stopped it

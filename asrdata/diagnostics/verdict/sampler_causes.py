@@ -96,7 +96,7 @@ def _shrinks_largest_batch(tuning: TuningPreview) -> bool:
 
 
 def _offer_tuning(cause: Cause, tuning: TuningPreview, fixes: FixWriter) -> Cause:
-    effect = describe_effect(tuning.before, tuning.after, AUDIO_PADDING, LARGEST_BATCH)
+    effect = describe_effect(tuning.before, tuning.after, AUDIO_PADDING, LARGEST_BATCH, STEPS)
     return replace(
         cause,
         advice="`asrdata tune` prints bins, and a batch size for each, to paste into the run.",
