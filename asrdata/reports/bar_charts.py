@@ -85,7 +85,7 @@ def _draw_bar(bar: Bar, left: float, top: float, length: float) -> Iterator[str]
 
 
 def _draw_threshold(caption: str, x: float, top: float, bottom: float) -> Iterator[str]:
-    stroke = f'stroke="{ORANGE}" stroke-width="2"'
+    stroke = f'stroke="{_INK}" stroke-width="1.5"'
     yield f'<path class="threshold" d="M{x:.1f} {top}V{bottom + _LINE_HEIGHT - 4}" {stroke}/>'
     if x - _GAP - _measure_widest([caption]) > _MARGIN:
         yield _write_text(caption, x - _GAP, bottom, 'text-anchor="end"', GREY)

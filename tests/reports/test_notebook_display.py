@@ -150,9 +150,11 @@ def test_users_text_stays_text_in_a_picture():
 def test_long_tables_and_lists_are_cut_and_say_so():
     write_rows("m.json", [row(f"{number}.wav", speaker=f"s{number}") for number in range(70)])
     warnings = tuple(asrdata.Notice("made_up", f"Number {number}.") for number in range(25))
-    shown = Shown(replace(asrdata.padding("m.json", by="speaker"), warnings=warnings))
-    assert len(shown.tables[-1]) == 1 + MOST_ROWS
-    assert f"its first {MOST_ROWS} rows" in shown.text
+    result = replace(asrdata.padding("m.json", by="speaker"), warnings=warnings)
+    shown = Shown(result)
+    assert len(shown.tables[-1]) == 2 + MOST_ROWS  # with the headings and the dots
+    assert shown.tables[-1][-1][0] == result.exposure[-1].name
+    assert f"leaves out {70 - MOST_ROWS} rows" in shown.text
     assert shown.text.count("Number") == MOST_WARNINGS
     assert f"{25 - MOST_WARNINGS} more" in shown.text
 

@@ -17,6 +17,7 @@ from asrdata.reports.views.elements import Code, Element, FactList, TextTable
 
 MOST_ROWS = 30
 MOST_WARNINGS = 10
+_LAST_ROWS = 10  # A long table keeps its end, where the bucket with the longest rows is.
 _RED = "#e0453a"  # It can be read on white and on black.
 # Jupyter's style sheet overrides the attribute, and GitHub keeps nothing else.
 _LEFT = 'align="left" style="text-align:left"'
@@ -62,12 +63,11 @@ def _write_line(line: Text) -> str:
 
 
 def _write_code(code: Code) -> str:
-    """Write code to paste. MathJax leaves it alone, and a long one is folded away."""
-    lines = len(code.plain.splitlines())
-    block = f"<pre>{escape(code.plain, quote=False)}</pre>"
-    if lines <= 3:
+    """Write code to paste, folded away under its title. MathJax does not look into `pre`."""
+    block = f"<pre>{escape(code.content, quote=False)}</pre>"
+    if not code.title:
         return block
-    return f"<details><summary>Show {lines:,} lines</summary>{block}</details>"
+    return f"<details><summary>{_escape_text(code.title)}</summary>{block}</details>"
 
 
 def _write_facts(facts: FactList) -> str:
@@ -90,12 +90,14 @@ def _write_table(table: TextTable) -> str:
         return f"<tr>{''.join(cells)}</tr>"
 
     head = write_row("th", (heading.removeprefix("<") for heading in table.headings))
-    body = [write_row("td", row) for row in table.rows[:MOST_ROWS]]
-    lines = [f"<table><thead>{head}</thead><tbody>", *body, "</tbody></table>"]
-    if len(table.rows) > MOST_ROWS:
-        note = f"This table shows its first {MOST_ROWS} rows. to_dict() has them all."
-        lines.append(f"<p><small>{note}</small></p>")
-    return "\n".join(lines)
+    rows, note = table.rows, ""
+    if len(rows) > MOST_ROWS:
+        left_out = counted(len(rows) - MOST_ROWS, "row")
+        note = f"<p><small>The table leaves out {left_out} at the dots. See to_dict().</small></p>"
+        dots = ("…",) * len(table.headings)
+        rows = [*rows[: MOST_ROWS - _LAST_ROWS], dots, *rows[-_LAST_ROWS:]]
+    body = [write_row("td", row) for row in rows]
+    return "\n".join([f"<table><thead>{head}</thead><tbody>", *body, f"</tbody></table>{note}"])
 
 
 def _write_warnings(warnings: Sequence[str]) -> Iterator[str]:
@@ -109,9 +111,10 @@ def _write_warnings(warnings: Sequence[str]) -> Iterator[str]:
 
 
 def _escape_text(text: str) -> str:
-    """Keep a text from being read as HTML or as TeX.
+    """Keep a text from being read as HTML or as TeX, and keep its runs of spaces.
 
     MathJax finds no formula across tags, so each character that could open one gets its own.
     """
     html = escape(escape_control_codes(text), quote=False)
-    return re.sub(r"[$\\]", r"<span>\g<0></span>", html)
+    html = re.sub(r"[$\\]", r"<span>\g<0></span>", html)
+    return f'<span style="white-space:pre-wrap">{html}</span>' if "  " in text else html

@@ -81,7 +81,8 @@ def draw_memory(result: "OomResult") -> Picture:
         return _draw_batch_sizes(result.search, is_estimate)
     available = result.device.available_bytes
     bars = []
-    for label, batch in label_probes(result):
+    for criteria, batch in label_probes(result):
+        label = f"{criteria}: {batch.size:,} × {batch.longest_seconds:.1f} s"
         verdict = batch.verdict.replace("_", " ")
         color = BLUE if batch.fits else RED
         if batch.peak_bytes is None:

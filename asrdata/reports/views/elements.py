@@ -20,7 +20,14 @@ Facts = list[tuple[str, str]]
 
 
 class Code(Text):
-    """Lines to paste, whose layout must be kept."""
+    """Lines to paste, whose layout must be kept. A terminal shows the title as a comment."""
+
+    def __init__(self, content: str, title: str = "") -> None:
+        self.content, self.title = content, title
+        super().__init__()
+        if title:
+            self.append(f"# {title}:\n", "bold")
+        self.append(content)
 
 
 @dataclass(frozen=True)
@@ -72,8 +79,8 @@ def make_text(content: str, style: str = "") -> Text:
     return Text(escape_control_codes(content), style)
 
 
-def make_code(content: str) -> Code:
-    return Code("\n".join(map(escape_control_codes, content.splitlines())))
+def make_code(content: str, title: str = "") -> Code:
+    return Code("\n".join(map(escape_control_codes, content.splitlines())), title)
 
 
 def format_number(value: float) -> str:

@@ -4,7 +4,7 @@ import shlex
 from typing import TYPE_CHECKING, Any
 
 from asrdata.diagnostics.oom.probes import format_bytes
-from asrdata.reports.views.elements import TextTable, View, make_code, make_text
+from asrdata.reports.views.elements import TextTable, View, make_code
 from asrdata.sampling.bins import Bins
 
 if TYPE_CHECKING:
@@ -41,8 +41,7 @@ def render_snippets(result: "OomResult", search: "SearchResult") -> View:
         snippets["PlannedSampler"] = _make_planned_snippet(result, search, profile)
     for title, snippet in snippets.items():
         yield ""
-        yield make_text(f"# For {title}:", "bold")
-        yield make_code(snippet)
+        yield make_code(snippet, f"For {title}")
 
 
 def _make_planned_snippet(result: "OomResult", search: "SearchResult", profile: str) -> str:

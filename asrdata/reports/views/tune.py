@@ -52,8 +52,7 @@ def render_tune(result: "TuneResult") -> View:
         advice["For Lhotse"] = result.lhotse_snippet
     for title, text in advice.items():
         yield ""
-        yield make_text(f"# {title}:", "bold")
-        yield make_code(text)
+        yield make_code(text, title)
     yield from render_written_files(result.files)
 
 
