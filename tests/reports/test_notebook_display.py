@@ -96,6 +96,7 @@ def results(demo, tmp_path_factory):
         *(demo, demo.prepare, demo.convert, demo.pessimistic, demo.tune, demo.oom, demo.stats),
         *(demo.report, demo.report.check, demo.report.padding),
         asrdata.cache(),
+        asrdata.describe(manifest),
         asrdata.compare(manifest, a="nemo", b="nemo-2.4"),
         asrdata.features(manifest, output=folder / "features"),
         IcefallResult("data", steps, ()),
@@ -110,7 +111,8 @@ def test_a_result_shows_its_summary_and_a_table_and_has_a_plot(demo, results, na
     assert shown.text.lstrip().startswith(str(result))
     assert max(map(len, shown.tables)) >= 2
     assert shown.tags <= OUR_TAGS
-    assert all(warning.splitlines()[0] in shown.text for warning in result.warnings)
+    if not DISPLAYS[name].view_has_warnings:
+        assert all(warning.splitlines()[0] in shown.text for warning in result.warnings)
     assert len(Drawn(result).texts) >= 3
     assert not re.search(r"\b(nan|inf)\b", result.plot().svg)
 
@@ -172,6 +174,13 @@ def test_problems_are_drawn_by_their_number():
     assert drawn.colors == [RED, RED]
     assert {"4 errors", "1 error"} < set(drawn.texts)
     assert Shown(result).text.count(str(result)) == 1
+
+
+def test_durations_are_drawn_without_an_outlier_but_name_it():
+    write_lengths("m.json", [*durations(500), 900.0])
+    texts = Drawn(asrdata.describe("m.json")).texts
+    assert "500 rows, and 1 beyond, up to 900 s" in texts
+    assert "800" not in texts
 
 
 def test_the_worst_batches_are_drawn_against_the_median():

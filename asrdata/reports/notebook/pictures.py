@@ -10,7 +10,7 @@ from asrdata.diagnostics.oom.probes import format_bytes
 from asrdata.errors import counted
 from asrdata.reports import plots
 from asrdata.reports.bar_charts import BLUE, ORANGE, RED, Bar, Threshold, draw_bar_chart
-from asrdata.reports.charts import GREY
+from asrdata.reports.charts import GREY, Axis, Chart
 from asrdata.reports.notebook.views import format_megabytes
 from asrdata.reports.picture import Picture
 from asrdata.reports.views.elements import format_number
@@ -25,11 +25,31 @@ if TYPE_CHECKING:
     from asrdata.diagnostics.batches.pessimistic import PessimisticResult
     from asrdata.diagnostics.batches.tune import TuneResult
     from asrdata.diagnostics.check.result import CheckResult
+    from asrdata.diagnostics.describe.result import DescribeResult
     from asrdata.diagnostics.oom.result import OomResult
     from asrdata.diagnostics.oom.search import SearchResult
     from asrdata.diagnostics.stats.result import StatsResult
     from asrdata.extraction.comparison import CompareResult
     from asrdata.reports.verdict import ReportResult
+
+
+_SIZE = (720, 300)  # pixels. JupyterLab cuts off a picture that is wider than its cell.
+
+
+def draw_durations(result: "DescribeResult") -> Picture:
+    durations = result.duration
+    edges, quantiles = durations.edges, durations.quantiles
+    chart = Chart(
+        _SIZE,
+        Axis("duration (s)", 0, 1.05 * edges[-1]),
+        Axis("rows", 0, 1.05 * max(durations.counts), is_whole=True),
+    )
+    label = counted(sum(durations.counts), "row")
+    if durations.beyond:
+        label += f", and {durations.beyond:,} beyond, up to {format_number(quantiles['max'])} s"
+    chart.add_bars(edges[:-1], edges[1:], durations.counts, BLUE, label)
+    chart.add_verticals(quantiles["p50"], ORANGE, f"median {format_number(quantiles['p50'])} s")
+    return Picture("Rows by duration", chart.render().decode())
 
 
 def draw_problems(result: "CheckResult") -> Picture:

@@ -11,21 +11,33 @@ from asrdata.reports.views.elements import (
     render_facts,
     render_table,
 )
+from asrdata.reports.views.report import render_report
 
 if TYPE_CHECKING:
     from asrdata.api.cache import CacheResult
     from asrdata.api.demo import DemoResult
     from asrdata.diagnostics.check.result import CheckResult
+    from asrdata.reports.verdict import ReportResult
 
 
 def render_check_with_counts(result: "CheckResult") -> View:
+    yield from render_table(_tabulate_kinds(result))
+    yield from render_check(result)
+
+
+def render_report_with_counts(result: "ReportResult") -> View:
+    if result.padding is None:  # There are no facts about the run, so the rows are all there is.
+        yield from render_table(_tabulate_kinds(result.check))
+    yield from render_report(result)
+
+
+def _tabulate_kinds(result: "CheckResult") -> TextTable:
     rows = [("usable", "", f"{result.usable:,}", f"{result.hours:,.2f}")]
     rows += [
         (group.kind, group.severity, f"{group.rows:,}", f"{group.hours:,.2f}")
         for group in result.groups
     ]
-    yield from render_table(TextTable(("<kind", "<severity", "rows", "hours"), rows))
-    yield from render_check(result)
+    return TextTable(("<kind", "<severity", "rows", "hours"), rows)
 
 
 def render_written_rows(counts: RowCounts) -> View:
