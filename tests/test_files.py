@@ -1,13 +1,15 @@
+import functools
 import gzip
 import os
 from pathlib import Path
 
 import pytest
 
+import asrdata
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.runtime.outputs import atomic_outputs
 from asrdata.runtime.parallel import map_tasks
-from tests.helpers import snapshot
+from tests.helpers import snapshot, write_audio
 
 
 def test_outputs_appear_together_at_the_end():
@@ -50,3 +52,54 @@ def test_the_map_keeps_order_and_reads_only_a_little_ahead():
     assert next(results) == 0
     assert len(taken) <= 7
     assert list(results) == list(range(2, 200, 2))
+
+
+JOURNAL = Path("out/.asrdata-publishing")
+
+
+def publish_into_folder(files, is_ours=lambda path: False):
+    with atomic_outputs() as outputs:
+        outputs.claim_folder("out", is_ours)
+        for name in files:
+            outputs.write(f"out/{name}", b"new")
+
+
+def break_off(monkeypatch, method, name, publish):
+    """Publish until `Path.<method>` is called for the file of this name."""
+    real = getattr(Path, method)
+
+    def stop(path, *others, **settings):
+        if name in (path.name, *(Path(other).name for other in others)):
+            raise KeyboardInterrupt
+        return real(path, *others, **settings)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, method, stop)
+        publish()
+    assert JOURNAL.exists()
+
+
+def test_a_run_that_is_up_to_date_removes_the_journal_of_a_killed_one(monkeypatch):
+    write_audio("recordings/a.wav")
+    prepare = functools.partial(asrdata.prepare, "folder", "recordings", output="out")
+    break_off(monkeypatch, "unlink", JOURNAL.name, prepare)
+    assert prepare().parts[0].up_to_date
+    assert not JOURNAL.exists()
+
+
+@pytest.mark.parametrize("meanwhile", [[], ["other.txt"]])
+@pytest.mark.parametrize("first", ["a.txt", "audio/a.txt"])
+def test_a_journal_stays_while_it_alone_tells_that_a_file_is_ours(monkeypatch, first, meanwhile):
+    files = [first, "b.txt"]
+    break_off(monkeypatch, "replace", "b.txt", lambda: publish_into_folder(files))
+    publish_into_folder(meanwhile)
+    publish_into_folder(files)
+    assert Path("out/b.txt").exists()
+    assert not JOURNAL.exists()
+
+
+def test_a_journal_goes_once_the_user_has_changed_its_files(monkeypatch):
+    break_off(monkeypatch, "unlink", JOURNAL.name, lambda: publish_into_folder(["a.txt"]))
+    Path("out/a.txt").write_text("the user's own")
+    publish_into_folder([])
+    assert not JOURNAL.exists()

@@ -135,9 +135,8 @@ class Outputs:
         outdated = [self.absolute(path) for path in self._outdated if self.owns(path)]
         outdated = [path for path in outdated if path.resolve() not in self._staged]
         with hold_back_signals():
-            journals = []
             if self._staged or self._adopted or outdated:
-                journals = self._ownership.write_journals(lambda: self._list_versions(outdated))
+                self._ownership.write_journals(lambda: self._list_versions(outdated))
             if mark:
                 mark.touch()
             for path in (*map(self.absolute, reversed(last)), *outdated):
@@ -147,8 +146,7 @@ class Outputs:
                     staged.replace(os.path.realpath(self.absolute(name)))
             for path in last:
                 staged_indexes[path].replace(self.absolute(path))
-            for journal in journals:
-                journal.unlink()
+            self._ownership.clear_journals()
             self._staged, self._adopted, self._outdated = {}, [], []
 
     def _list_pending(self) -> Iterator[tuple[PathLike, Path]]:

@@ -96,35 +96,53 @@ class Ownership:
     def owns(self, path: PathLike) -> bool:
         """Tell whether an earlier run wrote this file of a claimed folder. We never write links."""
         place = self.absolute(path)
-        is_ours = self._find_recognizer(place)
-        if is_ours is None or place.is_symlink() or not place.is_file():
+        if self._find_recognizer(place) is None or place.is_symlink() or not place.is_file():
             return False
-        if self._journaled and _make_journal_entry(place.name, place) in self._journaled:
-            return True
-        try:
-            return is_ours(place)
-        except Exception:  # Another's file can fail to parse in any way.
-            return False
+        return self._is_journaled(place) or self._is_recognized(place)
 
-    def write_journals(self, list_files: Callable[[], Iterable[tuple[str, Path]]]) -> list[Path]:
-        """List files as ours in each claimed folder, and return the paths of these journals.
+    def write_journals(self, list_files: Callable[[], Iterable[tuple[str, Path]]]) -> None:
+        """List files as ours in each claimed folder.
 
         A kill between two renames leaves a mixture of old and new files, which the next run could
         not otherwise tell for ours. `list_files` gives each name with a file of that content.
         """
-        journals = [folder / _JOURNAL for folder in self._claimed_folders]
-        for journal in journals:
+        for folder in self._claimed_folders:
             entries = itertools.chain(
                 self._journaled, itertools.starmap(_make_journal_entry, list_files())
             )
-            staged = make_staged_name(journal)
-            try:
-                with staged.open("wb") as file:
-                    file.writelines(entry + b"\0" for entry in entries)
-                staged.replace(journal)
-            finally:
-                staged.unlink(missing_ok=True)
-        return journals
+            _write_journal(folder / _JOURNAL, entries)
+
+    def clear_journals(self) -> None:
+        """Remove the journals after publishing, but for what is still needed of a killed run's."""
+        for folder in self._claimed_folders:
+            journal = folder / _JOURNAL
+            if not journal.exists():
+                continue
+            if entries := list(self._list_needed_entries(folder)):
+                _write_journal(journal, entries)
+            else:
+                journal.unlink()
+
+    def _list_needed_entries(self, folder: Path) -> Iterator[bytes]:
+        """List the remaining files of a killed run that only its journal shows to be ours."""
+        names = {os.fsdecode(entry.split(b" ", 2)[-1]) for entry in self._journaled}
+        if not names:
+            return
+        for parent, _, files in os.walk(folder):
+            for name in names.intersection(files):
+                place = Path(parent, name)
+                if place.is_file() and self._is_journaled(place) and not self._is_recognized(place):
+                    yield _make_journal_entry(name, place)
+
+    def _is_journaled(self, place: Path) -> bool:
+        return bool(self._journaled) and _make_journal_entry(place.name, place) in self._journaled
+
+    def _is_recognized(self, place: Path) -> bool:
+        is_ours = self._find_recognizer(place)
+        try:
+            return is_ours is not None and is_ours(place)
+        except Exception:  # Another's file can fail to parse in any way.
+            return False
 
     def _find_recognizer(self, place: Path) -> IsOurs | None:
         """Find the test for our own files at a place. A file that the user named has none."""
@@ -180,6 +198,16 @@ def _is_document(path: Path) -> bool:
     except (OSError, zlib.error):
         return False
     return _DOCUMENT_START.match(start) is not None
+
+
+def _write_journal(journal: Path, entries: Iterable[bytes]) -> None:
+    staged = make_staged_name(journal)
+    try:
+        with staged.open("wb") as file:
+            file.writelines(entry + b"\0" for entry in entries)
+        staged.replace(journal)
+    finally:
+        staged.unlink(missing_ok=True)
 
 
 def _make_journal_entry(name: str, content: Path) -> bytes:
