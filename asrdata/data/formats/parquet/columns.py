@@ -74,7 +74,7 @@ def choose_roles(
     maker = choose_columns(
         path, schema.names, shown, options, audio=embedding, is_embedded=embedding is not None
     )
-    for column in (maker.audio, maker.text, *(column for column, _ in maker.times.values())):
+    for column in (maker.audio, maker.text, *maker.times.values()):
         if column not in (None, embedding) and is_bulky(schema.field(column).type):
             kind = schema.field(column).type
             raise UsageError(
