@@ -1,7 +1,7 @@
 """The batches of a run that are worth trying."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -152,7 +152,7 @@ class ItemMaker:
         tokens = self._tokenizer.split_utterances(utterances)
         speeds = run.pool.speeds_of(rows).tolist()
         slowest = run.config.min_speed or 1.0
-        return [
+        items = [
             Item(
                 id=origins[index].id,
                 seconds=float(run.pool.seconds[row]) / slowest,
@@ -163,12 +163,19 @@ class ItemMaker:
             )
             for index, row in enumerate(rows.tolist())
         ]
+        return list(map(self._pad_item, items))
 
     def make_synthetic_batch(self, size: int, seconds: float, tokens: int) -> list[Item]:
         """Make rows of noise that all have this length and this many tokens."""
         ids = self._fit_tokens([], tokens)
         text = ("ab" * tokens)[:tokens] if self._tokenizer.name == "chars" else "a " * tokens
-        return [Item(f"synthetic-{n}", seconds, ids, text.strip()) for n in range(size)]
+        items = [Item(f"synthetic-{n}", seconds, ids, text.strip()) for n in range(size)]
+        return list(map(self._pad_item, items))
+
+    def _pad_item(self, item: Item) -> Item:
+        """Give a row the length that the run's shapes have, since the step may not pad it."""
+        seconds = self._run.config.pad_duration or 0.0
+        return replace(item, seconds=seconds, is_padded=True) if seconds > item.seconds else item
 
     def _fit_tokens(self, ids: Sequence[int], count: int) -> list[int]:
         """Cut or extend ids to the count that the loader has, as with a row's other texts.

@@ -91,12 +91,14 @@ class Item:
     text: str
     utterance: Utterance | None = None
     speed: float = 1.0
+    is_padded: bool = False  # to the one length that all rows have
 
     @property
     def is_altered(self) -> bool:
         """Whether the loader changes the row's length, by its speed or by cutting or padding it."""
         stated = self.utterance.duration if self.utterance else 0
-        return self.speed != 1 or (stated > 0 and abs(self.seconds - stated) > _SAME_SECONDS)
+        differs = stated > 0 and abs(self.seconds - stated) > _SAME_SECONDS
+        return self.speed != 1 or self.is_padded or differs
 
 
 @dataclass(frozen=True)

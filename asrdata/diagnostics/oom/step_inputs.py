@@ -119,7 +119,8 @@ class BatchMaker:
         return np.resize(samples, count) if item.is_altered else samples
 
     def _make_cut(self, item: Item) -> Cut:
-        can_perturb = item.speed != 1 and not self._stored  # Stored features have no other speed.
+        # Stored features have no other speed, and no speed gives a padded row its length.
+        can_perturb = item.speed != 1 and not (self._stored or item.is_padded)
         if item.utterance is None or (item.is_altered and not can_perturb):
             return self._make_noise_cut(item)
         with _blame_the_row(item):
