@@ -8,6 +8,7 @@ from asrdata.data.tokenizers import load_tokenizer
 from asrdata.data.transcripts import Transcript
 from asrdata.errors import UsageError, counted
 from asrdata.training.hugging_face_batches import (
+    get_inputs,
     is_hugging_face_batch,
     measure_inputs,
     measure_labels,
@@ -60,7 +61,8 @@ class PaddingMeter:
         self.batches = 0
         self.utterances = 0
         self._real: dict[str, Any] = {}
-        self._padded: dict[str, float] = {}
+        self._padded: dict[str, Any] = {}
+        self._inferred: set[str] = set()  # the figures that no length or mask has stated
         self._overlong_rows: Any = 0  # on a GPU, where looking at each batch would mean waiting
 
     def update(self, batch: Any) -> None:
@@ -105,14 +107,16 @@ class PaddingMeter:
         -------
         dict of str to float
             "audio" and "tokens" as fractions of the padded size, and the mean "batch_size".
+            For Hugging Face's labels, and its inputs without a mask, a figure is left out if no
+            padding shows, since it may be hidden by dither or be an ordinary token.
         """
         if self._overlong_rows:
             raise UsageError(_WRONG_AXIS)
-        values = {
-            name: 1 - float(self._real[name]) / padded
-            for name, padded in self._padded.items()
-            if padded
-        }
+        values = {}
+        for name in self._padded:
+            real, padded = float(self._real[name]), float(self._padded[name])
+            if padded and not (real == padded and name in self._inferred):
+                values[name] = 1 - real / padded
         if self.batches:
             values["batch_size"] = self.utterances / self.batches
         return {prefix + name: value for name, value in values.items()}
@@ -143,12 +147,13 @@ class PaddingMeter:
 
     def _add_hugging_face_batch(self, batch: Mapping[str, Any]) -> int:
         """Count a batch of one of Hugging Face's collators, and return its size."""
-        lengths, width = measure_inputs(batch)
-        self._add_totals("audio", lengths.sum(), len(lengths) * width)
-        if labels := measure_labels(batch):
-            label_lengths, label_width = labels
-            self._add_totals("tokens", label_lengths.sum(), len(label_lengths) * label_width)
-        return len(lengths)
+        for name, totals in ("audio", measure_inputs(batch)), ("tokens", measure_labels(batch)):
+            if totals is None:
+                continue
+            self._add_totals(name, totals.real, totals.padded)
+            if totals.is_inferred:
+                self._inferred.add(name)
+        return len(get_inputs(batch))
 
     def _add_transcripts(self, transcripts: list[Transcript]) -> None:
         counts = [len(tokens) for tokens in self._tokenizer.split_transcripts(transcripts)]
@@ -166,12 +171,16 @@ class PaddingMeter:
         real = lengths.sum() if hasattr(lengths, "sum") else sum(lengths)
         self._add_totals(name, real, size * width)
 
-    def _add_totals(self, name: str, real: Any, padded: float) -> None:
-        so_far = self._real.get(name, 0)
-        if hasattr(so_far, "to") and hasattr(real, "to"):  # `DataParallel` uses several devices.
-            real = real.to(so_far.device)
-        self._real[name] = so_far + real
-        self._padded[name] = self._padded.get(name, 0) + padded
+    def _add_totals(self, name: str, real: Any, padded: Any) -> None:
+        self._real[name] = _add_across_devices(self._real.get(name, 0), real)
+        self._padded[name] = _add_across_devices(self._padded.get(name, 0), padded)
+
+
+def _add_across_devices(total: Any, more: Any) -> Any:
+    """Add numbers or tensors, which under `DataParallel` are on several devices."""
+    if hasattr(total, "to") and hasattr(more, "to"):
+        more = more.to(total.device)
+    return total + more
 
 
 def _read_transcript(cut: Any) -> Transcript:

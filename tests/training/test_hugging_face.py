@@ -155,6 +155,7 @@ def test_a_mistyped_path_is_not_taken_for_a_models_name(path):
     [
         ("WhisperFeatureExtractor", {}, 1 - 4 / 60),
         ("Wav2Vec2FeatureExtractor", {"padding": True}, 1 - 4 / 6),
+        ("SeamlessM4TFeatureExtractor", {}, 1 - (49 + 149) / (2 * 149)),  # time comes first
     ],
 )
 def test_the_meter_takes_the_feature_extractors_batches(extractor, settings, expected, has_mask):
@@ -168,6 +169,39 @@ def test_the_meter_takes_the_feature_extractors_batches(extractor, settings, exp
     assert meter.scalars("") == pytest.approx(
         {"audio": expected, "tokens": 3 / 8, "batch_size": 2}, abs=1e-3
     )
+
+
+def measure_padding(*batches):
+    meter = asrdata.PaddingMeter()
+    for batch in batches:
+        meter.update(batch)
+    return meter.scalars("")
+
+
+@pytest.mark.parametrize("time_axis", [1, 2])
+@pytest.mark.parametrize("frames", [40, 400, 3000])
+def test_without_a_mask_the_meter_finds_the_axis_of_time(frames, time_axis):
+    full, padded = torch.randn(2, 2, frames, 80, generator=torch.Generator().manual_seed(0))
+    padded[0, frames // 2 :] = 0
+    batches = [{"input_features": features.movedim(1, time_axis)} for features in (padded, full)]
+    assert measure_padding(batches[0])["audio"] == pytest.approx(1 / 4)
+    if frames > 80:  # In a batch without padding, the longer axis counts as time.
+        assert measure_padding(*batches)["audio"] == pytest.approx(1 / 8)
+
+
+def test_the_empty_top_bins_of_telephone_speech_are_no_padding():
+    features = torch.randn(2, 80, 3000, generator=torch.Generator().manual_seed(0))
+    features[:, 60:] = features[0, :, 2700:] = -1
+    assert measure_padding({"input_features": features})["audio"] == pytest.approx(0.05)
+    # With fewer frames either axis could be time.
+    assert "audio" not in measure_padding({"input_features": features[..., 2500:]})
+
+
+def test_padding_that_leaves_no_trace_gives_no_figure():
+    dithered = torch.randn(2, 400, generator=torch.Generator().manual_seed(0))
+    batch = {"input_values": dithered, "labels": torch.tensor([[5, 6, 7], [5, 0, 0]])}
+    assert measure_padding(batch) == {"batch_size": 2}
+    assert measure_padding({**batch, "attention_mask": torch.ones(2, 400)})["audio"] == 0
 
 
 @pytest.mark.parametrize(("strategy", "steps"), [("steps", [1, 2]), ("epoch", [2])])
