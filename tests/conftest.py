@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from dataclasses import dataclass
@@ -35,6 +36,10 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("demo"))
 
 
+def pytest_collection_finish():
+    gc.freeze()  # See `small_heap`.
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("needs a GPU")
@@ -45,6 +50,16 @@ def private_cache(tmp_path_factory):
     """No test, and no process that it starts, touches the user's cache."""
     os.environ["ASRDATA_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     os.environ.pop("ASRDATA_CACHE_GB", None)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_heap():
+    """Hide the millions of objects of imported modules and earlier tests from the collector.
+
+    Each full collection would walk them all, and `oom` asks for several.
+    """
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

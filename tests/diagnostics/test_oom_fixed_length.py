@@ -6,8 +6,6 @@ from lhotse.dataset import AudioSamples, K2SpeechRecognitionDataset
 import asrdata
 from tests.helpers import RATE, row, write_audio, write_rows
 
-pytestmark = pytest.mark.usefixtures("small_heap")
-
 
 @pytest.mark.parametrize(
     ("options", "sampler"),

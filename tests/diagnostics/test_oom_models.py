@@ -24,7 +24,6 @@ from tests.helpers import noise, require_model, row, write_audio, write_rows
 
 transformers = pytest.importorskip("transformers")
 
-pytestmark = pytest.mark.usefixtures("small_heap")
 
 SETTINGS = {"sampler": {"batch_size": 2}, "device": "cpu", "frontier": 0}
 PROMPTED = {"joint": {}, "model_defaults": {"initialize_prompt_feature": True}}

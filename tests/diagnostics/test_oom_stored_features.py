@@ -16,8 +16,6 @@ from asrdata.errors import AsrDataError
 from tests.helpers import ROOT, row, write_audio, write_rows
 from tests.tokenizer_files import train_model
 
-pytestmark = pytest.mark.usefixtures("small_heap")
-
 SETTINGS = {"sampler": {"batch_size": 4}, "device": "cpu", "frontier": 0}
 
 

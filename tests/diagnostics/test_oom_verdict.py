@@ -19,8 +19,6 @@ from asrdata.diagnostics.oom.step_runner import StepRunner
 from asrdata.diagnostics.oom.training_setup import TrainingSetup
 from tests.helpers import row, write_rows
 
-pytestmark = pytest.mark.usefixtures("small_heap")
-
 MIB = 2**20
 SETTINGS = {
     "sampler": {"batch_size": 2, "shuffle": False},
