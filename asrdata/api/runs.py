@@ -142,14 +142,15 @@ def _read_live_run(
     if _is_own_sampler(live.sampler):
         if given:
             raise UsageError(_BRINGS_ITS_OWN)
-        return describe_own_loader(live, length)
+        return replace(describe_own_loader(live, length), live_library="asrdata")
     if "overrides" in given:
         raise UsageError(_BRINGS_ITS_OWN)
     if refused := sorted(given.keys() & set(_CHOOSING_ROWS)):
         raise UsageError(f"{_BRINGS_ITS_OWN} In place of {refused[0]}, filter or map its cuts.")
     fields = {name: value for name, value in given.items() if name != "cache"}
     options = build(ReadOptions, fields, "option")
-    return read_live_run(live, options, length, compares_epochs=compares_epochs)
+    run = read_live_run(live, options, length, compares_epochs=compares_epochs)
+    return replace(run, live_library="lhotse")
 
 
 def _read_length_of_run(sampler: SamplerLike, config: ConfigLike | None) -> dict[str, Any]:

@@ -258,6 +258,13 @@ def measure_padding(
         measure_exposure(run, grouping, draws, totals.seen)
         for grouping, draws in zip(groupings, totals.draws, strict=True)
     ]
+    warnings = (
+        *run.warnings,
+        *warn_of_batch_size(int(batches.max_size.max())),
+        *_warn_of_missed_rows(totals, schedule),
+        *_warn_of_uneven_ranks(totals),
+        *warn_of_exposure(run, exposures[0]),
+    )
     return PaddingResult(
         audio=_find_padding(batches.real_seconds.sum(), padded_seconds),
         tokens=_find_padding(batches.real_tokens.sum(), batches.padded_tokens.sum()),
@@ -279,13 +286,7 @@ def measure_padding(
         max_padding=max_padding,
         rows=run.rows,
         settings=run.settings,
-        warnings=(
-            *run.warnings,
-            *warn_of_batch_size(int(batches.max_size.max())),
-            *_warn_of_missed_rows(totals, schedule),
-            *_warn_of_uneven_ranks(totals),
-            *warn_of_exposure(run, exposures[0]),
-        ),
+        warnings=run.reword_warnings(warnings),
     )
 
 

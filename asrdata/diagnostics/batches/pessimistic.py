@@ -175,7 +175,9 @@ def find_worst_batches(
         batches_seen=batches_seen,
         rows=run.rows,
         settings=run.settings,
-        warnings=(*run.warnings, *warn_of_batch_size(found["max_num_cuts"].size)),
+        warnings=run.reword_warnings(
+            (*run.warnings, *warn_of_batch_size(found["max_num_cuts"].size))
+        ),
     )
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeVar
 
@@ -21,6 +21,7 @@ from asrdata.errors import AsrDataError, Notice, counted
 from asrdata.reprs import ShortRepr
 from asrdata.runtime import progress
 from asrdata.runtime.parallel import Jobs, map_tasks, worker_count
+from asrdata.sampling.argument_names import Library, replace_options
 from asrdata.sampling.building import find_schedule_class, make_schedule
 from asrdata.sampling.epoch import Epoch, RowNumbers
 from asrdata.sampling.pool import Pool
@@ -71,6 +72,7 @@ class Run:
     removed: tuple[int, ...] = ()  # rows of the table, left out to see what difference that makes
     length: RunLength | None = None
     last_epoch_steps: int | None = None  # if the trainer's max_steps ends the last epoch early
+    live_library: Library | None = None  # if it is the run of a live sampler or loader
 
     @property
     def supply(self) -> Supply:
@@ -121,7 +123,18 @@ class Run:
     @functools.cached_property
     def warnings(self) -> tuple[Notice, ...]:
         of_schedule = self.schedule.list_warnings()
-        return (*self.notes, *self.supply.warnings, *of_schedule, *self._warn_of_overlong_rows())
+        return self.reword_warnings(
+            (*self.notes, *self.supply.warnings, *of_schedule, *self._warn_of_overlong_rows())
+        )
+
+    def reword(self, advice: str) -> str:
+        """Put advice that names options in the words of whoever sets up this run."""
+        return replace_options(advice, self.live_library, self.config)
+
+    def reword_warnings(self, warnings: Iterable[Notice]) -> tuple[Notice, ...]:
+        if self.live_library is None:
+            return tuple(warnings)
+        return tuple(Notice(warning.code, self.reword(warning)) for warning in warnings)
 
     def _warn_of_overlong_rows(self) -> Iterator[Notice]:
         if not (limit := self.config.pad_duration):
@@ -168,10 +181,11 @@ class Run:
                 pieces = cut_epoch(pieces, self.last_epoch_steps)
             first = list(itertools.islice(pieces, 1))
             if not first and number < self.config.epochs:
-                raise AsrDataError(
+                message = (
                     "The sampler yields no batch: drop_last, or the ranks' share of shards, leaves "
                     "nothing. Use --no-drop-last, smaller batches or fewer ranks."
                 )
+                raise AsrDataError(self.reword(message))
             return summarize(number, itertools.chain(first, pieces))
 
         workers = worker_count(jobs)

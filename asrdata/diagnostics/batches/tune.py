@@ -191,6 +191,16 @@ def tune_run(tuning: Tuning, goals: Goals, jobs: int | None) -> TuneResult:
     }
     nemo = NemoAdvice(tuning.config, train_ds, trainer)
     blend = train_ds.get("input_cfg")
+    warnings = join_warnings(
+        # A temperature's weights are meant to give rows and hours different shares.
+        (note for note in after.warnings if not (blend and note.code == "weights_count_rows")),
+        notes,
+        _warn_of_new_sampling(own, whole, trials[chosen]),
+        warn_of_run_length(before, after, trainer),
+        trade_offs.warn_of_too_many_buckets(trials, chosen, recommended),
+        trade_offs.warn_of_costs(own_pass, trials[chosen]),
+        trade_offs.warn_if_already_better(before, after, trials, recommended),
+    )
     return TuneResult(
         bucket_duration_bins=tuple(tuned.config.bins or ()),
         bucket_batch_size=tuple(tuned.config.bucket_batch_sizes or ()),
@@ -207,16 +217,7 @@ def tune_run(tuning: Tuning, goals: Goals, jobs: int | None) -> TuneResult:
         nemo_snippet=nemo.train_ds_yaml,
         lhotse_snippet=make_lhotse_snippet(tuned.config, base.supply.options),
         input_cfg=format_yaml({"input_cfg": blend}) if blend else None,
-        warnings=join_warnings(
-            # A temperature's weights are meant to give rows and hours different shares.
-            (note for note in after.warnings if not (blend and note.code == "weights_count_rows")),
-            notes,
-            _warn_of_new_sampling(own, whole, trials[chosen]),
-            warn_of_run_length(before, after, trainer),
-            trade_offs.warn_of_too_many_buckets(trials, chosen, recommended),
-            trade_offs.warn_of_costs(own_pass, trials[chosen]),
-            trade_offs.warn_if_already_better(before, after, trials, recommended),
-        ),
+        warnings=tuned.reword_warnings(warnings),
     )
 
 

@@ -75,8 +75,8 @@ def _list_warnings(
             place = f"epoch {epoch}, step {step}, rank {rank}"
             yield Notice("loss_not_finite", f"The loss is not finite at {place}. Its rows: {rows}")
     if not result.fits and result.recommendation is None:
-        yield Notice(
-            "nothing_fits",
+        message = (
             "No smaller setting was found to fit. The model itself may be too large for the limit, "
-            "or many rows too long: try --max-duration, or --search.",
+            "or many rows too long: try --max-duration, or --search."
         )
+        yield Notice("nothing_fits", run.reword(message))

@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,13 +29,13 @@ class Recommendation(ShortRepr):
     sampler: dict[str, Any]  # fields of SamplerConfig
     remove: tuple[Origin, ...]  # rows that do not fit even alone
     peak_bytes: int
+    advice: str  # the changes in words, by the names that the run's user has for the settings
 
     def __str__(self) -> str:
-        steps = [f"remove {row.source}:{row.line} ({row.id})" for row in self.remove]
-        for name, value in self.sampler.items():
-            shown = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
-            steps.append(f"set --{name.replace('_', '-')} {shlex.quote(shown)}")
-        return "; ".join(steps)
+        return self.advice
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if key != "advice"}
 
 
 def recommend_setting(
@@ -77,8 +77,17 @@ def recommend_setting(
         outcomes = tester.try_candidates(candidates)
         if all(map(device.fits, outcomes.values())):
             peak = max(outcome.peak_bytes or 0 for outcome in outcomes.values())
-            return Recommendation(changes, tuple(original.supply.find_origins(removed)), peak)
+            origins = tuple(original.supply.find_origins(removed))
+            return Recommendation(changes, origins, peak, _write_advice(original, changes, origins))
     return None
+
+
+def _write_advice(run: Run, changes: Mapping[str, Any], removed: tuple[Origin, ...]) -> str:
+    steps = [f"remove {row.source}:{row.line} ({row.id})" for row in removed]
+    for name, value in changes.items():
+        shown = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+        steps.append(run.reword(f"set --{name.replace('_', '-')} {shlex.quote(shown)}"))
+    return "; ".join(steps)
 
 
 def _find_longest_rows(run: Run, rows: RowNumbers) -> set[int]:

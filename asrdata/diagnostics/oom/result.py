@@ -159,7 +159,7 @@ class OomResult(Result):
             self.rows,
             fits=self.fits,
             batches={name: asdict(batch) for name, batch in self.batches.items()},
-            recommendation=self.recommendation and asdict(self.recommendation),
+            recommendation=self.recommendation and self.recommendation.to_dict(),
             search=search,
             estimate=self.estimate and self.estimate.to_dict(),
             device={key: value for key, value in vars(self.device).items() if key != "warnings"},
