@@ -7,37 +7,28 @@ made an `Utterance`. tests/data/test_plain_rows.py holds the two ways together.
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
 import msgspec
 
 from asrdata.data.formats.interface import Format, Records
 from asrdata.data.ids import derived_id, list_file_stems
-from asrdata.data.row_fields import MAX_SECONDS, MIN_DURATION, get_stated_id, is_skipped
+from asrdata.data.row_fields import get_stated_id, is_skipped
+from asrdata.data.row_structs import REQUIRED_KEYS, Duration, RequiredFields, Time
 from asrdata.data.utterance import Row, Source, Utterance
 
 Value = TypeVar("Value")
 
-_BARE_KEYS = frozenset(("audio_filepath", "duration", "text"))
 # These say more about a row's audio than its `audio_filepath` does.
 _OTHER_AUDIO_KEYS = ("audio_filename", "audio_file", "channel")
 
 
-_Path = Annotated[str, msgspec.Meta(min_length=1)]
-_Duration = Annotated[float, msgspec.Meta(ge=MIN_DURATION, le=MAX_SECONDS)]
+class _BareRow(RequiredFields, forbid_unknown_fields=True):
+    duration: Duration | int
 
 
-class _BareRow(msgspec.Struct, gc=False, forbid_unknown_fields=True):
-    audio_filepath: _Path
-    duration: _Duration | int
-    text: str
-
-
-class _Stated(msgspec.Struct, gc=False):
-    audio_filepath: _Path
-    duration: _Duration
-    text: str
-    offset: Annotated[float, msgspec.Meta(ge=0, le=MAX_SECONDS)] | None = None
+class _Stated(RequiredFields):
+    offset: Time | None = None
 
 
 _decode_bare_row = msgspec.json.Decoder(_BareRow).decode
@@ -63,7 +54,7 @@ class PlainRows:
     @property
     def are_bare(self) -> bool:
         """Whether no row has any field but those three."""
-        return self.keys == _BARE_KEYS
+        return self.keys == REQUIRED_KEYS
 
     def select(self, chosen: slice | Sequence[bool]) -> "PlainRows":
         """Keep a slice of the rows, or those whose flag is set."""
@@ -114,7 +105,7 @@ def decode_bare_rows(first_line: int, block: bytes, source: Source) -> PlainRows
         return None
     return PlainRows(
         source=source,
-        keys=_BARE_KEYS,
+        keys=REQUIRED_KEYS,
         rows=None,
         lines=list(range(first_line, first_line + len(stated))),
         ids=list_file_stems(paths),
@@ -134,7 +125,8 @@ def take_plain_rows(records: Records, source: Source) -> PlainRows | None:
         stated = msgspec.convert(rows, list[_Stated])
     except msgspec.ValidationError:
         return None
-    keys = _BARE_KEYS if max(map(len, rows)) == len(_BARE_KEYS) else _BARE_KEYS.union(*rows)
+    are_bare = max(map(len, rows)) == len(REQUIRED_KEYS)
+    keys = REQUIRED_KEYS if are_bare else REQUIRED_KEYS.union(*rows)
     paths = [row.audio_filepath for row in stated]
     if not keys.isdisjoint(_OTHER_AUDIO_KEYS) or "\0" in "".join(paths):
         return None

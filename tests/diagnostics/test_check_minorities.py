@@ -86,6 +86,7 @@ def test_one_odd_row_is_named_for_just_what_it_has(usual, odd, kind):
         {PROSE: 95, LOWER: 3, "OK": 1, "I AM.": 1},
         {PROSE: 60, LOWER: 20, "and then, he left.": 20},
         {PROSE: 97, "It was in 1984.": 3},
+        {PROSE: 30, "A heading": 67, "Chapter 2": 3},
         {LOWER: 70, "so I went to Paris": 30},
         {LOWER: 80, "[noise] room 101": 20},
         {LOWER: 99, "café in łódź by the ʻokina and the µm": 1},

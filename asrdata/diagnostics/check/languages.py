@@ -4,10 +4,9 @@ from itertools import repeat
 from operator import contains
 
 from asrdata.data.groups import LANGUAGE, find_group, get_group, get_tagged_group, list_group_keys
+from asrdata.data.row_structs import REQUIRED_KEYS
 from asrdata.data.transcripts import read_transcript
 from asrdata.data.utterance import Row, Source, Utterance
-
-_REQUIRED_FIELDS = 3  # of a plain row
 
 
 def find_language(utterance: Utterance) -> str | None:
@@ -27,7 +26,7 @@ def list_languages(rows: list[Row], source: Source) -> list[str | None]:
     """Do as `find_language` does, for a block of plain NeMo rows as they are written."""
     if tagged := get_tagged_group(LANGUAGE, source):
         return [tagged] * len(rows)
-    if max(map(len, rows)) == _REQUIRED_FIELDS:
+    if max(map(len, rows)) == len(REQUIRED_KEYS):
         return [None] * len(rows)
     keys = tuple(
         key

@@ -5,23 +5,22 @@ names problems. So a new rule in row_checks.py needs its doubt here.
 tests/diagnostics/test_check_screening.py holds the two paths together.
 """
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from operator import attrgetter
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
-from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
 from asrdata.data.formats.interface import Records
 from asrdata.data.formats.nemo_tarred import SUB_SUFFIX
 from asrdata.data.ids import derived_id, list_file_stems
 from asrdata.data.paths import resolve_path
-from asrdata.data.row_fields import MAX_SECONDS, MIN_DURATION, get_stated_shard
+from asrdata.data.row_fields import get_stated_shard
+from asrdata.data.row_structs import Absent, RequiredFields, Time, rename_text_field
 from asrdata.data.tokenizers import Tokenizer
 from asrdata.data.utterance import Source
 from asrdata.diagnostics.check.control_codes import find_control_codes
@@ -34,23 +33,18 @@ from asrdata.errors import RowError
 
 Doubts = Iterator[Sequence[bool] | NDArray[np.bool_]]  # for each reason, a flag for each row
 
-_Absent = Annotated[int, Meta(gt=0, lt=0)]  # No value fits, so the key must not be there.
 
-
-class _PlainRow(Struct, gc=False, kw_only=True):
+class _PlainRow(RequiredFields):
     """A NeMo row that we and both of NeMo's loaders read as it stands."""
 
-    audio_filepath: Annotated[str, Meta(min_length=1)]
-    duration: Annotated[float, Meta(ge=MIN_DURATION, le=MAX_SECONDS)]
-    text: Annotated[str, Meta(min_length=1)]
-    offset: Annotated[float, Meta(ge=0, le=MAX_SECONDS)] | None = None
+    offset: Time | None = None
     id: str | int | None = None
     sampling_rate: Any = None
     sample_rate: Any = None
     shard_id: Any = None
     skipme: Literal["", 0] | None = msgspec.field(default=None, name="_skipme")
     validation_status: Literal["pass"] = "pass"
-    audio_filename: _Absent = 0
+    audio_filename: Absent = 0
 
 
 _PLAIN_KEYS = frozenset(_PlainRow.__struct_encode_fields__)
@@ -153,8 +147,8 @@ class Screen:
     def _doubt_texts(self, texts: list[str], tokens: Sequence[Sequence[object]]) -> Doubts:
         """Doubt the rows in which `check_text` may find something other than a control code."""
         labels, spelling = self.settings.labels, self.settings.spelling
-        if any(map(str.isspace, texts)):
-            yield list(map(str.isspace, texts))
+        if not all(texts) or any(map(str.isspace, texts)):
+            yield [not text or text.isspace() for text in texts]
         if labels is not None:
             spelled = list(map(spelling.normalize, texts)) if spelling else texts
             yield from _doubt_characters(spelled, labels.__contains__)
@@ -180,7 +174,7 @@ def _take_plain_rows(
     records: Records, text_field: str
 ) -> tuple[NDArray[np.int64], list[_PlainRow]]:
     """Give the plain rows among some records, after their positions."""
-    row_type, written = _define_row_type(text_field), [row for _, row in records]
+    row_type, written = rename_text_field(_PlainRow, text_field), [row for _, row in records]
     try:
         return np.arange(len(records)), msgspec.convert(written, list[row_type])  # type: ignore[valid-type]
     except msgspec.ValidationError:
@@ -194,12 +188,6 @@ def _take_plain_rows(
                 continue
             positions.append(position)
     return np.array(positions, np.int64), rows
-
-
-@functools.cache
-def _define_row_type(text_field: str) -> type[_PlainRow]:
-    text = ("text", Annotated[str, Meta(min_length=1)], msgspec.field(name=text_field))
-    return msgspec.defstruct("PlainRow", [text], bases=(_PlainRow,), kw_only=True)  # type: ignore[return-value]
 
 
 def _resolve_paths(rows: list[_PlainRow], source: Source) -> list[str]:

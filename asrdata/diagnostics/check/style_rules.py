@@ -82,7 +82,7 @@ def find_minorities(rows: Rows) -> Iterator[Minority]:
         return
     yield from _find_other_case(rows)
     yield from _find_other_scripts(rows)
-    is_prose = rows.having(PUNCTUATION).are_most_of(rows)
+    is_prose = not rows.having(PUNCTUATION).are_rare_among(rows)
     for kind, trait, share in (
         ("unusual_digits", DIGITS, RARE_SHARE_OF_DIGITS_IN_PROSE if is_prose else RARE_SHARE),
         ("unusual_tags", TAGS, RARE_SHARE),
