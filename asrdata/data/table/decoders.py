@@ -19,7 +19,8 @@ from numpy.typing import NDArray
 from asrdata.data.formats.json_lines import decode_lines
 from asrdata.data.groups import get_group, get_tagged_group, list_group_keys
 from asrdata.data.ids import JoinedIds, derived_id, join_file_stems, join_ids
-from asrdata.data.row_fields import get_stated_rate
+from asrdata.data.row_fields import MAX_SECONDS, get_stated_rate
+from asrdata.data.row_structs import Absent, Duration, RequiredFields, Time, rename_text_field
 from asrdata.data.table.attributes import (
     Attributes,
     Column,
@@ -38,17 +39,13 @@ from asrdata.data.transcripts import Transcript
 from asrdata.data.utterance import Source
 from asrdata.limits import LIMITS
 
-_MAX_SECONDS = LIMITS["a time in a row"].largest
 _MAX_DEPTH = int(LIMITS["the depth of a row"].largest)
 _LONG_LINE = 4300  # bytes: enough for an integer that Python refuses to read
 
-_Time = Annotated[float, Meta(ge=0, le=_MAX_SECONDS)]
-_SignedTime = Annotated[float, Meta(ge=-_MAX_SECONDS, le=_MAX_SECONDS)]
-_Duration = Annotated[float, Meta(ge=LIMITS["a duration in a row"].smallest, le=_MAX_SECONDS)]
+_SignedTime = Annotated[float, Meta(ge=-MAX_SECONDS, le=MAX_SECONDS)]
 _Rate = Annotated[float, Meta(le=LIMITS["a sample rate in a row"].largest)]
 _Shard = Annotated[int, Meta(ge=0, le=int(LIMITS["shard_id"].largest))]
 _SPEED = LIMITS["a speed in a cut"]
-_Absent = Annotated[int, Meta(gt=0, lt=0)]  # No value fits, so the key must not be there.
 
 
 @dataclass
@@ -70,21 +67,15 @@ class DecodedRows:
     attributes: Attributes | None = None  # only for a description
 
 
-class _BareRow(Struct, gc=False, forbid_unknown_fields=True):
+class _BareRow(RequiredFields, forbid_unknown_fields=True):
     """A NeMo row with no other fields. Since none is skipped, the decoder checks every byte."""
 
-    audio_filepath: str
-    duration: _Duration
-    text: str
     shard_id: _Shard = NO_SHARD
 
 
-class _PlainNemoRow(Struct, gc=False):
+class _PlainNemoRow(RequiredFields):
     """A NeMo row whose id is its file's stem, and whose other fields change nothing."""
 
-    audio_filepath: str
-    duration: _Duration
-    text: str
     shard_id: _Shard = NO_SHARD
     id: None = None
     offset: None = None
@@ -95,13 +86,10 @@ class _PlainNemoRow(Struct, gc=False):
     input_ids: None = None
 
 
-class _NemoRow(Struct, gc=False):
-    audio_filepath: str
-    duration: _Duration
-    text: str
+class _NemoRow(RequiredFields):
     shard_id: _Shard = NO_SHARD
     id: str | int | None = None
-    offset: _Time | None = None
+    offset: Time | None = None
     skipme: str | int | bool | None = msgspec.field(default=None, name="_skipme")
     validation_status: str | UnsetType = UNSET
     alt_text: None = None
@@ -112,12 +100,12 @@ class _NemoRow(Struct, gc=False):
 
 
 class _SupervisionCustom(Struct, gc=False):
-    cer: _Absent = 0
-    context_speaker_similarity: _Absent = 0
+    cer: Absent = 0
+    context_speaker_similarity: Absent = 0
 
 
 class _Supervision(Struct, gc=False):
-    duration: _Time
+    duration: Time
     start: _SignedTime = 0.0
     text: str | None = None
     custom: _SupervisionCustom | None = None
@@ -154,30 +142,30 @@ class _Volume(Struct, tag_field="name", tag="Volume", gc=False):
 
 
 class _Recording(Struct, gc=False):
-    duration: _Time
+    duration: Time
     sampling_rate: _Rate
     transforms: list[_Speed | _Tempo | _Resample | _Volume] | None = None
-    start: _Absent = 0
+    start: Absent = 0
 
 
 class _Custom(Struct, gc=False):
     skipme: Literal["", 0] | None = msgspec.field(default=None, name="_skipme")
-    validation_status: _Absent = 0
+    validation_status: Absent = 0
     alt_text: None = None
 
 
 class _Cut(Struct, gc=False):
     type: Literal["MonoCut", "MultiCut", "Cut"]
     id: str
-    duration: _Duration
+    duration: Duration
     supervisions: list[_Supervision]
-    start: _Time = 0.0
+    start: Time = 0.0
     recording: _Recording | None = None
     custom: _Custom | None = None
-    tracks: _Absent = 0
-    audio_filepath: _Absent = 0
-    sampling_rate: _Absent = 0
-    shard_id: _Absent = 0
+    tracks: Absent = 0
+    audio_filepath: Absent = 0
+    sampling_rate: Absent = 0
+    shard_id: Absent = 0
 
 
 _NEMO_KEYS = frozenset(_NemoRow.__struct_encode_fields__)
@@ -293,8 +281,7 @@ def _make_decoder(
 ) -> _Decode:
     is_bare = row_type is _BareRow
     if row_type is not _Cut:
-        text = ("text", str, msgspec.field(name=text_field))
-        row_type = msgspec.defstruct(row_type.__name__, [text], bases=(row_type,))
+        row_type = rename_text_field(row_type, text_field)
     if attribute_keys and not is_bare:
         row_type = _add_attribute_fields(row_type, attribute_keys)
     decode: _Decode = msgspec.json.Decoder(row_type).decode_lines
@@ -361,7 +348,7 @@ def _collect_plain_rows(rows: list[_BareRow | _PlainNemoRow], source: Source) ->
 
 def _collect_nemo_rows(rows: list[_NemoRow], source: Source) -> DecodedRows | None:
     paths = [row.audio_filepath for row in rows]
-    if not all(paths) or "\0" in "".join(paths) or any(map(attrgetter("skipme"), rows)):
+    if "\0" in "".join(paths) or any(map(attrgetter("skipme"), rows)):
         return None
     ids = [
         derived_id(row.audio_filepath, row.offset, row.duration)
