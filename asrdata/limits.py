@@ -1,7 +1,7 @@
 """How large any number, pattern or config may be.
 
 Each limit is far above real use. It is there so that a slip of the finger gets an answer at once,
-and does not fill the machine's memory. docs/reference.md lists this table, and a test holds the
+and does not fill the machine's memory. docs/limits.md lists this table, and a test holds the
 two together.
 """
 

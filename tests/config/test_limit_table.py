@@ -119,11 +119,10 @@ def test_a_long_run_of_a_blend_on_many_ranks_is_well_within_the_limits():
     assert LIMITS["the number of rows in an endless epoch"].largest > 1000 * batches
 
 
-def test_the_reference_states_every_limit():
-    reference = (ROOT / "docs/reference.md").read_text("utf-8")
-    section = reference.split("\n## Limits\n")[1].split("\n## ")[0]
+def test_the_manual_states_every_limit():
+    page = (ROOT / "docs/limits.md").read_text("utf-8")
     stated = {}
-    for names, bounds in re.findall(r"^\| (.+?) \| (\d.*?) \|", section, re.MULTILINE):
+    for names, bounds in re.findall(r"^\| (.+?) \| (\d.*?) \|", page, re.MULTILINE):
         stated |= dict.fromkeys(names.replace("`", "").split(", "), bounds)
     expected = {
         name: " to ".join(show_number(bound) for bound in (limit.smallest, limit.largest) if bound)
