@@ -84,7 +84,9 @@ $(PEER_RELEASES:%=install-%): install-%: install
 demo: install
 	@$(ASRDATA) demo $(call option,--output,OUT) $(ARGS)
 
+# The tests start many processes. Under PYTHONDONTWRITEBYTECODE each would compile asrdata anew.
 test: install
+	-@"$(BIN)/python" -m compileall -q asrdata
 	"$(BIN)/python" -m pytest $(PARALLEL) -q $(ARGS)
 
 # It installs nothing, so that it needs no network. Without our environment it uses PYTHON's.

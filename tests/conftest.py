@@ -3,6 +3,7 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -30,10 +31,12 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The demo is slow, so all tests that share it go to one worker."""
+    """The demo and the warm parent are slow to make, so the tests that share one go together."""
     for item in items:
         if "demo" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("demo"))
+        elif "warm_steps" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("warm"))
 
 
 def pytest_collection_finish():
@@ -52,11 +55,11 @@ def private_cache(tmp_path_factory):
     os.environ.pop("ASRDATA_CACHE_GB", None)
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(autouse=True)
 def small_heap():
     """Hide the millions of objects of imported modules and earlier tests from the collector.
 
-    Each full collection would walk them all, and `oom` asks for several.
+    Each full collection would walk them all, and so would `oom` in its search for optimizers.
     """
     gc.collect()
     gc.freeze()
@@ -91,6 +94,14 @@ def demo(tmp_path_factory):
 @pytest.fixture(scope="session")
 def demo_folder(demo):
     return Path(demo.report.output).parent
+
+
+@pytest.fixture
+def warm_steps(monkeypatch):
+    """Spare each process that `oom` starts the seconds that it takes to import torch."""
+    from tests.warm_processes import start_step, step_process
+
+    monkeypatch.setattr(step_process, "subprocess", SimpleNamespace(Popen=start_step))
 
 
 @dataclass

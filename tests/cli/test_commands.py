@@ -117,7 +117,7 @@ def test_a_terminated_command_leaves_no_partial_file():
     assert (process.returncode, Path("out").exists()) == (130, False)
 
 
-def test_the_demo_says_that_it_is_synthetic_and_shows_every_step(cli):
+def test_the_demo_says_that_it_is_synthetic_and_shows_every_step(cli, warm_steps):
     ran = cli("demo", "-o", "demo")
     assert ran.code == 0
     assert "synthetic" in ran.out.splitlines()[0]

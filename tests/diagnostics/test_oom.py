@@ -3,7 +3,6 @@ import json
 import random
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import lhotse
 import numpy as np
@@ -15,7 +14,6 @@ from lhotse import CutSet
 from lhotse.dataset import AudioSamples, DynamicBucketingSampler, K2SpeechRecognitionDataset
 
 import asrdata
-from asrdata.diagnostics.oom import step_process
 from asrdata.diagnostics.oom.candidates import find_undominated
 from asrdata.diagnostics.oom.probes import parse_bytes
 from asrdata.diagnostics.oom.tensor_memory import TensorTracker
@@ -32,7 +30,6 @@ from tests.helpers import (
     write_lengths,
     write_rows,
 )
-from tests.warm_processes import WarmProcess
 
 STEPS = Path(steps.__file__)
 SMALL = {"batch_duration": 12, "num_buckets": 3}
@@ -43,12 +40,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.fixture(autouse=True)
 def manifest(in_empty_folder):
     write_lengths("m.json", [*(durations(40) / 5).round(2), 7.0])
-
-
-@pytest.fixture
-def warm_processes(monkeypatch):
-    """Spare each process of a step the seconds that it takes to import torch."""
-    monkeypatch.setattr(step_process, "subprocess", SimpleNamespace(Popen=WarmProcess))
 
 
 def options(*more):
@@ -79,7 +70,7 @@ def test_a_step_of_known_size_is_measured_within_five_percent(cli):
 
 
 @pytest.mark.parametrize("model", ["conformer-ctc", "conformer-rnnt"])
-def test_a_dry_run_is_within_ten_percent_of_the_real_one(warm_processes, model):
+def test_a_dry_run_is_within_ten_percent_of_the_real_one(warm_steps, model):
     write_lengths("m.json", [9.0, 11.0, 12.0])
     real, dry = (
         asrdata.oom(
@@ -181,7 +172,7 @@ def test_a_row_that_cannot_fit_alone_is_recommended_for_removal(sampler):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps the address space")
 @pytest.mark.parametrize(("step", "verdict"), [("capped", "out_of_memory"), ("killed", "killed")])
-def test_exhausting_or_losing_the_process_is_a_result(cli, warm_processes, step, verdict):
+def test_exhausting_or_losing_the_process_is_a_result(cli, warm_steps, step, verdict):
     ran = cli(*options("--step", f"{STEPS}:{step}", "--frontier", 0))
     verdicts = {name: batch["verdict"] for name, batch in ran.json["batches"].items()}
     assert (ran.code, verdicts["single_longest_cut"], verdicts["max_num_cuts"]) == (
@@ -193,7 +184,7 @@ def test_exhausting_or_losing_the_process_is_a_result(cli, warm_processes, step,
     assert Path("oom/cuts_single_longest_cut.jsonl.gz").exists()
 
 
-def test_the_steps_own_error_is_shown_as_theirs(cli, warm_processes):
+def test_the_steps_own_error_is_shown_as_theirs(cli, warm_steps):
     ran = cli(*options("--step", f"{STEPS}:buggy"))
     assert ran.code == 2
     assert all(text in ran.err for text in ("not about memory", "steps.py", "torch.ones(7, 7)"))
@@ -339,7 +330,7 @@ def test_sizes():
 
 
 @pytest.mark.parametrize("example", ["plain", "lightning", "whisper"])
-def test_the_examples(warm_processes, example):
+def test_the_examples(warm_steps, example):
     if example == "whisper":
         whisper_tiny()
     write_lengths("m.json", [2.0])

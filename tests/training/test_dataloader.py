@@ -1,5 +1,4 @@
 import os
-import subprocess
 import sys
 from itertools import islice
 from pathlib import Path
@@ -9,7 +8,8 @@ import pytest
 
 import asrdata
 from asrdata.errors import AsrDataError, UsageError
-from tests.helpers import ROOT, read_rows, row, write_audio, write_rows
+from tests.helpers import read_rows, row, write_audio, write_rows
+from tests.warm_processes import start_script
 
 LABELS = list(" abcdefghij")
 
@@ -106,20 +106,17 @@ def test_batches_are_pinned_and_move_to_the_gpu():
     assert batch.to("cuda").tokens.is_cuda
 
 
+@pytest.mark.xdist_group("warm")
 @pytest.mark.parametrize("form", ["sampler", "m.json", "tarred"])
 def test_two_real_processes_are_killed_and_resume(samples, form):
-    job = [sys.executable, Path(__file__).with_name("ddp_job.py"), form]
-    environment = {
-        **os.environ,
-        "PYTHONPATH": str(ROOT),
-        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-    }
+    job = Path(__file__).with_name("ddp_job.py")
+    environment = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     for stop, code in ("3", -9), ("0", 0):
-        ranks = [
-            subprocess.Popen([*job, rank, stop], env=environment, start_new_session=True)
-            for rank in "01"
-        ]
-        assert [rank.wait(timeout=180) for rank in ranks] == [code, code]
+        ranks = [start_script(job, form, rank, stop, env=environment) for rank in "01"]
+        codes = [rank.wait(timeout=180) for rank in ranks]
+        for rank in ranks:
+            rank.kill()  # One that hangs would keep pytest from ending.
+        assert codes == [code, code]
     logs = [read_rows(f"seen-{rank}.jsonl") for rank in range(2)]
     assert [epoch for epoch, _ in logs[0]] == [epoch for epoch, _ in logs[1]]
     for number in 0, 1:
