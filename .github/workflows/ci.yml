@@ -21,6 +21,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
+      - run: .ci/install-browser
       - run: make lint
       - run: make test
       - run: make demo
@@ -45,4 +46,5 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.10"
+      - run: .ci/install-browser
       - run: make test-lower-bounds

@@ -153,7 +153,7 @@ def report(
             oom=memory.saved,
             _gaps=(*parts.gaps, *memory.gaps),
         )
-        page = render_page(result, batches.trial.run if batches else None)
+        page = render_page(result, batches.trial.run if batches else None, listen=listen)
         outputs.write(output, page.encode(errors="backslashreplace"))
     emit_warnings(result.warnings)
     return result

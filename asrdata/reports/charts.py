@@ -8,8 +8,8 @@ from html import escape
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-GREY = "#66707c"
-_INK = "#1d2630"
+BLUE, DARK_BLUE, ORANGE, RED, GREY = "#3b74b8", "#0c3c78", "#e08a1e", "#c0342b", "#66707c"
+_INK, _FRAME, _GRID = "#1d2630", "#aab2bc", "#edf0f3"
 # Lengths are in pixels. The viewer chooses the font, so the width of a text is an estimate.
 _FONT_SIZE = 13
 _CHARACTER_WIDTH = 7.2
@@ -79,7 +79,7 @@ class Chart:
         """Fill each cell of a grid that counts anything, darker with the logarithm of its count."""
         columns, rows = np.nonzero(counts)
         logs = np.log(counts[columns, rows])
-        shades = np.rint(_SHADES * logs / (logs.max() or 1))
+        shades = np.rint(_SHADES * logs / (logs.max(initial=0) or 1))
         for shade in sorted(set(shades.tolist())):
             column, row = columns[shades == shade], rows[shades == shade]
             path = self._outline_boxes(
@@ -115,6 +115,23 @@ class Chart:
         path = "".join(f"M{x:.1f} {_TOP}V{self._bottom}" for x in self._to_x(across))
         self._add_stroke(path, _make_stroke(color, 1), label)
 
+    def add_notches(self, across: ArrayLike, color: str, label: str = "") -> None:
+        """Mark places just under the horizontal axis, where they can hide nothing."""
+        xs = np.unique(np.rint(self._to_x(across)))
+        path = "".join(f"M{x:g} {self._bottom + 1}v{_TICK + 2}" for x in xs)
+        self._add_stroke(path, _make_stroke(color, 2), label)
+
+    def add_arrows_up(self, across: ArrayLike, color: str, label: str = "") -> None:
+        """Point upwards from the top of the chart, at values that lie beyond it."""
+        xs = np.unique(np.rint(self._to_x(across)))
+        path = "".join(f"M{x:g} {_TOP - 5}l5 9h-10z" for x in xs)
+        self._marks.append(f'<path d="{path}" fill="{color}"/>')
+        self._add_label(label, _make_stroke(color, 1.5))
+
+    def add_remark(self, text: str, color: str) -> None:
+        """Write a few words above the chart's right end."""
+        self._marks.append(_write_text(text, self._right, 16, "end", color))
+
     def add_horizontal(self, up: float, color: str, label: str = "") -> None:
         (y,) = self._to_y(up)
         self._add_stroke(f"M{self._left} {y:.1f}H{self._right}", _make_stroke(color, 1.5), label)
@@ -127,6 +144,7 @@ class Chart:
             f'viewBox="0 0 {self._width} {self._height}" '
             f'font-family="sans-serif" font-size="{_FONT_SIZE}">',
             f'<rect {size} fill="#fff"/>',
+            self._draw_grid(),
             *self._marks,
             *self._draw_axes(),
             *self._draw_legend(),
@@ -134,20 +152,27 @@ class Chart:
         )
         return "\n".join(lines).encode()
 
+    def _draw_grid(self) -> str:
+        path = "".join(f"M{self._left} {y:.1f}H{self._right}" for y in self._to_y(self._ticks_up))
+        return f'<path d="{path}" {_make_stroke(_GRID, 1)}/>'
+
     def _draw_axes(self) -> Iterator[str]:
         left, right, bottom = self._left, self._right, self._bottom
-        path = f"M{left} {_TOP}V{bottom}H{right}"
-        ticks = self._across.choose_ticks((right - left) // 70)
+        path = f"M{left} {bottom}H{right}"
+        ticks = self._across.choose_ticks((right - left) // self._measure_tick_room())
         for tick, x in zip(ticks, self._to_x(ticks), strict=True):
             path += f"M{x:.1f} {bottom}v{_TICK}"
-            yield _write_text(self._across.format_value(tick), x, bottom + 18, "middle", GREY)
+            yield _write_text(self._across.format_value(tick), x, bottom + 20, "middle", GREY)
         for tick, y in zip(self._ticks_up, self._to_y(self._ticks_up), strict=True):
-            path += f"M{left} {y:.1f}h-{_TICK}"
             yield _write_text(self._up.format_value(tick), left - 7, y + 4, "end", GREY)
-        yield f'<path d="{path}" fill="none" {_make_stroke(GREY, 1)}/>'
-        yield _write_text(self._across.title, (left + right) / 2, self._height - 7, "middle")
+        yield f'<path d="{path}" fill="none" {_make_stroke(_FRAME, 1)}/>'
+        yield _write_text(self._across.title, (left + right) / 2, self._height - 5, "middle")
         title = _write_text(self._up.title, -(_TOP + bottom) / 2, _FONT_SIZE + 3, "middle")
         yield f'<g transform="rotate(-90)">{title}</g>'
+
+    def _measure_tick_room(self) -> int:
+        """Estimate the pixels that a tick of the horizontal axis needs for its value."""
+        return max(48, round((len(f"{self._across.high:,.0f}") + 2) * _CHARACTER_WIDTH))
 
     def _draw_legend(self) -> Iterator[str]:
         x = float(self._left)

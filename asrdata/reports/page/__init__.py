@@ -1,0 +1,60 @@
+"""The report as one HTML page that needs no other file and no network.
+
+Every list on it has a limit, so its size does not grow with the corpus or with its problems.
+"""
+
+from asrdata import __version__
+from asrdata.data.ledger import KINDS
+from asrdata.diagnostics.batches.grouping import find_common_folder
+from asrdata.diagnostics.batches.run import Run
+from asrdata.reports import plots
+from asrdata.reports.page import listening, tables, worst_batches
+from asrdata.reports.page.lengths import plot_lengths
+from asrdata.reports.page.markup import fill_page
+from asrdata.reports.page.suspects import list_suspects
+from asrdata.reports.verdict import ReportResult
+from asrdata.reports.views import describe, exposure, features, padding, pessimistic
+from asrdata.reports.views import run as run_view
+
+_MOST_CAUSES = 20
+_VIEWS = {
+    "describe": describe,
+    "exposure": exposure,
+    "features": features,
+    "padding": padding,
+    "pessimistic": pessimistic,
+    "run": run_view,
+}
+
+
+def render_page(result: ReportResult, run: Run | None, listen: int = 0) -> str:
+    """Write the page, with clips of up to `listen` suspect rows. Without a run it has no plots."""
+    causes = result.causes[:_MOST_CAUSES]
+    batches, costs, lengths = [], {}, None
+    if run and result.pessimistic:
+        batches = worst_batches.draw_worst_batches(result.pessimistic, run)
+        costs = worst_batches.plot_costs(result.pessimistic, run)
+        lengths = plot_lengths(run)
+    suspects = list_suspects(result.check, causes, batches, run)
+    sources = list(result.check.settings["sources"])
+    return fill_page(
+        version=__version__,
+        result=result,
+        sources=sources,
+        folder=find_common_folder(sources),
+        causes=causes,
+        batches=batches,
+        reshapes_batches=bool(run and run.reshapes_batches),
+        costs=costs,
+        lengths=lengths,
+        buckets=result.padding and plots.plot_padding_by_bucket(result.padding, plots.HALF),
+        statistics=result.stats and plots.plot_statistics(result.stats, plots.HALF),
+        suspects=suspects,
+        listen=listen,
+        excerpts=listening.make_excerpts(suspects.listed, listen),
+        kinds=KINDS,
+        most_bars=worst_batches.MOST_BARS,
+        most_clip_seconds=listening.MOST_SECONDS,
+        tables=tables,
+        views=_VIEWS,
+    )
