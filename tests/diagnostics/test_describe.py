@@ -14,6 +14,7 @@ import yaml
 
 import asrdata
 from asrdata.api.inputs import open_inputs
+from asrdata.api.runs import RunOpener
 from asrdata.data.table import read_table
 from asrdata.diagnostics.describe.description import describe_table
 from tests.helpers import durations, python, row, write_audio, write_rows
@@ -313,6 +314,19 @@ def test_a_table_gives_its_description_without_its_source(rows):
     table = read_table(corpus)
     Path("m.json").unlink()
     assert describe_table(table) == expected
+
+
+def test_the_table_of_a_live_sampler_is_read_again(rows):
+    from lhotse import CutSet
+    from lhotse.dataset import DynamicCutSampler
+
+    asrdata.convert("m.json", output="cuts.jsonl", trust_manifest=True)
+    sampler = DynamicCutSampler(CutSet.from_file("cuts.jsonl"), max_duration=100)
+    table = RunOpener(sampler, None, None, {}).open_run(1).supply.table
+    live, expected = describe_table(table), asrdata.describe("cuts.jsonl")
+    assert live.vocabulary == expected.vocabulary
+    assert sum_seconds(live.speakers) == sum_seconds(expected.speakers)
+    assert count_rows(live.sample_rates) == {"16000": 400}
 
 
 def test_the_terminal_shows_users_text_as_text(cli):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 Numbers = NDArray[np.float64]  # Counts are exact in this type too, up to 2**53.
 
-_MAX_CHARACTERS = 128 << 20  # of all names together, since a damaged file may have very long ones
+_MAX_CHARACTERS = 128_000_000  # of all names together, since a damaged file may have very long ones
 
 
 class Sums(msgspec.Struct):

@@ -33,7 +33,7 @@ _MOST_RARE_OF_A_SCRIPT = 5
 _MOST_SCRIPTS = 40
 _MOST_COUNTED_CHARACTERS = 120  # A larger alphabet is shown without the count of each character.
 _MOST_CHARACTERS_OF_A_SCRIPT = 24
-_MOST_WORDS = 10
+_MOST_WORDS = 8
 _LONGEST_NAME = 40  # Common Voice's speakers have 128 characters.
 _LINE_WIDTH = 64
 _SHOWN_QUANTILES = ("min", "p1", "p25", "p50", "p75", "p99", "max")
@@ -181,7 +181,12 @@ def tabulate_characters(characters: Sequence["Character"], kind: str) -> TextTab
     if len(characters) > _MOST_RARE:
         shown = list(_thin_by_script(characters))[:_MOST_RARE]
     rows = [
-        (one.shown, f"{one.code} {one.name}", f"{one.count:,}", _write_place(one.first))
+        (
+            "" if one.is_invisible else one.shown,
+            f"{one.code} {one.name}",
+            f"{one.count:,}",
+            _write_place(one.first),
+        )
         for one in shown
     ]
     more = len(characters) - len(shown)
