@@ -37,6 +37,12 @@ def lhotse_scan(cuts):
     return lambda: find_pessimistic_batches(_bucketing(CutSet.from_file(cuts)))
 
 
+def lhotse_describe(cuts):
+    from lhotse import CutSet
+
+    return lambda: CutSet.from_file(cuts).describe()
+
+
 def lhotse_rank(cuts):
     from lhotse import CutSet
 

@@ -164,3 +164,10 @@ class ReadOptions:
         if self.max_duration is not None:
             removed["max_duration"] = seconds > self.max_duration
         return removed
+
+    def length_filters(self, seconds: Any, tokens: Any) -> dict[str, Any]:
+        """Give the `duration_filters`, and after them the one on tokens."""
+        removed = self.duration_filters(seconds)
+        if self.max_tokens:
+            removed["max_tokens"] = tokens > self.max_tokens
+        return removed

@@ -89,10 +89,7 @@ def select_by_length(table: Table) -> Selection:
     """
     ledger = table.copy_ledger()
     is_kept = np.ones(len(table), bool)
-    options = table.corpus.options
-    filters = options.duration_filters(table.seconds)
-    if options.max_tokens:
-        filters["max_tokens"] = table.tokens > options.max_tokens
+    filters = table.corpus.options.length_filters(table.seconds, table.tokens)
     for name, is_filtered in filters.items():
         _count_left_out(ledger, name, table.seconds[is_filtered & is_kept])
         is_kept &= ~is_filtered
