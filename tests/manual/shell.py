@@ -16,7 +16,10 @@ from tests.manual.blocks import Command, is_output_shown
 
 HERE = Path(__file__).parent
 # asrdata imports these only when a command gets to them.
-LATE_IMPORTS = ("asrdata.reports.views", "lhotse.dataset", "pyarrow.parquet", "torch._dynamo")
+LATE_IMPORTS = (
+    *("asrdata.diagnostics.oom.step_runner", "asrdata.reports.views", "hydra", "lhotse.dataset"),
+    *("pyarrow.parquet", "rich.table", "torch._dynamo"),
+)
 # An example finds no other program, so it can neither install nor fetch anything.
 PROGRAMS = """
     awk basename bash cat cmp cp cut diff dirname du find grep gzip head ln ls mkdir mv paste rm sed
