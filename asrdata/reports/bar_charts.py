@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from html import escape
 
 from asrdata.data.ledger import escape_control_codes
-from asrdata.reports.charts import GREY
+from asrdata.reports.charts import BLUE, GREY
 
-BLUE, ORANGE, RED = "#2f6db3", "#e08a1e", "#c0342b"
 MOST_BARS = 30
 _INK = "#1d2630"
 # Lengths are in pixels. The viewer chooses the font, so the width of a text is an estimate.

@@ -14,7 +14,8 @@ from IPython.core.formatters import DisplayFormatter
 import asrdata
 from asrdata.api.icefall import IcefallResult
 from asrdata.corpora.steps import StepRecord
-from asrdata.reports.bar_charts import MOST_BARS, RED
+from asrdata.reports.bar_charts import MOST_BARS
+from asrdata.reports.charts import RED
 from asrdata.reports.notebook import DISPLAYS
 from asrdata.reports.notebook.markup import MOST_ROWS, MOST_WARNINGS
 from asrdata.results import Result
@@ -179,8 +180,19 @@ def test_problems_are_drawn_by_their_number():
 def test_durations_are_drawn_without_an_outlier_but_name_it():
     write_lengths("m.json", [*durations(500), 900.0])
     texts = Drawn(asrdata.describe("m.json")).texts
-    assert "500 rows, and 1 beyond, up to 900 s" in texts
+    assert "1 row beyond, up to 900.0 s →" in texts
     assert "800" not in texts
+
+
+def test_a_report_without_batches_shows_its_problems_and_its_verdict_once():
+    write_rows("m.json", [row(duration=-1), "{"])
+    result = asrdata.report("m.json", output="report.html", audio="none")
+    shown = Shown(result)
+    assert result.padding is None
+    assert ["bad_json", "error", "1", "0.00"] in shown.tables[0]
+    assert shown.text.count(result.verdict) == 1
+    assert [shown.text.count(cause.title) for cause in result.causes] == [1] * len(result.causes)
+    assert result.plot() == result.check.plot()
 
 
 def test_the_worst_batches_are_drawn_against_the_median():

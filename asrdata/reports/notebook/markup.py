@@ -26,14 +26,14 @@ _RIGHT = 'align="right"'
 
 def write_html(summary: Text, elements: Iterable[Element], warnings: Sequence[str]) -> str:
     """Write a result's summary, then its view, and then its warnings."""
-    blocks = [_write_paragraph([summary]), *_write_elements(elements), *_write_warnings(warnings)]
+    blocks = [*_write_lines([summary]), *_write_elements(elements), *_write_warnings(warnings)]
     return "\n".join(['<div class="asrdata-result">', *blocks, "</div>"])
 
 
 def _write_elements(elements: Iterable[Element]) -> Iterator[str]:
     for is_line, group in itertools.groupby(elements, key=lambda element: type(element) is Text):
         if is_line:
-            yield _write_paragraph([line for line in group if isinstance(line, Text)])
+            yield from _write_lines(line for line in group if isinstance(line, Text))
             continue
         for element in group:
             if isinstance(element, Code):
@@ -44,22 +44,28 @@ def _write_elements(elements: Iterable[Element]) -> Iterator[str]:
                 yield _write_table(element)
 
 
-def _write_paragraph(lines: Sequence[Text]) -> str:
-    return "<p>" + "<br>\n".join(map(_write_line, lines)) + "</p>"
+def _write_lines(lines: Iterable[Text]) -> Iterator[str]:
+    """Write lines as a paragraph, and indented ones as a list, which stays indented as it wraps."""
+    for is_indented, group in itertools.groupby(lines, key=lambda line: line.plain[:1] == " "):
+        written = map(_write_line, group)
+        yield _write_list(written) if is_indented else f"<p>{'<br>'.join(written)}</p>"
+
+
+def _write_list(items: Iterable[str]) -> str:
+    return "\n".join(["<ul>", *(f"<li>{item}</li>" for item in items), "</ul>"])
 
 
 def _write_line(line: Text) -> str:
-    """Write a line with its indentation, and with what its style in a terminal means."""
-    words = line.plain.lstrip(" ")
+    """Write a line with what its style in a terminal means."""
     styles = str(line.style).split()
-    html = _escape_text(words)
+    html = _escape_text(line.plain.lstrip(" "))
     if "red" in styles:
         html = f'<span style="color:{_RED}">{html}</span>'
     if "bold" in styles:
         html = f"<b>{html}</b>"
     if "dim" in styles:
         html = f"<small>{html}</small>"
-    return "&ensp;" * (len(line.plain) - len(words)) + html
+    return html
 
 
 def _write_code(code: Code) -> str:
@@ -67,7 +73,8 @@ def _write_code(code: Code) -> str:
     block = f"<pre>{escape(code.content, quote=False)}</pre>"
     if not code.title:
         return block
-    return f"<details><summary>{_escape_text(code.title)}</summary>{block}</details>"
+    title = f"<summary>{_escape_text(code.title)}</summary>"
+    return f'<details style="margin-bottom:0.7em">{title}{block}</details>'
 
 
 def _write_facts(facts: FactList) -> str:
@@ -107,7 +114,7 @@ def _write_warnings(warnings: Sequence[str]) -> Iterator[str]:
     items = ["<br>".join(map(_escape_text, text.split("\n"))) for text in warnings[:MOST_WARNINGS]]
     if len(warnings) > MOST_WARNINGS:
         items.append(f"The result's warnings have {len(warnings) - MOST_WARNINGS:,} more.")
-    yield from ("<ul>", *(f"<li>{item}</li>" for item in items), "</ul>")
+    yield _write_list(items)
 
 
 def _escape_text(text: str) -> str:

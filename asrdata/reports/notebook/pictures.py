@@ -9,8 +9,8 @@ from asrdata.data.ledger import RowCounts
 from asrdata.diagnostics.oom.probes import format_bytes
 from asrdata.errors import counted
 from asrdata.reports import plots
-from asrdata.reports.bar_charts import BLUE, ORANGE, RED, Bar, Threshold, draw_bar_chart
-from asrdata.reports.charts import GREY, Axis, Chart
+from asrdata.reports.bar_charts import Bar, Threshold, draw_bar_chart
+from asrdata.reports.charts import BLUE, GREY, ORANGE, RED, Axis, Chart
 from asrdata.reports.notebook.views import format_megabytes
 from asrdata.reports.picture import Picture
 from asrdata.reports.views.elements import format_number
@@ -44,10 +44,10 @@ def draw_durations(result: "DescribeResult") -> Picture:
         Axis("duration (s)", 0, 1.05 * edges[-1]),
         Axis("rows", 0, 1.05 * max(durations.counts), is_whole=True),
     )
-    label = counted(sum(durations.counts), "row")
+    chart.add_bars(edges[:-1], edges[1:], durations.counts, BLUE)
     if durations.beyond:
-        label += f", and {durations.beyond:,} beyond, up to {format_number(quantiles['max'])} s"
-    chart.add_bars(edges[:-1], edges[1:], durations.counts, BLUE, label)
+        beyond = counted(durations.beyond, "row")
+        chart.add_remark(f"{beyond} beyond, up to {quantiles['max']:,.1f} s →", RED)
     chart.add_verticals(quantiles["p50"], ORANGE, f"median {format_number(quantiles['p50'])} s")
     return Picture("Rows by duration", chart.render().decode())
 
@@ -68,7 +68,8 @@ def draw_problems(result: "CheckResult") -> Picture:
 
 def draw_padding(result: "PaddingResult") -> Picture:
     if len(result.buckets) > 1:
-        return Picture("Padding in each bucket", plots.plot_padding_by_bucket(result).decode())
+        svg = plots.plot_padding_by_bucket(result, _SIZE)
+        return Picture("Padding in each bucket", svg.decode())
     bars = [
         Bar("audio", result.audio, f"{result.audio:.2%}"),
         Bar("tokens", result.tokens, f"{result.tokens:.2%}", ORANGE),
@@ -138,7 +139,7 @@ def draw_report(result: "ReportResult") -> Picture:
 
 def draw_statistics(result: "StatsResult") -> Picture:
     title = "Mean and standard deviation of each bin"
-    return Picture(title, plots.plot_statistics(result).decode())
+    return Picture(title, plots.plot_statistics(result, _SIZE).decode())
 
 
 def draw_differences(result: "CompareResult") -> Picture:
