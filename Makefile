@@ -24,7 +24,7 @@ option = $(if $(value $(2)),$(1) $(call quote,$(value $(2))))
 out = $(call quote,$(or $(value OUT),data/$*))
 
 .PHONY: help install install-peers install-nemo demo test test-gpu test-peers test-installation \
-	test-lower-bounds lint format bench bench-scale icefall-librispeech $(PEER_RELEASES:%=install-%)
+	test-lower-bounds lint format notebooks bench bench-scale icefall-librispeech $(PEER_RELEASES:%=install-%)
 
 help:
 	@echo "make install            create the environment (VENV=$(VENV)) and install asrdata"
@@ -38,6 +38,7 @@ help:
 	@echo "                        write what icefall's recipe reads to OUT=data/icefall (PARTS=a,b)"
 	@echo "make test, make lint    the tests; ruff, mypy and import-linter"
 	@echo "make format             fix what ruff can"
+	@echo "make notebooks          run the notebooks, and store them with their outputs"
 	@echo "make test-gpu           every test that needs CUDA, and estimated beside measured peaks"
 	@echo "make test-peers         install NeMo, DALI, SpeechBrain and Lhotse 2, and test against them"
 	@echo "                        (NEMO_PYTHON=<a python with NeMo> installs asrdata there instead;"
@@ -120,6 +121,9 @@ lint: install
 format: install
 	"$(BIN)/ruff" check --fix-only .
 	"$(BIN)/ruff" format .
+
+notebooks: install
+	"$(BIN)/python" -m notebooks.refresh
 
 bench: install-peers
 	"$(BIN)/python" -m benchmarks $(ARGS)

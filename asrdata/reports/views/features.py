@@ -49,11 +49,12 @@ def render_stats(result: "StatsResult") -> View:
 
 def render_compare(result: "CompareResult") -> View:
     counts = ", ".join(
-        f"{difference:+} in {count:,}" for difference, count in result.frame_differences.items()
+        f"{_describe_difference(difference)} in {counted(count, 'utterance')}"
+        for difference, count in result.frame_differences.items()
     )
     facts = [
         ("Data", describe_rows(result.rows)),
-        ("Frames, b less a", f"{counts} utterances"),
+        ("Frames", f"b has {counts}"),
     ]
     if row := result.worst_row:
         facts.append(("Worst row", f"{row.source}:{row.line}"))
@@ -67,6 +68,12 @@ def render_compare(result: "CompareResult") -> View:
         yield from render_table(TextTable(("<setting", "<a", "<b"), rows))
     yield ""
     yield make_text(f"{result}.", "bold" if result.passed else "bold red")
+
+
+def _describe_difference(frames: int) -> str:
+    if frames == 0:
+        return "as many as a"
+    return f"{abs(frames):,} {'more' if frames > 0 else 'fewer'} than a"
 
 
 def tabulate_estimators(result: "StatsResult") -> TextTable:
@@ -83,8 +90,8 @@ def tabulate_estimators(result: "StatsResult") -> TextTable:
         )
         for name, meaning in meanings.items()
     ]
-    note = f"Averages over the {len(result.mean)} bins. * is the one for mean.npy and std.npy."
-    return TextTable(("<estimator", "mean", "std", "<of"), rows, note)
+    note = f"Averages over the {len(result.mean)} bins. The * marks what mean.npy and std.npy hold."
+    return TextTable(("<estimator", "mean", "std", "<taken from"), rows, note)
 
 
 def tabulate_groups(result: "StatsResult") -> TextTable:

@@ -111,5 +111,7 @@ def tabulate_probes(result: "OomResult") -> TextTable:
             verdict += ", loss not finite"
         rows.append((label, *map(str, place), *shape, *memory, verdict))
     headings = "<worst in", "epoch", "step", "rank", "B", "T", "U", *sizes, "<verdict"
-    note = f"{SHAPE_LEGEND} Up to {result.probing['frontier']} frontier batches are tried."
+    note = SHAPE_LEGEND
+    if any(label.startswith("frontier") for label, *_ in rows):
+        note += " No batch exceeds a frontier one in all three."
     return TextTable(headings, rows, note)

@@ -60,11 +60,12 @@ def list_padding_facts(result: "PaddingResult") -> Facts:
     mates = ""
     if result.mates is not None:
         mates = f"{result.mates:.1%} of batch mates meet again next epoch; "
+    correlation = round(result.order_correlation, 2) or 0.0  # and never -0.00
     return [
         *facts,
         ("Dropped", _describe_coverage(result.dropped)),
         ("Duplicated", _describe_coverage(result.duplicated)),
-        ("Randomness", f"{mates}correlation with manifest order {result.order_correlation:.2f}"),
+        ("Randomness", f"{mates}correlation with manifest order {correlation:.2f}"),
     ]
 
 
@@ -94,7 +95,8 @@ def tabulate_buckets(result: "PaddingResult") -> TextTable:
         )
         for bucket in result.buckets
     ]
-    return TextTable(headings, rows)
+    note = "Audio and tokens are the shares that are padding. B is the number of rows in a batch."
+    return TextTable(headings, rows, note)
 
 
 def _format_quantiles(values: Mapping[str, float], form: str) -> str:

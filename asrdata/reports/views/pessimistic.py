@@ -63,9 +63,12 @@ def tabulate_longest_rows(result: "PessimisticResult") -> TextTable:
         (place, name, f"{axis} in {', '.join(formulas)}")
         for (place, name, axis), formulas in roles.items()
     ]
-    return TextTable(("<line", "<id", "<sets"), rows)
+    return TextTable(("<line", "<id", "<what this row sets"), rows)
 
 
 def describe_bounds(result: "PessimisticResult") -> str:
     bounds = ", ".join(f"{bound.padded_duration:,.0f}" for bound in result.bounds)
-    return f"For information, B·T as sampled stays within this for every seed, by bucket: {bounds}."
+    return (
+        f"With any seed, the B·T that is sampled from each bucket is at most: {bounds}. "
+        "That does not cover concatenation or an epoch's last step."
+    )

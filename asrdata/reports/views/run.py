@@ -21,7 +21,7 @@ FORMULAS = {
 }
 
 
-SHAPE_LEGEND = "B rows, the longest T seconds, the longest transcript U tokens."
+SHAPE_LEGEND = "A batch has B rows, padded to T seconds and U tokens."
 
 
 def list_run_facts(rows: RowCounts, settings: "RunSettings") -> Facts:
