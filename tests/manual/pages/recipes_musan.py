@@ -1,0 +1,5 @@
+from tests.manual.corpora import write_musan
+
+
+def write_inputs():
+    write_musan("corpora/musan")
