@@ -1,0 +1,7 @@
+from pathlib import Path
+
+from tests.helpers import ROOT
+
+
+def write_inputs():
+    Path("examples").symlink_to(ROOT / "examples")
