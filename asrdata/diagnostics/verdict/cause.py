@@ -43,7 +43,9 @@ class Cause(ShortRepr):
 
     def __str__(self) -> str:
         fix = self.fix and f"Fix: {self.fix}"
-        return " ".join(filter(None, (self.title, self.evidence, self.advice, fix)))
+        # Where no row is to blame, only the messages say what is wrong.
+        messages = [] if self.rows else [blame.message for blame in self.blamed]
+        return " ".join(filter(None, (self.title, *messages, self.evidence, self.advice, fix)))
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
