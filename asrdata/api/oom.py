@@ -173,7 +173,7 @@ def oom(
         raise UsageError("margin is a fraction below 1, and memory_limit is above 0.")
     check_jobs(jobs)
     opener = RunOpener(
-        sources, config, sampler, _add_model_tokenizer(reading, model), compares_epochs=False
+        sources, config, sampler, add_model_tokenizer(reading, model), compares_epochs=False
     )
     inputs = opener.inputs
     nemo = choose_nemo_model(inputs.config) if model == "nemo" else None
@@ -251,7 +251,7 @@ def _check_step_or_model(step: object, model: str | None, dataset: object) -> No
         check_choice("model", model, ("nemo", "hf:NAME_OR_FOLDER", *REFERENCE_MODELS))
 
 
-def _add_model_tokenizer(reading: Mapping[str, Any], model: str | None) -> Mapping[str, Any]:
+def add_model_tokenizer(reading: Mapping[str, Any], model: str | None) -> Mapping[str, Any]:
     """Count tokens as a Hugging Face model does, unless the caller has chosen a tokenizer."""
     if reading.get("tokenizer") is not None or not str(model).startswith(HUGGING_FACE_PREFIX):
         return reading
@@ -317,8 +317,15 @@ def _describe_probing(settings: ProbeSettings, synthetic: bool, frontier: int) -
         "precision": settings.training.precision,
         "ddp": settings.model is not None and settings.training.uses_ddp,
         "stored_features": settings.stored is not None,
+        "featurizer": settings.featurizer and _describe_feature_sizes(settings.featurizer),
         "frontier": frontier,
     }
+
+
+def _describe_feature_sizes(featurizer: FeaturizerConfig) -> dict[str, Any]:
+    """Give the settings that decide how large a row's features are."""
+    names = "features", "n_mfcc", "window_stride", "frame_splicing", "pad_audio", "pad_frames"
+    return {name: getattr(featurizer, name) for name in names}
 
 
 def _open_prober(settings: ProbeSettings, warm_up: list[Item]) -> AbstractContextManager[Prober]:
