@@ -224,20 +224,26 @@ def _make_plain_rows(clips: PlainClips, folder: str) -> list[Row]:
 
 def _flatten_cut(cut: Row, channel: int | str | None) -> Row:
     """Collect a cut's custom fields, and what its supervisions agree on, as a NeMo row's."""
-    custom = {key: unescape_value(value) for key, value in get_custom_fields(cut).items()}
+    stored = _as_fields(get_custom_fields(cut))
+    custom = {key: unescape_value(value) for key, value in stored.items()}
     as_written = custom.pop(AS_WRITTEN, None)
     custom.pop("dataloading_info", None)
     custom.pop("text", None)  # NeMo's adapter leaves a copy here, which may since have gone stale.
-    row = {**custom, **(as_written if isinstance(as_written, dict) else {})}
+    row = {**custom, **_as_fields(as_written)}
     supervisions = list_supervisions(cut, channel)
     if len(supervisions) == 1:
-        row = {**(supervisions[0].get("custom") or {}), **row}
+        row = {**_as_fields(supervisions[0].get("custom")), **row}
     for key, lhotse_key in (("speaker", "speaker"), ("gender", "gender"), ("lang", "language")):
         values = {as_text(supervision.get(lhotse_key)) for supervision in supervisions}
         stated = get_language(row, "lang") if key == "lang" else as_text(row.get(key))
         if len(values) == 1 and (value := values.pop()) and value != stated:
             row[key] = value
     return row
+
+
+def _as_fields(value: Any) -> Row:
+    """Take anything but a mapping for no fields. `check` and `convert` name such a cut."""
+    return value if isinstance(value, dict) else {}
 
 
 def _leaves_a_tail(utterance: Utterance) -> bool:
