@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from asrdata.config.datasets import Dataset
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import build
+from asrdata.config.nemo.loader_refusals import CROPPING_KEYS
 from asrdata.config.nemo.references import Section, ask_for_overrides
+from asrdata.config.nemo.sections import uses_lhotse
 from asrdata.config.nemo.training_config import ConfigLike, NemoConfig, load_config
 from asrdata.config.presets import make_preset_config
 from asrdata.config.reading import ReadOptions
@@ -58,6 +60,13 @@ class Inputs:
     def knows_tokenizer(self) -> bool:
         """Whether tokens are counted as somebody chose, and not just by default."""
         return "tokenizer" in self.given or self.config.tokenizer() is not None
+
+    @property
+    def filters_resized_rows(self) -> bool:
+        """Whether the config's loader crops or pads rows before it applies limits on duration."""
+        train_ds = self.config.train_ds
+        keys = (*CROPPING_KEYS, "pad_min_duration")
+        return uses_lhotse(train_ds) and any(map(train_ds.get, keys))
 
     def choose_sampler(self, sampler: SamplerLike) -> tuple[SamplerConfig, tuple[Notice, ...]]:
         """Apply the `sampler` argument to the config's sampler. Return it with its warnings."""

@@ -110,7 +110,8 @@ class RunOpener:
             return self._live_run
         corpus = replace(self.inputs.corpus, group_by=group_by)
         if describes:  # Counting words would take as long as the rest of the reading.
-            corpus = replace(corpus, describes="characters")
+            is_resized = self.inputs.filters_resized_rows
+            corpus = replace(corpus, describes="characters", describes_any_duration=is_resized)
         return read_run(
             corpus, self.settings, self.notes, jobs, lists_characters=lists_characters, scan=scan
         )

@@ -52,6 +52,7 @@ class Corpus:
     group_by: str | None = None  # a tag or field, whose values the table is to keep
     # What the table's scan gathers for a description. "words" is "characters" and the vocabulary.
     describes: Literal["nothing", "characters", "words"] = "nothing"
+    describes_any_duration: bool = False  # The limits on duration do not narrow the description.
 
     def __iter__(self) -> Iterator[Source]:
         return (source for dataset in self.files for source in dataset)
@@ -59,6 +60,13 @@ class Corpus:
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(source.path for source in self)
+
+    @property
+    def described_options(self) -> ReadOptions:
+        """The options whose filters choose the rows that are described."""
+        if self.describes_any_duration:
+            return replace(self.options, min_duration=None, max_duration=None)
+        return self.options
 
     @property
     def is_tarred(self) -> bool:
