@@ -55,6 +55,7 @@ def test_the_page_is_self_contained_and_opens_with_the_verdict(demo):
     assert len(links) > len(sections)
     assert set(links) <= targets
     assert "`" not in get_text(page)
+    assert "16000 Hz in 240 rows" in get_text(get_section(page, "corpus"))
 
 
 def test_each_cause_has_its_rows_its_fix_and_the_effect_of_that():
@@ -189,6 +190,15 @@ def test_tuning_and_a_saved_memory_check_are_shown(demo, demo_folder):
     shares = [f"{one.audio:.1%}" for one in (result.tuning.before, result.tuning.after)]
     assert list(map(get_text, tuning.find(".//table/tr"))) == ["Audio padding", *shares]
     assert len(tuning.findall(".//li")) == len(result.tuning.costs)
+
+
+def test_an_alphabet_of_thousands_shows_its_commonest_characters_and_counts_the_rest():
+    rows = [row(f"{n}.wav", 1.0, f"我{chr(0x7000 + n)}") for n in range(1000)]
+    _, page = make_page(write_rows("m.json", rows))
+    (han,) = page.findall(".//div[@class='alphabet']//dd")
+    assert get_text(han[0]) == "我 1,000"
+    assert get_text(han).endswith(f"and {1001 - len(han)} more")
+    assert len(han) < 100
 
 
 def test_users_text_stays_text():

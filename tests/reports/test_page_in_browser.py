@@ -50,6 +50,7 @@ def page(browser, report):
     browser.get_log("performance")
     resize_page(browser, 1200)
     browser.get(address)
+    wait_for(browser, "#rows th button")
     yield browser
     assert browser.get_log("browser") == []
     events = [json.loads(entry["message"])["message"] for entry in browser.get_log("performance")]
@@ -60,6 +61,10 @@ def page(browser, report):
 
 def find(page, selector):
     return page.find_element("css selector", selector)
+
+
+def wait_for(page, selector):
+    WebDriverWait(page, 60, 0.02).until(lambda _: find(page, selector))
 
 
 def read_column(page, number):
@@ -155,6 +160,7 @@ def test_without_its_script_the_page_has_every_row_and_no_dead_control(page):
     page.execute_cdp_cmd("Emulation.setScriptExecutionDisabled", {"value": True})
     try:
         page.refresh()
+        wait_for(page, ".controls[hidden] ~ * #rows")
     finally:
         page.execute_cdp_cmd("Emulation.setScriptExecutionDisabled", {"value": False})
     assert list_lines(page) == lines

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from asrdata.data.ledger import KINDS, Problem
+from asrdata.data.ledger import KINDS, STYLE_KINDS, Problem
 from asrdata.data.table import Table
 from asrdata.data.utterance import Utterance
 from asrdata.diagnostics.batches.run import Run
@@ -121,7 +121,8 @@ def _list_culprits(batches: Sequence[DrawnBatch], run: Run) -> list[Suspect]:
         shapes = ", ".join(drawn.formulas)
         for bars, what in (drawn.audio, "audio"), (drawn.tokens, "transcript"):
             culprit, origin = bars.culprit, bars.culprit.origin
-            if not culprit.sets_shape:
+            # Of a batch that is reshaped after sampling, the page names the longest row.
+            if not (culprit.sets_shape or (run.reshapes_batches and bars is drawn.audio)):
                 continue
             row = int(run.pool.table_rows_of(np.array([culprit.row], np.int32))[0])
             form = "" if row == culprit.row else f"as {origin.id}, "
@@ -181,6 +182,8 @@ def _match_row(problem: Problem, rows: list[int], table: Table) -> int | None:
 def _add_problem(suspect: Suspect, problem: Problem) -> None:
     if problem.kind not in suspect.kinds:  # Rows that share a line may share an entry.
         message = shorten_text(problem.message, _MOST_CHARACTERS)
+        if problem.kind in STYLE_KINDS:  # The rest is the same for each row, or quotes its text.
+            message = message.partition(", while ")[0]
         suspect.findings.append(Finding(problem.kind, problem.severity, message))
     if suspect.row is None:
         suspect.seconds = suspect.seconds or problem.seconds or None

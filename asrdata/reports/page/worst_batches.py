@@ -16,7 +16,7 @@ from asrdata.sampling.shapes import measure_batches
 
 MOST_BARS = 96
 _MOST_SPACED_BARS = 32  # Thinner bars touch, since gaps between them would flicker.
-_STANDS_OUT = 1.5  # times the median of its batch
+_STANDS_OUT = 2.0  # times the median of its batch
 _PLOTTED_BY_STEP = ("padded_duration", "padded_attention", "padded_lattice")
 
 
@@ -113,7 +113,7 @@ def _draw_bars(lengths: Seconds, width: float, total: float, culprit: Culprit) -
         return f"M0 {index * pitch:.1f}H{1000 * share:.0f}V{index * pitch + height:.1f}H0z"
 
     filled = [outline_bar(index, share) for index, share in enumerate(shares)]
-    median = float(np.median(lengths))
+    median = float(ordered[len(ordered) // 2])  # the lower one, or a batch of two has no outlier
     stands_out = culprit.sets_shape and ordered[0] >= _STANDS_OUT * median
     return Bars(
         padded="".join(outline_bar(index, 1) for index in range(len(shares))),
