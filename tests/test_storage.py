@@ -32,7 +32,6 @@ WRITERS = (
     "corpora/download.py",
     "cli/main.py",
     "cli/output.py",
-    "reports/page.py",
 )
 FILE_FUNCTIONS = {"open", "io.open", "np.fromfile", "glob.glob"}
 FILE_FUNCTIONS |= {f"os.{name}" for name in ("open", "stat", "fstat", "listdir", "scandir", "walk")}

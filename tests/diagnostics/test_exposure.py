@@ -15,6 +15,7 @@ from asrdata.data.table import opening, read_table
 from asrdata.diagnostics.batches.run import read_run
 from asrdata.errors import UsageError
 from tests.helpers import row, write_rows
+from tests.reports.pages import get_section, get_text, read_page
 
 LOADER = {"use_lhotse": True, "shard_seed": 0, "batch_size": 10, "shuffle": False}
 
@@ -177,7 +178,8 @@ def test_forty_languages_take_a_line_each_in_the_terminal_and_on_the_page(cli):
     arguments = ["report", "--config", "run.yaml", "--by", "language", "--no-audio"]
     lines = cli(*arguments, "-o", "report.html").out.splitlines()
     assert sorted(line.split()[0] for line in lines if line.startswith("<b>")) == sorted(names)
-    assert Path("report.html").read_text().count(">&lt;b&gt;[red]") == 40
+    table = get_section(read_page("report.html"), "exposure").find(".//table")
+    assert sorted(get_text(line[0]) for line in table.findall("tr")) == sorted(names)
 
 
 def test_memory_does_not_grow_with_the_steps(monkeypatch):
