@@ -1,4 +1,4 @@
-"""`python -m benchmarks.checking [NAME...]`: the speed and the growth of `check` and `report`.
+"""`python -m benchmarks.checking [NAME...]`: the speed of `check`, `report` and `describe`.
 
 Each time is that of a whole process with an empty cache. ASRDATA_BENCH_RELEASE may name a checkout
 of an earlier asrdata, whose runs then alternate with ours.
@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.data import ROWS, audio_manifest, bench_folder, lengths_manifest
-from benchmarks.measure import Run, compare_in_turn, time_command, time_release
+from benchmarks.measure import Run, compare_in_turn, time_command, time_job, time_release
 
 REPEATS = int(os.environ.get("ASRDATA_BENCH_REPEATS", 5))
 _HEADER_ROWS = 100_000
@@ -68,7 +68,31 @@ def shared_recording(folder: Path) -> None:
     )
 
 
-PARTS = {part.__name__: part for part in (no_audio, growth, jobs, shared_recording)}
+def describe(folder: Path) -> None:
+    """Time `describe` beside Lhotse's `CutSet.describe`, which is timed without its imports."""
+    manifest, cuts = lengths_manifest(folder), folder / "cuts.jsonl.gz"
+    time_command("convert", manifest, "-o", cuts, "--trust-manifest", repeats=1)
+    _compare(
+        f"{ROWS:,} cuts: Lhotse's `CutSet.describe` against `describe`",
+        "",
+        lambda: time_job("lhotse_describe", cuts),
+        _prepare_run("describe", cuts),
+    )
+    _compare(
+        "`describe` of the manifest: an empty cache against a full one",
+        "",
+        _prepare_run("describe", manifest),
+        lambda: time_command("describe", manifest, cache="full", repeats=1),
+    )
+    _compare(
+        f"`describe`: {10 * ROWS:,} rows against {ROWS:,}",
+        "at most 11×",
+        _prepare_run("describe", lengths_manifest(folder, 10 * ROWS)),
+        _prepare_run("describe", manifest),
+    )
+
+
+PARTS = {part.__name__: part for part in (no_audio, growth, jobs, shared_recording, describe)}
 
 
 def _list_commands(folder: Path) -> list[tuple[str, list[object]]]:
