@@ -88,6 +88,9 @@ def describe(
     True
     """
     inputs = open_inputs(sources, config, reading)
+    has_own_limits = not inputs.given.keys().isdisjoint(("min_duration", "max_duration"))
+    ignores_limits = inputs.filters_resized_rows and not has_own_limits
+    corpus = replace(_ask_for_words(inputs.corpus), describes_any_duration=ignores_limits)
     held_out, notes = _open_held_out(inputs, against)
     with (
         open_workers(jobs, executor, scheduler) as workers,
@@ -96,7 +99,7 @@ def describe(
         outputs.claim_file(csv)
         # The held-out sets are the smaller ones, so a mistake in one shows before the long read.
         tables, reading_notes = _read_held_out(held_out, workers)
-        table = read_table(_ask_for_words(inputs.corpus), jobs=workers)
+        table = read_table(corpus, jobs=workers)
         result = add_warnings(describe_table(table, tables), last=(*notes, *reading_notes))
         write_csv(result, csv, outputs)
     emit_warnings(result.warnings)

@@ -4,6 +4,7 @@ import random
 from collections import Counter
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -96,9 +97,14 @@ def test_the_quick_path_the_careful_one_and_a_second_reading_agree(make_row, mon
         patch.delattr(scanning, "find_attributes")  # Only the careful path calls it.
         quick = read_contents("words", max_duration=5)
     assert len(quick.attributes["speakers"].names) > 2
-    assert read_contents("nothing", max_duration=5) == quick
+    assert read_contents("nothing", max_duration=5) == msgspec.structs.replace(quick, words=None)
     monkeypatch.setattr(scanning, "decode_block", lambda *_, **__: None)
     assert read_contents("words", max_duration=5) == quick
+
+
+def test_a_cut_with_malformed_custom_fields_is_described():
+    write_rows("m.json", [make_cut("a", 1.0, {"speaker": "ann", "custom": "x"})])
+    assert read_contents("words").attributes["speakers"].names == ["", "ann"]
 
 
 @pytest.fixture

@@ -279,6 +279,18 @@ def test_a_configs_held_out_sets_are_compared_and_a_missing_one_is_a_warning():
         asrdata.describe("m.json", against="gone.json")
 
 
+def test_a_configs_limits_do_not_apply_to_rows_that_its_loader_crops_first():
+    write_rows("m.json", [row(f"{seconds}.wav", seconds) for seconds in (100.0, 200.0)])
+    cropping = {"use_lhotse": True, "batch_size": 2, "max_duration": 40, "truncate_duration": 30}
+    config = {"model": {"train_ds": {"manifest_filepath": "m.json", **cropping}}}
+    result = asrdata.describe(config=config)
+    assert (result.rows.utterances, result.filters) == (2, {})
+    assert asrdata.describe(config=config, max_duration=150).rows.utterances == 1
+    report = asrdata.report(config=config, audio="none", output="report.html")
+    assert report.padding.rows.utterances == 2
+    assert report.description == replace(result, vocabulary=None)
+
+
 def test_every_format_and_a_cut_set_give_the_same_description():
     rows = [
         row(f"{n}.wav", 0.25 * (n + 1), text, speaker=name, lang="de")
@@ -324,7 +336,7 @@ def test_the_table_of_a_live_sampler_is_read_again(rows):
     sampler = DynamicCutSampler(CutSet.from_file("cuts.jsonl"), max_duration=100)
     table = RunOpener(sampler, None, None, {}).open_run(1).supply.table
     live, expected = describe_table(table), asrdata.describe("cuts.jsonl")
-    assert live.vocabulary == expected.vocabulary
+    assert live.scripts == expected.scripts
     assert sum_seconds(live.speakers) == sum_seconds(expected.speakers)
     assert count_rows(live.sample_rates) == {"16000": 400}
 

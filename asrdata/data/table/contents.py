@@ -7,7 +7,6 @@ import itertools
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -61,7 +60,7 @@ class Gatherer:
         tokens: NDArray[np.int32],
     ) -> BlockContents:
         is_kept = np.ones(len(texts), bool)
-        for is_filtered in apply_length_filters(self.options, seconds, tokens).values():
+        for is_filtered in self.options.length_filters(seconds, tokens).values():
             is_kept &= ~is_filtered
         if not is_kept.all():
             flags = is_kept.tolist()
@@ -82,16 +81,6 @@ class Gatherer:
             words=words,
             rows_without_text=texts.count("") + sum(map(str.isspace, texts)),
         )
-
-
-def apply_length_filters(
-    options: ReadOptions, seconds: Numbers, tokens: NDArray[np.int32]
-) -> dict[str, NDArray[np.bool_]]:
-    """Say for each limit on seconds or tokens which rows it leaves out."""
-    filters: dict[str, Any] = options.duration_filters(seconds)
-    if options.max_tokens:
-        filters["max_tokens"] = tokens > options.max_tokens
-    return filters
 
 
 class ContentsBuilder:

@@ -57,7 +57,7 @@ def read_table(
     gatherer = None
     if corpus.describes != "nothing":
         uses_kernel = sum(sizes) >= MIN_KERNEL_BYTES
-        gatherer = Gatherer(corpus.options, corpus.describes == "words", uses_kernel)
+        gatherer = Gatherer(corpus.described_options, corpus.describes == "words", uses_kernel)
     scanner = Scanner(tokenizer, lists_characters, corpus.group_by, gatherer)
 
     def scan_corpus() -> Columns:
@@ -115,9 +115,8 @@ def _list_inputs(corpus: Corpus, scanner: Scanner) -> _Inputs:
         for source in corpus
     ]
     counting = scanner.tokenizer.identity, scanner.lists_characters, scanner.group_by
-    return _Inputs(
-        files, (LAYOUT_VERSION, ways_to_read, counting), _DETAILS.index(corpus.describes)
-    )
+    settings = LAYOUT_VERSION, ways_to_read, counting, corpus.describes_any_duration
+    return _Inputs(files, settings, _DETAILS.index(corpus.describes))
 
 
 def _take_fingerprint(path: str) -> Fingerprint:

@@ -147,14 +147,15 @@ class Table:
     def find_contents(self) -> Contents:
         """Give the sums that describe the rows which pass the limits on seconds and tokens.
 
-        Unless the corpus asked for them, with `describes`, the rows are read again.
+        Unless the corpus asked for them, with `describes`, the rows are read again. Only
+        "words" gives the vocabulary.
         """
-        counts_words = self.corpus.describes != "characters"
+        counts_words = self.corpus.describes == "words"
         if self.corpus.describes != "nothing" and len(self._arrays["contents"]):
             contents = msgspec.msgpack.decode(self._arrays["contents"].data, type=Contents)
             # The cache may have had a fuller table, which must not change the result.
             return contents if counts_words else replace(contents, words=None)
-        gatherer, builder = Gatherer(self.corpus.options, counts_words), ContentsBuilder()
+        gatherer, builder = Gatherer(self.corpus.described_options, counts_words), ContentsBuilder()
         first_row = 0
         for block in self.fetch_blocks():
             rows = slice(first_row, first_row + len(block))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from asrdata.data.ledger import Ledger, RowCounts, escape_control_codes
 from asrdata.data.table import Table
-from asrdata.data.table.contents import MAX_LABELS, MAX_WORDS, apply_length_filters
+from asrdata.data.table.contents import MAX_LABELS, MAX_WORDS
 from asrdata.diagnostics.describe.alphabet import Character, list_alphabet
 from asrdata.diagnostics.describe.breakdowns import break_down_attribute, break_down_sources
 from asrdata.diagnostics.describe.distributions import measure_distribution
@@ -26,12 +26,12 @@ def describe_table(
 ) -> DescribeResult:
     """Describe the rows of a table that pass its corpus's limits on seconds and tokens.
 
-    No source is opened if the corpus had `describes` set when it was read. Bad rows are counted,
-    and the only error is that no row is left. `held_out` has, by name, the tables whose words are
-    looked up in this one's; all must then have their vocabulary.
+    No source is opened if the corpus had `describes` set when it was read, and only "words" gives
+    a vocabulary. Bad rows are counted, and the only error is that no row is left. `held_out` has,
+    by name, the tables whose words are looked up in this one's; all must then have a vocabulary.
     """
     is_kept, counts, ledger = select_rows(table)
-    contents, options = table.find_contents(), table.corpus.options
+    contents, options = table.find_contents(), table.corpus.described_options
     alphabet = list_alphabet(table, contents)
     words = None if contents.words is None else WordCounts.collect(contents)
     attributes = {name: break_down_attribute(sums) for name, sums in contents.attributes.items()}
@@ -62,7 +62,7 @@ def describe_table(
 def select_rows(table: Table) -> tuple[NDArray[np.bool_], RowCounts, Ledger]:
     """Apply the filters, and account for every row. Unlike a pass, this goes on after bad rows."""
     ledger, is_kept = table.copy_ledger(), np.ones(len(table), bool)
-    filters = apply_length_filters(table.corpus.options, table.seconds, table.tokens)
+    filters = table.corpus.described_options.length_filters(table.seconds, table.tokens)
     for name, is_filtered in filters.items():
         is_lost = is_filtered & is_kept
         ledger.add_unlisted(name, int(is_lost.sum()), float(table.seconds.sum(where=is_lost)))
