@@ -110,6 +110,24 @@ def test_a_pages_shell_examples_run_as_shown(page, write_inputs, run_blocks, rea
         pytest.fail("\n".join(wrong), pytrace=False)
 
 
+def test_most_shell_examples_run_and_no_fence_hides_one():
+    running = [block for block in SHELL_BLOCKS if block.can_run([])]
+    exempt = [block for block in SHELL_BLOCKS if "not run" in block.marks]
+    assert len(running) >= 70
+    assert sum(len(block.commands) for block in running) >= 100
+    assert len(exempt) <= 22
+    assert len(PYTHON_EXAMPLES) >= 20
+    languages = {block.language for blocks in BLOCKS.values() for block in blocks}
+    assert languages <= {"sh", "console", "python", "py", "yaml", "json", "csv", "text", ""}
+
+
+def test_the_python_examples_that_do_not_run_here_still_compile():
+    fragments = [block for blocks in BLOCKS.values() for block in blocks if block.language == "py"]
+    assert len(fragments) >= 5
+    for block in fragments:
+        compile(block.text, block.place, "exec")
+
+
 def list_asrdata_calls(command):
     """List the arguments of each call of asrdata in a shell command."""
     lexer = shlex.shlex(command.replace("\\\n", " "), posix=True, punctuation_chars=True)
@@ -146,7 +164,7 @@ def test_the_shell_examples_that_do_not_run_here_are_still_parsed():
     for place, call in calls:
         print(place, call)  # The last one is shown with a failure.
         parse_command_line(call)
-    assert len(calls) >= 1
+    assert len(calls) >= 20
 
 
 @pytest.mark.parametrize(
@@ -253,8 +271,8 @@ def test_links_lead_to_files_and_headings():
         for page in PAGES
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", read_prose(page))
     ]
-    assert len(links) > 100
-    assert sum(bool(anchor) for _, _, anchor in links) > 50
+    assert len(links) > 300
+    assert sum(bool(anchor) for _, _, anchor in links) > 150
     broken = []
     for page, path, anchor in links:
         target = page.parent / path if path else page
