@@ -23,7 +23,7 @@ from tests.manual.blocks import (
     name_page,
     read_blocks,
 )
-from tests.manual.inputs import copy_inputs, write_common_inputs
+from tests.manual.inputs import copy_inputs, needs_demo, write_common_inputs
 from tests.manual.shell import open_shell, select_blocks
 
 # One worker then writes the inputs and imports torch for all pages, and has the demo for them.
@@ -60,7 +60,7 @@ def write_inputs(common_inputs, request):
 
     def write(page, blocks, shared=None):
         copy_inputs(common_inputs, page, shared)
-        if any("data/demo" in block.text for block in blocks):
+        if needs_demo(blocks):
             Path("data/demo").symlink_to(request.getfixturevalue("demo_folder"))
 
     return write

@@ -11,7 +11,7 @@ from pathlib import Path
 import asrdata
 from tests.helpers import ROOT
 from tests.manual.blocks import NEMO, REAL_DATA, read_blocks
-from tests.manual.inputs import copy_inputs, write_common_inputs
+from tests.manual.inputs import copy_inputs, needs_demo, write_common_inputs
 from tests.manual.shell import open_shell, select_blocks
 from tests.remote.loopback import confine_clients
 
@@ -35,7 +35,7 @@ def print_examples(pages, scratch):
             enter_new_folder(scratch / str(number))
             copy_inputs(scratch / "common", page, shared if has_real_data else None)
             blocks = select_blocks(read_blocks(page), available)
-            if any("data/demo" in block.text for block in blocks):
+            if needs_demo(blocks):
                 asrdata.demo(output="data/demo")
             for outcome in run_blocks(blocks):
                 print(outcome, flush=True)

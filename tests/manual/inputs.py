@@ -86,6 +86,11 @@ def copy_inputs(common, page, shared=None):
         functions["write_real_inputs"](shared)
 
 
+def needs_demo(blocks):
+    """Whether examples read the demo's output, which takes too long to make for every page."""
+    return any("data/demo" in block.text for block in blocks)
+
+
 def _copy_file(source, target):
     """Copy a file, but link the corpus's audio, which is large and which no example changes."""
     copy = os.link if Path(source).parent.name == "audio" else shutil.copy
