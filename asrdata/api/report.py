@@ -8,6 +8,7 @@ from typing_extensions import Unpack
 from asrdata.api.check_plan import plan_checks
 from asrdata.api.inputs import FeaturizerLike, SamplerLike, emit_warnings
 from asrdata.api.report_fixes import ReportCall
+from asrdata.api.report_memory import describe_run_to_match
 from asrdata.api.report_parts import measure_parts
 from asrdata.api.runs import RunOpener, RunSources
 from asrdata.api.workers import ExecutorLike, open_workers
@@ -134,9 +135,12 @@ def report(
         opener.open_outputs(oom_path) as outputs,
     ):
         outputs.claim_file(output)
-        parts = measure_parts(call, plan, stats=stats, by=by, workers=workers, jobs=jobs)
+        parts = measure_parts(call, plan, fixes, stats=stats, by=by, workers=workers, jobs=jobs)
         batches = parts.batches
-        memory = judge_memory(saved_oom, batches.worst if batches else None, fixes)
+        own = None
+        if saved_oom and batches:
+            own = describe_run_to_match(call, batches.trial.run, saved_oom, jobs)
+        memory = judge_memory(saved_oom, own, fixes)
         causes = [
             *find_causes(plan, parts, memory, fixes, call.find_refusals),
             *call.find_options_beside_config(fixes),

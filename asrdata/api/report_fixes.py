@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+import numpy as np
+
 from asrdata.api.check_plan import plan_checks
 from asrdata.api.check_plan.draft import Draft
 from asrdata.api.inputs import FeaturizerLike, SamplerLike, open_inputs
@@ -21,12 +23,14 @@ from asrdata.diagnostics.verdict.fixes import (
     PythonFixes,
     format_options,
 )
-from asrdata.diagnostics.verdict.launch_causes import describe_option_beside_config
+from asrdata.diagnostics.verdict.launch_causes import describe_options_beside_config
 from asrdata.errors import AsrDataError
 from asrdata.sampling.choosing import list_chosen_fields, models_config_loader
 from asrdata.sampling.settings import SamplerConfig
 
 _AUDIO_OPTIONS = {"headers": {}, "decode": {"decode": True}, "none": {"no_audio": True}}
+_FILTERS = ("min_duration", "max_duration", "max_tokens")
+_BATCH_LIMITS = ("batch_size", "batch_duration", "quadratic_duration", "bins", "bucket_batch_sizes")
 _FILLED_FIELDS = ("nemo", "trainer", "pad_duration")  # of SamplerConfig. They have no option.
 
 
@@ -45,13 +49,15 @@ class ReportCall:
     def choose_fix_writer(self) -> FixWriter:
         opener = self.opener
         commands = self._make_command_writer() or PythonFixes(
-            is_lhotse_sampler=opener.is_lhotse_sampler, is_live=opener.is_live
+            opener.is_lhotse_sampler, opener.is_live, self._list_sampler_options()
         )
         config = opener.inputs.config
-        if not self._is_launch_line or config.train_ds.get("multi_config"):
+        if not self._is_launch_line:
             return commands
         chosen = frozenset({*self._list_reading_options(), *self._list_sampler_options()})
-        return LaunchLineFixes(commands, config.train_ds_key, uses_lhotse(config.train_ds), chosen)
+        sub_configs = opener.settings.nemo.sub_configs if opener.settings.nemo else ()
+        is_lhotse = uses_lhotse(config.train_ds)
+        return LaunchLineFixes(commands, config.train_ds_key, is_lhotse, chosen, sub_configs)
 
     def find_refusals(self, overrides: Sequence[str]) -> list[str] | None:
         """List what NeMo would refuse with further overrides, or None if they are not taken."""
@@ -66,15 +72,22 @@ class ReportCall:
         return [problem.message for problem in plan.problems]
 
     def find_options_beside_config(self, fixes: FixWriter) -> Iterator[Cause]:
-        """Find the filters that only this call has, and that the real run would therefore lack."""
-        if not isinstance(fixes, LaunchLineFixes) or self.opener.inputs.replaces_config_data:
+        """Find the filters and limits that only this call has, and that the real run would lack."""
+        inputs = self.opener.inputs
+        if not isinstance(fixes, LaunchLineFixes) or inputs.replaces_config_data:
             return
-        of_config = self.opener.inputs.config.read_reading_fields()
-        for name in ("min_duration", "max_duration", "max_tokens"):
-            value = self.reading.get(name)
-            if value is not None and value != of_config.get(name):
-                change = Change(name, value)
-                yield describe_option_beside_config(change, fixes.write_override(change))
+        of_config = inputs.config.read_reading_fields()
+        given = {name: self.reading.get(name) for name in _FILTERS}
+        if not self.opener.settings.takes_budget:  # That sampler takes the place of NeMo's loader.
+            of_config = {**of_config, **inputs.config.read_sampler_fields(True)[0]}
+            given |= {name: self._list_sampler_options().get(name) for name in _BATCH_LIMITS}
+        changes = [
+            Change(name, value)
+            for name, value in given.items()
+            if value is not None and not np.array_equal(value, of_config.get(name, ()))
+        ]
+        if changes:
+            yield describe_options_beside_config(changes, fixes.write_override(*changes))
 
     @property
     def _is_launch_line(self) -> bool:

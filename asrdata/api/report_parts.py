@@ -12,7 +12,9 @@ from asrdata.diagnostics.check.during_scan import CheckDuringScan
 from asrdata.diagnostics.check.plan import CheckPlan
 from asrdata.diagnostics.describe.description import describe_table
 from asrdata.diagnostics.stats.corpus_stats import compute_stats
+from asrdata.diagnostics.verdict.fixes import FixWriter
 from asrdata.diagnostics.verdict.judging import Batches, Parts
+from asrdata.diagnostics.verdict.outliers import find_outliers
 from asrdata.diagnostics.verdict.trials import Trial
 from asrdata.errors import AsrDataError, UsageError
 from asrdata.results import add_warnings
@@ -22,6 +24,7 @@ from asrdata.runtime.parallel import Jobs
 def measure_parts(
     call: ReportCall,
     plan: CheckPlan,
+    fixes: FixWriter,
     *,
     stats: bool,
     by: str | None,
@@ -44,7 +47,7 @@ def measure_parts(
         scan = None if opens_audio else checking.scan
         run = opener.open_run(workers, group_by=by, describes=True, scan=scan)
         description = describe_table(run.supply.table)
-        batches = _measure_batches(run, by, jobs)
+        batches = _measure_batches(run, by, fixes, jobs)
     with _note_failure("the statistics", failures):
         if stored:
             statistics = compute_stats(stored, None, workers)
@@ -68,10 +71,13 @@ def measure_parts(
     )
 
 
-def _measure_batches(run: Run, by: str | None, jobs: int | None) -> Batches:
-    padding = measure_padding(run, None, jobs, by)
+def _measure_batches(run: Run, by: str | None, fixes: FixWriter, jobs: int | None) -> Batches:
+    trial = Trial(run, measure_padding(run, None, jobs, by), jobs)
     worst = find_worst_batches(run, None, jobs)
-    return Batches(Trial(run, padding, jobs), worst, preview_tuning(run, padding, jobs))
+    outliers = find_outliers(trial, worst, fixes)
+    # What the outliers alone bring about is no cause of its own, and would set the tuned budget.
+    usual = outliers[-1].without if outliers else trial
+    return Batches(trial, worst, outliers, usual, preview_tuning(usual.run, usual.padding, jobs))
 
 
 @contextlib.contextmanager

@@ -116,6 +116,10 @@ class RunOpener:
             corpus, self.settings, self.notes, jobs, lists_characters=lists_characters, scan=scan
         )
 
+    def open_other_run(self, settings: SamplerConfig, jobs: Jobs) -> Run:
+        """Read the rows, and make the run of other settings. The sources must not be live."""
+        return read_run(self.inputs.corpus, settings, self.notes, jobs)
+
 
 def _is_live(sources: RunSources) -> bool:
     """Whether the sources are a loader or a sampler, which is told without importing torch."""

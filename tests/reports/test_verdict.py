@@ -11,7 +11,15 @@ import yaml
 
 import asrdata
 from asrdata.diagnostics.verdict.outliers import find_longest_usual
-from tests.helpers import durations, read_rows, row, write_audio, write_lengths, write_rows
+from tests.helpers import (
+    durations,
+    read_rows,
+    row,
+    whisper_tiny,
+    write_audio,
+    write_lengths,
+    write_rows,
+)
 
 SENTENCE = "THE QUICK BROWN FOX JUMPS OVER THE LAZY DOG AND RUNS FAR AWAY INTO THE WOODS " * 8
 
@@ -108,12 +116,21 @@ def test_a_fix_repeats_the_options_and_quotes_the_users_words(cli):
 
 def test_dropped_rows_are_listed_as_they_were_written():
     write_rows("m.json", [row("a.wav"), row("b.wav", text=""), "{", row("a.wav", text="again")])
-    asrdata.check("m.json", audio="none", fix="f.json", drop=["empty_text", "duplicate_audio"])
+    kinds = ["empty_text", "duplicate_audio"]
+    result = asrdata.check("m.json", audio="none", fix="f.json", drop=kinds)
+    assert result.warnings[-1] == "--drop left out 2 of the 3 usable rows, so f.json has 1 row."
     rejected = read_rows("f.rejected.jsonl")
     assert [each["line"] for each in rejected] == [2, 3, 4]
     assert rejected[2]["row"] == row("a.wav", text="again")
     assert rejected[2]["reasons"][0]["kind"] == "duplicate_audio"
     assert len(read_rows("f.json")) == 1
+
+
+def test_dropping_every_row_writes_nothing():
+    write_rows("m.json", [row(text="")])
+    with pytest.raises(asrdata.AsrDataError, match="every usable row"):
+        asrdata.check("m.json", audio="none", fix="f.json", drop="empty_text")
+    assert not Path("f.json").exists()
 
 
 @pytest.mark.parametrize(
@@ -176,6 +193,88 @@ def test_a_warning_is_gone_with_its_fix(code, train_ds):
     cause = find_cause(report(config=write_config(**train_ds)), code)
     assert cause.effect
     assert code not in list_codes(report(config="run.yaml", overrides=shlex.split(cause.fix)))
+
+
+@pytest.mark.parametrize(
+    ("code", "train_ds", "told_with_it"),
+    [
+        ("ranks_disagree", {"shard_seed": "trng"}, "rows_missed"),
+        ("high_padding", {"use_bucketing": False}, "buckets_unused"),
+    ],
+)
+def test_a_consequence_is_evidence_and_no_cause_of_its_own(code, train_ds, told_with_it):
+    write_rows("m.json", make_rows(500))
+    result = report(config=write_config(**train_ds))
+    (warning,) = (each for each in result.warnings if each.code == told_with_it)
+    assert told_with_it not in list_codes(result)
+    assert warning.partition(". ")[0] in find_cause(result, code).evidence
+
+
+@pytest.mark.parametrize(
+    ("code", "train_ds", "fields"),
+    [
+        ("ranks_disagree", {"shard_seed": "trng"}, {}),
+        ("cropped_transcripts", {"truncate_duration": 5}, {}),
+        ("too_many_buckets", {"num_buckets": 400}, {}),
+        ("empty_text", {}, {"text": ""}),
+        ("nemo_drops", {}, {"_skipme": "false"}),
+    ],
+)
+def test_a_run_that_would_hang_or_learn_from_other_data_is_barred(code, train_ds, fields):
+    write_rows("m.json", [each | fields for each in make_rows(300)])
+    assert find_cause(report(config=write_config(**train_ds)), code).blocks
+
+
+def test_a_character_model_cannot_have_bins_of_tokens():
+    write_rows("m.json", make_rows(50))
+    config = write_config(bucket_duration_bins=[[20, 300]], bucket_batch_size=[8])
+    labels = f"++model.labels={sorted(set(SENTENCE))}"
+    result = report(config=config, overrides=[labels], tokenizer="chars")
+    assert find_cause(result, "token_bins_without_tokenizer").blocks
+
+
+def test_tuning_is_measured_and_pasted_without_bad_rows_and_outliers(messy, cli):
+    result = report(messy, sampler={"batch_size": 16})
+    tuned = cli(*shlex.split(find_cause(result, "high_padding").fix)[1:], "--json").json
+    assert tuned["after"]["padding"]["audio"] == result.tuning.after.audio
+    assert result.tuning.after.largest_padded_seconds <= 16 * 20
+
+
+def test_a_cap_on_rows_keeps_the_sampler_that_it_was_measured_with(cli):
+    write_lengths("m.json", np.linspace(0.2, 0.3, 3000))
+    cause = find_cause(report("m.json", sampler={"bins": [0.25]}), "huge_batches")
+    assert cause.fix == "--batch-size 512 --batch-duration 600"
+
+
+def test_a_few_rows_beyond_the_bins_are_left_out_and_get_no_bucket(messy):
+    config = write_config(bucket_duration_bins=[10, 20], bucket_batch_size=[20, 10])
+    cause = find_cause(report(config=config), "beyond_bins")
+    assert "beyond_bins" not in list_codes(report(config=config, overrides=[cause.fix]))
+
+
+def test_a_multi_config_gets_the_limit_in_each_sub_config_that_lacks_one(messy):
+    part = {"input_cfg": [{"type": "nemo", "manifest_filepath": "m.json"}], "batch_size": 8}
+    section = {"use_lhotse": True, "multi_config": True, "seed": 0, "shard_seed": 0}
+    section |= {"shuffle": True, "force_finite": True, "a": part, "b": {**part, "max_duration": 9}}
+    Path("run.yaml").write_text(yaml.dump({"model": {"train_ds": section}}))
+    cause = find_cause(report(config="run.yaml"), "long_rows")
+    assert cause.fix == "++model.train_ds.a.max_duration=20"
+    after = report(config="run.yaml", overrides=[cause.fix])
+    assert cause.effect.endswith(f"to {after.padding.largest_padded_seconds:,.0f} s.")
+    assert "not_in_launch_line" in list_codes(report(config="run.yaml", max_duration=20))
+
+
+def test_smaller_batches_that_only_the_report_has_do_not_make_the_launch_line_ready():
+    write_rows("m.json", make_rows(300))
+    result = report(config=write_config(), sampler={"batch_duration": 100})
+    assert find_cause(result, "not_in_launch_line").fix == "++model.train_ds.batch_duration=100"
+    same = report(config="run.yaml", sampler={"batch_duration": 200})
+    assert "not_in_launch_line" not in list_codes(same)
+
+
+def test_no_repair_is_offered_for_a_fault_that_it_would_keep():
+    write_rows("m.json", [row(audio_filepath=["a.wav", "b.wav"]), row("c.wav")])
+    assert find_cause(report("m.json"), "nemo_fails").fix is None
 
 
 def test_a_transcript_far_longer_than_the_rest_is_to_blame_and_not_its_batch(cli):
@@ -294,6 +393,54 @@ def test_a_saved_oom_result_counts_only_for_the_run_that_it_tried(sound, cli):
         assert judge(*options)["verdict"] == "No errors found, but not checked: memory."
     write_rows("m.json", read_rows("m.json")[:-1])
     assert not judge("--batch-size", "4")["ready"]
+
+
+def explain_refusal(saved, *sources, **arguments):
+    result = report(*sources, oom=saved, **arguments)
+    reasons = [gap.reason for gap in result.unchecked if gap.subject == "memory"]
+    assert result.oom.applies == (not reasons)
+    return "".join(reasons)
+
+
+def test_a_saved_oom_result_must_be_of_the_configs_training(sound):
+    train_ds = {"manifest_filepath": sound, "batch_size": 4, "shuffle": True}
+    train_ds["augmentor"] = {"speed": {"prob": 0.5, "sr": 16_000, "resample_type": "fft"}}
+    model = {"train_ds": train_ds, "preprocessor": {"features": 80}}
+    Path("run.yaml").write_text(yaml.dump({"model": model, "trainer": {"devices": 1}}))
+    saved = asrdata.oom(config="run.yaml", step=make_step, device="cpu", memory_limit="1GiB")
+    for override, words in [
+        ("++trainer.precision=bf16-mixed", "precision 32"),
+        ("++trainer.accumulate_grad_batches=4", "accumulates gradients"),
+        ("model.preprocessor.features=128", "features=80"),
+        ("++model.train_ds.augmentor.speed.max_speed_rate=1.5", "none so large"),
+    ]:
+        assert words in explain_refusal(saved, config="run.yaml", overrides=[override])
+    assert not explain_refusal(saved, config="run.yaml")
+
+
+def test_a_saved_oom_result_must_have_whispers_fixed_padding(sound):
+    arguments = {"sampler": {"batch_size": 4}, "featurizer": "whisper"}
+    assert not explain_refusal(run_oom("1GiB", featurizer="whisper"), sound, **arguments)
+    assert explain_refusal(run_oom("1GiB"), sound, **arguments)
+
+
+def test_a_saved_oom_result_brings_the_tokenizer_of_its_model(sound):
+    name = whisper_tiny()
+    content = run_oom("1GiB", tokenizer=name).to_dict()
+    content["probing"] |= {"step": f"hf:{name}", "featurizer": None}
+    Path("oom.json").write_text(json.dumps(content))
+    assert not explain_refusal("oom.json", sound, sampler={"batch_size": 4}, featurizer="whisper")
+
+
+def test_a_saved_oom_result_counts_for_the_live_sampler_that_it_tried(sound):
+    from lhotse.dataset import DynamicCutSampler
+
+    def make_sampler(size):
+        return DynamicCutSampler(asrdata.read_cuts(sound), max_cuts=size, shuffle=True)
+
+    saved = asrdata.oom(make_sampler(4), step=make_step, device="cpu", memory_limit="1GiB")
+    assert not explain_refusal(saved, make_sampler(4))
+    assert "none so large" in explain_refusal(saved, make_sampler(5))
 
 
 def test_a_run_that_does_not_fit_gets_the_setting_that_did(sound):

@@ -23,7 +23,8 @@ from asrdata.diagnostics.check.repair import (
 )
 from asrdata.diagnostics.check.result import CheckResult
 from asrdata.diagnostics.check.row_checks import CheckedRow
-from asrdata.errors import AsrDataError
+from asrdata.errors import AsrDataError, Notice, counted
+from asrdata.results import add_warnings
 from asrdata.runtime.outputs import Outputs
 from asrdata.runtime.parallel import Jobs
 
@@ -73,15 +74,25 @@ def check_and_fix(
         for problem in problems:
             if problem.kind in dropped_kinds:
                 reasons[problem.source, problem.line].append(problem)
+        dropped = 0
         for row in _read_waiting_rows(waiting):
             if row.place in reasons:
+                dropped += 1
                 left_out += (replace(reason, row=row.as_written) for reason in reasons[row.place])
             else:
                 fixed_file.write(row.repaired)
+        if dropped and dropped == result.usable:
+            raise AsrDataError("--drop would leave out every usable row, so no file is written.")
         order = {source: number for number, source in enumerate(corpus.names)}
         if reasons:
             left_out.sort(key=lambda each: (order.get(each.source, len(order)), each.line or 0))
         rejections_file.writelines(map(encode_line, list_rejections(left_out)))
+    if dropped_kinds:
+        message = (
+            f"--drop left out {dropped:,} of the {counted(result.usable, 'usable row')}, so {path} "
+            f"has {counted(result.usable - dropped, 'row')}."
+        )
+        result = add_warnings(result, last=[Notice("rows_dropped", message)])
     return replace(result, files=(str(path), str(rejections_path)))
 
 

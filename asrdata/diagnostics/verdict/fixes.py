@@ -1,6 +1,7 @@
 """Writing a fix in the form in which the user described the run: options, overrides or Python."""
 
 import json
+import math
 import os
 import shlex
 from abc import ABC, abstractmethod
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from asrdata.config.columns import format_columns
+from asrdata.config.nemo.loader_settings import SubConfig
 from asrdata.config.nemo.writing import format_overrides
 from asrdata.data.sources import Corpus
 from asrdata.errors import redact_urls
@@ -26,17 +28,22 @@ class FixWriter(ABC):
     """Each method gives text to paste, or None if this form cannot express the fix."""
 
     @abstractmethod
-    def write_change(self, change: Change) -> str | None: ...
+    def write_change(self, *changes: Change) -> str | None: ...
 
     @abstractmethod
     def write_repair(self, drop: Sequence[str] = (), limit: Change | None = None) -> str | None:
         """Write a call of `check --fix`, which also drops some kinds or rows beyond a limit."""
 
     @abstractmethod
-    def write_tuning(self, num_buckets: int) -> str | None: ...
+    def write_tuning(self, num_buckets: int, reading: Sequence[Change]) -> str | None:
+        """Write a call of `tune` for the rows that are left with some more reading options."""
 
     def explain_change(self, change: Change) -> str:
         """Say what else has to be done for a change to reach the real run."""
+        return ""
+
+    def explain_repair(self) -> str:
+        """Say what else has to be done to train from a repaired manifest."""
         return ""
 
 
@@ -49,10 +56,11 @@ class CommandFixes(FixWriter):
     check_options: Mapping[str, Any]
     sampler_options: Mapping[str, Any]
 
-    def write_change(self, change: Change) -> str | None:
-        if change.name == "shard_seed":  # Only a config has it.
+    def write_change(self, *changes: Change) -> str | None:
+        options = dict(changes)
+        if "shard_seed" in options:  # Only a config has it.
             return None
-        return shlex.join(format_options({change.name: change.value}))
+        return shlex.join(format_options(options))
 
     def explain_change(self, change: Change) -> str:
         return "The option changes only what asrdata describes, so set the same in your trainer."
@@ -64,8 +72,14 @@ class CommandFixes(FixWriter):
         options |= {"fix": _name_repaired_file(self.corpus), "drop": list(drop)}
         return self._write_command("check", options)
 
-    def write_tuning(self, num_buckets: int) -> str | None:
-        return self._write_command("tune", {**self.sampler_options, "num_buckets": num_buckets})
+    def explain_repair(self) -> str:
+        if not self.corpus.is_tarred:
+            return ""
+        return "It goes with the same shards, which --tarred or tarred_audio_filepaths must name."
+
+    def write_tuning(self, num_buckets: int, reading: Sequence[Change]) -> str | None:
+        options = {**dict(reading), **self.sampler_options, "num_buckets": num_buckets}
+        return self._write_command("tune", options)
 
     def _write_command(self, name: str, options: Mapping[str, Any]) -> str:
         words = ["asrdata", name, *self.arguments, *format_options(options)]
@@ -80,23 +94,34 @@ class LaunchLineFixes(FixWriter):
     section: str  # the name by which an override reaches train_ds
     uses_lhotse: bool
     chosen: frozenset[str]  # the caller's options, which would hide an override
+    sub_configs: Sequence[SubConfig]
 
-    def write_change(self, change: Change) -> str | None:
-        if change.name in self.chosen:
-            return self.commands.write_change(change)
-        return self.write_override(change)
+    def write_change(self, *changes: Change) -> str | None:
+        if any(change.name in self.chosen for change in changes):
+            return self.commands.write_change(*changes)
+        return self.write_override(*changes)
 
-    def write_override(self, change: Change) -> str | None:
-        keys = _LHOTSE_LOADER_KEYS if self.uses_lhotse else _CLASSIC_LOADER_KEYS
-        if change.name == "steps":
-            changes = {"trainer.limit_train_batches": change.value}
-        elif change.name in keys:
-            changes = {f"{self.section}.{keys[change.name]}": change.value}
-        else:
+    def write_override(self, *changes: Change) -> str | None:
+        keys = [self._find_keys(change) for change in changes]
+        if not all(keys):
             return None
-        if change.name == "buffer_size":  # NeMo's buffer is the sum of the two.
-            changes[f"{self.section}.shuffle_buffer_size"] = 0
-        return shlex.join(format_overrides(changes))
+        return shlex.join(override for each in keys for override in format_overrides(each))
+
+    def _find_keys(self, change: Change) -> dict[str, Any]:
+        """Give the config's dotted keys that make a change, with their values."""
+        name, value = change
+        if name == "steps":
+            return {"trainer.limit_train_batches": value}
+        if self.sub_configs and name == "max_duration":
+            above = [each for each in self.sub_configs if (each.max_duration or math.inf) > value]
+            return {f"{self.section}.{each.name}.max_duration": value for each in above}
+        keys = _LHOTSE_LOADER_KEYS if self.uses_lhotse else _CLASSIC_LOADER_KEYS
+        if name not in keys or (self.sub_configs and name != "shard_seed"):
+            return {}
+        found = {f"{self.section}.{keys[name]}": value}
+        if name == "buffer_size":  # NeMo's buffer is the sum of the two.
+            found[f"{self.section}.shuffle_buffer_size"] = 0
+        return found
 
     def explain_change(self, change: Change) -> str:
         if change.name in self.chosen:
@@ -106,16 +131,20 @@ class LaunchLineFixes(FixWriter):
     def write_repair(self, drop: Sequence[str] = (), limit: Change | None = None) -> str | None:
         return self.commands.write_repair(drop, limit)
 
-    def write_tuning(self, num_buckets: int) -> str | None:
-        return self.commands.write_tuning(num_buckets)
+    def explain_repair(self) -> str:
+        return self.commands.explain_repair()
+
+    def write_tuning(self, num_buckets: int, reading: Sequence[Change]) -> str | None:
+        return self.commands.write_tuning(num_buckets, reading)
 
 
 _CLASSIC_LOADER_KEYS = {
-    name: name for name in ("min_duration", "max_duration", "batch_size", "drop_last")
+    name: name for name in ("min_duration", "max_duration", "batch_size", "drop_last", "shuffle")
 }
 _LHOTSE_LOADER_KEYS = {
     **_CLASSIC_LOADER_KEYS,
     **{name: name for name in ("batch_duration", "quadratic_duration", "shard_seed")},
+    "bins": "bucket_duration_bins",
     "bucket_batch_sizes": "bucket_batch_size",
     "buffer_size": "bucket_buffer_size",
 }
@@ -134,17 +163,21 @@ class PythonFixes(FixWriter):
 
     is_lhotse_sampler: bool
     is_live: bool
+    sampler_options: Mapping[str, Any]
 
-    def write_change(self, change: Change) -> str | None:
-        name, value = change
-        if name in ("steps", "shard_seed"):
+    def write_change(self, *changes: Change) -> str | None:
+        values = dict(changes)
+        if values.keys() & {"steps", "shard_seed"}:
             return None
-        if not self.is_lhotse_sampler:
-            is_keyword = self.is_live or name in ("max_duration", "max_tokens")
-            return f"{name}={value!r}" if is_keyword else f'sampler={{"{name}": {value!r}}}'
-        if name == "max_duration":
-            return f"cuts = cuts.filter(lambda cut: cut.duration <= {value!r})"
-        return f"{_LHOTSE_ARGUMENTS[name]}={value!r}" if name in _LHOTSE_ARGUMENTS else None
+        if self.is_lhotse_sampler:
+            if "max_duration" in values:
+                return f"cuts = cuts.filter(lambda cut: cut.duration <= {values['max_duration']!r})"
+            if values.keys() - _LHOTSE_ARGUMENTS.keys():
+                return None
+            values = {_LHOTSE_ARGUMENTS[name]: value for name, value in changes}
+        elif not self.is_live and values.keys().isdisjoint(("max_duration", "max_tokens")):
+            values = {"sampler": {**self.sampler_options, **values}}
+        return ", ".join(f"{name}={value!r}" for name, value in values.items())
 
     def explain_change(self, change: Change) -> str:
         if self.is_lhotse_sampler and change.name == "max_duration":
@@ -156,7 +189,7 @@ class PythonFixes(FixWriter):
     def write_repair(self, drop: Sequence[str] = (), limit: Change | None = None) -> str | None:
         return None
 
-    def write_tuning(self, num_buckets: int) -> str | None:
+    def write_tuning(self, num_buckets: int, reading: Sequence[Change]) -> str | None:
         if not self.is_live:
             return None
         call = f'asrdata.tune(loader, sampler={{"num_buckets": {num_buckets}}})'
@@ -172,12 +205,14 @@ def can_repair(corpus: Corpus) -> bool:
 
 
 def _name_repaired_file(corpus: Corpus) -> str:
+    """Name a file beside the manifest, or else one in the working folder."""
     first = corpus.names[0]
     folder, name = os.path.split(first)
-    if is_url(first) or len(corpus.names) > 1:
-        return "fixed.json"
     stem, suffix = os.path.splitext(name.removesuffix(".gz"))
-    return os.path.join(folder, f"{stem}.fixed{'.jsonl' if suffix == '.jsonl' else '.json'}")
+    suffix = ".jsonl" if suffix == ".jsonl" else ".json"  # Lhotse opens cuts only by the former.
+    if is_url(first) or len(corpus.names) > 1 or not os.access(folder or ".", os.W_OK):
+        return f"fixed{suffix}"
+    return os.path.join(folder, f"{stem}.fixed{suffix}")
 
 
 _HAS_NEGATION = ("cache", "sync_buckets", "shuffle", "drop_last", "perturb_speed")

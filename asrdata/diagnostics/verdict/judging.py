@@ -11,13 +11,21 @@ from asrdata.diagnostics.describe.result import DescribeResult
 from asrdata.diagnostics.stats.result import StatsResult
 from asrdata.diagnostics.verdict.cause import Cause
 from asrdata.diagnostics.verdict.fixes import FixWriter
-from asrdata.diagnostics.verdict.launch_causes import FindRefusals, find_refusal_causes
+from asrdata.diagnostics.verdict.launch_causes import (
+    FindRefusals,
+    find_refusal_causes,
+    find_token_bins_cause,
+)
 from asrdata.diagnostics.verdict.memory import MemoryFindings
-from asrdata.diagnostics.verdict.outliers import Outliers, find_long_rows, find_long_transcripts
+from asrdata.diagnostics.verdict.outliers import Outliers
 from asrdata.diagnostics.verdict.row_causes import find_row_causes
 from asrdata.diagnostics.verdict.sampler_causes import find_lattice_cause, find_sampler_causes
 from asrdata.diagnostics.verdict.trials import Trial
-from asrdata.diagnostics.verdict.warning_causes import describe_message, find_warning_causes
+from asrdata.diagnostics.verdict.warning_causes import (
+    describe_message,
+    find_warning_causes,
+    fold_consequences,
+)
 from asrdata.errors import AsrDataError, Notice
 from asrdata.results import join_warnings
 
@@ -31,7 +39,9 @@ class Batches:
 
     trial: Trial
     worst: PessimisticResult
-    tuning: TuningPreview | None
+    outliers: Sequence[Outliers]
+    usual: Trial  # the run without the outliers
+    tuning: TuningPreview | None  # of that run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +71,7 @@ def find_causes(
 ) -> Iterator[Cause]:
     """Find every cause. `rank_causes` puts them in order."""
     check, batches, loader = parts.check, parts.batches, plan.settings.loader
-    outliers = _find_outliers(batches, fixes) if batches else []
+    outliers = batches.outliers if batches else ()
     causes = [
         # A refusal that the check adds to those of the plan is told with the rows that cause it.
         *find_refusal_causes(_list_refusals(plan), find_refusals),
@@ -71,16 +81,17 @@ def find_causes(
     for cause in causes:
         is_harmless = cause.code in _OUTLIER_CODES and memory.is_known_to_fit
         yield replace(cause, blocks=False) if is_harmless else cause
-    if batches:
-        # What the outliers alone bring about is no cause of its own.
-        trial = outliers[-1].without if outliers else batches.trial
-        yield from find_sampler_causes(trial, batches.tuning, fixes)
-        has_lattice = check.settings["loss"] in _TRANSDUCER_LOSSES
-        if has_lattice and (lattice := find_lattice_cause(trial, fixes)):
-            yield lattice
+    warnings = list(_list_untold_warnings(plan, parts))
     known = {cause.code for cause in causes}
-    warnings = _list_untold_warnings(plan, parts)
-    yield from find_warning_causes(warnings, known, batches.trial if batches else None, fixes)
+    of_sampler = find_warning_causes(warnings, known, batches.trial if batches else None, fixes)
+    if batches:
+        of_sampler += find_sampler_causes(batches.usual, batches.tuning, fixes)
+        if token_bins := find_token_bins_cause(batches.trial.run.config):
+            yield token_bins
+        has_lattice = check.settings["loss"] in _TRANSDUCER_LOSSES
+        if has_lattice and (lattice := find_lattice_cause(batches.usual, fixes)):
+            of_sampler.append(lattice)
+    yield from fold_consequences(of_sampler)
     if check.passed:  # Otherwise the rows' errors are the reason.
         for failure in parts.failures.values():
             yield replace(describe_message("run_fails", str(failure)), severity="error")
@@ -105,12 +116,6 @@ def _measure_share(cause: Cause, parts: Parts) -> float:
     if padding and cause.code in ("rows_missed", "ranks_disagree"):
         return max(padding.dropped.by_epoch) / padding.rows.utterances
     return cause.rows / max(parts.check.rows, 1)
-
-
-def _find_outliers(batches: Batches, fixes: FixWriter) -> list[Outliers]:
-    long_rows = find_long_rows(batches.trial, batches.worst, fixes)
-    rest = long_rows.without if long_rows else batches.trial
-    return list(filter(None, (long_rows, find_long_transcripts(rest, fixes))))
 
 
 def _list_refusals(plan: CheckPlan) -> list[str]:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from asrdata.diagnostics.verdict.cause import Cause
-from asrdata.diagnostics.verdict.fixes import Change
-from asrdata.diagnostics.verdict.warning_causes import describe_message
+from asrdata.diagnostics.verdict.fixes import Change, format_options
+from asrdata.diagnostics.verdict.warning_causes import describe_message, is_run_by_nemo
+from asrdata.sampling.settings import SamplerConfig
 
 # Gives the config's refusals with further overrides, or None if Hydra does not take those.
 FindRefusals = Callable[[Sequence[str]], Collection[str] | None]
@@ -37,17 +38,33 @@ def find_refusal_causes(refusals: Iterable[str], find_refusals: FindRefusals) ->
         )
 
 
-def describe_option_beside_config(change: Change, override: str | None) -> Cause:
-    """Say that the report has a filter which the real run has not, so that it is of another run."""
-    option = "--" + change.name.replace("_", "-")
+def find_token_bins_cause(sampler: SamplerConfig) -> Cause | None:
+    """Find 2-D bins in the config of a character model, on which NeMo fails."""
+    lacks_tokenizer = sampler.nemo is not None and not sampler.nemo.has_tokenizer
+    if not (sampler.has_token_bins and lacks_tokenizer and is_run_by_nemo(sampler)):
+        return None
+    return Cause(
+        code="token_bins_without_tokenizer",
+        title="NeMo fails on 2-D bins for a character model, which gives its loader no tokenizer.",
+        severity="error",
+        advice="Use bins of seconds alone, which `asrdata tune --token-buckets 1` prints.",
+    )
+
+
+def describe_options_beside_config(changes: Sequence[Change], overrides: str | None) -> Cause:
+    """Say that the report has settings which the real run has not, so that it is of another run."""
+    if overrides:
+        advice = "Use overrides in place of options, here and in the launch line."
+    elif any(change.name == "max_tokens" for change in changes):
+        advice = "Train from a manifest without those rows, which `asrdata check --fix` writes."
+    else:
+        advice = "Set the same in the config, and leave out the options."
     return Cause(
         code="not_in_launch_line",
-        title=f"The launch line lacks {option} {change.value:g}.",
+        title=f"The launch line lacks {shlex.join(format_options(dict(changes)))}.",
         blocks=True,
-        evidence="This report leaves out rows that NeMo would train on.",
-        advice="Use the override in place of the option, here and in the launch line."
-        if override
-        else "Train from a manifest without those rows, which `asrdata check --fix` writes.",
-        fix=override,
-        effect="The run then has the rows that this report describes." if override else None,
+        evidence="NeMo would train on other rows or batches than this report describes.",
+        advice=advice,
+        fix=overrides,
+        effect="The run is then the one that this report describes." if overrides else None,
     )

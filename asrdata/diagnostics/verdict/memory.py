@@ -1,22 +1,16 @@
 """Whether a saved result of `oom` says anything about this run, and what."""
 
-import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import msgspec
-
-from asrdata.diagnostics.batches.pessimistic import PessimisticResult
 from asrdata.diagnostics.check.plan import Gap
 from asrdata.diagnostics.oom.probes import format_bytes
 from asrdata.diagnostics.verdict.cause import BLAMED_ROWS, Blame, Cause
 from asrdata.diagnostics.verdict.fixes import Change, FixWriter
-from asrdata.diagnostics.verdict.oom_file import OomFile, SavedSampler
+from asrdata.diagnostics.verdict.oom_file import OomFile
+from asrdata.diagnostics.verdict.oom_match import RunToMatch, explain_mismatch
 from asrdata.errors import counted
 from asrdata.reprs import ShortRepr
-
-_RUN_AGAIN = "Run `asrdata oom` again, with the arguments of this report."
-_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -52,20 +46,17 @@ class MemoryFindings:
         return self.saved is not None and self.saved.applies and self.saved.fits
 
 
-def judge_memory(
-    file: OomFile | None, worst: PessimisticResult | None, fixes: FixWriter
-) -> MemoryFindings:
+def judge_memory(file: OomFile | None, own: RunToMatch | None, fixes: FixWriter) -> MemoryFindings:
     """Hold a saved result against the run's worst batches."""
     if file is None:
         reason = "`asrdata oom --json` runs the worst batches through a model, and `--oom` adds it."
         return MemoryFindings(None, (), (Gap("memory", reason),))
-    fits = all(batch.fits for batch in file.batches.values())
-    obstacle = _find_obstacle(file, worst, fits)
+    obstacle = explain_mismatch(file, own) if own else "This run has no batches to compare."
     batches = _list_distinct_batches(file)
-    saved = SavedOom(file.path, fits, obstacle is None, _summarize(file, batches), batches)
+    saved = SavedOom(file.path, file.fits, obstacle is None, _summarize(file, batches), batches)
     if obstacle:
         return MemoryFindings(saved, (), (Gap("memory", obstacle, is_essential=True),))
-    causes = [] if fits else [_describe_failure(file, saved, fixes)]
+    causes = [] if file.fits else [_describe_failure(file, saved, fixes)]
     if any(batch.loss_is_finite is False for batch in file.batches.values()):
         advice = "`asrdata oom -o DIR` saves such batches."
         title = "The loss of a tried batch is not finite."
@@ -77,41 +68,6 @@ def judge_memory(
         )
         gaps.append(Gap("memory on a real GPU", f"The peaks in {file.path} were {how}."))
     return MemoryFindings(saved, tuple(causes), tuple(gaps))
-
-
-def _find_obstacle(file: OomFile, worst: PessimisticResult | None, fits: bool) -> str | None:
-    """Say why a saved result does not settle whether this run fits, if it does not."""
-    if worst is None:
-        return "This run has no batches to compare with the saved result."
-    rows, settings = worst.rows, worst.settings
-    if file.utterances != rows.utterances or not math.isclose(file.hours, rows.hours):
-        return (
-            f"{file.path} is of {counted(file.utterances, 'row')} ({file.hours:,.2f} h), and this "
-            f"run has other rows: {rows.utterances:,} ({rows.hours:,.2f} h). {_RUN_AGAIN}"
-        )
-    if file.settings.sampler.world_size != settings.sampler.world_size:
-        ranks = counted(file.settings.sampler.world_size, "rank")
-        return f"{file.path} is of a run on {ranks}. {_RUN_AGAIN}"
-    if file.settings.tokenizer != (tokenizer := str(settings.reading.tokenizer)):
-        return (
-            f"{file.path} counts tokens with {file.settings.tokenizer}, and this report with "
-            f"{tokenizer}. Give both the same --tokenizer."
-        )
-    if not fits:  # Smaller batches may have been chosen since.
-        limits = {name: getattr(settings.sampler, name) for name in SavedSampler.__struct_fields__}
-        has_same_limits = msgspec.convert(limits, SavedSampler) == file.settings.sampler
-        return None if has_same_limits else f"{file.path} is of other batches. {_RUN_AGAIN}"
-    own = [(b.size, b.longest_seconds, b.longest_tokens) for b in worst.batches.values()]
-    tried = [(b.size, b.longest_seconds, b.longest_tokens) for b in file.batches.values()]
-    for size, seconds, tokens in own:
-        if not any(size <= b and seconds <= t + _ROUNDING and tokens <= u for b, t, u in tried):
-            return (
-                f"This run has a batch of {counted(size, 'row')} of {seconds:,.1f} s and "
-                f"{counted(tokens, 'token')}, and {file.path} has tried none so large. {_RUN_AGAIN}"
-            )
-    if file.probing.optimizer_stepped is False:
-        return f"The optimizer never stepped in {file.path}, so its peaks are too low."
-    return None
 
 
 def _list_distinct_batches(file: OomFile) -> tuple[TriedBatch, ...]:
@@ -126,6 +82,7 @@ def _summarize(file: OomFile, batches: tuple[TriedBatch, ...]) -> str:
     device, tried = file.device, counted(len(batches), "tried batch")
     available = format_bytes(device.limit_bytes - device.reserve_bytes)
     where = f"{available} on {device.name}, with {file.probing.step}"
+    where += f" in precision {file.training.precision}"
     if file.probing.dry_run:
         where += ", by the estimate of a dry run"
     failed = sum(not file.batches[batch.names[0]].fits for batch in batches)
@@ -147,11 +104,11 @@ def _describe_failure(file: OomFile, saved: SavedOom, fixes: FixWriter) -> Cause
             advice=advice,
         )
     changes = [Change(name, value) for name, value in found.sampler.items()]
-    written = [fixes.write_change(change) for change in changes]
+    fix = fixes.write_change(*changes) if changes else None
     steps = ["Remove these rows."] if found.remove else []
     if changes:
         settings = " and ".join(f"{name} to {value}" for name, value in changes)
-        steps += [f"Set {settings}.", fixes.explain_change(changes[0]) if all(written) else ""]
+        steps += [f"Set {settings}.", fixes.explain_change(changes[0]) if fix else ""]
     blamed = [Blame(row.source, row.line, "does not fit even alone") for row in found.remove]
     return Cause(
         code="out_of_memory",
@@ -161,6 +118,6 @@ def _describe_failure(file: OomFile, saved: SavedOom, fixes: FixWriter) -> Cause
         rows=len(blamed),
         blamed=tuple(blamed[:BLAMED_ROWS]),
         advice=" ".join(filter(None, steps)),
-        fix=" ".join(filter(None, written)) if written and all(written) else None,
+        fix=fix,
         effect=f"With that, `asrdata oom` found a peak of {format_bytes(found.peak_bytes)}.",
     )

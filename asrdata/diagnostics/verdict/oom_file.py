@@ -2,17 +2,22 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
+from asrdata.diagnostics.oom.candidates import Shape
+from asrdata.diagnostics.oom.probes import HUGGING_FACE_PREFIX
 from asrdata.diagnostics.oom.result import OomResult
+from asrdata.diagnostics.oom.training_setup import TrainingSetup
 from asrdata.errors import UsageError, redact_urls
 from asrdata.results import SCHEMA_VERSION
 from asrdata.runtime.storage import PathLike
 from asrdata.runtime.textfiles import read_document
 
 _HOW_TO_SAVE = "Save one with: asrdata oom ... --json > oom.json"
+# The first release recorded only the type of autocast.
+_PRECISION_BY_AUTOCAST = {"bfloat16": "bf16-mixed", "float16": "16-mixed"}
 
 
 class _Row(msgspec.Struct):
@@ -28,6 +33,10 @@ class _Batch(msgspec.Struct):
     longest_tokens: int
     peak_bytes: int | None
     loss_is_finite: bool | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.size, self.longest_seconds, self.longest_tokens)
 
 
 class _Recommendation(msgspec.Struct):
@@ -45,21 +54,22 @@ class _Device(msgspec.Struct):
 class _Probing(msgspec.Struct):
     step: str
     dry_run: bool
+    frontier: Annotated[int, msgspec.Meta(ge=0)]
+    autocast: str | None = None
+    precision: str | None = None
+    accumulation: int | None = None
     optimizer_stepped: bool | None = None
+    featurizer: dict[str, Any] | None = None
 
 
-class SavedSampler(msgspec.Struct):
+class _Sampler(msgspec.Struct):
     world_size: int
-    batch_duration: float | None
-    batch_size: int | None
-    quadratic_duration: float | None
-    bucket_batch_sizes: tuple[int, ...] | None
-    budget: str | None
+    pad_duration: float | None = None
 
 
 class _Settings(msgspec.Struct):
     tokenizer: str
-    sampler: SavedSampler
+    sampler: _Sampler
 
 
 class OomFile(msgspec.Struct):
@@ -73,6 +83,29 @@ class OomFile(msgspec.Struct):
     utterances: int
     hours: float
     path: str = ""
+
+    @property
+    def fits(self) -> bool:
+        return all(batch.fits for batch in self.batches.values())
+
+    @property
+    def training(self) -> TrainingSetup:
+        """The precision and the accumulation that were tried."""
+        probing = self.probing
+        precision = probing.precision or _PRECISION_BY_AUTOCAST.get(probing.autocast or "", "32")
+        return TrainingSetup(precision=precision, accumulation=probing.accumulation or 1)
+
+    @property
+    def has_tokens_of_model(self) -> bool:
+        """Whether the tokens were counted by the tokenizer of a Hugging Face model."""
+        return self.probing.step == HUGGING_FACE_PREFIX + self.settings.tokenizer
+
+    @property
+    def leaves_padding_to_features(self) -> bool:
+        """Whether a fixed length, as Whisper's, is in the peaks but not in the batches' seconds."""
+        has_own_features = self.probing.step.startswith(HUGGING_FACE_PREFIX)
+        pads = has_own_features or (self.probing.featurizer or {}).get("pad_audio")
+        return bool(pads) and not self.settings.sampler.pad_duration
 
 
 def load_oom_result(result: PathLike | OomResult) -> OomFile:

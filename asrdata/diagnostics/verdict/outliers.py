@@ -32,7 +32,14 @@ class Outliers:
     without: Trial  # the run without these rows
 
 
-def find_long_rows(trial: Trial, worst: PessimisticResult, fixes: FixWriter) -> Outliers | None:
+def find_outliers(trial: Trial, worst: PessimisticResult, fixes: FixWriter) -> list[Outliers]:
+    """Find the long rows, and then the long transcripts among the rest."""
+    long_rows = _find_long_rows(trial, worst, fixes)
+    rest = long_rows.without if long_rows else trial
+    return list(filter(None, (long_rows, _find_long_transcripts(rest, fixes))))
+
+
+def _find_long_rows(trial: Trial, worst: PessimisticResult, fixes: FixWriter) -> Outliers | None:
     """Find the rows whose audio is far longer than the rest, if the worst batch shrinks without."""
     run = trial.run
     longest_usual = find_longest_usual(run.pool.seconds[run.supply.kept])
@@ -74,7 +81,7 @@ def find_long_rows(trial: Trial, worst: PessimisticResult, fixes: FixWriter) -> 
     return Outliers(cause, frozenset((each.source, each.line) for each in blamed), without)
 
 
-def find_long_transcripts(trial: Trial, fixes: FixWriter) -> Outliers | None:
+def _find_long_transcripts(trial: Trial, fixes: FixWriter) -> Outliers | None:
     """Find the rows with far more tokens than the rest, if the worst batch shrinks without."""
     run = trial.run
     longest_usual = find_longest_usual(run.pool.tokens[run.supply.kept])

@@ -31,7 +31,11 @@ _DROPPABLE = (
     *("token_rate", "unalignable_for_ctc", "silence", "abrupt_end", "unscaled_audio"),
     *("duplicate_audio", "held_out_text", "span_shorter"),
 )
+# These words mark the faults that a rewritten row still has.
+_BEYOND_REWRITING = ("list of files", "into Parquet", "-subN", "second dot", "ignores the offset")
 _BLOCKING = ("nemo_fails", "trainer_cannot_decode")
+# With these the config's loader trains on other data than the report describes.
+_MISLEADING, _MOST_MISREAD = ("nemo_drops", "nemo_misreads"), 0.01
 # Beyond these shares of the rows, leaving them out would hide the fault and not mend it.
 _MOST_BAD, _MOST_DROPPED = 0.5, 0.1
 
@@ -110,7 +114,7 @@ def _describe_finding(finding: _Finding, check: CheckResult, loader: Loader | No
         code=kind,
         title=f"{KINDS[kind].title}{extent}.",
         severity="error" if is_error(kind) or stops_loader else "warning",
-        blocks=kind in _BLOCKING,
+        blocks=_bars_run(kind, rows / max(check.rows, 1), loader),
         evidence=" ".join(filter(None, evidence)),
         rows=rows,
         blamed=tuple(
@@ -118,6 +122,15 @@ def _describe_finding(finding: _Finding, check: CheckResult, loader: Loader | No
         ),
         advice=KINDS[kind].advice,
     )
+
+
+def _bars_run(kind: str, share: float, loader: Loader | None) -> bool:
+    """Tell whether a warning that such a share of the rows have bars the run."""
+    if kind in _MISLEADING:
+        return loader is not None and share > _MOST_MISREAD
+    if kind == "empty_text":  # The transcripts are under another key, or are not there.
+        return share > _MOST_BAD
+    return kind in _BLOCKING
 
 
 class _Repairs:
@@ -141,6 +154,8 @@ class _Repairs:
         kind, rows, usable = finding.kind, cause.rows, self._check.usable
         drop: tuple[str, ...] = ()
         if kind in _REWRITTEN:
+            if not all(map(self._can_rewrite, finding.problems)):
+                return replace(cause, advice="Train from the output of `asrdata convert`.")
             done = f"rewrites {counted(rows, 'row') if rows else 'the file'}"
         elif is_error(kind) and 0 < rows <= _MOST_BAD * self._check.rows:
             done = f"leaves out {'this row' if rows == 1 else f'these {rows:,} rows'}"
@@ -153,12 +168,17 @@ class _Repairs:
         if not (fix := self._fixes.write_repair(drop)):
             return cause
         action = "Train" if kind in _REWRITTEN else f"{cause.advice} Or train"
+        advice = f"{action} from the manifest that this command writes."
         return replace(
             cause,
-            advice=f"{action} from the manifest that this command writes.",
+            advice=f"{advice} {self._fixes.explain_repair()}".rstrip(),
             fix=fix,
             effect=f"It {done}, and the new manifest has {counted(usable, 'row')}.",
         )
+
+    def _can_rewrite(self, problem: Problem) -> bool:
+        lacks_duration = self._check.settings["audio"] == "none" and "duration" in problem.message
+        return not lacks_duration and not any(word in problem.message for word in _BEYOND_REWRITING)
 
     def _count_usable(self, kind: str) -> int:
         places = {(each.source, each.line) for each in self._check.problems if each.kind == kind}

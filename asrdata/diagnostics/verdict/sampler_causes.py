@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from asrdata.data.ledger import is_error
 from asrdata.diagnostics.batches.pessimistic import PessimisticResult, find_worst_batches
 from asrdata.diagnostics.batches.tuning_preview import TuningPreview
 from asrdata.diagnostics.verdict.cause import Cause
@@ -50,7 +51,7 @@ def _describe_padding(trial: Trial, tuning: TuningPreview | None, fixes: FixWrit
     cause = replace(cause, evidence="Rows of very different lengths share a batch.")
     if tuning is None or not tuning.improves:
         return replace(cause, advice="`asrdata tune` compares numbers of buckets for these rows.")
-    return _offer_tuning(cause, tuning, fixes)
+    return _offer_tuning(cause, trial, tuning, fixes)
 
 
 def _describe_over_budget(trial: Trial, tuning: TuningPreview | None, fixes: FixWriter) -> Cause:
@@ -80,7 +81,7 @@ def _describe_over_budget(trial: Trial, tuning: TuningPreview | None, fixes: Fix
     reason = "Lhotse adds a row to a batch before it looks at the budget."
     cause = replace(cause, evidence=f"{cause.evidence} {reason}")
     if tuning and _shrinks_largest_batch(tuning):
-        return _offer_tuning(cause, tuning, fixes)
+        return _offer_tuning(cause, trial, tuning, fixes)
     return cause
 
 
@@ -95,12 +96,18 @@ def _shrinks_largest_batch(tuning: TuningPreview) -> bool:
     return _OVER_BUDGET * after < before
 
 
-def _offer_tuning(cause: Cause, tuning: TuningPreview, fixes: FixWriter) -> Cause:
+def _offer_tuning(cause: Cause, trial: Trial, tuning: TuningPreview, fixes: FixWriter) -> Cause:
     effect = describe_effect(tuning.before, tuning.after, AUDIO_PADDING, LARGEST_BATCH, STEPS)
+    advice = "`asrdata tune` prints bins, and a batch size for each, to paste into the run."
+    if trial.changes:
+        advice += " These figures are for the run without its outliers, so leave those out first."
+    reading = list(trial.changes)
+    if any(map(is_error, trial.padding.rows.left_out)):
+        reading.append(Change("skip_bad", True))
     return replace(
         cause,
-        advice="`asrdata tune` prints bins, and a batch size for each, to paste into the run.",
-        fix=fixes.write_tuning(tuning.num_buckets),
+        advice=advice,
+        fix=fixes.write_tuning(tuning.num_buckets, reading),
         effect=" ".join((effect, *tuning.costs)),
     )
 

@@ -1,5 +1,6 @@
 """Measuring what a change would do, by sampling the run again with it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -18,12 +19,14 @@ class Trial:
     run: Run
     padding: PaddingResult
     jobs: int | None
+    changes: tuple[Change, ...] = ()  # that lead from the user's run to this one
 
     def try_change(self, change: Change) -> "Trial | None":
         """Measure the run with a change. Give None if the run would have no batch or is refused."""
         try:
             changed = _apply_change(self.run, change)
-            return Trial(changed, measure_padding(changed, None, self.jobs), self.jobs)
+            padding = measure_padding(changed, None, self.jobs)
+            return Trial(changed, padding, self.jobs, (*self.changes, change))
         except AsrDataError:
             return None
 
@@ -33,6 +36,14 @@ def _apply_change(run: Run, change: Change) -> Run:
     if config.engine != "auto":  # Recording the real loader once more would take too long.
         config = replace(config, engine="auto")
     fields: dict[str, object] = dict([change])
+    loader = config.nemo
+    has_own_limits = loader and loader.sub_configs and not run.supply.options.max_duration
+    if change.name == "max_duration" and loader and has_own_limits:  # A lower one of those stays.
+        sub_configs = tuple(
+            replace(each, max_duration=min(change.value, each.max_duration or math.inf))
+            for each in loader.sub_configs
+        )
+        return run.with_filters(replace(config, nemo=replace(loader, sub_configs=sub_configs)))
     if change.name in _FILTERS:
         return run.with_filters(config, **fields)
     if change.name == "shard_seed" and config.nemo:
