@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from asrdata.diagnostics.batches.grouping import BY_SOURCE
 from asrdata.errors import counted
 from asrdata.reports.views.check import render_gaps
 from asrdata.reports.views.elements import (
@@ -9,8 +10,10 @@ from asrdata.reports.views.elements import (
     View,
     make_text,
     render_facts,
+    render_table,
     render_written_files,
 )
+from asrdata.reports.views.exposure import tabulate_exposure
 from asrdata.reports.views.run import list_run_facts
 
 if TYPE_CHECKING:
@@ -24,6 +27,9 @@ _INDENT = "   "
 def render_report(result: "ReportResult") -> View:
     if facts := _list_report_facts(result):
         yield render_facts(facts)
+        yield ""
+    if result.padding and result.padding.exposure_by != BY_SOURCE:  # The user has asked for it.
+        yield from render_table(tabulate_exposure(result.padding))
         yield ""
     yield from render_verdict(result)
 
