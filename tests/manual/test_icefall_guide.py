@@ -41,6 +41,8 @@ def test_the_guides_lines_run_in_a_recipe(caplog, capsys):
     (shown_log,) = (block.text for block in BLOCKS if block.language == "text")
     params = SimpleNamespace(num_epochs=30, exp_dir=Path(), log_interval=5, batch_idx_train=0)
     names = {
+        "asrdata": asrdata,
+        "logging": logging,
         "train_dl": make_train_loader(),
         "sp": load_processor("en"),
         "params": params,
