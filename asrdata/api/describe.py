@@ -17,7 +17,7 @@ from asrdata.data.sources import Corpus, Sources
 from asrdata.data.table import Table, read_table
 from asrdata.data.tokenizers import load_tokenizer
 from asrdata.diagnostics.check.plan import HeldOutSet
-from asrdata.diagnostics.describe.description import describe_table, select_rows
+from asrdata.diagnostics.describe.description import describe_table, select_described_rows
 from asrdata.diagnostics.describe.result import DescribeResult
 from asrdata.errors import AsrDataError, Notice
 from asrdata.reports.csv_export import write_csv
@@ -138,7 +138,7 @@ def _read_held_out(
     for name, held_out in sets.items():
         try:
             table = read_table(_ask_for_words(held_out.corpus), load_tokenizer("chars"), jobs)
-            select_rows(table)
+            select_described_rows(table)
             tables[name] = table
         except AsrDataError as error:
             if held_out.key is None or isinstance(error, SourceUnavailable):

@@ -20,14 +20,13 @@ from asrdata.data.sources import (
     Corpus,
     Sources,
     data_from_arguments,
+    find_sources_afresh,
     holds_objects,
     open_corpus,
     permit_urls,
 )
 from asrdata.errors import AsrDataWarning, Notice, UsageError
 from asrdata.results import join_warnings
-from asrdata.runtime.remote.files import forget_files
-from asrdata.runtime.remote.permission import start_afresh
 from asrdata.runtime.storage import PathLike
 from asrdata.sampling.choosing import choose_sampler, limits_tokens, models_config_loader
 from asrdata.sampling.settings import SamplerConfig
@@ -106,9 +105,8 @@ class Inputs:
 
     def asks_for_features(self, featurizer: FeaturizerLike) -> bool:
         """Whether the caller or the config says anything about features."""
-        given = _drop_none(featurizer) if isinstance(featurizer, Mapping) else featurizer
         has_preprocessor = self.config.model.get("preprocessor") or self.config.absent_model
-        return bool(given or has_preprocessor or "sample_rate" in self.given)
+        return bool(chooses_features(featurizer) or has_preprocessor or "sample_rate" in self.given)
 
     def _compare_with_config(self, sampler: SamplerConfig) -> list[Notice]:
         """Warn where the data or the tokens are not those that the config's loader would have."""
@@ -136,6 +134,13 @@ class Inputs:
         return f"Give it with {override}--tokenizer FILE."
 
 
+def chooses_features(featurizer: FeaturizerLike) -> bool:
+    """Tell whether the argument says anything. The command line passes a dict even if not."""
+    if isinstance(featurizer, Mapping):
+        return bool(_drop_none(featurizer))
+    return featurizer is not None
+
+
 def open_inputs(
     sources: Sources | None,
     config: ConfigLike | None,
@@ -144,9 +149,7 @@ def open_inputs(
 ) -> Inputs:
     """Load the config, apply the reading options to it, and open the corpus."""
     given = _drop_none(reading)
-    forget_files()
-    with start_afresh(allow_remote=given.get("allow_remote") is True):
-        permit_urls(given)
+    with find_sources_afresh(given):
         return _open_inputs(sources, config, given, cache_dir)
 
 

@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from typing_extensions import Unpack
 
-from asrdata.api.inputs import DeviceLike, FeaturizerLike, Inputs, SamplerLike, emit_warnings
+from asrdata.api.inputs import (
+    DeviceLike,
+    FeaturizerLike,
+    Inputs,
+    SamplerLike,
+    chooses_features,
+    emit_warnings,
+)
 from asrdata.api.runs import RunOpener, RunSources
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import check_choice, check_number
@@ -291,8 +298,7 @@ def _choose_features(
     stored = find_stored_features(example)
     if stored and (dataset is not None or not inputs.asks_for_features(featurizer)):
         return None, stored, ()
-    given: Any = featurizer
-    is_chosen = any(given.values()) if isinstance(given, Mapping) else given is not None
+    is_chosen = chooses_features(featurizer)
     if model is None and not is_chosen and (obstacle := inputs.config.feature_obstacle):
         return None, None, (Notice("no_features", f"{obstacle} The batches hold only audio."),)
     features, warnings = inputs.choose_featurizer(featurizer)

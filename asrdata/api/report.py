@@ -1,6 +1,5 @@
 """`report`."""
 
-import random
 from typing import Literal
 
 from typing_extensions import Unpack
@@ -101,11 +100,8 @@ def report(
     >>> result.ready
     True
     """
-    # Importing rich draws a random number, and the caller may be a training script with a seed.
-    random_state = random.getstate()
     from asrdata.reports.page import render_page
 
-    random.setstate(random_state)
     check_grouping(by)
     check_number("listen", listen, whole=True, minimum=0)
     oom_path = None if isinstance(oom, OomResult) else oom

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
-from asrdata.api.inputs import FeaturizerLike, Inputs, SamplerLike, open_inputs
+from asrdata.api.inputs import FeaturizerLike, Inputs, SamplerLike, chooses_features, open_inputs
 from asrdata.api.outputs import open_outputs
 from asrdata.config.fields import build
 from asrdata.config.nemo.training_config import ConfigLike, load_config
@@ -77,9 +77,7 @@ class RunOpener:
 
     def follow_featurizer(self, featurizer: FeaturizerLike) -> None:
         """Count the padding of a featurizer that fills every row to one length, as Whisper's."""
-        given: Any = featurizer
-        choices = given.values() if isinstance(given, Mapping) else [given]
-        if all(choice is None for choice in choices):
+        if not chooses_features(featurizer):
             return
         # No NeMo preprocessor pads so, and one that we cannot compute must not stop the call.
         own_choice = replace(self.inputs, config=load_config(None))

@@ -9,7 +9,14 @@ from typing import Literal, get_args
 
 from typing_extensions import Unpack
 
-from asrdata.api.inputs import DeviceLike, FeaturizerLike, Inputs, emit_warnings, open_inputs
+from asrdata.api.inputs import (
+    DeviceLike,
+    FeaturizerLike,
+    Inputs,
+    chooses_features,
+    emit_warnings,
+    open_inputs,
+)
 from asrdata.api.outputs import open_outputs
 from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.features import FeaturizerConfig
@@ -113,7 +120,11 @@ def stats(
         check_limit("seed", seed)
         check_number("sample", sample)
     if merge:
-        return _merge_statistics(sources, estimator, output)
+        choices = {"by": by, "sample": sample, "config": config, **reading}
+        unused = [name for name, value in choices.items() if value is not None]
+        if chooses_features(featurizer):
+            unused.append("featurizer")
+        return _merge_statistics(sources, estimator, output, unused)
     inputs = open_inputs(sources, config, reading)
     corpus, features, notes = _choose_features(inputs, featurizer)
     with ExitStack() as opened:
@@ -164,7 +175,7 @@ def _claim_files(output: PathLike | None, outputs: Outputs) -> dict[str, Path]:
 
 
 def _merge_statistics(
-    sources: Sources | None, estimator: Estimator | None, output: PathLike | None
+    sources: Sources | None, estimator: Estimator | None, output: PathLike | None, unused: list[str]
 ) -> StatsResult:
     if holds_objects(sources):
         raise UsageError("merge takes the paths of stored statistics, and no CutSet.")
@@ -176,6 +187,9 @@ def _merge_statistics(
         files = _claim_files(output, outputs)
         result = replace(result, estimator=estimator or result.estimator)
         result = _write_files(result, files, outputs)
+    if unused:
+        message = f"Merging adds up stored statistics as they are, and ignores {', '.join(unused)}."
+        result = add_warnings(result, last=[Notice("ignored_by_merge", message)])
     emit_warnings(result.warnings)
     return result
 

@@ -106,7 +106,7 @@ sampler = _make_group(
     "Sampler", "sampler",
     _option("--sampler", "kind", type=click.Choice(SAMPLERS),
             help="Lhotse's DynamicBucketingSampler or DynamicCutSampler, NeMo's classic loader, "
-                 "Hugging Face's group_by_length, or our PlannedSampler.  [default: bucketing]"),
+                 "Hugging Face's group_by_length, or PlannedSampler.  [default: bucketing]"),
     _option("--batch-duration", type=float, metavar="SECONDS",
             help="Per batch: Lhotse's max_duration.  [default: 600]"),
     _option("--batch-size", type=int, metavar="N",

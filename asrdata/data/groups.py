@@ -16,7 +16,9 @@ SPEAKER_KEYS = ("speaker", "speaker_id", "client_id")  # The last is Common Voic
 
 def list_group_keys(by: str, source: Source) -> tuple[str, ...]:
     """List the keys that may hold a row's group. The first that has a value does."""
-    return _list_language_keys(source.options.lang_field) if by == LANGUAGE else (by,)
+    if by == LANGUAGE:
+        return _list_language_keys(source.options.lang_field)
+    return SPEAKER_KEYS if by == "speaker" else (by,)
 
 
 def get_group(fields: Mapping[str, Any], keys: tuple[str, ...]) -> str | None:

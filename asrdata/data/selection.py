@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from asrdata.config.reading import ReadOptions
 from asrdata.data.ledger import Ledger
 from asrdata.data.sources import Corpus
 from asrdata.data.speed_perturbation import SPEEDS, copy_at_speed
@@ -87,16 +88,21 @@ def select_by_length(table: Table) -> Selection:
 
     It raises if reading found bad rows or no row is left, so slow work never starts in vain.
     """
-    ledger = table.copy_ledger()
-    is_kept = np.ones(len(table), bool)
-    filters = table.corpus.options.length_filters(table.seconds, table.tokens)
-    for name, is_filtered in filters.items():
-        _count_left_out(ledger, name, table.seconds[is_filtered & is_kept])
-        is_kept &= ~is_filtered
+    is_kept, ledger = apply_length_filters(table, table.corpus.options)
     ledger.stop_if_bad()
     if not is_kept.any():
         raise ledger.make_empty_error()
     return Selection(table, np.flatnonzero(is_kept), ledger)
+
+
+def apply_length_filters(table: Table, options: ReadOptions) -> tuple[NDArray[np.bool_], Ledger]:
+    """Say which rows are within the limits on seconds and tokens, and account for the others."""
+    ledger = table.copy_ledger()
+    is_kept = np.ones(len(table), bool)
+    for name, is_filtered in options.length_filters(table.seconds, table.tokens).items():
+        _count_left_out(ledger, name, table.seconds[is_filtered & is_kept])
+        is_kept &= ~is_filtered
+    return is_kept, ledger
 
 
 def _count_left_out(ledger: Ledger, kind: str, seconds: NDArray[np.float64]) -> None:

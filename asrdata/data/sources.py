@@ -1,5 +1,6 @@
 """Telling sources apart by content, and listing their files."""
 
+import contextlib
 import functools
 import os
 import re
@@ -25,7 +26,8 @@ from asrdata.data.utterance import Source
 from asrdata.errors import UsageError
 from asrdata.runtime import storage
 from asrdata.runtime.remote.access import Access
-from asrdata.runtime.remote.permission import permit
+from asrdata.runtime.remote.files import forget_files
+from asrdata.runtime.remote.permission import permit, start_afresh
 from asrdata.runtime.remote.requests import NotOpened, check_openable
 from asrdata.runtime.storage import PathLike
 from asrdata.runtime.textfiles import read_head
@@ -43,7 +45,7 @@ _TRAINING_CONFIG = re.compile(r"^\s*(train_ds|preprocessor)\s*:", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Corpus:
-    """All sources of a command. `files` has a tuple for each of `datasets_in(data)`."""
+    """All sources of a command. `files` has a tuple for each of `list_datasets(data)`."""
 
     data: Data
     files: tuple[tuple[Source, ...], ...]
@@ -140,6 +142,15 @@ def permit_urls(values: object) -> None:
     elif isinstance(values, list | tuple):
         for value in values:
             permit_urls(value)
+
+
+@contextlib.contextmanager
+def find_sources_afresh(options: Mapping[str, Any]) -> Iterator[None]:
+    """Let a call see remote files as they are now, with only the permissions of its `options`."""
+    forget_files()
+    with start_afresh(allow_remote=options.get("allow_remote") is True):
+        permit_urls(options)
+        yield
 
 
 def require_permission(patterns: str | list[str]) -> None:

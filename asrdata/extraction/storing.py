@@ -75,10 +75,11 @@ class FeaturesResult(Result):
     warnings: tuple[Notice, ...]
 
     def __str__(self) -> str:
+        form = f"compressed {self.format}" if self.compressed else self.format
         return (
             f"Wrote {counted(self.frames, 'frame')} of {self.featurizer.bins} bins for "
             f"{self.rows.utterances:,} of {counted(self.rows.rows, 'row')} "
-            f"({self.rows.hours:.2f} h) as {'compressed ' * self.compressed}{self.format}. "
+            f"({self.rows.hours:.2f} h) as {form}. "
             f"{self.manifest} points to them."
         )
 

@@ -18,7 +18,7 @@ from asrdata.errors import UsageError
 from asrdata.live.generators import is_generator
 from asrdata.live.stages import (
     LINKS,
-    get_kind,
+    get_lhotse_class_name,
     is_list_of_cuts,
     list_inputs,
     repeats_for_ever,
@@ -58,7 +58,7 @@ def _remove_shuffling(stage: Any) -> Any:
         return stage
     if isinstance(stage, list | tuple):
         return type(stage)(map(_remove_shuffling, stage))
-    state, kind = vars_of(stage), get_kind(stage)
+    state, kind = vars_of(stage), get_lhotse_class_name(stage)
     for link in state.keys() & LINKS:
         state[link] = _remove_shuffling(state[link])
     if kind == "LazyShuffler" or repeats_for_ever(stage):
@@ -111,7 +111,7 @@ def _copy_object(value: Any, copies: dict[int, Any]) -> Any:
         return value
     for name, item in vars(value).items():
         vars(clone)[name] = None if name in _ITERATION_STATE else _copy_value(item, copies)
-    if get_kind(clone) and "_restored" in vars(clone):
+    if get_lhotse_class_name(clone) and "_restored" in vars(clone):
         clone._restored = False  # In Lhotse 2, iterators too can be set to go on in mid-pass.
     if isinstance(clone, CutSampler):
         # A restored sampler would go on in mid-epoch. Lhotse 2 also defers a fast-forward to there.

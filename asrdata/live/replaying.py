@@ -19,7 +19,7 @@ from asrdata.live.cut_sets import copy_cuts, join_text, make_corpus
 from asrdata.live.encoding import CutEncoder
 from asrdata.live.generators import SavedGenerators, preserve_generators
 from asrdata.live.samplers import get_filter, list_cut_sets
-from asrdata.live.stages import get_kind, list_read_files
+from asrdata.live.stages import get_lhotse_class_name, list_read_files
 from asrdata.sampling.building import make_schedule
 from asrdata.sampling.pool import Mask
 from asrdata.sampling.schedule import Schedule
@@ -89,7 +89,7 @@ def read_once(
 def make_replay(sampler: Any, one_pass: OnePass, config: SamplerConfig) -> Schedule:
     """Make the sampler's schedule, and confirm it against the batches that it began with."""
     supply = select_rows(one_pass.table, config)
-    kind, passes_filter = get_kind(sampler), one_pass.passes_filter
+    kind, passes_filter = get_lhotse_class_name(sampler), one_pass.passes_filter
     schedule: Schedule
     if kind == "SimpleCutSampler":
         is_lazy = list_cut_sets(sampler)[0].is_lazy

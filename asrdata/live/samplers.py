@@ -18,7 +18,7 @@ from lhotse.dataset import (
 from lhotse.dataset.dataloading import get_world_size
 from torch.utils.data import DataLoader
 
-from asrdata.live.stages import explain_changing_order, get_kind, vars_of, walk_stages
+from asrdata.live.stages import explain_changing_order, get_lhotse_class_name, vars_of, walk_stages
 
 _REPLAYED = ("DynamicBucketingSampler", "DynamicCutSampler", "SimpleCutSampler")
 _LIMITS = ("batch_duration", "batch_size", "bucket_batch_sizes")
@@ -70,7 +70,7 @@ class LiveLoader:
     def explain_recording(self) -> str | None:
         """Say why the batches have to be recorded. None means that a replay can be tried."""
         sampler = self.sampler
-        if get_kind(sampler) not in _REPLAYED:
+        if get_lhotse_class_name(sampler) not in _REPLAYED:
             return "there is no replay of that sampler"
         cut_sets = list_cut_sets(sampler)
         if len(cut_sets) > 1:
@@ -108,7 +108,7 @@ def get_filter(sampler: Any) -> Callable[[Any], bool] | None:
     if isinstance(sampler, BucketingSampler):
         sampler = sampler.bucket_samplers[0]
     predicate: Callable[[Any], bool] = sampler._filter_fn
-    return None if get_kind(predicate) == "_filter_nothing" else predicate
+    return None if get_lhotse_class_name(predicate) == "_filter_nothing" else predicate
 
 
 def list_maps(sampler: Any) -> list[Callable[[CutSet], CutSet]]:
@@ -159,7 +159,7 @@ def _read_bucketing_settings(sampler: DynamicBucketingSampler) -> Fields:
         "sync_buckets": bool(sampler.sync_buckets),
         "shuffle": bool(sampler.shuffle),
     }
-    if get_kind(constraint) != "FixedBucketBatchSizeConstraint":
+    if get_lhotse_class_name(constraint) != "FixedBucketBatchSizeConstraint":
         fields.update(_read_limits(constraint or sampler))
     elif list(constraint.max_seq_len_buckets) == bins:
         fields.update(bucket_batch_sizes=constraint.batch_sizes[: len(bins)], num_buckets=len(bins))
@@ -171,7 +171,7 @@ def _read_bucketing_settings(sampler: DynamicBucketingSampler) -> Fields:
 def _read_limits(holder: Any) -> Fields:
     """Read the limits of a dynamic sampler or of a TimeConstraint. Another constraint has none."""
     is_sampler = isinstance(holder, DynamicBucketingSampler | DynamicCutSampler)
-    if not (is_sampler or get_kind(holder) == "TimeConstraint"):
+    if not (is_sampler or get_lhotse_class_name(holder) == "TimeConstraint"):
         return {}
     return {
         "batch_duration": None if holder.max_duration == math.inf else holder.max_duration,

@@ -34,7 +34,7 @@ _INERT_ATTRIBUTES = frozenset(
 )
 
 
-def get_kind(stage: Any) -> str | None:
+def get_lhotse_class_name(stage: Any) -> str | None:
     """Get the name of a stage's class, if that is one of Lhotse's own or acts just as one."""
     stage_class = type(stage)
     if len(stage_class.__bases__) == 1 and _only_saves_otherwise(stage_class):
@@ -67,7 +67,7 @@ def walk_stages(stage: Any) -> Iterator[Any]:
 
 def repeats_for_ever(stage: Any) -> bool:
     """Tell whether this very stage is one that never ends."""
-    kind = get_kind(stage)
+    kind = get_lhotse_class_name(stage)
     return kind in _ENDLESS or (kind == "LazyRepeater" and stage.times is None)
 
 
@@ -76,13 +76,17 @@ def is_endless(stage: Any) -> bool:
     if repeats_for_ever(stage):
         return True
     inputs = [is_endless(source) for source in list_inputs(stage)]
-    ends_with_first = get_kind(stage) == "ZipSampler" or vars_of(stage).get("stop_early")
+    ends_with_first = get_lhotse_class_name(stage) == "ZipSampler" or vars_of(stage).get(
+        "stop_early"
+    )
     return any(inputs) and (all(inputs) or not ends_with_first)
 
 
 def has_foreign_stage(stage: Any) -> bool:
     """Tell whether some stage is neither Lhotse's nor ours, and so may do anything."""
-    return not all(get_kind(one) or _is_fixed_source(one) for one in walk_stages(stage))
+    return not all(
+        get_lhotse_class_name(one) or _is_fixed_source(one) for one in walk_stages(stage)
+    )
 
 
 def explain_changing_order(cuts: Any) -> str | None:
@@ -90,7 +94,7 @@ def explain_changing_order(cuts: Any) -> str | None:
     if is_endless(cuts):
         return "its cuts never end"
     for stage in walk_stages(cuts):
-        kind, state = get_kind(stage), vars_of(stage)
+        kind, state = get_lhotse_class_name(stage), vars_of(stage)
         if kind == "LazyShuffler" or state.get("shuffle_iters") or state.get("shuffle_shards"):
             return "its cuts are shuffled anew on each pass"
         if kind not in _REPEATING and not _is_fixed_source(stage):
@@ -118,7 +122,7 @@ def list_read_files(stage: Any) -> Iterator[str]:
 
 def list_shar_shards(stage: Any) -> list[dict[str, Any]]:
     """List the path of each field in each shard, if the stage reads Shar."""
-    return list(stage.shards) if get_kind(stage) == "LazySharIterator" else []
+    return list(stage.shards) if get_lhotse_class_name(stage) == "LazySharIterator" else []
 
 
 def vars_of(stage: Any) -> dict[str, Any]:

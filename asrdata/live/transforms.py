@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from asrdata.errors import Notice
-from asrdata.live.stages import get_kind
+from asrdata.live.stages import get_lhotse_class_name
 from asrdata.sampling.schedule import Method
 
 _KEEP_LENGTHS = frozenset(
@@ -47,7 +47,7 @@ def model_transforms(transforms: Iterable[Any], *, models_speed: bool = True) ->
     effects = Effects()
     fields = effects.fields
     for transform in transforms:
-        kind = get_kind(transform)
+        kind = get_lhotse_class_name(transform)
         is_joined = "concatenate" in fields  # Shapes are slowed first, and joined only once.
         if kind == "CutConcatenate" and not (is_joined or transform.max_duration):
             fields.update(concatenate=transform.duration_factor, concatenate_gap=transform.gap)

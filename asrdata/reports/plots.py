@@ -10,14 +10,13 @@ from numpy.typing import NDArray
 from asrdata.diagnostics.batches.padding import PaddingResult
 from asrdata.diagnostics.batches.pessimistic import WorstBatch
 from asrdata.diagnostics.batches.run import Run
-from asrdata.diagnostics.batches.run_length import cut_epoch
 from asrdata.errors import counted
 from asrdata.reports.charts import BLUE, DARK_BLUE, GREY, ORANGE, RED, Axis, Chart
 from asrdata.reports.views.elements import format_number
 from asrdata.reports.views.run import FORMULAS
 from asrdata.sampling.bins import Bins
 from asrdata.sampling.criteria import CRITERIA
-from asrdata.sampling.epoch import Integers
+from asrdata.sampling.epoch import Integers, cut_epoch
 from asrdata.sampling.pool import Counts, Seconds, slice_rows
 
 if TYPE_CHECKING:

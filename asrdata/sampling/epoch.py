@@ -85,6 +85,15 @@ def assign_in_turn(
     return Epoch(rows[: bounds[-1]], bounds, steps + first_step, ranks)
 
 
+def cut_epoch(pieces: Iterable[Epoch], steps: int | None) -> Iterator[Epoch]:
+    """Give the pieces of an epoch that ends after so many steps, or all if there is no limit."""
+    for piece in pieces:
+        if steps is not None and len(piece) and piece.steps[-1] + 1 >= steps:
+            yield piece.before_step(steps)
+            return
+        yield piece
+
+
 def join_pieces(pieces: Iterable[Epoch]) -> Epoch:
     """Lay pieces end to end."""
     filled = [piece for piece in pieces if len(piece)]

@@ -14,7 +14,7 @@ from asrdata.data.sources import Corpus
 from asrdata.errors import Notice
 from asrdata.limits import check_limit
 from asrdata.sampling.bins import Bins, BucketContents, Buckets, summarize_buckets
-from asrdata.sampling.epoch import Epoch, Integers, join_pieces, join_small_pieces
+from asrdata.sampling.epoch import Epoch, Integers, cut_epoch, join_pieces, join_small_pieces
 from asrdata.sampling.settings import SamplerConfig
 from asrdata.sampling.shapes import BatchShapes, LoadedBatches, measure_batches
 from asrdata.sampling.supply import Supply
@@ -80,7 +80,7 @@ class Schedule(ABC):
 
     def pieces(self, number: int) -> Iterator[Epoch]:
         """Give an epoch in pieces, none of them empty. A short epoch is a single piece."""
-        return join_small_pieces(self._draw_until_limit(number))
+        return join_small_pieces(cut_epoch(self.draw_pieces(number), self.steps))
 
     def epoch(self, number: int) -> Epoch:
         """Give an epoch whole."""
@@ -153,14 +153,6 @@ class Schedule(ABC):
     def as_first_released(self) -> "Schedule":
         """Give the schedule as the first release had it, so that its states go on as they did."""
         return self
-
-    def _draw_until_limit(self, number: int) -> Iterator[Epoch]:
-        steps = self.steps
-        for piece in self.draw_pieces(number):
-            if steps is not None and len(piece) and piece.steps[-1] + 1 >= steps:
-                yield piece.before_step(steps)
-                return
-            yield piece
 
 
 class LoaderSchedule(Schedule):

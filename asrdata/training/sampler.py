@@ -14,6 +14,7 @@ from typing_extensions import Unpack
 from asrdata.config.fields import build
 from asrdata.config.reading import ReadKwargs, ReadOptions, document_reading_options
 from asrdata.data.cache import choose_cache
+from asrdata.data.sources import find_sources_afresh
 from asrdata.errors import AsrDataWarning, Notice, UsageError
 from asrdata.live.samplers import list_maps
 from asrdata.runtime.storage import PathLike
@@ -126,7 +127,8 @@ class PlannedSampler(CutSampler, SplitByRank):  # type: ignore[misc]
         given = {name: value for name, value in reading.items() if value is not None}
         cache = choose_cache(given.pop("cache", None), cache_dir)
         options = build(ReadOptions, given, "option")
-        self._store = open_store(cuts, weights, options, cache, trust_manifest)
+        with find_sources_afresh(given):
+            self._store = open_store(cuts, weights, options, cache, trust_manifest)
         self._position = Position(self._store.table, config, rank_finder)
         notes = list(self._position.list_warnings())
         if options.max_duration and not (batch_duration or batch_size or budget or memory_profile):

@@ -14,7 +14,7 @@ from asrdata.live.samplers import (
     list_cut_sets,
     read_settings,
 )
-from asrdata.live.stages import get_kind, repeats_for_ever, vars_of, walk_stages
+from asrdata.live.stages import get_lhotse_class_name, repeats_for_ever, vars_of, walk_stages
 
 _ARGUMENTS = (
     *("batch_duration", "batch_size", "quadratic_duration", "bucket_batch_sizes"),
@@ -27,7 +27,7 @@ _REPLACING_LIMITS = ("budget", "memory_profile")
 def take_cuts(sampler: Any) -> CutSet:
     """Give the cuts that reach a sampler, once each and in the same order on every rank."""
     name, cut_sets = type(sampler).__name__, list_cut_sets(sampler)
-    if len(cut_sets) != 1 or get_kind(sampler) == "WeightedSimpleCutSampler":
+    if len(cut_sets) != 1 or get_lhotse_class_name(sampler) == "WeightedSimpleCutSampler":
         raise UsageError(
             f"This {name} does not draw evenly from one CutSet, so it cannot be taken over. Give "
             "its CutSets yourself: PlannedSampler([a, b], weights=[...])."

@@ -407,3 +407,15 @@ def test_it_imports_neither_torch_nor_lhotse_nor_pandas(rows):
     assert json.loads(ran.stdout)["utterances"] == 400
     assert "click" in imported
     assert not imported & {"torch", "lhotse", "pandas", "numba"}
+
+
+@pytest.mark.parametrize(("by", "names"), [("speaker", ["s0", "s1"]), ("language", ["de", "en"])])
+def test_all_commands_find_the_groups_that_a_description_has(by, names):
+    for number in range(2):
+        write_audio(f"{number}.wav", seed=number)
+    rows = [row(f"{n}.wav", speaker_id=f"s{n}", language=["de", "en"][n]) for n in range(2)]
+    write_rows("m.json", rows)
+    described = asrdata.describe("m.json").to_dict()[f"{by}s"]["groups"]
+    assert sorted(group["name"] for group in described) == names
+    assert sorted(asrdata.stats("m.json", by=by).to_dict()["groups"]) == names
+    assert sorted(group.name for group in asrdata.padding("m.json", by=by).exposure) == names

@@ -247,3 +247,10 @@ def test_a_gpu_gives_the_cpus_statistics(clips):
     np.testing.assert_allclose(
         asrdata.stats("m.json", device="cuda").std, asrdata.stats("m.json").std, atol=1e-4
     )
+
+
+def test_merging_says_which_arguments_it_has_no_use_for():
+    write_audio("a.wav")
+    asrdata.stats(write_rows("m.json", [row()]), output="part")
+    merged = asrdata.stats("part", merge=True, by="speaker", max_duration=5)
+    assert merged.warnings[-1].endswith("ignores by, max_duration.")

@@ -199,3 +199,14 @@ def test_a_dict_and_an_equal_config_are_tuned_alike(fields, budget, most_seconds
     from_config = asrdata.tune("m.json", sampler=asrdata.SamplerConfig(**fields), budget=budget)
     assert from_config.to_dict() == from_dict.to_dict()
     assert 0.8 * most_seconds < from_config.after.largest_padded_seconds <= most_seconds
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_advice_keeps_the_filter_on_tokens_that_it_was_tuned_with():
+    result = asrdata.tune("m.json", max_tokens=150, budget="B*T*U <= 30000")
+    assert "nemo_has_no_token_filter" in [warning.code for warning in result.warnings]
+    names = {"cuts": asrdata.read_cuts("m.json", trust_manifest=True)}
+    exec(result.lhotse_snippet, names)
+    tokens = [len(cut.supervisions[0].text) for batch in names["sampler"] for cut in batch]
+    assert len(tokens) == result.after.rows.utterances < 1500
+    assert max(tokens) <= 150

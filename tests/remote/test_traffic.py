@@ -59,3 +59,10 @@ def test_a_shard_larger_than_the_memory_is_downloaded_once_in_an_epoch(
     assert sum(len(batch.cuts) for batch in asrdata.make_dataloader(config)) == 100
     assert own_web.sent_bytes < 1.05 * tar.stat().st_size
     assert len(own_web.requests) < 40
+
+
+def test_a_second_sampler_sees_the_manifest_as_it_is_now(own_web):
+    for count in 2, 5:
+        write_rows("served/m.json", [row(f"{n}.wav", sample_rate=16_000) for n in range(count)])
+        sampler = asrdata.PlannedSampler(f"{own_web.url}/m.json", batch_size=1, trust_manifest=True)
+        assert sum(map(len, sampler)) == count

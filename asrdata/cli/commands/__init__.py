@@ -37,6 +37,6 @@ def commands() -> None:
     """Check speech data and its batches before training.
 
     A SOURCE is a NeMo manifest (also a.json,b.json or a brace pattern), a tarred set, Lhotse cuts,
-    a Shar folder, a Kaldi data directory, an input_cfg list or DALI's file_list. Start with
-    `asrdata demo`.
+    a Shar folder, a Kaldi data directory, Parquet, WebDataset, a CSV or TSV table, an input_cfg
+    list or DALI's file_list. Start with `asrdata report SOURCE -o run.html`, or `asrdata demo`.
     """

@@ -18,7 +18,7 @@ from asrdata.cli.output import run_and_print
 @click.option(
     "--model",
     metavar="[nemo|hf:NAME|conformer-ctc|conformer-rnnt]",
-    help="Or train the model of --config, one of Hugging Face, or a small one of ours.",
+    help="Or train the model of --config, one of Hugging Face, or a small built-in one.",
 )
 @click.option(
     "-o",
@@ -26,7 +26,7 @@ from asrdata.cli.output import run_and_print
     default="oom",
     show_default=True,
     metavar="DIR",
-    help="For failing batches, or the profile.",
+    help="Where failing batches are saved. With --search, the folder or .json of the profile.",
 )
 @click.option("--device", metavar="DEVICE", help="[default: cuda if there is one, else cpu]")
 @click.option("--memory-limit", metavar="SIZE", help="Such as 40GiB.  [default: the device's]")
@@ -36,11 +36,19 @@ from asrdata.cli.output import run_and_print
 @click.option("--synthetic", is_flag=True, help="Use noise of the same shapes, and no audio.")
 @click.option("--dry-run", is_flag=True, help="Estimate. --device cuda then needs no GPU.")
 @click.option(
-    "--frontier", default=8, show_default=True, metavar="N", help="Further batches to try."
+    "--frontier",
+    default=8,
+    show_default=True,
+    metavar="N",
+    help="Also try up to N batches that no other exceeds in rows, seconds and tokens at once.",
 )
 @click.option("--search", is_flag=True, help="Find the largest batch size for each bucket.")
 @click.option(
-    "--margin", default=0.1, show_default=True, metavar="FRACTION", help="Kept by --search."
+    "--margin",
+    default=0.1,
+    show_default=True,
+    metavar="FRACTION",
+    help="The share of the memory that --search leaves free.",
 )
 @options.sampler
 @options.features

@@ -22,8 +22,6 @@ from asrdata.config.nemo.sections import (
 from asrdata.errors import Notice, UsageError
 from asrdata.limits import LIMITS
 
-__all__ = ["NemoLoader", "convert_types", "is_unlimited", "read_sampler_fields", "uses_lhotse"]
-
 _NEMO_BUFFER_ROWS = 10_000
 _NEMO_SAMPLE_RATE = 16_000
 _SINGLE_DEVICE_STRATEGIES = (None, "auto", "single_device")

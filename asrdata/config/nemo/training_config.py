@@ -10,9 +10,10 @@ from typing import Any
 from asrdata.config.datasets import Data, list_paths, read_section_data
 from asrdata.config.nemo.documents import is_archive, load_document
 from asrdata.config.nemo.expansion import SizeChecker
-from asrdata.config.nemo.loader import convert_types, is_unlimited, read_sampler_fields, uses_lhotse
+from asrdata.config.nemo.loader import convert_types, is_unlimited, read_sampler_fields
 from asrdata.config.nemo.preprocessor import find_other_preprocessor, read_preprocessor
 from asrdata.config.nemo.references import Section, ask_for_overrides, get_subsection
+from asrdata.config.nemo.sections import uses_lhotse
 from asrdata.config.nemo.tokenizer import read_tokenizer
 from asrdata.config.nemo.trainer import read_trainer_fields
 from asrdata.errors import Notice, UsageError

@@ -18,7 +18,7 @@ from asrdata.data.ledger import Entries, Ledger, Problem
 from asrdata.data.table.contents import BlockContents, ContentsBuilder
 from asrdata.data.table.labels import LabelCodes, Labels
 
-LAYOUT_VERSION = 3  # Raise it whenever the same sources would give other columns.
+LAYOUT_VERSION = 4  # Raise it whenever the same sources would give other columns.
 NO_SHARD = -1
 SCORES = ("cer", "context_speaker_similarity")  # the numbers by which NeMo filters cuts
 

@@ -21,10 +21,10 @@ from asrdata.data.reading import (
 )
 from asrdata.data.row_fields import is_skipped
 from asrdata.data.table.attributes import find_attributes
+from asrdata.data.table.careful_rows import collect_columns, get_status
 from asrdata.data.table.columns import AltTexts, ColumnBuilder, Columns, RowBlock, ScannedBlock
 from asrdata.data.table.contents import Gatherer
 from asrdata.data.table.decoders import DecodedRows, decode_block
-from asrdata.data.table.describing import describe_utterances, get_status
 from asrdata.data.table.labels import Labels
 from asrdata.data.table.quirks import BAD_ALT_TEXT_QUIRK, find_quirks
 from asrdata.data.table.row_text import (
@@ -244,7 +244,7 @@ class Scanner:
         used = drop_skipped_rows(claiming, ledger)
         if self.tokenizer.rules:
             used = self._drop_untokenizable_rows(used, ledger)
-        decoded = describe_utterances(used, source, self.group_by)
+        decoded = collect_columns(used, source, self.group_by)
         if self.tokenizer.rules:
             decoded.transcripts = list(map(read_transcript, used))
         if self.gatherer:

@@ -26,9 +26,9 @@ from asrdata.data.row_fields import get_stated_id
 from asrdata.data.sources import Corpus
 from asrdata.data.table import quirks
 from asrdata.data.table.attributes import find_attributes
+from asrdata.data.table.careful_rows import collect_columns
 from asrdata.data.table.columns import AltTexts, Columns, Integers
 from asrdata.data.table.contents import Contents, ContentsBuilder, Gatherer
-from asrdata.data.table.describing import describe_utterances
 from asrdata.data.table.fetching import RowReader
 from asrdata.data.table.labels import Labels
 from asrdata.data.utterance import Utterance
@@ -134,7 +134,7 @@ class Table:
         if by != self._summary.group_by:
             groups, alt_groups = [], []
             for block in self.fetch_blocks():
-                decoded = describe_utterances(block, block[0].source, by)
+                decoded = collect_columns(block, block[0].source, by)
                 groups += decoded.groups or []
                 alt_groups += decoded.alt_groups or []
             return Labels.collect(groups + alt_groups)

@@ -27,6 +27,13 @@ class TokenBuckets(FixedBucketBatchSizeConstraint):
         tokens = {count}
         return next(n for n, (t, u) in enumerate(bins) if cut.duration <= t and tokens <= u)
 """
+_TOKEN_FILTER = """\
+def has_few_tokens(cut):
+    text = " ".join(s.text for s in cut.supervisions if s.text is not None)
+    tokens = {count}
+    return tokens <= {most}
+
+cuts = cuts.filter(has_few_tokens)"""
 
 
 def make_lhotse_snippet(config: SamplerConfig, options: ReadOptions) -> str:
@@ -34,8 +41,8 @@ def make_lhotse_snippet(config: SamplerConfig, options: ReadOptions) -> str:
     sizes = list(config.bucket_batch_sizes or ())
     lines = [_START.format(bins=list(config.bins or ()), sizes=sizes)]
     constraint, edges = "FixedBucketBatchSizeConstraint", "bins"
+    count = _TOKEN_COUNTS.get(str(options.tokenizer), _MODELS_TOKEN_COUNT)
     if config.has_token_bins:
-        count = _TOKEN_COUNTS.get(str(options.tokenizer), _MODELS_TOKEN_COUNT)
         lines.append(_TOKEN_BUCKETS.format(count=count))
         constraint, edges = "TokenBuckets", "list(range(len(bins)))"
     if options.min_duration or options.max_duration:
@@ -43,6 +50,8 @@ def make_lhotse_snippet(config: SamplerConfig, options: ReadOptions) -> str:
         lines.append(
             f"cuts = cuts.filter(lambda c: {options.min_duration or 0} <= c.duration{upper})"
         )
+    if options.max_tokens:
+        lines.append(_TOKEN_FILTER.format(count=count, most=options.max_tokens))
     synchronization = "" if config.sync_buckets else " sync_buckets=False,"
     lines += [
         "sampler = TunedSampler(",

@@ -144,6 +144,17 @@ def lift_bucket_limits(train_ds: Mapping[str, Any]) -> dict[str, Any]:
     return {"max_tps": math.inf} if isinstance(train_ds.get("max_tps"), list) else {}
 
 
+def warn_of_token_filter(tuned: PaddingResult) -> Iterator[Notice]:
+    """Say that NeMo would train on the rows which `max_tokens` has kept out of the tuning."""
+    if lost := tuned.rows.left_out.get("max_tokens"):
+        yield Notice(
+            "nemo_has_no_token_filter",
+            f"The batch sizes leave no room for {counted(lost.rows, 'row')} over --max-tokens, and "
+            "NeMo has no such filter. With NeMo, train from the manifest that `asrdata check "
+            f"--max-tokens {tuned.settings.reading.max_tokens} --fix OUT` writes.",
+        )
+
+
 def warn_of_run_length(
     before: PaddingResult, after: PaddingResult, trainer: TrainerAdvice
 ) -> Iterator[Notice]:

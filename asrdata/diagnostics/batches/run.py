@@ -15,7 +15,6 @@ from asrdata.diagnostics.batches.run_length import (
     RunLength,
     check_validation_interval,
     choose_scan,
-    cut_epoch,
 )
 from asrdata.errors import AsrDataError, Notice, counted
 from asrdata.reprs import ShortRepr
@@ -23,7 +22,7 @@ from asrdata.runtime import progress
 from asrdata.runtime.parallel import Jobs, map_tasks, worker_count
 from asrdata.sampling.argument_names import Library, replace_options
 from asrdata.sampling.building import find_schedule_class, make_schedule
-from asrdata.sampling.epoch import Epoch, RowNumbers
+from asrdata.sampling.epoch import Epoch, RowNumbers, cut_epoch
 from asrdata.sampling.pool import Pool
 from asrdata.sampling.schedule import Method, Schedule
 from asrdata.sampling.schedules.own_loader import Loading

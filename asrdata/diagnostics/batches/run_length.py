@@ -9,7 +9,7 @@ from typing import NamedTuple
 from asrdata.config.nemo.trainer import TrainerSettings, explain_unreached_validation
 from asrdata.errors import Notice
 from asrdata.sampling.building import make_schedule
-from asrdata.sampling.epoch import Epoch
+from asrdata.sampling.epoch import cut_epoch
 from asrdata.sampling.schedule import Schedule
 
 # What is scanned by default takes a few seconds. A real sampler is a hundred times slower.
@@ -35,7 +35,7 @@ class RunLength:
         return self.scanned_batches >= self.batches
 
 
-class Scan(NamedTuple):
+class ScannedRun(NamedTuple):
     """The part of a run that is scanned: the schedule's epochs, of which the last may end early."""
 
     schedule: Schedule
@@ -49,17 +49,17 @@ class _EpochSize(NamedTuple):
     hours: float
 
 
-def choose_scan(schedule: Schedule) -> Scan:
+def choose_scan(schedule: Schedule) -> ScannedRun:
     """Measure the trainer's run, and limit the schedule to as much of it as is scanned."""
     trainer = schedule.config.trainer
     if trainer is None:
-        return Scan(schedule)
+        return ScannedRun(schedule)
     epoch_limit = _find_epoch_limit(schedule, trainer)
     schedule = _resize(schedule, schedule.config.epochs, schedule.config.steps or epoch_limit)
     most_batches = trainer.max_steps and trainer.max_steps * trainer.accumulation
     first_limit = min(filter(None, (epoch_limit, most_batches)), default=None)
     if not trainer.has_end or (schedule.is_endless and first_limit is None):
-        return Scan(schedule)
+        return ScannedRun(schedule)
 
     # An endless epoch can be too long to draw. A finite one is always drawn whole.
     steps = epoch_limit
@@ -68,7 +68,7 @@ def choose_scan(schedule: Schedule) -> Scan:
     start = _resize(schedule, 1, steps)
     first = _measure_epoch(start, 0, first_limit)
     if not first.steps:
-        return Scan(schedule)  # Whoever scans it says why there are no batches.
+        return ScannedRun(schedule)  # Whoever scans it says why there are no batches.
     first_steps = first_limit if schedule.is_endless and first_limit else first.steps
     length = _extrapolate(trainer, first_steps, first.hours / first.steps)
 
@@ -80,12 +80,12 @@ def choose_scan(schedule: Schedule) -> Scan:
     else:
         epochs = epochs if first.steps == first_steps else 1
         part = replace(length, scanned_batches=epochs * first.steps)
-        scan = Scan(_resize(start, epochs, steps), part)
+        scan = ScannedRun(_resize(start, epochs, steps), part)
     if trainer.sets_scan:
         return scan
     assert scan.length
     chosen_batches = schedule.config.epochs * min(first_steps, schedule.steps or first_steps)
-    return Scan(schedule, replace(scan.length, scanned_batches=chosen_batches))
+    return ScannedRun(schedule, replace(scan.length, scanned_batches=chosen_batches))
 
 
 def check_validation_interval(schedule: Schedule) -> Iterator[Notice]:
@@ -98,15 +98,6 @@ def check_validation_interval(schedule: Schedule) -> Iterator[Notice]:
     steps = _measure_epoch(epoch, 0, interval).steps
     if 0 < steps < interval:
         yield Notice("nemo_refuses", explain_unreached_validation(interval, steps))
-
-
-def cut_epoch(pieces: Iterator[Epoch], steps: int | None) -> Iterator[Epoch]:
-    """Give the pieces of an epoch that ends after so many steps."""
-    for piece in pieces:
-        if steps is not None and piece.steps[-1] + 1 >= steps:
-            yield piece.before_step(steps)
-            return
-        yield piece
 
 
 def _find_epoch_limit(schedule: Schedule, trainer: TrainerSettings) -> int | None:
@@ -137,7 +128,7 @@ def _extrapolate(trainer: TrainerSettings, epoch_steps: int, hours_per_step: flo
     )
 
 
-def _count_whole_run(schedule: Schedule, trainer: TrainerSettings) -> Scan:
+def _count_whole_run(schedule: Schedule, trainer: TrainerSettings) -> ScannedRun:
     """Go through the epochs until the trainer stops. With a dynamic sampler, they all differ."""
     sizes: list[_EpochSize] = []
     updates = 0
@@ -161,10 +152,10 @@ def _count_whole_run(schedule: Schedule, trainer: TrainerSettings) -> Scan:
     )
     last_steps = sizes[-1].steps
     if last_steps != steps_left or last_steps == schedule.config.steps:
-        return Scan(_resize(schedule, len(sizes), schedule.config.steps), length)
+        return ScannedRun(_resize(schedule, len(sizes), schedule.config.steps), length)
     if len(sizes) == 1:
-        return Scan(_resize(schedule, 1, last_steps), length)
-    return Scan(_resize(schedule, len(sizes), schedule.config.steps), length, last_steps)
+        return ScannedRun(_resize(schedule, 1, last_steps), length)
+    return ScannedRun(_resize(schedule, len(sizes), schedule.config.steps), length, last_steps)
 
 
 def _count_updates(steps: int, trainer: TrainerSettings) -> int:

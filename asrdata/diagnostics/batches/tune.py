@@ -14,6 +14,7 @@ from asrdata.diagnostics.batches.nemo_advice import (
     NemoAdvice,
     lift_bucket_limits,
     warn_of_run_length,
+    warn_of_token_filter,
 )
 from asrdata.diagnostics.batches.padding import PaddingResult, measure_padding
 from asrdata.diagnostics.batches.run import Run, make_run
@@ -196,6 +197,7 @@ def tune_run(tuning: Tuning, goals: Goals, jobs: int | None) -> TuneResult:
         (note for note in after.warnings if not (blend and note.code == "weights_count_rows")),
         notes,
         _warn_of_new_sampling(own, whole, trials[chosen]),
+        warn_of_token_filter(after),
         warn_of_run_length(before, after, trainer),
         trade_offs.warn_of_too_many_buckets(trials, chosen, recommended),
         trade_offs.warn_of_costs(own_pass, trials[chosen]),

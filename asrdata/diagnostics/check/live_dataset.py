@@ -18,7 +18,7 @@ from asrdata.live.copies import copy_stages
 from asrdata.live.cut_sets import open_cut_sets
 from asrdata.live.generators import preserve_generators
 from asrdata.live.samplers import LiveLoader
-from asrdata.live.stages import get_kind
+from asrdata.live.stages import get_lhotse_class_name
 from asrdata.runtime.parallel import Jobs
 
 _LONGEST_CAUSE = 300  # characters; Lhotse's errors quote whole cuts
@@ -37,7 +37,7 @@ def check_live_dataset(
             faults += _check_noise_has_no_text(mix)
         faults += _check_noise_loads(mix, settings, jobs)
     gaps = checks.unchecked
-    if get_kind(live.dataset) is None:  # It may count on its workers, or write files.
+    if get_lhotse_class_name(live.dataset) is None:  # It may count on its workers, or write files.
         gaps = (*gaps, _OWN_DATASET)
     elif not (faults or checks.errors):
         faults += _load_first_batch(live)

@@ -121,6 +121,7 @@ def _check_and_pack(
     settings: CheckSettings, keeps_clips: bool, task: CheckTask
 ) -> list[tuple[tuple[Any, ...], tuple[Any, ...]]]:
     """Give the fields of each row's signature and of its result, without the row itself."""
+    # The first field of both structs is what the caller has already, and a row's last its clip.
     last = None if keeps_clips else -1
     rows = check_task(task, settings)
     return [(astuple(row.signature)[1:], astuple(row)[1:last]) for row in rows]

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.data.ledger import Ledger, RowCounts, escape_control_codes
+from asrdata.data.selection import apply_length_filters
 from asrdata.data.table import Table
 from asrdata.data.table.contents import MAX_LABELS, MAX_WORDS
 from asrdata.diagnostics.describe.alphabet import Character, list_alphabet
@@ -30,7 +31,7 @@ def describe_table(
     a vocabulary. Bad rows are counted, and the only error is that no row is left. `held_out` has,
     by name, the tables whose words are looked up in this one's; all must then have a vocabulary.
     """
-    is_kept, counts, ledger = select_rows(table)
+    is_kept, counts, ledger = select_described_rows(table)
     contents, options = table.find_contents(), table.corpus.described_options
     alphabet = list_alphabet(table, contents)
     words = None if contents.words is None else WordCounts.collect(contents)
@@ -59,14 +60,9 @@ def describe_table(
     return result
 
 
-def select_rows(table: Table) -> tuple[NDArray[np.bool_], RowCounts, Ledger]:
+def select_described_rows(table: Table) -> tuple[NDArray[np.bool_], RowCounts, Ledger]:
     """Apply the filters, and account for every row. Unlike a pass, this goes on after bad rows."""
-    ledger, is_kept = table.copy_ledger(), np.ones(len(table), bool)
-    filters = table.corpus.described_options.length_filters(table.seconds, table.tokens)
-    for name, is_filtered in filters.items():
-        is_lost = is_filtered & is_kept
-        ledger.add_unlisted(name, int(is_lost.sum()), float(table.seconds.sum(where=is_lost)))
-        is_kept &= ~is_filtered
+    is_kept, ledger = apply_length_filters(table, table.corpus.described_options)
     if not is_kept.any():
         raise ledger.make_empty_error()
     hours = float(table.seconds.sum(where=is_kept)) / 3600
@@ -78,7 +74,7 @@ def _measure_overlap(
     name: str, table: Table, known_words: WordCounts, alphabet: tuple[Character, ...]
 ) -> tuple[Overlap, list[Notice]]:
     """Look a held-out set's words and characters up in those of the described rows."""
-    _, counts, ledger = select_rows(table)
+    _, counts, ledger = select_described_rows(table)
     contents = table.find_contents()
     words = WordCounts.collect(contents)
     unseen, unseen_counts = words.leave_out(known_words)

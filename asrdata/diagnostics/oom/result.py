@@ -142,6 +142,8 @@ class OomResult(Result):
             if (length := self.settings.length) and not length.is_scanned_whole:
                 share = length.scanned_batches / length.batches
                 verdict += f". They are the worst of only the first {share:.2%} of the run"
+            if self.settings.method == "simulation":
+                verdict += ". The batches are simulated, so the real run may meet a worse one"
             return verdict
         failed = (
             f"{sum(not batch.fits for batch in tried)} of {len(tried)} tried do not fit in {where}"

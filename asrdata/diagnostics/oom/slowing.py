@@ -7,8 +7,8 @@ from typing import Any
 from asrdata.config.augmentation import Speed
 from asrdata.config.fields import check_number
 from asrdata.config.nemo.keys import list_resizing_transforms
-from asrdata.config.nemo.loader import uses_lhotse
 from asrdata.config.nemo.references import get_subsection
+from asrdata.config.nemo.sections import uses_lhotse
 from asrdata.errors import Notice
 from asrdata.sampling.settings import SamplerConfig
 

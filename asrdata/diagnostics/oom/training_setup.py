@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from asrdata.config.fields import check_number
-from asrdata.config.nemo.loader import uses_lhotse
 from asrdata.config.nemo.references import get_subsection
+from asrdata.config.nemo.sections import uses_lhotse
 from asrdata.config.nemo.training_config import NemoConfig
 from asrdata.errors import Notice
 from asrdata.sampling.settings import SamplerConfig

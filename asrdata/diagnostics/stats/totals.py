@@ -13,6 +13,7 @@ from asrdata.config.features import FeaturizerConfig
 from asrdata.data.clips import Clip, describe_overflow
 from asrdata.data.cut_features import load_features
 from asrdata.data.formats.nemo import to_nemo_fields
+from asrdata.data.groups import find_group
 from asrdata.data.passes import Task
 from asrdata.data.row_fields import as_text, get_language
 from asrdata.data.utterance import Utterance
@@ -123,4 +124,4 @@ def _name_group(utterance: Utterance, by: Grouping) -> str:
         return utterance.source.path
     fields = to_nemo_fields(utterance)
     name = get_language(fields, "lang") if by == "language" else as_text(fields.get(by))
-    return name or "unknown"
+    return name or find_group(utterance, by) or "unknown"

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from asrdata.config.nemo.documents import is_archive
-from asrdata.config.nemo.loader import uses_lhotse
 from asrdata.config.nemo.references import (
     Section,
     ask_for_overrides,
     get_subsection,
     to_plain_values,
 )
+from asrdata.config.nemo.sections import uses_lhotse
 from asrdata.config.nemo.training_config import NemoConfig
 from asrdata.config.tokenizers import PROMPT_FORMATS
 from asrdata.errors import UsageError

@@ -22,7 +22,7 @@ from asrdata.errors import RowError
 _MONO_CUT_TYPES = ("MonoCut", "Cut")  # NeMo's filters let all other cuts pass.
 
 
-def describe_utterances(block: Block, source: Source, group_by: str | None = None) -> DecodedRows:
+def collect_columns(block: Block, source: Source, group_by: str | None = None) -> DecodedRows:
     """Collect what some usable rows of a source state."""
     decoded = DecodedRows(
         ids=join_ids([utterance.id for utterance in block]),
