@@ -11,10 +11,10 @@ from asrdata.corpora.pairing import TEXT_SUFFIXES, Match, Pairing, match_table, 
 from asrdata.corpora.parts import Part, Transcript, find_files
 from asrdata.corpora.path_index import PathIndex, spell_name, spell_path_without_suffix
 from asrdata.corpora.recipe import Recipe, ScanRequest
+from asrdata.data.formats.splits import find_split
 from asrdata.data.formats.tables.folders import (
     METADATA_NAMES,
     find_metadata_splits,
-    find_split,
     find_table_splits,
     list_top_tables,
 )

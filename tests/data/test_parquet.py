@@ -163,6 +163,8 @@ def test_a_folder_or_a_pattern_gives_its_files_in_order():
         ),
         (("train/0000", "test/0000"), "hub/test/*.parquet, hub/train/*.parquet"),
         (("en_train", "en_dev"), "hub/en_dev*.parquet, hub/en_train*.parquet"),
+        (("data", "evaluation"), "hub/data.parquet, hub/evaluation*.parquet"),
+        (("data", "testing_0"), "hub/data.parquet, hub/testing*.parquet"),
     ],
 )
 def test_a_folder_of_several_splits_is_refused(names, advice):

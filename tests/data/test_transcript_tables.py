@@ -410,6 +410,16 @@ def test_an_audio_folder_gives_what_datasets_gives(name, monkeypatch):
         convert("set")
 
 
+def test_splits_in_capitals_stay_apart():
+    for folder in "TRAIN", "Test":
+        write_audio(f"set/{folder}/a.wav")
+        write_rows(f"set/{folder}/metadata.csv", ["file_name,text", "a.wav,x"])
+    parts = asrdata.prepare("folder", "set", output="out").parts
+    assert [part.name for part in parts] == ["train", "test"]
+    with pytest.raises(UsageError, match="several splits"):
+        convert("set")
+
+
 def test_one_table_for_several_splits_gets_a_warning():
     write_audio("set/data/train/a.wav")
     write_audio("set/data/test/b.wav")

@@ -4,13 +4,12 @@ import os
 import re
 from collections.abc import Iterator
 
+from asrdata.data.formats.splits import SPLIT_WORDS
 from asrdata.errors import UsageError
 from asrdata.runtime import storage
 
 _NUMBERED_SHARD = re.compile(r"(.+)-\d+-of-\d+")  # as Hugging Face names them
-_SPLIT = re.compile(
-    r"(?<![a-z])(?:train(?:ing)?|test|dev|val(?:id(?:ation)?)?|eval)(?![a-z])", re.IGNORECASE
-)
+_SPLIT = re.compile(rf"(?<![a-z])(?:{'|'.join(SPLIT_WORDS)})(?![a-z])", re.IGNORECASE)
 _PARTITION = re.compile(r"(?!split=)[^=]+=.*")  # a folder such as year=2024, as Spark writes them
 _SHOWN_PARTS = 8
 
@@ -54,12 +53,12 @@ def _is_data(name: str) -> bool:
 
 def _name_part(path: str) -> tuple[str, ...]:
     *folders, name = path.strip("/").split("/")
-    split = _find_split(name)
+    split = _cut_after_split(name)
     return *(one for one in folders if not _PARTITION.fullmatch(one)), split.lower()
 
 
-def _find_split(name: str) -> str:
-    """Find the start of a file's name, up to the end of its split. It is empty without one."""
+def _cut_after_split(name: str) -> str:
+    """Keep the start of a file's name, up to the end of its split. It is empty without one."""
     if numbered := _NUMBERED_SHARD.match(name):
         return f"{numbered[1]}-"
     word = _SPLIT.search(name)
@@ -68,7 +67,7 @@ def _find_split(name: str) -> str:
 
 def _make_pattern(path: str, suffix: str) -> str:
     folder, name = os.path.split(path)
-    start = _find_split(name)
+    start = _cut_after_split(name)
     if start or name[0].isdigit():
         return os.path.join(folder, f"{start}*{suffix}")
     return path

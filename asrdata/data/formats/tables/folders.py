@@ -1,12 +1,12 @@
 """Finding the tables of a corpus in its folder, and the split that each belongs to."""
 
 import os
-import re
 from collections.abc import Iterable, Sequence
 
 from asrdata.data.formats import load_formats
 from asrdata.data.formats.interface import Format
 from asrdata.data.formats.json_lines import starts_like_json
+from asrdata.data.formats.splits import SPLIT_WORDS, SPLITS, find_split
 from asrdata.data.formats.tables.delimited import DelimitedTable
 from asrdata.data.formats.tables.json_table import JsonTable
 from asrdata.data.formats.tables.other_sources import SourceAsTable
@@ -16,18 +16,6 @@ from asrdata.runtime import storage
 from asrdata.runtime.textfiles import read_head
 
 METADATA_NAMES = ("metadata.csv", "metadata.jsonl")
-
-# The words by which Hugging Face tells the folder of each split.
-_SPLIT_WORDS = {
-    "train": "train|training",
-    "validation": "validation|valid|dev|val",
-    "test": "test|testing|eval|evaluation",
-}
-_SPLIT_NAMES = {
-    split: re.compile(rf"(^|[-._ 0-9/])({words})([-._ 0-9/]|$)")
-    for split, words in _SPLIT_WORDS.items()
-}
-_PLAIN_SPLITS = "|".join(_SPLIT_WORDS.values()).split("|")
 _DEEPEST_METADATA = 3  # folders below the one that is given as a source
 
 
@@ -79,24 +67,19 @@ def find_table_splits(tables: Sequence[str]) -> dict[str, list[str]]:
     side_files = {name for format in formats.values() for name in format.side_files}
     wanted = [table for table in tables if os.path.basename(table) not in side_files]
     splits = {name_split(table): [table] for table in wanted}
-    are_splits = all(formats[t].comes_in_splits or name_split(t) in _PLAIN_SPLITS for t in wanted)
+    are_splits = all(formats[t].comes_in_splits or name_split(t) in SPLIT_WORDS for t in wanted)
     return splits if are_splits and len(splits) == len(wanted) else {}
 
 
 def find_metadata_splits(folder: str, tables: Iterable[str]) -> dict[str, list[str]]:
     """Group the metadata files below a folder by split. Those that are in none come under ""."""
-    splits: dict[str, list[str]] = {split: [] for split in (*_SPLIT_NAMES, "")}
+    splits: dict[str, list[str]] = {split: [] for split in (*SPLITS, "")}
     by_folder: dict[str, str] = {}
     for table in tables:
         if (other := by_folder.setdefault(os.path.dirname(table), table)) != table:
             raise UsageError(f"There are both {other} and {table}. Name one, or remove the other.")
         splits[find_split(os.path.dirname(table)[len(folder) :])].append(table)
     return {split: tables for split, tables in splits.items() if tables}
-
-
-def find_split(name: str) -> str:
-    """Find the split that a name or a relative path mentions. If none, return ""."""
-    return next((split for split, words in _SPLIT_NAMES.items() if words.search(name)), "")
 
 
 def _list_metadata(folder: str, depth: int) -> list[str]:
