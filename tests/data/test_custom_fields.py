@@ -1,5 +1,9 @@
 """A cut whose `custom` is no mapping is for `check` to name, and crashes no other command."""
 
+import gzip
+import json
+from pathlib import Path
+
 import pytest
 
 import asrdata
@@ -20,3 +24,15 @@ def test_such_a_cut_keeps_its_speaker_and_check_names_it(place):
     result = asrdata.padding("cuts.jsonl", sampler={"batch_size": 1}, by="speaker")
     assert [group.name for group in result.exposure] == ["ann"]
     assert "custom" in asrdata.check("cuts.jsonl").problems[0].message
+
+
+def test_check_names_such_a_cut_in_a_shar_folder_with_another_field():
+    write_audio("a.wav")
+    asrdata.convert(write_rows("m.json", [row()]), output="shar", to="shar")
+    cuts = Path("shar/cuts.000000.jsonl.gz")
+    (cut,) = read_rows(cuts)
+    cuts.write_bytes(gzip.compress(json.dumps({**cut, "custom": "x"}).encode()))
+    write_rows("shar/topic.000000.jsonl", [{"cut_id": cut["id"], "topic": "news"}])
+    with pytest.warns(asrdata.AsrDataWarning, match="Every row is bad"):
+        (problem,) = asrdata.check("shar").problems
+    assert (problem.kind, problem.source, problem.line) == ("bad_value", str(cuts), 1)

@@ -70,7 +70,7 @@ class Shar(Format):
         for block in read_json_records(read_chunks(path, on_trait), on_trait):
             for _, cut in block:
                 if isinstance(cut, dict) and (fields := custom.get(str(cut.get("id")))):
-                    cut["custom"] = {**(cut.get("custom") or {}), **fields}
+                    _add_custom_fields(cut, fields)
             yield block
 
     def list_files(self, source: Source) -> list[str]:
@@ -141,6 +141,13 @@ def _read_json_fields(cuts: str) -> dict[str, Row]:
                 if field in row:
                     custom.setdefault(row["cut_id"], {})[field] = row[field]
     return custom
+
+
+def _add_custom_fields(cut: Row, fields: Row) -> None:
+    """Add fields to a cut's `custom`. One that is no mapping stays, for `check` to name."""
+    stated = cut.get("custom") or {}
+    if isinstance(stated, dict):
+        cut["custom"] = {**stated, **fields}
 
 
 def _list_field_files(cuts: str, extension: str = "") -> list[str]:
