@@ -73,9 +73,7 @@ class JsonManifest(Format):
     has_self_contained_rows = True
 
     def read_blocks(self, source: Source, ledger: Ledger) -> Iterator[Records]:
-        on_trait = record_traits(source, ledger)
-        chunks = read_chunks(locate_source(source), on_trait)
-        return read_json_records(chunks, on_trait)
+        return read_json_source(source, ledger)
 
     def find_feature_source(self, source: Source) -> str | None:
         return source.path if starts_with_features(source) else None
@@ -160,6 +158,18 @@ def read_our_first_row(path: Path) -> Row:
     line = lines.partition(b"\n")[0]
     row = decode_line(line)
     return row if isinstance(row, dict) and _encoder.encode(row) == line else {}
+
+
+def read_json_source(source: Source, ledger: Ledger) -> Iterator[Records]:
+    """Yield the JSON rows of a source's file in blocks. The ledger notes how it was saved."""
+    on_trait = record_traits(source, ledger)
+    return read_json_records(read_chunks(locate_source(source), on_trait), on_trait)
+
+
+def read_json_file(path: str) -> Iterator[tuple[int, Any]]:
+    """Yield each JSON row of a file after its line, where it does not matter how it was saved."""
+    blocks = read_json_records(read_chunks(path), lambda _trait: None)
+    return itertools.chain.from_iterable(blocks)
 
 
 def read_json_records(chunks: Iterator[bytes], on_trait: OnTrait) -> Iterator[Records]:

@@ -14,11 +14,12 @@ from asrdata.data.clips import Clip
 from asrdata.data.cut_fields import AS_WRITTEN, get_custom_fields, list_supervisions, make_recording
 from asrdata.data.feature_storage import LILCOM_FILES, NUMPY_FILES
 from asrdata.data.formats.cuts import make_original_cut
-from asrdata.data.formats.interface import Format, Records, record_traits, starts_with_features
+from asrdata.data.formats.interface import Format, Records, starts_with_features
 from asrdata.data.formats.json_lines import (
     encode_line,
     encode_lines,
-    read_json_records,
+    read_json_file,
+    read_json_source,
     read_our_first_row,
     starts_like_json,
 )
@@ -29,7 +30,7 @@ from asrdata.data.utterance import Row, Source, locate_source
 from asrdata.errors import RowError, UsageError
 from asrdata.runtime import storage
 from asrdata.runtime.outputs import Outputs
-from asrdata.runtime.textfiles import BrokenFile, read_chunks
+from asrdata.runtime.textfiles import BrokenFile
 
 if TYPE_CHECKING:
     from asrdata.data.convert import Conversion
@@ -65,9 +66,8 @@ class Shar(Format):
         return [os.path.join(path, name) for name in names if _SHAR_CUTS.fullmatch(name)]
 
     def read_blocks(self, source: Source, ledger: Ledger) -> Iterator[Records]:
-        path, on_trait = locate_source(source), record_traits(source, ledger)
-        custom = _read_json_fields(path)
-        for block in read_json_records(read_chunks(path, on_trait), on_trait):
+        custom = _read_json_fields(locate_source(source))
+        for block in read_json_source(source, ledger):
             for _, cut in block:
                 if isinstance(cut, dict) and (fields := custom.get(str(cut.get("id")))):
                     _add_custom_fields(cut, fields)
@@ -134,12 +134,11 @@ def _read_json_fields(cuts: str) -> dict[str, Row]:
         field = os.path.basename(path).partition(".")[0]
         if field == "cuts":
             continue
-        for block in read_json_records(read_chunks(path), lambda _: None):
-            for line, row in block:
-                if not isinstance(row, dict) or not isinstance(row.get("cut_id"), str):
-                    raise BrokenFile("unreadable_file", f"{path}:{line} is not a Shar field")
-                if field in row:
-                    custom.setdefault(row["cut_id"], {})[field] = row[field]
+        for line, row in read_json_file(path):
+            if not isinstance(row, dict) or not isinstance(row.get("cut_id"), str):
+                raise BrokenFile("unreadable_file", f"{path}:{line} is not a Shar field")
+            if field in row:
+                custom.setdefault(row["cut_id"], {})[field] = row[field]
     return custom
 
 

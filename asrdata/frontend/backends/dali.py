@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from asrdata.config.features import FeaturizerConfig
-from asrdata.errors import AsrDataError, AsrDataWarning, Notice, UsageError
-from asrdata.frontend import filters
+from asrdata.errors import AsrDataWarning, Notice, UsageError
+from asrdata.frontend import filters, refusals
 from asrdata.frontend.backends.support import list_unsupported_fields
 from asrdata.frontend.featurizer import check_audio, pad_features
 from asrdata.frontend.trimming import trim_silence
@@ -94,9 +94,7 @@ class DaliFeaturizer:
             np.ascontiguousarray(trim_silence(row, config.trim, config.trim_db)) for row in rows
         ]
         windows = [config.windows(len(row)) if len(row) else 0 for row in rows]
-        short = [number for number, count in enumerate(windows) if count < 1]
-        if short:
-            raise AsrDataError(f"Batch rows {short} are too short for one frame. Set min_duration.")
+        refusals.refuse_short_rows([number for number, count in enumerate(windows) if count < 1])
         results = []
         for start in range(0, len(rows), _BATCH_ROWS):
             part = rows[start : start + _BATCH_ROWS]

@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING
 
 from asrdata.data.formats.cuts import CUT_TYPE
 from asrdata.data.formats.interface import Format, Records
-from asrdata.data.formats.json_lines import starts_like_json
+from asrdata.data.formats.json_lines import read_json_source, starts_like_json
 from asrdata.data.formats.lhotse_manifests.reader import (
     RecordingIndex,
     list_companions,
     make_whole_cut,
     read_first_row,
-    read_manifest,
 )
 from asrdata.data.formats.lhotse_manifests.writer import write_folder
 from asrdata.data.ledger import Ledger
@@ -51,7 +50,7 @@ class RecordingManifest(_Manifest):
     keys = ("sources", "sampling_rate")
 
     def read_blocks(self, source: Source, ledger: Ledger) -> Iterator[Records]:
-        for records in read_manifest(source, ledger):
+        for records in read_json_source(source, ledger):
             yield [(line, make_whole_cut(row)) for line, row in records]
 
 
@@ -67,7 +66,7 @@ class SupervisionManifest(_Manifest):
 
     def read_blocks(self, source: Source, ledger: Ledger) -> Iterator[Records]:
         recordings = RecordingIndex(source, ledger)
-        for records in read_manifest(source, ledger):
+        for records in read_json_source(source, ledger):
             yield [(line, recordings.make_cut(row)) for line, row in records]
         recordings.report_unused()
 

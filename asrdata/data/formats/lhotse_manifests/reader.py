@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -10,12 +9,12 @@ import msgspec
 from asrdata.data.cut_fields import MALFORMED_ERRORS, check_cut, list_channels
 from asrdata.data.cut_trimming import make_bad_record, trim_to_supervision
 from asrdata.data.formats import load_format
-from asrdata.data.formats.interface import BadRecord, Records, record_traits
-from asrdata.data.formats.json_lines import read_json_records
+from asrdata.data.formats.interface import BadRecord
+from asrdata.data.formats.json_lines import read_json_file
 from asrdata.data.ledger import Ledger, Problem, excerpt
-from asrdata.data.utterance import Row, Source, locate_source
+from asrdata.data.utterance import Row, Source
 from asrdata.errors import RowError
-from asrdata.runtime.textfiles import BrokenFile, read_chunks
+from asrdata.runtime.textfiles import BrokenFile
 
 
 class RecordingIndex:
@@ -83,17 +82,12 @@ def list_companions(source: Source) -> list[Source]:
     ]
 
 
-def read_manifest(source: Source, ledger: Ledger) -> Iterator[Records]:
-    on_trait = record_traits(source, ledger)
-    return read_json_records(read_chunks(locate_source(source), on_trait), on_trait)
-
-
 def read_first_row(path: str) -> Row:
+    """Read the first JSON object of a file. It is empty if there is none."""
     with contextlib.suppress(BrokenFile):  # The command's own reading reports it.
-        for records in read_json_records(read_chunks(path), lambda _: None):
-            for _, row in records:
-                if isinstance(row, dict):
-                    return row
+        for _, row in read_json_file(path):
+            if isinstance(row, dict):
+                return row
     return {}
 
 

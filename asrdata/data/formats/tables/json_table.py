@@ -8,7 +8,7 @@ from typing import Any
 
 from asrdata.config.columns import NO_COLUMN, ROLES
 from asrdata.data.formats.interface import BadRecord
-from asrdata.data.formats.json_lines import read_json_records, starts_like_json
+from asrdata.data.formats.json_lines import read_json_file, starts_like_json
 from asrdata.data.formats.tables.headings import AUDIO_SUFFIXES, PATH_HEADINGS
 from asrdata.data.formats.tables.preview import PREVIEW_ROWS, Preview
 from asrdata.data.formats.tables.rows import AudioLookup, RowMaker
@@ -17,7 +17,7 @@ from asrdata.data.ledger import excerpt
 from asrdata.data.row_fields import AUDIO_KEYS, as_text
 from asrdata.data.utterance import Row, Source, locate_source
 from asrdata.errors import RowError
-from asrdata.runtime.textfiles import BrokenFile, read_chunks
+from asrdata.runtime.textfiles import BrokenFile
 
 _MAX_KEYS = 256
 _LHOTSE_KEYS = ("recording_id", "sources", "supervisions", "tracks")
@@ -41,8 +41,7 @@ class JsonTable(TableFormat):
 
     def read_objects(self, source: Source) -> Iterator[tuple[int, Any]]:
         """Yield each JSON value, or a `BadRecord` in its place, after its line."""
-        blocks = read_json_records(read_chunks(locate_source(source)), lambda _trait: None)
-        return itertools.chain.from_iterable(blocks)
+        return read_json_file(locate_source(source))
 
     def describe_layout(self, preview: Preview) -> dict[str, str]:
         """Give the columns that the layout prescribes, as `--columns` would."""
