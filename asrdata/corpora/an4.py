@@ -43,7 +43,8 @@ def _read_transcripts(path: Path, keep_case: bool) -> Iterator[Transcript]:
         if not (match := _LINE.fullmatch(line)):
             raise AsrDataError(f"{path}:{number}: the line does not end in (utterance-id). Add it.")
         text = " ".join(match["text"].split())
-        speaker = [*match["id"].split("-"), ""][1]
+        id_parts = match["id"].split("-")  # as in an406-fcaw-b
+        speaker = id_parts[1] if len(id_parts) > 1 else ""
         # A speaker's code is f or m, and then their initials.
         gender = {"gender": speaker[0].upper()} if speaker.startswith(("f", "m")) else {}
         fields = {"speaker": speaker, **gender, "lang": "en"}

@@ -162,7 +162,8 @@ def _read_tables(
 ) -> dict[str, Pairing]:
     wanted = [name for name in tables if not request.parts or name in request.parts]
     # What a table that is not read would have claimed is unknown, so nothing then lacks its text.
-    has_text = bytearray([len(wanted) < len(tables)]) * len(contents.audio)
+    skips_tables = len(wanted) < len(tables)
+    has_text = bytearray(b"\1" if skips_tables else b"\0") * len(contents.audio)
     return {
         name: Pairing(
             _match_tables(contents, tables[name], request), contents.audio, has_text, request.output

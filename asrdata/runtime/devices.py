@@ -6,7 +6,7 @@ from asrdata.errors import UsageError
 
 
 def torch_device(name: str | None) -> torch.device:
-    """None stands for CUDA if there is a GPU, and else the CPU."""
+    """Find the device of this name. None stands for CUDA if there is a GPU, and else the CPU."""
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
     except RuntimeError as error:

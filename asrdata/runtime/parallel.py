@@ -56,7 +56,7 @@ def check_jobs(jobs: int | None) -> None:
 
 
 def worker_count(jobs: int | None) -> int:
-    """`jobs`, or the number of cores that this process may use."""
+    """Count the workers: `jobs`, or else the cores that this process may use."""
     if jobs is None:
         if hasattr(os, "sched_getaffinity"):
             return len(os.sched_getaffinity(0))

@@ -19,19 +19,20 @@ _display: ContextVar[Display | None] = ContextVar("display", default=None)
 def task(
     title: str, total: int | None = None, unit: str = "rows"
 ) -> contextlib.AbstractContextManager[Advance]:
-    """A context that gives a function to call with each amount of work done."""
+    """Show a task while its block runs, and give a function to call with each amount done."""
     display = _display.get()
     return display.task(title, total, unit) if display else contextlib.nullcontext(lambda _: None)
 
 
 def note(message: str) -> None:
-    """For what somebody who is watching should know now, and is no part of the result."""
+    """Show what somebody who is watching should know now, and is no part of the result."""
     if display := _display.get():
         display.note(message)
 
 
 @contextlib.contextmanager
 def shown_by(display: Display | None) -> Iterator[None]:
+    """Send the tasks and notes of a block to a display. None hides them."""
     token = _display.set(display)
     try:
         yield

@@ -23,8 +23,8 @@ Record = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class RowMaker:
-    """Knows which column has which role."""
+class TypedRowMaker:
+    """Makes the NeMo row of each record, from the roles that its columns have been given."""
 
     audio: str
     text: str | None
@@ -65,7 +65,7 @@ def choose_columns(
     *,
     audio: str | None,
     is_embedded: bool,
-) -> RowMaker:
+) -> TypedRowMaker:
     """Give the columns their roles by the rules for tables, which stop where they are unclear.
 
     `audio` names the column of the audio, if that is known already.
@@ -89,7 +89,7 @@ def choose_columns(
     if roles.lang is not None:
         fields[names[roles.lang]] = options.lang_field
     text = None if roles.text is None else names[roles.text]
-    return RowMaker(names[roles.audio], text, times, fields, options.text_field, names, spans)
+    return TypedRowMaker(names[roles.audio], text, times, fields, options.text_field, names, spans)
 
 
 def _refuse_unchosen_span(path: str, times: Mapping[str, str], options: ReadOptions) -> None:

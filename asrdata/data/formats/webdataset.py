@@ -16,7 +16,7 @@ from asrdata.data.formats.json_lines import decode_line
 from asrdata.data.formats.nemo_tarred import TARRED_MANIFEST
 from asrdata.data.formats.shard_folders import list_shards
 from asrdata.data.formats.tables.preview import PREVIEW_ROWS, spell_option
-from asrdata.data.formats.typed_rows import RowMaker, choose_columns
+from asrdata.data.formats.typed_rows import TypedRowMaker, choose_columns
 from asrdata.data.ledger import Ledger, excerpt
 from asrdata.data.measured_lengths import measure_lengths
 from asrdata.data.utterance import Row, Source, Utterance, locate_source
@@ -204,7 +204,7 @@ def _read_text(member: tarfile.TarInfo, tar: tarfile.TarFile) -> str:
         raise RowError("bad_encoding", f"in {member.name}, {describe_bad_byte(error)}") from error
 
 
-def _choose_columns(source: Source, samples: list[_Sample]) -> RowMaker:
+def _choose_columns(source: Source, samples: list[_Sample]) -> TypedRowMaker:
     """Choose the roles among the extensions of the members and the keys of their JSON."""
     path, options = source.path, source.options
     extensions = list(dict.fromkeys(name for sample in samples for name in sample.recordings))
@@ -244,7 +244,7 @@ def _refuse_rival_texts(source: Source, first: list[dict[str, Any]], key: str) -
         )
 
 
-def _make_row(sample: _Sample, maker: RowMaker, extension: str | None) -> Row | BadRecord:
+def _make_row(sample: _Sample, maker: TypedRowMaker, extension: str | None) -> Row | BadRecord:
     if sample.fault:
         return BadRecord(sample.fault, ascii(sample.key))
     member = sample.choose_audio(extension)

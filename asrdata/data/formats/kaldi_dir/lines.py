@@ -107,7 +107,8 @@ def _list_uses(lines: Iterable[Line]) -> Iterator[Recording]:
     """Yield a recording for each run of lines with the same audio."""
     position = 0
     for wav, run in itertools.groupby(lines, attrgetter("wav")):
-        ((count, last),) = deque(enumerate(run, 1), maxlen=1)
+        # A run may be all the lines, so only its last one is kept, with its number.
+        count, last = deque(enumerate(run, 1), maxlen=1).pop()
         yield Recording(wav, last.recording, last.recording_seconds, position, count)
         position += count
 

@@ -9,7 +9,7 @@ from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from asrdata.audio.headers import AudioInfo
 from asrdata.audio.location import PIPE_PREFIX, AudioFile, open_sound
@@ -40,8 +40,14 @@ _NOT_A_PLAIN_NAME = re.compile(r".*([|\]\s]|:\d+)")
 _BLOCK_LINES = 1024
 
 Table = tuple[str, Iterable[str]]  # its name, and its lines without their line breaks
-# A clip's line, the fields that it loses, and a WAV file if wav.scp cannot point to its audio.
-_Described = tuple[Line, set[str], bytes | None]
+
+
+class _ClipEntry(NamedTuple):
+    """What a data directory will hold of one clip."""
+
+    line: Line
+    lost_fields: set[str]
+    wave: bytes | None = None  # a WAV file, if wav.scp cannot point to the audio
 
 
 @dataclass
@@ -132,7 +138,7 @@ def _make_lines(conversion: "Conversion", summary: _Summary) -> Generator[Line, 
             yield line
 
 
-def _describe_clip(clip: Clip) -> _Described:
+def _describe_clip(clip: Clip) -> _ClipEntry:
     """Say what the tables will hold of a clip."""
     utterance, fields = clip.utterance, to_nemo_fields(clip.utterance)
     key, speaker = make_key(utterance.id), as_text(fields.get("speaker"))
@@ -155,14 +161,14 @@ def _describe_clip(clip: Clip) -> _Described:
         line.wav, line.recording_seconds = wav, clip.file_seconds
         line.recording = make_key(file_stem(clip.files[0].path))
         line.start = None if clip.spans_its_files else clip.offset
-        return line, lost, None
+        return _ClipEntry(line, lost)
     if features and not clip.files and not lhotse_objects.has_audio(clip.cut):
-        return line, lost, None
+        return _ClipEntry(line, lost)
     options = utterance.source.options
     samples, rate = load_audio(clip, options.sample_rate, options.channel)
     line.recording, line.seconds = key, samples.shape[1] / rate
     line.recording_seconds = line.seconds
-    return line, lost, encode_wave(Wave(samples.clip(-1, 1), rate))
+    return _ClipEntry(line, lost, encode_wave(Wave(samples.clip(-1, 1), rate)))
 
 
 def _make_wav_entry(clip: Clip) -> str | None:

@@ -14,7 +14,7 @@ from asrdata.data.columnar.types import (
 )
 from asrdata.data.formats.interface import BadRecord
 from asrdata.data.formats.tables.preview import Preview, spell_option
-from asrdata.data.formats.typed_rows import Record, RowMaker, choose_columns
+from asrdata.data.formats.typed_rows import Record, TypedRowMaker, choose_columns
 from asrdata.data.ids import file_stem
 from asrdata.data.ledger import excerpt
 from asrdata.data.utterance import Row
@@ -68,7 +68,7 @@ def list_light_columns(schema: Any, embedding: str | None) -> list[str]:
 
 def choose_roles(
     path: str, schema: Any, first: Sequence[Record], options: ReadOptions, embedding: str | None
-) -> RowMaker:
+) -> TypedRowMaker:
     """Give the columns their roles. `first` has the light columns of the first rows."""
     shown = [{**record, embedding: None} for record in first] if embedding else first
     maker = choose_columns(
@@ -84,7 +84,7 @@ def choose_roles(
     return maker
 
 
-def make_row(maker: RowMaker, record: Record, cell: str | None, name: str) -> Row | BadRecord:
+def make_row(maker: TypedRowMaker, record: Record, cell: str | None, name: str) -> Row | BadRecord:
     """Make a row whose audio is at the path `cell`, or else at the path that the record has.
 
     `name` is the id of embedded audio for which the record has neither an id nor a file name.

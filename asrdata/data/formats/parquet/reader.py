@@ -11,7 +11,7 @@ from asrdata.data.columnar.types import has_path
 from asrdata.data.formats.interface import Records
 from asrdata.data.formats.parquet import columns
 from asrdata.data.formats.tables.preview import PREVIEW_ROWS
-from asrdata.data.formats.typed_rows import Record, RowMaker
+from asrdata.data.formats.typed_rows import Record, TypedRowMaker
 from asrdata.data.ids import file_stem
 from asrdata.data.utterance import Source, locate_source
 from asrdata.errors import UsageError
@@ -56,7 +56,7 @@ def lacks_bytes(file: ParquetFile, column: str) -> bool:
     )
 
 
-def read_row_maker(source: Source) -> RowMaker:
+def read_row_maker(source: Source) -> TypedRowMaker:
     """Choose the roles of a source's columns, as `read_rows` does."""
     file = open_source(source)
     embedding = columns.choose_embedding_column(source.path, file.schema, source.options)

@@ -103,8 +103,10 @@ def _make_preview(path: str, keys: list[str], rows: list[Row]) -> Preview:
 
 def _show_cell(value: Any) -> str:
     """Write a value as text. Of the lists, only a pair of numbers matters: it may be a span."""
-    is_pair = type(value) is list and [type(item) in (int, float) for item in value] == [True] * 2
-    return str(value) if is_pair else as_text(value) or ""
+    is_pair = type(value) is list and len(value) == 2
+    if is_pair and all(type(item) in (int, float) for item in value):
+        return str(value)
+    return as_text(value) or ""
 
 
 def _reject_value(value: Any) -> BadRecord:
