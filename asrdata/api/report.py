@@ -5,6 +5,7 @@ from typing import Literal
 from typing_extensions import Unpack
 
 from asrdata.api.check_plan import plan_checks
+from asrdata.api.check_plan.labels import LabelsLike, find_labels_file
 from asrdata.api.inputs import FeaturizerLike, SamplerLike, emit_warnings
 from asrdata.api.report_fixes import ReportCall
 from asrdata.api.report_memory import describe_run_to_match
@@ -14,6 +15,7 @@ from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.fields import check_number
 from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.config.reading import ReadKwargs, document_reading_options
+from asrdata.data.sources import Sources
 from asrdata.diagnostics.batches.grouping import check_grouping
 from asrdata.diagnostics.oom.result import OomResult
 from asrdata.diagnostics.verdict.judging import find_causes, rank_causes
@@ -32,6 +34,10 @@ def report(
     sampler: SamplerLike = None,
     featurizer: FeaturizerLike = None,
     audio: Literal["headers", "decode", "none"] = "headers",
+    against: Sources | None = None,
+    labels: LabelsLike | None = None,
+    subsampling: str | int | None = None,
+    loss: Literal["ctc", "pruned-rnnt"] = "ctc",
     stats: bool = False,
     by: str | None = None,
     oom: PathLike | OomResult | None = None,
@@ -66,6 +72,17 @@ def report(
         default, the preprocessor of `config`, or else the "nemo" preset.
     audio : {"headers", "decode", "none"}, default "headers"
         Whether the check reads each file's header, decodes all its samples, or opens no audio.
+    against : path, lhotse.CutSet or list of them, optional
+        A held-out set, to look for rows that are also in `sources`.
+    labels : str, list of str or path, optional
+        The model's alphabet, to find characters outside it: the characters, or a file such as
+        vocab.json or tokens.txt that lists them. By default, the labels of `config`.
+    subsampling : str or int, optional
+        The encoder, to find transcripts that are too long for its frames: "quartznet", "conformer",
+        "citrinet", "fastconformer", "zipformer", "conv2d", "wav2vec2", or the factor by which it
+        shortens the features. By default, the encoder and the loss of `config`.
+    loss : {"ctc", "pruned-rnnt"}, default "ctc"
+        The loss that decides how many frames a transcript needs after `subsampling`.
     stats : bool, default False
         Add normalization statistics, for which all the audio is decoded.
     by : str, optional
@@ -113,6 +130,10 @@ def report(
         opener.inputs,
         audio=audio,
         featurizer=featurizer,
+        against=against,
+        labels=labels,
+        subsampling=subsampling,
+        loss=loss,
         dataset=opener.dataset,
         has_own_loader=opener.is_live and opener.open_run(None).loading is not None,
     )
@@ -124,11 +145,17 @@ def report(
         featurizer=featurizer,
         audio=audio,
         reading=reading,
+        checking={
+            "against": against,
+            "labels": labels,
+            "subsampling": subsampling,
+            "loss": None if loss == "ctc" else loss,
+        },
     )
     fixes = call.choose_fix_writer()
     with (
         open_workers(jobs, executor, scheduler) as workers,
-        opener.open_outputs(oom_path) as outputs,
+        opener.open_outputs(oom_path, find_labels_file(labels), held_out=plan.against) as outputs,
     ):
         outputs.claim_file(output)
         parts = measure_parts(call, plan, fixes, stats=stats, by=by, workers=workers, jobs=jobs)

@@ -45,6 +45,7 @@ class ReportCall:
     featurizer: FeaturizerLike
     audio: AudioMode
     reading: Mapping[str, Any]
+    checking: Mapping[str, Any]  # the further arguments of `check`
 
     def choose_fix_writer(self) -> FixWriter:
         opener = self.opener
@@ -95,19 +96,24 @@ class ReportCall:
 
     def _make_command_writer(self) -> CommandFixes | None:
         """Give None if any argument is an object, which a command cannot name."""
-        sources = self.sources if isinstance(self.sources, list | tuple) else [self.sources]
+        sources, against = _as_list(self.sources), _as_list(self.checking["against"])
         reading, features = self._list_reading_options(), self._list_feature_options()
-        named = [*sources, self.config, reading.get("tokenizer")]
+        named = [*sources, *against, self.config, reading.get("tokenizer"), self.checking["labels"]]
         if features is None or not all(isinstance(x, str | os.PathLike | None) for x in named):
             return None
-        paths = [os.fspath(source) for source in sources if source is not None]
+        paths = [os.fspath(source) for source in sources]
         arguments = (
             *(f"./{path}" if path.startswith("-") else path for path in paths),
             *format_options({"config": self.config}),
             *(self.reading.get("overrides") or ()),
             *format_options(reading),
         )
-        check_options = {**_AUDIO_OPTIONS[self.audio], **features}
+        check_options = {
+            **_AUDIO_OPTIONS[self.audio],
+            **self.checking,
+            "against": against,
+            **features,
+        }
         corpus = self.opener.inputs.corpus
         return CommandFixes(corpus, arguments, check_options, self._list_sampler_options())
 
@@ -135,3 +141,9 @@ class ReportCall:
             return None
         settings = dict(self.featurizer or {})
         return {"preset": settings.pop("preset", None), "set": settings}
+
+
+def _as_list(sources: Any) -> list[Any]:
+    if isinstance(sources, list | tuple):
+        return list(sources)
+    return [] if sources is None else [sources]

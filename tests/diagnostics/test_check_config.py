@@ -58,7 +58,7 @@ def test_a_launch_line_that_nemo_refuses_is_an_error_with_its_remedy(config, nam
     assert all(words in error for error in errors)
 
 
-@pytest.mark.parametrize("name", ["ddp", "two_warmups", "no_shuffle", "semi_sorted"])
+@pytest.mark.parametrize("name", ["ddp", "no_steps", "two_warmups", "no_shuffle", "semi_sorted"])
 def test_the_fix_of_a_refusal_makes_the_run_ready(config, name):
     overrides, _ = LAUNCHES[name]
     refusal = asrdata.report(config=config, overrides=overrides, output="r.html").causes[0]

@@ -93,7 +93,7 @@ def test_the_effect_of_max_duration_is_what_the_option_then_does(messy, cli):
 
 
 @pytest.mark.parametrize(
-    ("code", "rows"), [("bad_json", 1999), ("unusual_case", 1969), ("empty_text", 1989)]
+    ("code", "rows"), [("bad_json", 1999), ("unusual_case", 1969), ("empty_text", 1959)]
 )
 def test_a_repair_writes_the_manifest_that_it_promises(messy, cli, code, rows):
     cause = find_cause(report(messy), code)
@@ -102,6 +102,35 @@ def test_a_repair_writes_the_manifest_that_it_promises(messy, cli, code, rows):
     assert len(read_rows("m.fixed.json")) == rows
     assert len(read_rows("m.fixed.rejected.jsonl")) == 2000 - rows
     assert code not in list_codes(report("m.fixed.json"))
+
+
+def test_a_repair_includes_those_above_it(messy, cli):
+    rows = Path(messy).read_text().splitlines()
+    write_rows(messy, [*rows, row("wordy.wav", 9.0, SENTENCE * 5)])
+    last = find_cause(report(messy), "empty_text")
+    cli(*shlex.split(last.fix)[1:])
+    assert last.effect.endswith(f"the new manifest has {len(read_rows('m.fixed.json')):,} rows.")
+    assert list_codes(report("m.fixed.json")) == ["long_rows"]
+
+
+def test_a_report_checks_against_a_held_out_set_and_an_encoder(cli):
+    rows = make_rows(50)
+    rows[7]["text"] = SENTENCE
+    write_rows("dev.json", rows[:1])
+    options = "--no-audio", "--against", "dev.json", "--subsampling", "conformer", "--json"
+    found = cli("report", write_rows("m.json", rows), "-o", "r.html", *options).json
+    assert {"held_out_overlap", "unalignable"} <= {cause["code"] for cause in found["causes"]}
+    cli(*shlex.split(found["causes"][0]["fix"])[1:])
+    assert len(read_rows("m.fixed.json")) == 48
+    assert cli("report", "m.json", "-o", "dev.json", *options).code == 2
+
+
+def test_rows_too_long_for_whisper_get_a_filter_where_no_manifest_can_be_written():
+    write_rows("m.json", [*make_rows(20), row("long.wav", 41.0, SENTENCE)])
+    cuts = asrdata.read_cuts("m.json", trust_manifest=True, sample_rate=16_000)
+    cause = find_cause(report(cuts, featurizer="whisper", sampler={"batch_size": 4}), "too_long")
+    assert cause.fix == "max_duration=30.0"
+    assert cause.effect.startswith("It leaves out 1 row")
 
 
 def test_a_fix_repeats_the_options_and_quotes_the_users_words(cli):

@@ -53,7 +53,7 @@ def open_held_out_sets(
             message = f"{key}: {str(error).rstrip('.')}"
             draft.problems.append(Problem("held_out_unreadable", draft.config_name, None, message))
     if not sets:
-        reason = "`check --against` names a held-out set, as does a config's validation_ds."
+        reason = "--against names a held-out set, as does a config's validation_ds."
         draft.leave_out("overlap with held-out data", reason)
     return sets
 

@@ -87,7 +87,7 @@ def _read_lengths(draft: Draft, knows_tokens: bool) -> ModelLengths | None:
         draft.leave_out("alignment", f"The encoder of {absent} is not here.", is_essential=True)
         return None
     if "encoder" not in draft.config.model:
-        draft.leave_out("alignment", "Give a config with the encoder, or `check --subsampling`.")
+        draft.leave_out("alignment", "Give a config with the encoder, or --subsampling.")
         return None
     try:
         lengths = read_model_lengths(draft.config.model)

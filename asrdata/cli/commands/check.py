@@ -6,25 +6,39 @@ import click
 
 import asrdata
 from asrdata.cli import options
-from asrdata.cli.options import Group
+from asrdata.cli.options import Command, Group
 from asrdata.cli.output import run_and_print
+
+
+def _add_model_and_held_out_options(command: Command) -> Command:
+    """Add the options that say what the rows are checked against."""
+    decorators = [
+        click.option(
+            "--against", multiple=True, metavar="SOURCE", help="A held-out set. Repeatable."
+        ),
+        click.option(
+            "--labels",
+            metavar="CHARACTERS|FILE",
+            help="The model's alphabet, or its vocab.json, if no --config has it.",
+        ),
+        click.option(
+            "--subsampling",
+            metavar="ENCODER|FACTOR",
+            help="Find transcripts too long for quartznet, conformer, citrinet, fastconformer, "
+            "zipformer, conv2d or wav2vec2.",
+        ),
+        click.option(
+            "--loss", type=click.Choice(["ctc", "pruned-rnnt"]), default="ctc", show_default=True
+        ),
+    ]
+    for decorate in reversed(decorators):
+        command = decorate(command)
+    return command
 
 
 @options.command
 @options.sources
-@click.option("--against", multiple=True, metavar="SOURCE", help="A held-out set. Repeatable.")
-@click.option(
-    "--labels",
-    metavar="CHARACTERS|FILE",
-    help="The model's alphabet, or its vocab.json, if no --config has it.",
-)
-@click.option(
-    "--subsampling",
-    metavar="ENCODER|FACTOR",
-    help="Find transcripts too long for quartznet, conformer, citrinet, fastconformer, zipformer, "
-    "conv2d or wav2vec2.",
-)
-@click.option("--loss", type=click.Choice(["ctc", "pruned-rnnt"]), default="ctc", show_default=True)
+@_add_model_and_held_out_options
 @click.option(
     "--fix", metavar="OUT", help="Write the usable rows, repaired, and the rejected ones."
 )
@@ -60,6 +74,7 @@ def check(
 @options.command
 @options.sources
 @click.option("-o", "--output", required=True, metavar="FILE.html", help="Where to write.")
+@_add_model_and_held_out_options
 @click.option("--stats", is_flag=True, help="Add normalization statistics.")
 @click.option("--strict", is_flag=True, help="Exit with 1 unless the run is ready to train.")
 @click.option("--oom", metavar="FILE", help="Add what `asrdata oom --json` printed for this run.")

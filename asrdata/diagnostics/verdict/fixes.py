@@ -236,8 +236,8 @@ def format_options(values: Mapping[str, Any]) -> list[str]:
 
 def _format_values(name: str, value: Any) -> list[str]:
     """Write an option's value, or several for an option that is repeated."""
-    if name == "drop":
-        return list(value)
+    if name in ("drop", "against"):
+        return list(map(str, value))
     if name == "remap":
         return [f"{old}={new}" for old, new in value.items()]
     if name == "set":

@@ -17,7 +17,7 @@ from asrdata.diagnostics.verdict.launch_causes import (
     find_token_bins_cause,
 )
 from asrdata.diagnostics.verdict.memory import MemoryFindings
-from asrdata.diagnostics.verdict.outliers import Outliers
+from asrdata.diagnostics.verdict.outliers import Outliers, offer_model_limit
 from asrdata.diagnostics.verdict.row_causes import find_row_causes
 from asrdata.diagnostics.verdict.sampler_causes import find_lattice_cause, find_sampler_causes
 from asrdata.diagnostics.verdict.trials import Trial
@@ -30,6 +30,7 @@ from asrdata.errors import AsrDataError, Notice
 from asrdata.results import join_warnings
 
 _TRANSDUCER_LOSSES = ("transducer", "hybrid")
+_BEYOND_MODEL = ("too_long", "too_many_tokens")
 _OUTLIER_CODES = ("long_rows", "long_transcripts")
 
 
@@ -72,13 +73,16 @@ def find_causes(
     """Find every cause. `rank_causes` puts them in order."""
     check, batches, loader = parts.check, parts.batches, plan.settings.loader
     outliers = batches.outliers if batches else ()
+    padding = batches.trial.padding if batches else None
     causes = [
         # A refusal that the check adds to those of the plan is told with the rows that cause it.
-        *find_refusal_causes(_list_refusals(plan), find_refusals),
+        *find_refusal_causes(_list_refusals(plan), padding, find_refusals),
         *find_row_causes(check, outliers, loader, fixes),
         *memory.causes,
     ]
     for cause in causes:
+        if batches and cause.code in _BEYOND_MODEL:
+            cause = offer_model_limit(cause, plan.settings, batches.trial, fixes)
         is_harmless = cause.code in _OUTLIER_CODES and memory.is_known_to_fit
         yield replace(cause, blocks=False) if is_harmless else cause
     warnings = list(_list_untold_warnings(plan, parts))

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from asrdata.diagnostics.batches.padding import PaddingResult
 from asrdata.diagnostics.verdict.cause import Cause
 from asrdata.diagnostics.verdict.fixes import Change, format_options
 from asrdata.diagnostics.verdict.warning_causes import describe_message, is_run_by_nemo
@@ -18,24 +19,35 @@ _OVERRIDE = re.compile(r"(?:Add|Set) (\+{0,2}[\w.]+=\S+|'~[\w.]+')$")
 _PLACEHOLDER = re.compile(r"=[A-Z]+(\.nemo)?$")
 
 
-def find_refusal_causes(refusals: Iterable[str], find_refusals: FindRefusals) -> Iterator[Cause]:
+def find_refusal_causes(
+    refusals: Iterable[str], padding: PaddingResult | None, find_refusals: FindRefusals
+) -> Iterator[Cause]:
     """Make a cause of each refusal. An override that it names is tried on the config."""
     for refusal in refusals:
         cause = replace(describe_message("nemo_refuses", refusal), severity="error")
         found = _OVERRIDE.search(cause.advice)
-        if found is None or _PLACEHOLDER.search(found[1]):
+        override = _fill_in_steps(found[1], padding) if found else ""
+        if found is None or _PLACEHOLDER.search(override):
             yield cause
             continue
-        remaining = find_refusals(shlex.split(found[1]))
+        remaining = find_refusals(shlex.split(override))
         if remaining is None or refusal in remaining:
             yield cause
             continue
-        yield replace(
-            cause,
-            advice=f"{cause.advice[: found.start()]}Add the override to the launch line.",
-            fix=found[1],
-            effect="Checked again with it, the config no longer has this fault.",
-        )
+        advice = f"{cause.advice[: found.start()]}Add the override to the launch line."
+        if override != found[1]:
+            advice += " Its number is that of this run, so make it last, after the other fixes."
+        effect = "Checked again with it, the config no longer has this fault."
+        yield replace(cause, advice=advice, fix=override, effect=effect)
+
+
+def _fill_in_steps(override: str, padding: PaddingResult | None) -> str:
+    """Put the run's own length in place of STEPS or BATCHES, if it is known for the real ranks."""
+    if padding is None or any(each.code == "unknown_world_size" for each in padding.warnings):
+        return override
+    if length := padding.settings.length:
+        override = override.replace("=STEPS", f"={length.optimizer_steps}")
+    return override.replace("=BATCHES", f"={padding.limit_train_batches}")
 
 
 def find_token_bins_cause(sampler: SamplerConfig) -> Cause | None:

@@ -1,13 +1,14 @@
 """A few rows that are far longer than the rest, and so decide how much memory the run needs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.diagnostics.batches.pessimistic import PessimisticResult, find_worst_batches
+from asrdata.diagnostics.check.plan import CheckSettings
 from asrdata.diagnostics.verdict.cause import BLAMED_ROWS, Blame, Cause
 from asrdata.diagnostics.verdict.fixes import Change, FixWriter
 from asrdata.diagnostics.verdict.trials import LARGEST_BATCH, Figure, Trial, describe_effect
@@ -119,6 +120,24 @@ def _find_long_transcripts(trial: Trial, fixes: FixWriter) -> Outliers | None:
         effect=describe_effect(trial.padding, without.padding, falls),
     )
     return Outliers(cause, frozenset((each.source, each.line) for each in blamed), without)
+
+
+def offer_model_limit(cause: Cause, model: CheckSettings, trial: Trial, fixes: FixWriter) -> Cause:
+    """Give rows that are too long for Whisper a filter as their fix, if they have no other."""
+    if cause.code == "too_long":
+        change = Change("max_duration", model.whisper_seconds)
+    else:
+        change = Change("max_tokens", model.most_tokens)
+    fix = None if cause.fix else fixes.write_change(change)
+    without = trial.try_change(change) if fix else None
+    if without is None:
+        return cause
+    return replace(
+        cause,
+        advice=f"{cause.advice} {fixes.explain_change(change)}",
+        fix=fix,
+        effect=describe_effect(trial.padding, without.padding, LARGEST_BATCH),
+    )
 
 
 def find_longest_usual(lengths: NDArray[Any]) -> float | None:

@@ -9,6 +9,7 @@ from asrdata.diagnostics.check.result import CheckResult
 from asrdata.diagnostics.verdict.cause import BLAMED_ROWS, Blame, Cause
 from asrdata.diagnostics.verdict.fixes import FixWriter
 from asrdata.diagnostics.verdict.outliers import Outliers, Place
+from asrdata.diagnostics.verdict.repairs import Repairs
 from asrdata.errors import counted
 
 # The kinds of one family are signs of one fault. A row counts under the first that it has, so
@@ -22,22 +23,10 @@ _FAMILIES = (
     ("held_out_overlap", "held_out_text"),
     ("duplicate_audio", "duplicate_id"),
 )
-# `check --fix` rewrites the rows with these warnings.
-_REWRITTEN = ("duration_mismatch", "relative_path", "nemo_fails", "nemo_drops", "nemo_misreads")
-# Rows with these warnings can be left out, if they are few. Other warnings are about how the
-# whole corpus is stored.
-_DROPPABLE = (
-    *(*STYLE_KINDS, "control_codes", "unknown_characters", "unknown_tokens", "empty_text"),
-    *("token_rate", "unalignable_for_ctc", "silence", "abrupt_end", "unscaled_audio"),
-    *("duplicate_audio", "held_out_text", "span_shorter"),
-)
-# These words mark the faults that a rewritten row still has.
-_BEYOND_REWRITING = ("list of files", "into Parquet", "-subN", "second dot", "ignores the offset")
 _BLOCKING = ("nemo_fails", "trainer_cannot_decode")
 # With these the config's loader trains on other data than the report describes.
 _MISLEADING, _MOST_MISREAD = ("nemo_drops", "nemo_misreads"), 0.01
-# Beyond these shares of the rows, leaving them out would hide the fault and not mend it.
-_MOST_BAD, _MOST_DROPPED = 0.5, 0.1
+_MOST_WITHOUT_TEXT = 0.5
 
 
 @dataclass
@@ -69,10 +58,18 @@ def find_row_causes(
         if finding.problems:
             evidence = f"{each.cause.evidence} {_describe_other_kinds(finding)}"
             yield replace(each.cause, evidence=evidence.rstrip())
-    repairs = _Repairs(check, fixes)
-    for finding in findings.values():
-        if finding.problems:
-            yield repairs.add_fix(_describe_finding(finding, check, loader), finding)
+    causes = [
+        _describe_finding(finding, check, loader)
+        for finding in findings.values()
+        if finding.problems
+    ]
+    # In the order of the verdict, so that each repair can include those above it.
+    causes.sort(
+        key=lambda cause: (cause.severity == "error", cause.blocks, cause.rows), reverse=True
+    )
+    repairs = Repairs(check, outliers, fixes)
+    for cause in causes:
+        yield repairs.add_fix(cause, findings[cause.code].problems)
 
 
 def _fold_family(findings: list[_Finding]) -> None:
@@ -129,57 +126,5 @@ def _bars_run(kind: str, share: float, loader: Loader | None) -> bool:
     if kind in _MISLEADING:
         return loader is not None and share > _MOST_MISREAD
     if kind == "empty_text":  # The transcripts are under another key, or are not there.
-        return share > _MOST_BAD
+        return share > _MOST_WITHOUT_TEXT
     return kind in _BLOCKING
-
-
-class _Repairs:
-    """Knows what `check --fix` would do with the rows of a check."""
-
-    def __init__(self, check: CheckResult, fixes: FixWriter) -> None:
-        self._check, self._fixes = check, fixes
-        self._sources = set(check.settings["sources"])
-        self._rejected = {
-            (problem.source, problem.line)
-            for problem in check.problems
-            if KINDS[problem.kind].effect != "note"
-        }
-        self._is_possible = check.usable > 0 and not any(each.ends_file for each in check.problems)
-
-    def add_fix(self, cause: Cause, finding: _Finding) -> Cause:
-        """Add the call that writes a manifest without the fault, if there is one."""
-        is_in_training_data = all(problem.source in self._sources for problem in finding.problems)
-        if not (self._is_possible and is_in_training_data):
-            return cause
-        kind, rows, usable = finding.kind, cause.rows, self._check.usable
-        drop: tuple[str, ...] = ()
-        if kind in _REWRITTEN:
-            if not all(map(self._can_rewrite, finding.problems)):
-                return replace(cause, advice="Train from the output of `asrdata convert`.")
-            done = f"rewrites {counted(rows, 'row') if rows else 'the file'}"
-        elif is_error(kind) and 0 < rows <= _MOST_BAD * self._check.rows:
-            done = f"leaves out {'this row' if rows == 1 else f'these {rows:,} rows'}"
-        elif kind in _DROPPABLE and 0 < rows <= _MOST_DROPPED * self._check.rows:
-            drop, dropped = (kind,), self._count_usable(kind)
-            done = f"leaves out {counted(dropped, 'row')} with this warning"
-            usable -= dropped
-        else:
-            return cause
-        if not (fix := self._fixes.write_repair(drop)):
-            return cause
-        action = "Train" if kind in _REWRITTEN else f"{cause.advice} Or train"
-        advice = f"{action} from the manifest that this command writes."
-        return replace(
-            cause,
-            advice=f"{advice} {self._fixes.explain_repair()}".rstrip(),
-            fix=fix,
-            effect=f"It {done}, and the new manifest has {counted(usable, 'row')}.",
-        )
-
-    def _can_rewrite(self, problem: Problem) -> bool:
-        lacks_duration = self._check.settings["audio"] == "none" and "duration" in problem.message
-        return not lacks_duration and not any(word in problem.message for word in _BEYOND_REWRITING)
-
-    def _count_usable(self, kind: str) -> int:
-        places = {(each.source, each.line) for each in self._check.problems if each.kind == kind}
-        return len(places - self._rejected)

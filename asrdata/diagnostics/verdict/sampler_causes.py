@@ -41,7 +41,10 @@ def find_sampler_causes(
 
 def _describe_padding(trial: Trial, tuning: TuningPreview | None, fixes: FixWriter) -> Cause:
     padding = trial.padding
-    cause = Cause(code="high_padding", title=f"{padding.audio:.0%} of the audio is padding.")
+    title = f"{padding.audio:.0%} of the audio is padding"
+    cause = Cause(
+        code="high_padding", title=title + (" without the outliers." if trial.changes else ".")
+    )
     if seconds := padding.settings.sampler.pad_duration:
         return replace(
             cause,
