@@ -2,10 +2,14 @@
 
 import random
 
+import pytest
+
+import asrdata
 from asrdata.config.reading import ReadOptions
 from asrdata.data.utterance import Source, Utterance
 from asrdata.diagnostics.check.overlap import HeldOut
 from asrdata.diagnostics.check.signatures import Signature
+from tests.helpers import write_rows
 
 SOURCE = Source("test.json", ReadOptions())
 SENTENCE = "a sentence that is long enough to be its own"
@@ -75,3 +79,17 @@ def test_texts_of_a_recording_behind_transformed_cuts():
         held_out, rows, lambda row, other: other.utterance.text in row.utterance.text
     )
     assert 50 < repeats < 280
+
+
+@pytest.mark.parametrize(
+    ("text", "held_out", "kinds"),
+    [
+        ("वह दिल से काम करता है", "वह दाल से कम करती है", []),
+        ("le café est déjà préparé ici", "Le cafe\u0301 est déjà préparé, ici", ["held_out_text"]),
+    ],
+)
+def test_marks_are_part_of_a_sentence_however_they_are_composed(text, held_out, kinds):
+    write_rows("m.json", [{"audio_filepath": "a.wav", "duration": 2.0, "text": text}])
+    write_rows("dev.json", [{"audio_filepath": "b.wav", "duration": 3.0, "text": held_out}])
+    problems = asrdata.check("m.json", against="dev.json", audio="none").problems
+    assert [problem.kind for problem in problems] == kinds

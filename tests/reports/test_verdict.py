@@ -113,6 +113,13 @@ def test_a_repair_includes_those_above_it(messy, cli):
     assert list_codes(report("m.fixed.json")) == ["long_rows"]
 
 
+def test_a_long_command_is_printed_once(messy, cli):
+    out = cli("report", messy, "--no-audio", "-o", "r.html", "--remap", f"/{'x' * 200}=/y").out
+    assert out.count("asrdata check m.json") == 1
+    assert "the command of cause 1, followed by --drop unusual_case --drop empty_text" in out
+    assert Path("r.html").read_text().count("<summary>Run the command of cause 1") == 2
+
+
 def test_a_report_checks_against_a_held_out_set_and_an_encoder(cli):
     rows = make_rows(50)
     rows[7]["text"] = SENTENCE

@@ -6,7 +6,7 @@ several, the first is named.
 
 import math
 import os
-import re
+import unicodedata
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -16,8 +16,7 @@ from asrdata.diagnostics.check.nemo_rules import Finding
 from asrdata.diagnostics.check.signatures import Signature, Span
 from asrdata.runtime import storage
 
-_WORD = re.compile(r"\w+")
-_FOLD_ASCII = {code: chr(code).lower() if _WORD.match(chr(code)) else " " for code in range(128)}
+_WORD_CATEGORIES = ("L", "N", "M")  # Marks are the vowels of Devanagari, among other scripts.
 _DISTINCTIVE_TEXT_BYTES = 25  # "yes" and "thank you very much" may well be said twice
 _OVERLAP_SECONDS = 0.05
 _SAME_LENGTH_SECONDS = 0.006  # Durations are often rounded to two decimals.
@@ -173,11 +172,23 @@ def _get_start(entry: tuple[Span, int]) -> float:
     return entry[0][0]
 
 
+class _WordCharacters(dict[int, str]):
+    """A table for `str.translate`, which turns all that is no part of a word into spaces."""
+
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        is_in_word = character == "_" or unicodedata.category(character)[0] in _WORD_CATEGORIES
+        self[code] = character if is_in_word else " "
+        return self[code]
+
+
+_KEEP_WORDS = _WordCharacters()
+
+
 def _normalize_text(text: str | None) -> str:
-    """Give the words of a text without their case and punctuation."""
-    if text and text.isascii():  # This is four times as fast.
-        return " ".join(text.translate(_FOLD_ASCII).split())
-    return " ".join(_WORD.findall((text or "").casefold()))
+    """Give the words of a text without their case and punctuation, however they are composed."""
+    folded = unicodedata.normalize("NFC", (text or "").casefold())
+    return " ".join(folded.translate(_KEEP_WORDS).split())
 
 
 def _resolve_links(paths: tuple[str, ...]) -> tuple[str, ...]:

@@ -43,4 +43,4 @@ def _find_outliers_among(rows: NDArray[np.intp], log: LoggedRows) -> Iterator[Pr
             f"{tokens[index]:,} tokens in {seconds[index]:g} s is {np.exp(rates[index]):.3g} "
             f"a second; the median is {np.exp(median):.3g}"
         )
-        yield Problem("token_rate", *log.locate(rows[index]), message, float(seconds[index]))
+        yield log.make_problem(int(rows[index]), "token_rate", message)

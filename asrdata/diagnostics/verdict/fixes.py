@@ -68,8 +68,9 @@ class CommandFixes(FixWriter):
     def write_repair(self, drop: Sequence[str] = (), limit: Change | None = None) -> str | None:
         if not can_repair(self.corpus) or (drop and self.corpus.options.trim_to_supervisions):
             return None
-        options = {**self.check_options, **dict([limit] if limit else [])}
-        options |= {"fix": _name_repaired_file(self.corpus), "drop": list(drop)}
+        # What differs between two repairs comes last.
+        options = {**self.check_options, "fix": _name_repaired_file(self.corpus)}
+        options |= {**dict([limit] if limit else []), "drop": list(drop)}
         return self._write_command("check", options)
 
     def explain_repair(self) -> str:

@@ -69,6 +69,8 @@ class Repairs:
         if not fix:
             return cause
         usable = self._check.usable
+        if is_before_outliers and self._check.rows - usable > cause.rows:
+            done += f" and {self._check.rows - usable - cause.rows:,} more that cannot be used"
         if not is_before_outliers:
             if self._dropped:
                 done += ", besides doing what the commands above do"

@@ -75,7 +75,7 @@ MOST_ROWS: Figure = Figure("the most rows in a batch", lambda run: run.batch_siz
 MISSED_ROWS: Figure = Figure(
     "the number of rows that an epoch misses", lambda run: max(run.dropped.by_epoch), "{:,.0f}"
 )
-STEPS: Figure = Figure("an epoch", lambda run: run.steps, "{:,.0f} steps")
+STEPS: Figure = Figure("the number of steps in an epoch", lambda run: run.steps, "{:,.0f}")
 
 
 def describe_effect(before: PaddingResult, after: PaddingResult, *figures: Figure | str) -> str:

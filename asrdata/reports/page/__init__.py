@@ -15,6 +15,7 @@ from asrdata.reports.page.suspects import list_suspects
 from asrdata.reports.verdict import ReportResult
 from asrdata.reports.views import describe, exposure, features, padding, pessimistic
 from asrdata.reports.views import run as run_view
+from asrdata.reports.views.report import refer_to_earlier_fix
 
 _MOST_CAUSES = 20
 _VIEWS = {
@@ -43,6 +44,7 @@ def render_page(result: ReportResult, run: Run | None, listen: int = 0) -> str:
         sources=sources,
         folder=find_common_folder(sources),
         causes=causes,
+        refer_to_earlier_fix=refer_to_earlier_fix,
         batches=batches,
         reshapes_batches=bool(run and run.reshapes_batches),
         costs=costs,

@@ -1,5 +1,6 @@
 """The result of `report`, for the terminal."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from asrdata.diagnostics.batches.grouping import BY_SOURCE
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from asrdata.reports.verdict import ReportResult
 
 _LISTED_ROWS = 3
+_LONG_FIX_CHARACTERS = 160
 _INDENT = "   "
 
 
@@ -38,7 +40,7 @@ def render_verdict(result: "ReportResult") -> View:
     yield make_text(result.verdict, "bold")
     for number, cause in enumerate(result.causes, 1):
         yield ""
-        yield from _render_cause(number, cause)
+        yield from _render_cause(number, cause, refer_to_earlier_fix(cause, result.causes))
     yield ""
     yield from render_gaps(result.unchecked)
     yield from render_written_files((result.output,))
@@ -58,7 +60,20 @@ def _list_report_facts(result: "ReportResult") -> Facts:
     return facts
 
 
-def _render_cause(number: int, cause: "Cause") -> View:
+def refer_to_earlier_fix(cause: "Cause", causes: Sequence["Cause"]) -> str | None:
+    """Say how a long fix differs from one above it, so that a launch line is not repeated."""
+    if cause.fix is None or len(cause.fix) <= _LONG_FIX_CHARACTERS:
+        return None
+    for number, earlier in enumerate(causes[: causes.index(cause)], 1):
+        if cause.fix == earlier.fix:
+            return f"the command of cause {number}"
+        if earlier.fix and cause.fix.startswith(f"{earlier.fix} "):
+            added = cause.fix.removeprefix(earlier.fix).lstrip()
+            return f"the command of cause {number}, followed by {added}"
+    return None
+
+
+def _render_cause(number: int, cause: "Cause", reference: str | None) -> View:
     style = "bold red" if cause.blocks else "bold yellow"
     yield make_text(f"{number}. {cause.title}", style)
     listed = cause.blamed[:_LISTED_ROWS]
@@ -67,6 +82,6 @@ def _render_cause(number: int, cause: "Cause") -> View:
         yield make_text(f"{_INDENT}... and {cause.rows - len(listed):,} more")
     yield from (make_text(_INDENT + text) for text in (cause.evidence, cause.advice) if text)
     if cause.fix:
-        yield make_text(f"{_INDENT}Fix:    {cause.fix}", "cyan")
+        yield make_text(f"{_INDENT}Fix:    {reference or cause.fix}", "cyan")
     if cause.effect:
         yield make_text(f"{_INDENT}Effect: {cause.effect}")
