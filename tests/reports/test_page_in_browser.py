@@ -64,7 +64,9 @@ def find(page, selector):
 
 
 def wait_for(page, selector):
-    WebDriverWait(page, 60, 0.02).until(lambda _: find(page, selector))
+    """Wait for a whole page with this element. On a busy machine, `get` may return before that."""
+    is_ready = "return document.readyState == 'complete' && !!document.querySelector(arguments[0])"
+    WebDriverWait(page, 60, 0.02).until(lambda _: page.execute_script(is_ready, selector))
 
 
 def read_column(page, number):
@@ -95,6 +97,7 @@ def test_rows_are_filtered_by_text_and_kind_and_a_link_finds_a_hidden_row(page):
     assert list_lines(page) == [10]
     assert find(page, "#shown").text == f"1 of {count} rows"
     find(page, ".blamed a").click()
+    wait_for(page, "tr:target")
     assert find(page, "tr:target").is_displayed()
     assert len(list_lines(page)) == count
     find(page, "#audible").click()
@@ -117,8 +120,18 @@ def test_a_clip_plays_for_as_long_as_its_row_lasts(page):
 
 def test_the_button_copies_the_fix_as_it_is(page, report):
     button = find(page, ".fix button")
+    # The button answers for only two seconds, which a busy machine could miss.
+    page.execute_script(
+        """
+        const button = arguments[0];
+        const keepAnswer = () => (button.dataset.answer ??= button.textContent);
+        new MutationObserver(keepAnswer).observe(button, {childList: true});
+        """,
+        button,
+    )
     button.click()
-    WebDriverWait(page, 60, 0.02).until(lambda _: button.text == "Copied")
+    wait_for(page, "[data-answer]")
+    assert button.get_attribute("data-answer") == "Copied"
     find(page, "#search").send_keys(Keys.CONTROL, "v")
     fix = next(cause.fix for cause in report.causes if cause.fix)
     assert "<b>" in fix
