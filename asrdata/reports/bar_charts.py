@@ -1,19 +1,15 @@
 """A chart of horizontal bars as SVG, each between its name and its value."""
 
 import math
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from html import escape
 
 from asrdata.data.ledger import escape_control_codes
 from asrdata.reports.charts import BLUE, GREY
+from asrdata.reports.svg import FONT_SIZE, INK, measure_text, write_svg, write_text
 
 MOST_BARS = 30
-_INK = "#1d2630"
-# Lengths are in pixels. The viewer chooses the font, so the width of a text is an estimate.
-_FONT_SIZE = 13
-_CHARACTER_WIDTH = 7.4
+# Lengths are in pixels.
 _LINE_HEIGHT, _BAR_HEIGHT, _LONGEST_BAR = 24, 16, 380
 _MARGIN, _GAP = 12, 8
 _NAME_CHARACTERS = 44
@@ -43,25 +39,25 @@ def draw_bar_chart(title: str, bars: Sequence[Bar], threshold: Threshold | None 
     # The captions have a column of their own, where the threshold cannot cross them.
     captions_left = left + _LONGEST_BAR + _GAP
 
-    marks = [_write_text(title, _MARGIN, _MARGIN, 'font-weight="bold"')]
+    marks = [_write_line(title, _MARGIN, _MARGIN, is_bold=True)]
     top = bottom = _MARGIN + _LINE_HEIGHT + _GAP
     for bar in shown:
         marks += _draw_bar(bar, left, bottom, bar.value * scale)
-        marks.append(_write_text(bar.caption, captions_left, bottom))
+        marks.append(_write_line(bar.caption, captions_left, bottom))
         bottom += _LINE_HEIGHT
     if threshold:
         marks += _draw_threshold(threshold.caption, left + threshold.value * scale, top, bottom)
         bottom += _LINE_HEIGHT
     if len(bars) > len(shown):
         more = f"and {len(bars) - len(shown):,} more, which are not drawn"
-        marks.append(_write_text(more, left, bottom, color=GREY))
+        marks.append(_write_line(more, left, bottom, color=GREY))
         bottom += _LINE_HEIGHT
 
     right = max(
         captions_left + _measure_widest([bar.caption for bar in shown]),
         _MARGIN + 1.1 * _measure_widest([title]),  # Bold letters are wider.
     )
-    return _write_file(marks, round(right + _MARGIN), bottom + _GAP)
+    return write_svg(marks, round(right + _MARGIN), bottom + _GAP)
 
 
 def _choose_scale(values: Sequence[float]) -> float:
@@ -72,7 +68,7 @@ def _choose_scale(values: Sequence[float]) -> float:
 
 
 def _draw_bar(bar: Bar, left: float, top: float, length: float) -> Iterator[str]:
-    yield _write_text(_fit_name(bar.name), left - _GAP, top, 'text-anchor="end"')
+    yield _write_line(_fit_name(bar.name), left - _GAP, top, "end")
     place = f'x="{left:.1f}" y="{top + (_LINE_HEIGHT - _BAR_HEIGHT) / 2:g}" height="{_BAR_HEIGHT}"'
     yield f'<rect {place} width="{_LONGEST_BAR}" fill="{GREY}" fill-opacity="0.08"/>'
     if math.isinf(length):
@@ -84,12 +80,12 @@ def _draw_bar(bar: Bar, left: float, top: float, length: float) -> Iterator[str]
 
 
 def _draw_threshold(caption: str, x: float, top: float, bottom: float) -> Iterator[str]:
-    stroke = f'stroke="{_INK}" stroke-width="1.5"'
+    stroke = f'stroke="{INK}" stroke-width="1.5"'
     yield f'<path class="threshold" d="M{x:.1f} {top}V{bottom + _LINE_HEIGHT - 4}" {stroke}/>'
     if x - _GAP - _measure_widest([caption]) > _MARGIN:
-        yield _write_text(caption, x - _GAP, bottom, 'text-anchor="end"', GREY)
+        yield _write_line(caption, x - _GAP, bottom, "end", GREY)
     else:
-        yield _write_text(caption, x + _GAP, bottom, color=GREY)
+        yield _write_line(caption, x + _GAP, bottom, color=GREY)
 
 
 def _fit_name(name: str) -> str:
@@ -99,26 +95,12 @@ def _fit_name(name: str) -> str:
 
 
 def _measure_widest(texts: Sequence[str]) -> float:
-    columns = (
-        sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
-        for text in texts
-    )
-    return _CHARACTER_WIDTH * max(columns, default=0)
+    return max(map(measure_text, texts), default=0)
 
 
-def _write_text(text: str, x: float, top: float, attributes: str = "", color: str = _INK) -> str:
+def _write_line(
+    text: str, x: float, top: float, anchor: str = "start", color: str = INK, is_bold: bool = False
+) -> str:
     """Write a text in the line that starts at `top`."""
-    place = f'x="{x:.1f}" y="{top + (_LINE_HEIGHT + _FONT_SIZE) / 2 - 2:g}"'
-    return f'<text {place} fill="{color}" {attributes}>{escape(escape_control_codes(text))}</text>'
-
-
-def _write_file(marks: Sequence[str], width: int, height: int) -> bytes:
-    size = f'width="{width}" height="{height}"'
-    lines = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" class="asrdata-chart" {size} '
-        f'viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="{_FONT_SIZE}">',
-        f'<rect {size} fill="#fff"/>',
-        *marks,
-        "</svg>\n",
-    )
-    return "\n".join(lines).encode()
+    baseline = top + (_LINE_HEIGHT + FONT_SIZE) / 2 - 2
+    return write_text(text, x, baseline, anchor, color, is_bold=is_bold)

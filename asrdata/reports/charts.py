@@ -3,16 +3,15 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from html import escape
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from asrdata.reports.svg import CHARACTER_WIDTH, FONT_SIZE, measure_text, write_svg, write_text
+
 BLUE, DARK_BLUE, ORANGE, RED, GREY = "#3b74b8", "#0c3c78", "#e08a1e", "#c0342b", "#66707c"
-_INK, _FRAME, _GRID = "#1d2630", "#aab2bc", "#edf0f3"
-# Lengths are in pixels. The viewer chooses the font, so the width of a text is an estimate.
-_FONT_SIZE = 13
-_CHARACTER_WIDTH = 7.2
+_FRAME, _GRID = "#aab2bc", "#edf0f3"
+# Lengths are in pixels.
 _TOP, _RIGHT, _BOTTOM = 30, 20, 44
 _TICK = 4
 _SWATCH = 16
@@ -58,7 +57,7 @@ class Chart:
         self._bottom, self._right = self._height - _BOTTOM, self._width - _RIGHT
         self._ticks_up = up.choose_ticks((self._bottom - _TOP) // 28)
         widest = max((len(up.format_value(tick)) for tick in self._ticks_up), default=0)
-        self._left = round(2.5 * _FONT_SIZE + widest * _CHARACTER_WIDTH)
+        self._left = round(2.5 * FONT_SIZE + widest * CHARACTER_WIDTH)
         self._marks: list[str] = []
         self._legend: list[tuple[str, str]] = []  # each label, with the style of its mark
 
@@ -130,7 +129,7 @@ class Chart:
 
     def add_remark(self, text: str, color: str) -> None:
         """Write a few words above the chart's right end."""
-        self._marks.append(_write_text(text, self._right, 16, "end", color))
+        self._marks.append(write_text(text, self._right, 16, "end", color))
 
     def add_horizontal(self, up: float, color: str, label: str = "") -> None:
         (y,) = self._to_y(up)
@@ -138,19 +137,8 @@ class Chart:
 
     def render(self) -> bytes:
         """Write the chart as an SVG file. Equal charts give equal bytes."""
-        size = f'width="{self._width}" height="{self._height}"'
-        lines = (
-            f'<svg xmlns="http://www.w3.org/2000/svg" class="asrdata-chart" {size} '
-            f'viewBox="0 0 {self._width} {self._height}" '
-            f'font-family="sans-serif" font-size="{_FONT_SIZE}">',
-            f'<rect {size} fill="#fff"/>',
-            self._draw_grid(),
-            *self._marks,
-            *self._draw_axes(),
-            *self._draw_legend(),
-            "</svg>\n",
-        )
-        return "\n".join(lines).encode()
+        marks = self._draw_grid(), *self._marks, *self._draw_axes(), *self._draw_legend()
+        return write_svg(marks, self._width, self._height)
 
     def _draw_grid(self) -> str:
         path = "".join(f"M{self._left} {y:.1f}H{self._right}" for y in self._to_y(self._ticks_up))
@@ -162,24 +150,24 @@ class Chart:
         ticks = self._across.choose_ticks((right - left) // self._measure_tick_room())
         for tick, x in zip(ticks, self._to_x(ticks), strict=True):
             path += f"M{x:.1f} {bottom}v{_TICK}"
-            yield _write_text(self._across.format_value(tick), x, bottom + 20, "middle", GREY)
+            yield write_text(self._across.format_value(tick), x, bottom + 20, "middle", GREY)
         for tick, y in zip(self._ticks_up, self._to_y(self._ticks_up), strict=True):
-            yield _write_text(self._up.format_value(tick), left - 7, y + 4, "end", GREY)
+            yield write_text(self._up.format_value(tick), left - 7, y + 4, "end", GREY)
         yield f'<path d="{path}" fill="none" {_make_stroke(_FRAME, 1)}/>'
-        yield _write_text(self._across.title, (left + right) / 2, self._height - 5, "middle")
-        title = _write_text(self._up.title, -(_TOP + bottom) / 2, _FONT_SIZE + 3, "middle")
+        yield write_text(self._across.title, (left + right) / 2, self._height - 5, "middle")
+        title = write_text(self._up.title, -(_TOP + bottom) / 2, FONT_SIZE + 3, "middle")
         yield f'<g transform="rotate(-90)">{title}</g>'
 
     def _measure_tick_room(self) -> int:
         """Estimate the pixels that a tick of the horizontal axis needs for its value."""
-        return max(48, round((len(f"{self._across.high:,.0f}") + 2) * _CHARACTER_WIDTH))
+        return max(48, round((len(f"{self._across.high:,.0f}") + 2) * CHARACTER_WIDTH))
 
     def _draw_legend(self) -> Iterator[str]:
         x = float(self._left)
         for label, style in self._legend:
             yield f'<path d="M{x:.1f} 12h{_SWATCH}" {style}/>'
-            yield _write_text(label, x + _SWATCH + 5, 16, "start")
-            x += 2.2 * _SWATCH + len(label) * _CHARACTER_WIDTH
+            yield write_text(label, x + _SWATCH + 5, 16, "start")
+            x += 2.2 * _SWATCH + measure_text(label)
 
     def _add_stroke(self, path: str, style: str, label: str) -> None:
         self._marks.append(f'<path d="{path}" fill="none" {style}/>')
@@ -211,8 +199,3 @@ class Chart:
 
 def _make_stroke(color: str, width: float) -> str:
     return f'stroke="{color}" stroke-width="{width:g}"'
-
-
-def _write_text(text: str, x: float, y: float, anchor: str, color: str = _INK) -> str:
-    place = f'x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}"'
-    return f'<text {place} fill="{color}">{escape(text)}</text>'

@@ -45,7 +45,7 @@ DISPLAYS = {
     "IcefallResult": Display(lambda result: render_steps(result.steps), pictures.draw_steps),
     "OomResult": Display(render_oom, pictures.draw_memory),
     "PaddingResult": Display(render_padding, pictures.draw_padding),
-    "PessimisticResult": Display(render_pessimistic, pictures.draw_worst_batches),
+    "PessimisticResult": Display(render_pessimistic, pictures.draw_worst_against_median),
     "PrepareResult": Display(lambda result: render_prepare(result.parts), pictures.draw_parts),
     "ReportResult": Display(
         views.render_report_with_counts, pictures.draw_report, view_has_warnings=True

@@ -77,7 +77,7 @@ def draw_padding(result: "PaddingResult") -> Picture:
     return _draw_bars("Padding as a share of the batches", bars, Threshold(1, "the whole batch"))
 
 
-def draw_worst_batches(result: "PessimisticResult") -> Picture:
+def draw_worst_against_median(result: "PessimisticResult") -> Picture:
     bars = []
     for name, batch in result.batches.items():
         label = f"{name} ({FORMULAS[name]})" if name in FORMULAS else name
@@ -134,7 +134,7 @@ def draw_report(result: "ReportResult") -> Picture:
     """Draw the worst batches, or the problems that kept the report from finding any."""
     if result.pessimistic is None:
         return draw_problems(result.check)
-    return draw_worst_batches(result.pessimistic)
+    return draw_worst_against_median(result.pessimistic)
 
 
 def draw_statistics(result: "StatsResult") -> Picture:

@@ -14,7 +14,7 @@ _NAMED_OUTLIERS = 3
 
 
 @dataclass(frozen=True)
-class Outliers:
+class RowsBeyondAxis:
     """The rows that a plot leaves out, so that the others stay readable."""
 
     count: int
@@ -26,8 +26,8 @@ class Outliers:
 class LengthPlots:
     durations: bytes
     tokens: bytes
-    long_audio: Outliers
-    long_texts: Outliers
+    long_audio: RowsBeyondAxis
+    long_texts: RowsBeyondAxis
 
 
 def plot_lengths(run: Run) -> LengthPlots:
@@ -39,13 +39,13 @@ def plot_lengths(run: Run) -> LengthPlots:
     return LengthPlots(
         durations=plots.plot_durations(seconds, run.schedule.bins),
         tokens=plots.plot_duration_against_tokens(seconds, tokens),
-        long_audio=_find_outliers(run, pool.seconds, plots.find_axis_end(seconds)),
-        long_texts=_find_outliers(run, pool.tokens, plots.find_axis_end(tokens)),
+        long_audio=_find_rows_beyond(run, pool.seconds, plots.find_axis_end(seconds)),
+        long_texts=_find_rows_beyond(run, pool.tokens, plots.find_axis_end(tokens)),
     )
 
 
-def _find_outliers(run: Run, column: Seconds | Counts, axis_end: float) -> Outliers:
+def _find_rows_beyond(run: Run, column: Seconds | Counts, axis_end: float) -> RowsBeyondAxis:
     rows: RowNumbers = np.flatnonzero(run.schedule.kept & (column > axis_end)).astype(np.int32)
     furthest = rows[np.argsort(-column[rows], kind="stable")[:_NAMED_OUTLIERS]]
     named = zip(run.supply.find_origins(furthest), column[furthest].tolist(), strict=True)
-    return Outliers(len(rows), axis_end, list(named))
+    return RowsBeyondAxis(len(rows), axis_end, list(named))

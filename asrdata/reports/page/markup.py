@@ -9,6 +9,7 @@ from markupsafe import Markup, escape
 
 from asrdata.data.ledger import escape_control_codes
 from asrdata.errors import counted, redact_urls
+from asrdata.reports.views.elements import format_share
 
 _MOST_CHARACTERS = 1500  # of any text but one to paste
 # A URL that ends this soon after the shown part is still whole when it is redacted.
@@ -37,7 +38,7 @@ def fill_page(**values: object) -> str:
         counted=counted,
         number="{:,}".format,
         prose=_mark_code,
-        share="{:.1%}".format,
+        share=format_share,
         svg=_inline_svg,
     )
     style, _, _ = loader.get_source(environment, "page.css")

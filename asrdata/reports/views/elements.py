@@ -18,6 +18,8 @@ from asrdata.results import Result
 
 Facts = list[tuple[str, str]]
 
+_ROUNDING_ERROR = 1e-9  # of a share that is a ratio of two sums
+
 
 class Code(Text):
     """Lines to paste, whose layout must be kept. A terminal shows the title as a comment."""
@@ -88,7 +90,12 @@ def format_number(value: float) -> str:
 
 
 def format_share(value: float | None) -> str:
-    return "" if value is None else f"{value:.1%}"
+    """Write a share in percent, but never as nothing, or as all, unless it is."""
+    if value is None:
+        return ""
+    if _ROUNDING_ERROR < value < 0.0005:
+        return "<0.1%"
+    return ">99.9%" if 0.9995 <= value < 1 - _ROUNDING_ERROR else f"{value:.1%}"
 
 
 def describe_rows(rows: RowCounts) -> str:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from asrdata.diagnostics.batches.exposure_warnings import format_passes
 from asrdata.diagnostics.batches.grouping import BY_SOURCE, find_common_folder
 from asrdata.errors import counted
-from asrdata.reports.views.elements import TextTable
+from asrdata.reports.views.elements import TextTable, format_share
 
 if TYPE_CHECKING:
     from asrdata.diagnostics.batches.exposure import Exposure
@@ -34,11 +34,11 @@ def tabulate_exposure(result: "PaddingResult") -> TextTable:
             "(none)" if group.name is None else group.name.removeprefix(folder),
             f"{group.rows:,}",
             f"{group.hours:,.{decimals}f}",
-            *([] if group.weight is None else [_format_share(group.weight)]),
-            _format_share(group.share_of_rows),
-            _format_share(group.share_of_hours),
+            *([] if group.weight is None else [format_share(group.weight)]),
+            format_share(group.share_of_rows),
+            format_share(group.share_of_hours),
             format_passes(group.passes),
-            f"≤{max(group.unseen, 0.001):.1%}" if is_bound else _format_share(group.unseen),
+            f"≤{max(group.unseen, 0.001):.1%}" if is_bound else format_share(group.unseen),
         )
 
     headings = (
@@ -64,10 +64,3 @@ def _describe_scope(result: "PaddingResult") -> str:
     steps = length.scanned_batches if length else sum(map(max, result.steps_by_epoch))
     epochs = counted(result.settings.sampler.epochs, "epoch")
     return f"Shares, passes and unseen are of what {counted(steps, 'step')} draw, in {epochs}."
-
-
-def _format_share(share: float) -> str:
-    """Never show a share as nothing, or as all, unless it is."""
-    if 0 < share < 0.0005:
-        return "<0.1%"
-    return ">99.9%" if 0.9995 <= share < 1 - 1e-9 else f"{share:.1%}"
