@@ -403,6 +403,8 @@ class Problem:
     message: str
     seconds: float = 0.0  # of the row, if known
     row: Any = field(default=None, repr=False, compare=False)  # as written, for `check --fix`
+    # The message without what it says of other rows and without the text, for a table that has it
+    gist: str | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "message", redact_urls(self.message))

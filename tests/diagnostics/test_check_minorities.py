@@ -129,6 +129,26 @@ def test_a_message_says_what_the_row_has_and_what_the_rest_have():
     ]
 
 
+def test_a_few_loanwords_do_not_hide_a_short_row_in_another_language():
+    write_texts([*[CHINESE] * 200, "看NBA", "this is english"])
+    assert find_lines() == {"unusual_script": [202]}
+
+
+def test_the_token_rate_of_hindi_is_not_held_against_that_of_chinese():
+    write_texts([*[CHINESE] * 30, *[HINDI * 3] * 10, HINDI * 30, CHINESE * 5])
+    assert sorted(problem.line for problem in list_problems(kinds=["token_rate"])) == [41, 42]
+
+
+@pytest.mark.parametrize(
+    ("letter", "script"), [("の", "Kana"), ("ｶ", "Kana"), ("〆", "Han"), ("ᱚ", "Ol Chiki")]
+)
+def test_check_and_describe_give_a_script_the_same_name(letter, script):
+    write_texts([*[LOWER] * 30, letter])
+    (problem,) = list_problems()
+    assert problem.message.startswith(f"the text has {script} letters")
+    assert asrdata.describe("m.json").rare_characters[0].script == script
+
+
 @pytest.mark.parametrize("key", ["lang", "target_lang", "language", "locale"])
 def test_a_row_is_judged_among_those_of_its_language(key):
     texts = [UPPER, RUSSIAN, CHINESE, "[noise] 12", *[LOWER] * 36]

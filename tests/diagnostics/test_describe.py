@@ -234,6 +234,17 @@ def test_rare_characters_come_with_a_name_and_a_line_and_the_invisible_first():
     assert [script.name for script in result.scripts[:2]] == ["Han", "Latin"]
 
 
+def test_a_joiner_is_a_likely_mistake_only_where_no_script_spells_with_it():
+    def list_rare(usual):
+        result = describe_texts(*[usual] * 5, f"{usual}\u200c{usual}", "\u0416\ufffd")
+        return [one.character for one in result.rare_characters]
+
+    assert list_rare("words") == ["\u200c", "\ufffd", "\u0416"]
+    assert list_rare("میروم") == ["\ufffd", "\u0416", "\u200c"]
+    assert "NON-JOINER" not in describe_texts(*["می\u200cروم"] * 5)._repr_html_()
+    assert "NON-JOINER" in describe_texts(*["a\u200cb"] * 5)._repr_html_()
+
+
 def test_the_letters_of_a_small_language_are_not_rare_in_a_large_blend():
     result = describe_texts("a" * 300_000 + "b" * 20, "α" * 10_000 + "β" * 20)
     assert [one.character for one in result.rare_characters] == ["b"]

@@ -212,6 +212,12 @@ def test_users_text_stays_text():
     assert get_text(list_suspects(page)["<b>.json:1"][3]) == shown
 
 
+def test_a_finding_keeps_all_of_its_evidence_and_does_not_repeat_the_text():
+    write_rows("m.json", [row(text="so [laughs, while talking]"), *make_rows([1] * 30)])
+    findings = list_suspects(make_page("m.json")[1])["m.json:1"][4]
+    assert "unusual_tags the text has a tag ('[laughs, while talking]')" in map(get_text, findings)
+
+
 def test_clips_are_short_safe_to_play_and_of_the_rows_own_span():
     tone = np.sin(np.arange(48_000 * 40) * 2 * np.pi * 440 / 48_000) / 4
     tone[: 48_000 * 20] = 0

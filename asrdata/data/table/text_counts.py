@@ -9,25 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from asrdata.data.characters import UNSPACED_RANGES
+
 Integers = NDArray[np.int64]
 
 _SPACE = ord(" ")
-# The scripts that put no space between words. Each of their characters counts as a word, as it does
-# in the error rates of their languages. Korean has spaces, and is not among them.
-_UNSPACED_RANGES = (
-    (0x0E00, 0x0FFF),  # Thai, Lao and Tibetan
-    (0x1000, 0x109F),  # Myanmar
-    (0x1780, 0x17FF),  # Khmer
-    (0x2E80, 0x2FDF),  # Han radicals
-    (0x3001, 0x312F),  # the punctuation of Chinese and Japanese, kana, and Bopomofo
-    (0x31F0, 0x31FF),  # more Katakana
-    (0x3400, 0x9FFF),  # Han
-    (0xF900, 0xFAFF),  # more Han
-    (0xFF01, 0xFF0F),  # full-width punctuation
-    (0xFF1A, 0xFF1F),  # more of that
-    (0xFF61, 0xFF9F),  # half-width Katakana
-    (0x20000, 0x3FFFF),  # rare Han
-)
 
 
 @dataclass(frozen=True)
@@ -40,7 +26,10 @@ class CharacterCounts:
 
 
 def is_unspaced(character: str) -> bool:
-    """Tell whether a character is of a script that puts no space between words."""
+    """Tell whether a character is of a script that puts no space between words.
+
+    Each such character counts as a word, as it does in the error rates of its language.
+    """
     return bool(_mark_unspaced()[ord(character)])
 
 
@@ -114,6 +103,6 @@ def _replace_with_spaces(text: str, unwanted: Integers) -> str:
 @functools.cache
 def _mark_unspaced() -> NDArray[np.bool_]:
     marks = np.zeros(sys.maxunicode + 1, bool)
-    for first, last in _UNSPACED_RANGES:
+    for first, last in UNSPACED_RANGES:
         marks[first : last + 1] = True
     return marks

@@ -12,7 +12,7 @@ import numpy as np
 from asrdata.data.formats.nemo_tarred import parse_manifest_number
 from asrdata.data.ledger import Problem, excerpt
 from asrdata.diagnostics.check.row_log import LoggedRows
-from asrdata.diagnostics.check.style_rules import CASE_NAMES, Minority, Rows, find_minorities
+from asrdata.diagnostics.check.style_rules import CASE_NAMES, Minority, TraitCounts, find_minorities
 from asrdata.diagnostics.check.text_traits import (
     LATIN,
     TAG,
@@ -60,15 +60,17 @@ def find_unusual_texts(log: LoggedRows) -> Iterator[Problem]:
 
     findings_by_pair = defaultdict(list)
     for peers, counts_by_traits in counts_by_peers.items():
-        for minority in find_minorities(Rows(counts_by_traits)):
+        for minority in find_minorities(TraitCounts(counts_by_traits)):
             for traits in minority.rows.counts:
                 for pair in pairs_by_style[peers, traits]:
                     findings_by_pair[pair].append((minority, traits, peers))
 
     for row in np.flatnonzero(np.isin(pair_by_row, list(findings_by_pair))).tolist():
         for minority, traits, peers in findings_by_pair[int(pair_by_row[row])]:
-            message = _write_message(minority, traits, peers, log.first_texts.get(row))
-            yield log.make_problem(row, minority.kind, message)
+            text = log.first_texts.get(row)
+            gist = _describe_oddity(minority, traits, text)
+            message = _write_message(gist, minority, peers, text)
+            yield log.make_problem(row, minority.kind, message, gist)
 
 
 def _find_peers(language: str | None, path: str) -> _Peers:
@@ -81,8 +83,8 @@ def _find_peers(language: str | None, path: str) -> _Peers:
     return _Peers(source=path)
 
 
-def _write_message(minority: Minority, traits: int, peers: _Peers, text: str | None) -> str:
-    """Say what a row has and what its peers have, and quote its text if that was kept."""
+def _describe_oddity(minority: Minority, traits: int, text: str | None) -> str:
+    """Say what sets a row apart."""
     odd_traits = traits & minority.odd_traits
     if minority.kind == "unusual_case":
         own = f"the text is in {CASE_NAMES[odd_traits]}"
@@ -93,10 +95,15 @@ def _write_message(minority: Minority, traits: int, peers: _Peers, text: str | N
         own = f"the text has {_NOUNS[minority.kind]}"
     if text is not None and minority.kind != "unusual_case":
         own += f" ({_show_evidence(minority.kind, odd_traits, text)})"
+    return own
+
+
+def _write_message(gist: str, minority: Minority, peers: _Peers, text: str | None) -> str:
+    """Add what a row's peers have to its gist, and quote its text if that was kept."""
     # Rounding down keeps the share below 100%.
     percent = math.floor(1000 * minority.usual_rows / minority.all_rows) / 10
     rest = f"{percent:g}% of the {minority.all_rows:,} rows of {peers} {minority.usual}"
-    message = f"{own}, while {rest}" if minority.usual_rows else own
+    message = f"{gist}, while {rest}" if minority.usual_rows else gist
     return message if text is None else f"{message}: {excerpt(text)}"
 
 

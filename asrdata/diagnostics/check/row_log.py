@@ -29,7 +29,7 @@ _ENTRY = np.dtype(
         ("start_hash", np.int64),  # of its files, channels and offset
         ("samples_hash", np.int64),
         ("tokens", np.int32),
-        ("script", np.int8),  # the bytes of an average character; 0 without text
+        ("bytes_per_character", np.int8),  # on average, in UTF-8; 0 without text
         ("is_usable", np.bool_),
     ],
     align=True,
@@ -56,12 +56,14 @@ class LoggedRows:
         entry = self.entries[row]
         return self.sources[entry["source"]], int(entry["line"])
 
-    def make_problem(self, row: int, kind: str, message: str) -> Problem:
+    def make_problem(self, row: int, kind: str, message: str, gist: str | None = None) -> Problem:
         """Make the problem that the row's utterance would make, without the row as written."""
         entry = self.entries[row]
         if entry["id"] != _NO_ID:
             message = f"{self.ids[entry['id']]}: {message}"
-        return Problem(kind, *self.locate(row), message, float(entry["stated_seconds"]))
+            gist = gist and f"{self.ids[entry['id']]}: {gist}"
+        seconds = float(entry["stated_seconds"])
+        return Problem(kind, *self.locate(row), message, seconds, gist=gist)
 
 
 class RowLog:
@@ -99,7 +101,7 @@ class RowLog:
                 signature.hash_start() if signature.audio else NO_HASH,
                 hash(signature.digest) if signature.digest else NO_HASH,
                 row.tokens,
-                _measure_script(utterance.text),
+                _measure_characters(utterance.text),
                 is_usable,
             )
         )
@@ -120,7 +122,9 @@ class RowLog:
         entries["samples_hash"] = NO_HASH
         entries["tokens"] = rows.tokens
         is_ascii = all(map(str.isascii, rows.texts))
-        entries["script"] = 1 if is_ascii else list(map(_measure_script, rows.texts))
+        entries["bytes_per_character"] = (
+            1 if is_ascii else list(map(_measure_characters, rows.texts))
+        )
         entries["is_usable"] = True
         self._sound_texts.add(entries["style"], rows.texts)
         self._sound_entries += entries.tobytes()
@@ -168,6 +172,6 @@ def _place_texts(texts: FirstTexts, has_come: NDArray[np.bool_]) -> dict[int, st
     return dict(zip(rows.tolist(), texts.by_row.values(), strict=True))
 
 
-def _measure_script(text: str | None) -> int:
-    """Tell scripts apart by the bytes that their average character takes in UTF-8."""
+def _measure_characters(text: str | None) -> int:
+    """Give the bytes that a text's average character takes in UTF-8."""
     return round(len(text.encode()) / len(text)) if text else 0

@@ -26,6 +26,7 @@ MIN_ROWS = 20  # Fewer rows show no convention.
 RARE_SHARE = 0.05
 # Text with punctuation was written to be read, and has a number in every few dozen sentences.
 RARE_SHARE_OF_DIGITS_IN_PROSE = 0.02
+RARE_SHARE_OF_LOANWORDS = 0.01
 
 MIXED_CASE = LOWER_CASE | UPPER_CASE
 CASE_NAMES = {LOWER_CASE: "lower case", UPPER_CASE: "upper case", MIXED_CASE: "mixed case"}
@@ -34,7 +35,7 @@ _WRITTEN = ANY_SCRIPT | DIGITS | PUNCTUATION | TAGS | LOOK_ALIKES
 
 
 @dataclass(frozen=True)
-class Rows:
+class TraitCounts:
     """Some rows, as the number of them that has each combination of traits."""
 
     counts: Counter[int]
@@ -42,22 +43,23 @@ class Rows:
     def __len__(self) -> int:
         return self.counts.total()
 
-    def __or__(self, other: "Rows") -> "Rows":
-        return Rows(self.counts | other.counts)
+    def __or__(self, other: "TraitCounts") -> "TraitCounts":
+        return TraitCounts(self.counts | other.counts)
 
-    def where(self, is_chosen: Callable[[int], object]) -> "Rows":
-        return Rows(Counter({traits: n for traits, n in self.counts.items() if is_chosen(traits)}))
+    def where(self, is_chosen: Callable[[int], object]) -> "TraitCounts":
+        chosen = {traits: n for traits, n in self.counts.items() if is_chosen(traits)}
+        return TraitCounts(Counter(chosen))
 
-    def having(self, any_of: int) -> "Rows":
+    def having(self, any_of: int) -> "TraitCounts":
         return self.where(lambda traits: traits & any_of)
 
-    def lacking(self, all_of: int) -> "Rows":
+    def lacking(self, all_of: int) -> "TraitCounts":
         return self.where(lambda traits: not traits & all_of)
 
-    def are_rare_among(self, others: "Rows", share: float = RARE_SHARE) -> bool:
+    def are_rare_among(self, others: "TraitCounts", share: float = RARE_SHARE) -> bool:
         return len(self) <= share * len(others)
 
-    def are_most_of(self, others: "Rows") -> bool:
+    def are_most_of(self, others: "TraitCounts") -> bool:
         return 2 * len(self) > len(others)
 
 
@@ -66,14 +68,14 @@ class Minority:
     """Rows that differ from the rest in one way."""
 
     kind: str
-    rows: Rows
+    rows: TraitCounts
     odd_traits: int  # those of a row that set it apart
     usual: str  # what the rest do, as the end of a sentence: "are in upper case"
     usual_rows: int
     all_rows: int
 
 
-def find_minorities(rows: Rows) -> Iterator[Minority]:
+def find_minorities(rows: TraitCounts) -> Iterator[Minority]:
     """Find the minorities among the rows of one language or source. Some may have no rows."""
     rows = rows.having(_WRITTEN)
     # No convention has such words, so they are named however many there are.
@@ -92,11 +94,11 @@ def find_minorities(rows: Rows) -> Iterator[Minority]:
             yield _set_apart(kind, rows, trait, "have none")
 
 
-def _set_apart(kind: str, rows: Rows, trait: int, usual: str) -> Minority:
+def _set_apart(kind: str, rows: TraitCounts, trait: int, usual: str) -> Minority:
     return Minority(kind, rows.having(trait), trait, usual, len(rows.lacking(trait)), len(rows))
 
 
-def _find_other_case(rows: Rows) -> Iterator[Minority]:
+def _find_other_case(rows: TraitCounts) -> Iterator[Minority]:
     # The Latin words in a Chinese sentence are names, each with a case of its own.
     cased = rows.having(MIXED_CASE).lacking(ANY_SCRIPT & ~_CASED_SCRIPTS)
     if not cased.are_most_of(rows):
@@ -121,7 +123,7 @@ def _find_other_case(rows: Rows) -> Iterator[Minority]:
     yield Minority("unusual_case", odd, MIXED_CASE, phrase, len(by_case[usual]), len(rows))
 
 
-def _are_two_conventions(lower: Rows, mixed: Rows) -> bool:
+def _are_two_conventions(lower: TraitCounts, mixed: TraitCounts) -> bool:
     """Tell whether the rows in lower case were stripped of punctuation, and the others were not."""
     return (
         len(lower) >= MIN_ROWS
@@ -130,7 +132,7 @@ def _are_two_conventions(lower: Rows, mixed: Rows) -> bool:
     )
 
 
-def _find_other_scripts(rows: Rows) -> Iterator[Minority]:
+def _find_other_scripts(rows: TraitCounts) -> Iterator[Minority]:
     non_latin = rows.having(ANY_SCRIPT & ~LATIN)
     usual = sum(
         script
@@ -147,7 +149,9 @@ def _find_other_scripts(rows: Rows) -> Iterator[Minority]:
     # Every script borrows Latin words, so only a row that is all Latin can be odd for them.
     odd = non_latin.having(ANY_SCRIPT & ~allowed & ~LATIN)
     if not usual & LATIN:
-        odd |= only_latin.having(LONG) if non_latin.having(LATIN) else only_latin
+        # Where loanwords are in use, a short row may consist of them by chance.
+        has_few_loanwords = non_latin.having(LATIN).are_rare_among(rows, RARE_SHARE_OF_LOANWORDS)
+        odd |= only_latin if has_few_loanwords else only_latin.having(LONG)
     # Many rare scripts make a corpus of many languages, which its rows do not state.
     if usual and odd.are_rare_among(rows):
         phrase = f"are in {' or '.join(name_scripts(usual))} script"

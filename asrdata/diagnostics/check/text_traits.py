@@ -13,7 +13,7 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from asrdata.diagnostics.check.control_codes import INVISIBLE
+from asrdata.data.characters import INVISIBLE, name_script
 
 Traits = NDArray[np.int64]  # for each text
 
@@ -38,12 +38,11 @@ _SCRIPT_NAMES = (
     *("Cyrillic", "Greek", "Armenian", "Georgian", "Hebrew", "Arabic", "Syriac", "Thaana"),
     *("Devanagari", "Bengali", "Gurmukhi", "Gujarati", "Oriya", "Tamil", "Telugu", "Kannada"),
     *("Malayalam", "Sinhala", "Thai", "Lao", "Tibetan", "Myanmar", "Khmer", "Mongolian"),
-    *("Ethiopic", "Tifinagh", "Cherokee", "Hangul", "Kana", "Han", _OTHER_SCRIPT),
+    *("Ethiopic", "Tifinagh", "Cherokee", "Hangul", "Kana", "Han", "Bopomofo", "Yi", "Vai"),
+    *("Adlam", "N'Ko", "Ol Chiki", "Meetei Mayek", "Canadian", "Coptic", _OTHER_SCRIPT),
 )
 SCRIPTS = {"Latin": LATIN} | {name: LONG << (1 + n) for n, name in enumerate(_SCRIPT_NAMES)}
 ANY_SCRIPT = sum(SCRIPTS.values())
-# The first words of Unicode's names of letters, where they are not the names of the scripts
-_SCRIPT_BY_PREFIX = {"Cjk": "Han", "Hiragana": "Kana", "Katakana": "Kana"}
 
 TAG = re.compile(r"\[[^\[\]]{1,40}\]|<[^<>]{1,40}>|\{[^{}]{1,40}\}")
 # Apostrophes, hyphens and the like are part of words, even in text without punctuation.
@@ -118,7 +117,8 @@ def classify_character(character: str) -> int:
     if INVISIBLE.match(character):
         return traits | INVISIBLES
     if category in ("Ll", "Lu", "Lt", "Lo"):
-        traits |= _find_script(character) | _find_case(character)
+        traits |= SCRIPTS.get(name_script(character), SCRIPTS[_OTHER_SCRIPT])
+        traits |= _find_case(character)
     elif category in ("Nd", "No"):
         traits |= DIGITS
     elif category[0] in "PS" and category != "Sk" and character not in _WORD_MARKS:
@@ -126,14 +126,6 @@ def classify_character(character: str) -> int:
     if character in "[<{":
         traits |= _OPENING_BRACKET
     return traits
-
-
-def _find_script(letter: str) -> int:
-    if ord(letter) < 0x100:  # The sign for "micro" would count as Greek.
-        return LATIN
-    plain = unicodedata.normalize("NFKC", letter).strip()[:1] or letter  # such as a full-width one
-    prefix = unicodedata.name(plain, "").partition(" ")[0].title()
-    return SCRIPTS.get(_SCRIPT_BY_PREFIX.get(prefix, prefix), SCRIPTS[_OTHER_SCRIPT])
 
 
 def _find_case(letter: str) -> int:

@@ -7,24 +7,30 @@ from numpy.typing import NDArray
 
 from asrdata.data.ledger import Problem
 from asrdata.diagnostics.check.row_log import LoggedRows
+from asrdata.diagnostics.check.text_traits import SCRIPTS
 
 _MIN_ROWS = 5
 _MIN_FACTOR = 3.0
 _ROBUST_SIGMAS = 5.0
 _SIGMAS_PER_MAD = 1.4826
 _EDGE_SILENCE_SECONDS = 2.0  # a single word may come with this much silence and still be right
+_SYLLABIC_SCRIPTS = SCRIPTS["Han"] | SCRIPTS["Kana"] | SCRIPTS["Hangul"]
+_MOST_BYTES = 4  # of a character in UTF-8
 
 
 def find_token_rate_outliers(log: LoggedRows) -> Iterator[Problem]:
     """Find the usable rows whose tokens per second are unlike those of the others.
 
-    Rows are compared within their script, since a Chinese character says more than a Latin one.
+    Rows are compared among like scripts, since a Chinese character says more than a Latin one.
     """
     entries = log.entries
     has_rate = entries["is_usable"] & (entries["tokens"] > 0) & (entries["seconds"] > 0)
-    scripts = entries["script"] * has_rate
-    rows_by_script = [np.flatnonzero(scripts == script) for script in (1, 2, 3, 4)]
-    comparable = [rows for rows in rows_by_script if len(rows) >= _MIN_ROWS]
+    # A letter of Hindi or Thai takes as many bytes as a Chinese character, and says far less.
+    is_syllabic = np.array([bool(style.traits & _SYLLABIC_SCRIPTS) for style in log.styles], bool)
+    groups = entries["bytes_per_character"] * has_rate
+    groups[has_rate & is_syllabic[entries["style"]]] += _MOST_BYTES
+    rows_by_group = [np.flatnonzero(groups == group) for group in range(1, 2 * _MOST_BYTES + 1)]
+    comparable = [rows for rows in rows_by_group if len(rows) >= _MIN_ROWS]
     for rows in sorted(comparable, key=lambda rows: int(rows[0])):
         yield from _find_outliers_among(rows, log)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from asrdata.data import characters
 from asrdata.data.table import Origin, Table
 from asrdata.data.table.contents import Contents
 
@@ -20,19 +21,6 @@ INVISIBLE = "Invisible"
 SPACES = "Spaces"
 # What is no letter is grouped by the first letter of its Unicode category.
 _GROUPS = {"N": "Digits", "P": "Punctuation", "S": "Symbols", "Z": SPACES, "C": INVISIBLE}
-# A letter's script is the first word of its Unicode name, but for these.
-_SCRIPTS = {
-    "CJK": "Han",
-    "IDEOGRAPHIC": "Han",
-    "KATAKANA-HIRAGANA": "Katakana",
-    "COMBINING": "Accents",
-    "MODIFIER": "Accents",
-    "VARIATION": INVISIBLE,
-    "FEMININE": "Symbols",
-    "MASCULINE": "Symbols",
-    "MICRO": "Symbols",
-    "OL": "Ol Chiki",
-}
 # Unicode gives control codes no names, only aliases, which Python cannot look up by character.
 _CONTROL_NAMES = {"\0": "NULL", "\t": "TAB", "\n": "LINE FEED", "\r": "CARRIAGE RETURN"}
 _UNNAMED = {"Cc": "CONTROL CODE", "Co": "PRIVATE USE", "Cn": "UNASSIGNED"}
@@ -46,6 +34,7 @@ class Character:
     count: int
     is_rare: bool
     first: Origin  # the first row that has it
+    is_spelling: bool = False  # invisible, but part of a script of the corpus, as in Persian
 
     @property
     def code(self) -> str:
@@ -60,15 +49,20 @@ class Character:
     @property
     def script(self) -> str:
         """The script of a letter, and for any other character its kind, such as "Digits"."""
-        if group := _GROUPS.get(unicodedata.category(self.character)[0]):
-            return group
-        word = self.name.removeprefix("FULLWIDTH ").removeprefix("HALFWIDTH ").split()[0]
-        return _SCRIPTS.get(word, word.title())
+        if characters.INVISIBLE.match(self.character) or "VARIATION SELECTOR" in self.name:
+            return INVISIBLE
+        category = unicodedata.category(self.character)
+        return _GROUPS.get(category[0]) or characters.name_script(self.character)
 
     @property
     def is_invisible(self) -> bool:
         """Whether it is a control code, a format mark, or any space but the ordinary one."""
         return self.script in (INVISIBLE, SPACES) and self.character != " "
+
+    @property
+    def is_stray(self) -> bool:
+        """Whether it is invisible, and no script of the corpus spells with it."""
+        return self.is_invisible and not self.is_spelling
 
     @property
     def shown(self) -> str:
@@ -98,20 +92,28 @@ def list_alphabet(table: Table, contents: Contents) -> tuple[Character, ...]:
     """List the characters of a table, with the commonest first."""
     origins = table.find_origins(np.array(contents.first_rows, np.int64))
     found = zip(contents.characters, contents.character_counts, origins, strict=True)
-    characters = [Character(chr(code), count, False, origin) for code, count, origin in found]
-    characters.sort(key=lambda character: -character.count)
+    alphabet = [Character(chr(code), count, False, origin) for code, count, origin in found]
+    alphabet.sort(key=lambda character: -character.count)
     total = sum(contents.character_counts)
     # A script that is in real use is its own measure, or every letter of a small language in a
     # large blend would be rare.
     measure_of = {
         script.name: script.count if script.count >= RARE_ONE_IN else total
-        for script in list_scripts(characters)
+        for script in list_scripts(alphabet)
     }
 
     def is_rare(character: Character) -> bool:
         return character.count <= max(_RARE_COUNT, measure_of[character.script] // RARE_ONE_IN)
 
-    return tuple(replace(character, is_rare=is_rare(character)) for character in characters)
+    common = "".join(one.character for one in alphabet if not is_rare(one))
+    return tuple(
+        replace(
+            one,
+            is_rare=is_rare(one),
+            is_spelling=characters.is_spelled_with(one.character, common),
+        )
+        for one in alphabet
+    )
 
 
 def list_scripts(alphabet: Sequence[Character]) -> tuple[Script, ...]:
@@ -126,19 +128,19 @@ def list_scripts(alphabet: Sequence[Character]) -> tuple[Script, ...]:
 
 
 def rank_by_oddity(
-    characters: Iterable[Character], alphabet: Sequence[Character]
+    chosen: Iterable[Character], alphabet: Sequence[Character]
 ) -> tuple[Character, ...]:
     """Order some characters of an alphabet, with the likeliest mistakes first.
 
-    Those are the ones that cannot be seen, and then the ones of the least used scripts. Last come
-    the scripts such as Han, in which hundreds of proper characters are rare.
+    Those are the stray invisible ones, and then the ones of the least used scripts. Last come the
+    scripts such as Han, in which hundreds of proper characters are rare, and the proper joiners.
     """
     scripts = {script.name: script for script in list_scripts(alphabet)}
 
-    def rank(character: Character) -> tuple[bool, bool, int, str, int, str]:
+    def rank(character: Character) -> tuple[bool, bool, bool, int, str, int, str]:
         script = scripts[character.script]
         is_large = script.distinct > _LARGEST_ALPHABET
-        by_script = not character.is_invisible, is_large, script.count, script.name
-        return *by_script, character.count, character.character
+        by_kind = character.is_spelling, not character.is_invisible, is_large
+        return *by_kind, script.count, script.name, character.count, character.character
 
-    return tuple(sorted(characters, key=rank))
+    return tuple(sorted(chosen, key=rank))

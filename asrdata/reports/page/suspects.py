@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from asrdata.data.ledger import KINDS, STYLE_KINDS, Problem
+from asrdata.data.ledger import KINDS, Problem
 from asrdata.data.table import Table
 from asrdata.data.utterance import Utterance
 from asrdata.diagnostics.batches.run import Run
@@ -181,9 +181,7 @@ def _match_row(problem: Problem, rows: list[int], table: Table) -> int | None:
 
 def _add_problem(suspect: Suspect, problem: Problem) -> None:
     if problem.kind not in suspect.kinds:  # Rows that share a line may share an entry.
-        message = shorten_text(problem.message, _MOST_CHARACTERS)
-        if problem.kind in STYLE_KINDS:  # The rest is the same for each row, or quotes its text.
-            message = message.partition(", while ")[0]
+        message = shorten_text(problem.gist or problem.message, _MOST_CHARACTERS)
         suspect.findings.append(Finding(problem.kind, problem.severity, message))
     if suspect.row is None:
         suspect.seconds = suspect.seconds or problem.seconds or None

@@ -12,6 +12,7 @@ from asrdata.reports.views.elements import (
     TextTable,
     View,
     describe_rows,
+    format_share,
     make_text,
     render_facts,
     render_table,
@@ -83,8 +84,8 @@ def list_tables(result: "DescribeResult") -> list[tuple[str, TextTable]]:
             tables.append((title, tabulate_groups(breakdown, noun, result.rows.hours, most)))
     if result.alphabet:
         tables.append(("Alphabet", tabulate_alphabet(result)))
-    # An invisible character needs its name and a line, however common it is.
-    invisible = [one for one in result.alphabet if one.is_invisible and not one.is_rare]
+    # A stray invisible character needs its name and a line, however common it is.
+    invisible = [one for one in result.alphabet if one.is_stray and not one.is_rare]
     if odd := [*invisible, *result.rare_characters]:
         kind = "rare or invisible" if invisible else "rare"
         tables.append((f"{kind.capitalize()} characters", tabulate_characters(odd, kind)))
@@ -133,7 +134,7 @@ def tabulate_groups(breakdown: "Breakdown", noun: str, total_hours: float, most:
         tokens = sum(group.tokens for group in members)
         rate = _format_value(tokens / hours / 3600, 1) if hours else ""
         rows = sum(group.rows for group in members)
-        return name, f"{rows:,}", f"{hours:,.2f}", _format_share(hours / total_hours), rate
+        return name, f"{rows:,}", f"{hours:,.2f}", format_share(hours / total_hours), rate
 
     def name_group(group: "Group") -> str:
         return group.name.removeprefix(folder) if noun == "source" else _clip_name(group.name)
@@ -167,7 +168,7 @@ def tabulate_alphabet(result: "DescribeResult") -> TextTable:
         else:
             shown = [one.shown for one in characters[:_MOST_CHARACTERS_OF_A_SCRIPT]]
             lines = [" ".join(shown) + (" …" if len(shown) < len(characters) else "")]
-        share = _format_share(script.count / total)
+        share = format_share(script.count / total)
         rows.append((script.name, f"{script.distinct:,}", share, lines[0]))
         rows += [("", "", "", line) for line in lines[1:]]
     heading = "<characters and their counts" if shows_counts else "<commonest characters"
@@ -196,7 +197,7 @@ def tabulate_characters(characters: Sequence["Character"], kind: str) -> TextTab
 
 def tabulate_held_out(overlaps: Sequence["Overlap"]) -> TextTable:
     def format_rate(unseen: int, total: int) -> str:
-        return f"{unseen:,} of {total:,} ({_format_share(unseen / total)})" if total else "no text"
+        return f"{unseen:,} of {total:,} ({format_share(unseen / total)})" if total else "no text"
 
     rows = [
         (
@@ -286,10 +287,3 @@ def _format_hours(hours: float) -> str:
     if hours >= 1:
         return f"{hours:,.1f} h"
     return f"{hours * 60:.1f} min" if hours * 60 >= 1 else f"{hours * 3600:.1f} s"
-
-
-def _format_share(share: float) -> str:
-    """Never show a share as nothing, or as all, unless it is."""
-    if 0 < share < 0.0005:
-        return "<0.1%"
-    return ">99.9%" if 0.9995 <= share < 1 - 1e-9 else f"{share:.1%}"
