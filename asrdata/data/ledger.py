@@ -253,8 +253,8 @@ KINDS = {
     ),
     "rate_mismatch": Kind(
         "note",
-        "Audio at another sample rate than stated",
-        "Correct the stated sample rate, or resample the audio.",
+        "Audio at another sample rate than its row's or the run's",
+        "Resample the audio. If the row states a wrong rate, correct that.",
     ),
     "multi_channel": Kind(
         "note",

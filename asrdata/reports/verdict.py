@@ -79,7 +79,7 @@ class ReportResult(Result):
         """What was not checked, each with its `subject`, `reason` and `is_essential`."""
         batches = []
         if self.padding and self._is_simulated:
-            batches.append(Gap("the very batches", self.padding.settings.method_note))
+            batches.append(Gap("the real order of the batches", self.padding.settings.method_note))
         return (*self.check.unchecked, *batches, *self._gaps)
 
     @property
@@ -101,7 +101,7 @@ class ReportResult(Result):
         codes = {cause.code for cause in self.causes}
         errors = counted(self.check.errors, "error")
         if self._is_refused:
-            return f"NeMo would refuse this run{f': {errors}' if self.check.errors else ''}."
+            return f"NeMo would refuse this run{self._describe_refusals()}."
         if self.check.errors:
             return f"Fix the data before training: {errors}."
         if "out_of_memory" in codes:
@@ -150,6 +150,14 @@ class ReportResult(Result):
     def _is_refused(self) -> bool:
         kinds = [group.kind for group in self.check.groups]
         return "nemo_refuses" in (*kinds, *(warning.code for warning in self.warnings))
+
+    def _describe_refusals(self) -> str:
+        """Count the refusals apart from the data's errors, some of which NeMo trains through."""
+        refusals = sum(problem.kind == "nemo_refuses" for problem in self.check.problems)
+        text = f": {counted(refusals, 'error')}" if refusals else ""
+        if in_data := self.check.errors - refusals:
+            text += f", and the data has {counted(in_data, 'other error')}"
+        return text
 
     def _list_essential_gaps(self) -> list[str]:
         return [gap.subject for gap in self.unchecked if gap.is_essential]

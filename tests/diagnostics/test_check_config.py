@@ -72,7 +72,7 @@ def test_the_verdict_is_ready_only_where_that_is_earned(config, cli):
 
     ready = judge()
     assert (ready.verdict, ready.level) == ("Ready to train: nothing to change.", "ok")
-    assert [gap.subject for gap in ready.unchecked] == ["the samples", "memory"]
+    assert [gap.subject for gap in ready.unchecked] == ["decoding (--decode)", "memory"]
     shuffled = judge("model.train_ds.shuffle=true")
     assert shuffled.verdict == "Ready to train, going by simulated batches: nothing to change."
     unopened = judge("model.tokenizer.dir=elsewhere", audio="none")
@@ -316,3 +316,25 @@ def test_joiners_are_not_control_codes():
     write_rows("m.json", [row(text=text) for text in ("می\u200cروم", "a\tb", "\ufeffa", "a\x9b")])
     problems = list_problems("m.json")
     assert [line for kind, line in problems if kind == "control_codes"] == [2, 3, 4]
+
+
+def judge(config, *overrides, **arguments):
+    return asrdata.report(config=config, overrides=overrides, output="r.html", **arguments)
+
+
+def test_an_unknown_number_of_ranks_is_an_essential_gap(config):
+    result = judge(config, "trainer.devices=-1")
+    assert result.verdict == "No errors found, but not checked: the number of ranks."
+    assert judge(config, "trainer.devices=-1", sampler={"world_size": 2}).ready
+
+
+def test_a_fault_of_a_held_out_set_does_not_count_among_the_training_rows(config):
+    (cause,) = judge(config, "model.validation_ds.manifest_filepath=lost.json").causes
+    assert cause.title == "Audio files that are missing: 1 held-out row."
+
+
+def test_errors_of_the_data_are_counted_apart_from_refusals_and_told_once(config):
+    write_rows("train.json", [*read_rows("train.json"), "{"])
+    result = judge(config, *LHOTSE)
+    assert result.verdict == "NeMo would refuse this run: 1 error, and the data has 1 other error."
+    assert [cause.code for cause in result.causes] == ["nemo_refuses", "bad_json"]

@@ -36,7 +36,8 @@ def plan_checks(
     if audio == "none":
         draft.leave_out("the audio", "No file was opened. Leave out --no-audio.", is_essential=True)
     elif audio == "headers":
-        draft.leave_out("the samples", "Only headers were read. --decode reads everything.")
+        reason = "Only headers were read. --decode reads everything."
+        draft.leave_out("decoding (--decode)", reason)
     alphabet = None if labels is None else read_labels(labels)
     settings = choose_settings(draft, audio, featurizer, alphabet, subsampling, loss)
     held_out = open_held_out_sets(draft, against, fix)

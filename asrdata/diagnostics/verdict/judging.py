@@ -32,6 +32,7 @@ from asrdata.results import join_warnings
 _TRANSDUCER_LOSSES = ("transducer", "hybrid")
 _BEYOND_MODEL = ("too_long", "too_many_tokens")
 _OUTLIER_CODES = ("long_rows", "long_transcripts")
+_MISHANDLED_BY_NEMO = {"nemo_fails", "nemo_drops", "nemo_misreads"}
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,14 @@ class Parts:
 
     @property
     def gaps(self) -> list[Gap]:
-        return [
+        gaps = [
             Gap(subject, str(error).partition("\n")[0].rstrip(":.") + ".", is_essential=True)
             for subject, error in self.failures.items()
         ]
+        for warning in self.batches.trial.padding.warnings if self.batches else ():
+            if warning.code == "unknown_world_size":
+                gaps.append(Gap("the number of ranks", str(warning), is_essential=True))
+        return gaps
 
 
 def find_causes(
@@ -143,6 +148,8 @@ def _list_untold_warnings(plan: CheckPlan, parts: Parts) -> Iterator[Notice]:
         told = {
             "bad_rows": ledger.tallies("bad").keys() <= checked_kinds,
             "caveats": ledger.tallies("note").keys() <= checked_kinds,
+            "nemo_changes_rows": bool(check.errors or checked_kinds & _MISHANDLED_BY_NEMO),
+            "unknown_world_size": True,  # It is among the gaps.
         }
         of_batches = [warning for warning in of_batches if not told.get(warning.code)]
     of_stats: Sequence[Notice] = ()

@@ -106,10 +106,9 @@ def _describe_finding(finding: _Finding, check: CheckResult, loader: Loader | No
         evidence.insert(0, f"{loader} stops at the first of them.")
     if KINDS[kind].effect == "stop":
         evidence.insert(0, "The rest of the file cannot be read.")
-    extent = f": {rows:,} of {counted(check.rows, 'row')}" if 0 < rows <= check.rows else ""
     return Cause(
         code=kind,
-        title=f"{KINDS[kind].title}{extent}.",
+        title=f"{KINDS[kind].title}{_describe_extent(problems, check)}.",
         severity="error" if is_error(kind) or stops_loader else "warning",
         blocks=_bars_run(kind, rows / max(check.rows, 1), loader),
         evidence=" ".join(filter(None, evidence)),
@@ -119,6 +118,20 @@ def _describe_finding(finding: _Finding, check: CheckResult, loader: Loader | No
         ),
         advice=KINDS[kind].advice,
     )
+
+
+def _describe_extent(problems: Sequence[Problem], check: CheckResult) -> str:
+    """Count the rows to blame. Those of a held-out set are not among the rows of the check."""
+    held_out = set(check.settings["against"]) - set(check.settings["sources"])
+    sources = [problem.source for problem in problems if problem.line is not None]
+    of_held_out = sum(source in held_out for source in sources)
+    of_training = len(sources) - of_held_out
+    counts = []
+    if 0 < of_training <= check.rows:
+        counts.append(f"{of_training:,} of {counted(check.rows, 'row')}")
+    if of_held_out:
+        counts.append(counted(of_held_out, "held-out row"))
+    return f": {', and '.join(counts)}" if counts else ""
 
 
 def _bars_run(kind: str, share: float, loader: Loader | None) -> bool:
