@@ -192,6 +192,16 @@ def hours_tune(folder: Path) -> None:
     _time_30_million_rows(folder, "tune", "4 GB")
 
 
+def hours_report(folder: Path) -> None:
+    page = folder / "report.html"
+    _compile_loops(folder, "pessimistic")
+    for rows in ROWS, 30_000_000:
+        manifest = lengths_manifest(folder, rows)
+        own = time_command("report", manifest, "--no-audio", "-o", page, repeats=1)
+        kilobytes = page.stat().st_size / 1000
+        report(f"`report --no-audio`, {rows:,} rows: a page of {kilobytes:,.0f} kB", None, own)
+
+
 def _time_30_million_rows(folder: Path, command: str, target: str) -> None:
     manifest = lengths_manifest(folder, 30_000_000)
     _compile_loops(folder, command)
@@ -208,7 +218,7 @@ SUITES = {
     "stats": [stats],
     "kaldi": [kaldi],
     "icefall": [icefall],
-    "hours": [hours_pessimistic, hours_padding, hours_tune],
+    "hours": [hours_pessimistic, hours_padding, hours_tune, hours_report],
 }
 
 
