@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 from asrdata.data.ledger import RowCounts
 from asrdata.reports.views.check import render_check
 from asrdata.reports.views.elements import (
+    FactList,
     TextTable,
     View,
     make_text,
-    render_facts,
     render_table,
 )
 from asrdata.reports.views.report import render_report
@@ -50,7 +50,7 @@ def render_written_rows(counts: RowCounts) -> View:
 
 
 def render_cache(result: "CacheResult") -> View:
-    yield render_facts(
+    yield FactList(
         [
             ("Folder", result.folder),
             ("Entries", f"{result.entries:,}"),
@@ -71,7 +71,7 @@ def render_demo_steps(result: "DemoResult") -> View:
         "stats": result.stats,
         "report": result.report,
     }
-    yield render_facts([(name, str(step)) for name, step in steps.items()])
+    yield FactList([(name, str(step)) for name, step in steps.items()])
     yield make_text("Each step is an attribute of this result, with its own tables.", "dim")
 
 

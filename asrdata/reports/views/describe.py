@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from asrdata.diagnostics.batches.grouping import find_common_folder
 from asrdata.errors import counted
 from asrdata.reports.views.elements import (
+    FactList,
     Facts,
     TextTable,
     View,
     describe_rows,
     format_share,
     make_text,
-    render_facts,
     render_table,
 )
 from asrdata.reprs import shorten
@@ -41,7 +41,7 @@ _SHOWN_QUANTILES = ("min", "p1", "p25", "p50", "p75", "p99", "max")
 
 
 def render_describe(result: "DescribeResult") -> View:
-    yield render_facts(list_facts(result))
+    yield FactList(list_facts(result))
     for _, table in list_tables(result):
         yield ""
         yield from render_table(table)

@@ -108,10 +108,6 @@ def render_summary(result: Result) -> View:
     yield make_text(str(result))
 
 
-def render_facts(facts: Facts) -> FactList:
-    return FactList(facts)
-
-
 def render_table(table: TextTable) -> View:
     yield table
     if table.note:

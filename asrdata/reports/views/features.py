@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 from asrdata.diagnostics.stats.exports import NEMO_CAVEAT
 from asrdata.errors import counted
 from asrdata.reports.views.elements import (
+    FactList,
     TextTable,
     View,
     describe_rows,
     make_text,
-    render_facts,
     render_table,
 )
 
@@ -29,7 +29,7 @@ def render_stats(result: "StatsResult") -> View:
             f"{config.sample_rate} Hz; without dither, padding or normalization"
         )
     data = f"{describe_rows(result.rows)}, {counted(result.frames, 'frame')}"
-    yield render_facts([("Data", data), ("Featurizer", featurizer)])
+    yield FactList([("Data", data), ("Featurizer", featurizer)])
     yield ""
     yield from render_table(tabulate_estimators(result))
     if errors := result.standard_errors:
@@ -61,7 +61,7 @@ def render_compare(result: "CompareResult") -> View:
     facts.append(
         ("Tolerance", "mean {mean:g}, max {max:g}, equal frame counts".format(**result.tolerance))
     )
-    yield render_facts(facts)
+    yield FactList(facts)
     rows = [(name, str(a)[:40], str(b)[:40]) for name, (a, b) in result.differing_settings.items()]
     if rows:
         yield ""

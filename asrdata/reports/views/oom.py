@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from asrdata.diagnostics.oom.probes import format_bytes
 from asrdata.errors import counted
 from asrdata.reports.views.elements import (
+    FactList,
     Facts,
     TextTable,
     View,
     make_text,
-    render_facts,
     render_table,
 )
 from asrdata.reports.views.oom_estimate import tabulate_estimate
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def render_oom(result: "OomResult") -> View:
-    yield render_facts(
+    yield FactList(
         [
             *list_run_facts(result.rows, result.settings),
             *list_memory_facts(result),

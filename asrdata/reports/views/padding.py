@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 from asrdata.errors import counted
 from asrdata.reports.views.elements import (
+    FactList,
     Facts,
     TextTable,
     View,
     make_text,
-    render_facts,
     render_table,
 )
 from asrdata.reports.views.exposure import shows_exposure, tabulate_exposure
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def render_padding(result: "PaddingResult") -> View:
-    yield render_facts(
+    yield FactList(
         [
             *list_run_facts(result.rows, result.settings),
             ("", ""),

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING
 
 from asrdata.errors import counted
 from asrdata.reports.views.elements import (
+    FactList,
     TextTable,
     View,
     format_number,
     make_text,
-    render_facts,
     render_table,
 )
 from asrdata.reports.views.run import FORMULAS, SHAPE_LEGEND, list_run_facts
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def render_pessimistic(result: "PessimisticResult") -> View:
-    yield render_facts(list_run_facts(result.rows, result.settings))
+    yield FactList(list_run_facts(result.rows, result.settings))
     for table in (
         tabulate_worst_batches(result),
         tabulate_longest_rows(result),

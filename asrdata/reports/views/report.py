@@ -7,10 +7,10 @@ from asrdata.diagnostics.batches.grouping import BY_SOURCE
 from asrdata.errors import counted
 from asrdata.reports.views.check import render_gaps
 from asrdata.reports.views.elements import (
+    FactList,
     Facts,
     View,
     make_text,
-    render_facts,
     render_table,
     render_written_files,
 )
@@ -28,7 +28,7 @@ _INDENT = "   "
 
 def render_report(result: "ReportResult") -> View:
     if facts := _list_report_facts(result):
-        yield render_facts(facts)
+        yield FactList(facts)
         yield ""
     if result.padding and result.padding.exposure_by != BY_SOURCE:  # The user has asked for it.
         yield from render_table(tabulate_exposure(result.padding))

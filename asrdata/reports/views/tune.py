@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from asrdata.reports.views.elements import (
+    FactList,
     TextTable,
     View,
     format_number,
     format_share,
     make_code,
     make_text,
-    render_facts,
     render_table,
     render_written_files,
 )
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def render_tune(result: "TuneResult") -> View:
-    yield render_facts(list_run_facts(result.before.rows, result.before.settings))
+    yield FactList(list_run_facts(result.before.rows, result.before.settings))
     tables = [
         tabulate_before_and_after(result),
         tabulate_trade_offs(result),
