@@ -252,6 +252,8 @@ def _recognize_format(path: str) -> Format | None:
     if not storage.is_file(path):
         raise UsageError(f"{path} is not a regular file. Save the rows to a file first.")
     head = read_head(path).lstrip()
+    if path.endswith((".yaml", ".yml")) and head.startswith("["):  # YAML may be written as JSON.
+        return None
     matches = [format for format in load_formats() if format.recognize(path, head)]
     for format in matches:
         if not format.is_recognized_by_guess:

@@ -334,3 +334,11 @@ def test_an_input_cfg_whose_entries_have_anchors_is_recognized():
     write_rows("m.json", [row()])
     write_rows("blend.yaml", ["- &first", "  type: nemo", "  manifest_filepath: m.json"])
     assert asrdata.padding("blend.yaml").rows.utterances == 1
+
+
+def test_an_input_cfg_may_be_written_as_one_line_of_json():
+    entries = [
+        {"type": "nemo", "manifest_filepath": write_rows(f"{n}.json", [row()])} for n in "ab"
+    ]
+    write_rows("blend.yaml", [entries])
+    assert asrdata.describe("blend.yaml").rows.utterances == 2
