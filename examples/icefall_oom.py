@@ -67,4 +67,7 @@ def main(cuts_path, noise_path, bpe_path):
 
 
 if __name__ == "__main__":
-    sys.exit(0 if main(*sys.argv[1:]).fits else 1)
+    result = main(*sys.argv[1:])
+    # `fits` speaks only of memory.
+    has_bad_loss = any(warning.code == "loss_not_finite" for warning in result.warnings)
+    sys.exit(0 if result.fits and not has_bad_loss else 1)

@@ -1,5 +1,6 @@
 """`report`."""
 
+from dataclasses import replace
 from typing import Literal
 
 from typing_extensions import Unpack
@@ -18,7 +19,7 @@ from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.sources import Sources
 from asrdata.diagnostics.batches.grouping import check_grouping
 from asrdata.diagnostics.oom.result import OomResult
-from asrdata.diagnostics.verdict.judging import find_causes, rank_causes
+from asrdata.diagnostics.verdict.judging import find_causes, rank_causes, reword_gaps
 from asrdata.diagnostics.verdict.memory import judge_memory
 from asrdata.diagnostics.verdict.oom_file import load_oom_result
 from asrdata.reports.verdict import ReportResult
@@ -170,15 +171,15 @@ def report(
         ]
         result = ReportResult(
             output=str(output),
-            causes=rank_causes(causes, parts),
-            check=parts.check,
+            causes=tuple(map(fixes.adapt_cause, rank_causes(causes, parts))),
+            check=replace(parts.check, unchecked=reword_gaps(parts.check.unchecked, fixes)),
             description=parts.description,
             padding=batches.trial.padding if batches else None,
             pessimistic=batches.worst if batches else None,
             tuning=batches.tuning if batches else None,
             stats=parts.stats,
             oom=memory.saved,
-            _gaps=(*parts.gaps, *memory.gaps),
+            _gaps=reword_gaps((*parts.gaps, *memory.gaps), fixes),
         )
         page = render_page(result, batches.trial.run if batches else None, listen=listen)
         outputs.write(output, page.encode(errors="backslashreplace"))

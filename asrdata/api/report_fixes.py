@@ -13,6 +13,7 @@ from asrdata.api.inputs import FeaturizerLike, SamplerLike, open_inputs
 from asrdata.api.runs import RunOpener
 from asrdata.config.nemo.sections import uses_lhotse
 from asrdata.config.nemo.training_config import ConfigLike
+from asrdata.data.cut_ids import CutIds
 from asrdata.diagnostics.check.audio_checks import AudioMode
 from asrdata.diagnostics.verdict.cause import Cause
 from asrdata.diagnostics.verdict.fixes import (
@@ -20,10 +21,10 @@ from asrdata.diagnostics.verdict.fixes import (
     CommandFixes,
     FixWriter,
     LaunchLineFixes,
-    PythonFixes,
     format_options,
 )
 from asrdata.diagnostics.verdict.launch_causes import describe_options_beside_config
+from asrdata.diagnostics.verdict.python_fixes import PythonFixes
 from asrdata.errors import AsrDataError
 from asrdata.sampling.choosing import list_chosen_fields, models_config_loader
 from asrdata.sampling.settings import SamplerConfig
@@ -50,7 +51,10 @@ class ReportCall:
     def choose_fix_writer(self) -> FixWriter:
         opener = self.opener
         commands = self._make_command_writer() or PythonFixes(
-            opener.is_lhotse_sampler, opener.is_live, self._list_sampler_options()
+            opener.live_library,
+            opener.settings,
+            self._list_sampler_options(),
+            CutIds(opener.inputs.corpus),
         )
         config = opener.inputs.config
         if not self._is_launch_line:

@@ -17,6 +17,7 @@ from asrdata.errors import UsageError
 from asrdata.runtime.outputs import Outputs
 from asrdata.runtime.parallel import Jobs
 from asrdata.runtime.storage import PathLike
+from asrdata.sampling.argument_names import Library
 from asrdata.sampling.settings import SamplerConfig
 
 if TYPE_CHECKING:
@@ -74,6 +75,11 @@ class RunOpener:
             files = cast("Sources | None", sources)
             self.inputs = open_inputs(files, config, reading)
             self.settings, self.notes = self.inputs.choose_sampler(sampler)
+
+    @property
+    def live_library(self) -> Library | None:
+        """Whose sampler or loader the sources are, if they are one."""
+        return self._live_run.live_library if self._live_run else None
 
     def follow_featurizer(self, featurizer: FeaturizerLike) -> None:
         """Count the padding of a featurizer that fills every row to one length, as Whisper's."""
@@ -143,9 +149,10 @@ def _read_live_run(
     from asrdata.diagnostics.batches.live_run import describe_own_loader, read_live_run
 
     if _is_own_sampler(live.sampler):
-        if given:
-            raise UsageError(_BRINGS_ITS_OWN)
-        return replace(describe_own_loader(live, length), live_library="asrdata")
+        if refused := sorted(given.keys() - {"tokenizer"}):
+            raise UsageError(f"{_BRINGS_ITS_OWN} Give {refused[0]} where it is made.")
+        run = describe_own_loader(live, length, given.get("tokenizer"))
+        return replace(run, live_library="asrdata", keeps_texts_apart=live.keeps_texts_apart)
     if "overrides" in given:
         raise UsageError(_BRINGS_ITS_OWN)
     if refused := sorted(given.keys() & set(_CHOOSING_ROWS)):
@@ -153,7 +160,7 @@ def _read_live_run(
     fields = {name: value for name, value in given.items() if name != "cache"}
     options = build(ReadOptions, fields, "option")
     run = read_live_run(live, options, length, compares_epochs=compares_epochs)
-    return replace(run, live_library="lhotse")
+    return replace(run, live_library="lhotse", keeps_texts_apart=live.keeps_texts_apart)
 
 
 def _read_length_of_run(sampler: SamplerLike, config: ConfigLike | None) -> dict[str, Any]:

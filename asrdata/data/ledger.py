@@ -395,6 +395,12 @@ def is_error(kind: str) -> bool:
     return KINDS[kind].effect in ("stop", "bad")
 
 
+def format_place(source: str, line: int | None, cut_id: str | None = None) -> str:
+    """Name a file or a row. A cut that came as an object can only be found by its id."""
+    place = source if line is None else f"{source}:{line}"
+    return place if cut_id is None else f"{place} ({escape_control_codes(cut_id)})"
+
+
 @dataclass(frozen=True, slots=True)
 class Problem:
     kind: str
@@ -405,6 +411,7 @@ class Problem:
     row: Any = field(default=None, repr=False, compare=False)  # as written, for `check --fix`
     # The message without what it says of other rows and without the text, for a table that has it
     gist: str | None = field(default=None, repr=False, compare=False)
+    id: str | None = None  # of a cut that came as an object
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "message", redact_urls(self.message))
@@ -423,7 +430,7 @@ class Problem:
 
     @property
     def place(self) -> str:
-        return self.source if self.line is None else f"{self.source}:{self.line}"
+        return format_place(self.source, self.line, self.id)
 
     def __str__(self) -> str:
         return f"{self.place}: {self.message}"

@@ -11,6 +11,7 @@ from lhotse.dataset import (
     DynamicBucketingSampler,
     DynamicCutSampler,
     IterableDatasetWrapper,
+    K2SpeechRecognitionDataset,
     RoundRobinSampler,
     SimpleCutSampler,
     ZipSampler,
@@ -52,6 +53,11 @@ class LiveLoader:
     @property
     def cut_transforms(self) -> list[Any]:
         return list(getattr(self.dataset, "cut_transforms", None) or ())
+
+    @property
+    def keeps_texts_apart(self) -> bool:
+        """Whether a batch has a text for each supervision, also where cuts have been joined."""
+        return isinstance(self.dataset, K2SpeechRecognitionDataset)
 
     @property
     def sampling_workers(self) -> int:

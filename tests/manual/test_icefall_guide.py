@@ -5,6 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 from lhotse import load_manifest_lazy
 from lhotse.dataset import AudioSamples, DynamicBucketingSampler, K2SpeechRecognitionDataset
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -12,7 +13,7 @@ from torch.utils.data import DataLoader
 from torch.utils.tensorboard import SummaryWriter
 
 import asrdata
-from tests.helpers import ROOT
+from tests.helpers import ROOT, row, write_audio, write_rows
 from tests.manual.blocks import is_output_shown, read_blocks
 from tests.manual.corpora import write_silent_corpus
 from tests.tokenizer_files import load_processor
@@ -35,15 +36,40 @@ def make_train_loader():
     return DataLoader(dataset, sampler=sampler, batch_size=None)
 
 
+def make_valid_cuts():
+    write_audio("dev.wav")
+    return asrdata.read_cuts(write_rows("dev.json", [row("dev.wav")])).to_eager()
+
+
+def make_train_step(model):
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    def train_step(batch):
+        loss = model(batch["inputs"][:, :1]).sum()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
+    return train_step
+
+
 @pytest.mark.filterwarnings("ignore::asrdata.AsrDataWarning")
 def test_the_guides_lines_run_in_a_recipe(caplog, capsys):
-    report, scan, meter, tune = (block.text for block in BLOCKS if block.language == "py")
+    report, scan, oom, meter, tune = (block.text for block in BLOCKS if block.language == "py")
     (shown_log,) = (block.text for block in BLOCKS if block.language == "text")
-    params = SimpleNamespace(num_epochs=30, exp_dir=Path(), log_interval=5, batch_idx_train=0)
+    params = SimpleNamespace(
+        num_epochs=30, exp_dir=Path(), log_interval=5, batch_idx_train=0, use_ctc=False
+    )
+    model = torch.nn.Linear(1, 1)
     names = {
         "asrdata": asrdata,
         "logging": logging,
         "train_dl": make_train_loader(),
+        "valid_cuts": make_valid_cuts(),
+        "model": model,
+        "train_step": make_train_step(model),
+        "device": torch.device("cpu"),
         "sp": load_processor("en"),
         "params": params,
         "rank": 0,
@@ -58,6 +84,10 @@ def test_the_guides_lines_run_in_a_recipe(caplog, capsys):
 
     exec(scan, names)
     assert len(names["batches"]) == 11
+
+    exec(oom, names)
+    exec(report.replace("output=page,", "output=page, oom=memory,"), names)
+    assert names["report"].oom.applies
 
     exec(meter, names)
     names["tb_writer"].close()

@@ -46,13 +46,27 @@ def plan_checks(
     if inputs.replaces_config_data:
         check_blends(draft)
     return CheckPlan(
-        replace(settings, cut_input=_find_cut_input(draft, dataset), has_own_loader=has_own_loader),
+        replace(
+            settings,
+            cut_input=_find_cut_input(draft, dataset),
+            needs_texts=_collates_texts(dataset),
+            has_own_loader=has_own_loader,
+        ),
         held_out=tuple(held_out),
         config_name=draft.config_name,
         problems=tuple(draft.problems),
         gaps=tuple(draft.gaps),
         warnings=tuple(draft.warnings),
     )
+
+
+def _collates_texts(dataset: object) -> bool:
+    """Tell whether a dataset puts every supervision's text in its batch, even if it is None."""
+    if dataset is None:
+        return False
+    from lhotse.dataset import K2SpeechRecognitionDataset
+
+    return getattr(type(dataset), "__getitem__", None) is K2SpeechRecognitionDataset.__getitem__
 
 
 def _find_cut_input(draft: Draft, dataset: object) -> CutInput | None:

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from asrdata.config.reading import ReadOptions
-from asrdata.data.table import Table
+from asrdata.data.table import Table, read_table
 from asrdata.diagnostics.batches.run import Run
-from asrdata.errors import counted
+from asrdata.errors import UsageError, counted
 from asrdata.live.recording import record_sampler
 from asrdata.live.replaying import CannotReplay, make_replay, read_once
 from asrdata.live.samplers import (
@@ -20,7 +22,7 @@ from asrdata.live.samplers import (
 )
 from asrdata.live.transforms import Effects, model_transforms
 from asrdata.sampling.building import find_schedule_class, make_schedule
-from asrdata.sampling.schedule import Method
+from asrdata.sampling.schedule import Method, Schedule
 from asrdata.sampling.schedules.recorded import RecordedSchedule
 from asrdata.sampling.settings import SamplerConfig
 from asrdata.sampling.supply import select_rows
@@ -33,6 +35,7 @@ class LiveRun(Run):
     """A run whose schedule does not follow from its `config` alone."""
 
     method_when_changed: Method | None = None  # with other settings, or without some rows
+    bins_estimate_rows: int | None = None  # if the sampler has estimated its bins from so many
 
     @property
     def maps_batches(self) -> bool:
@@ -45,7 +48,17 @@ class LiveRun(Run):
             schedule = copy.copy(self.schedule)
             schedule.config = config
             return replace(self, schedule=schedule)
-        return replace(super()._remake(config, options), method=self.method_when_changed)
+        rows = self.bins_estimate_rows
+        if rows and not has_same_rows and config.bins == self.config.bins:
+            # A sampler that is made from other cuts estimates other bins.
+            config = replace(config, bins=None, bins_estimate_rows=rows)
+        changed = replace(super()._remake(config, options), method=self.method_when_changed)
+        assert isinstance(changed, LiveRun)
+        return (
+            changed
+            if config.bins == self.config.bins
+            else replace(changed, bins_estimate_rows=None)
+        )
 
 
 def read_live_run(
@@ -89,14 +102,26 @@ def read_live_run(
     )
 
 
-def describe_own_loader(live: LiveLoader, length: Mapping[str, Any]) -> Run:
-    """Take the schedule that a `PlannedSampler` or a `PlannedLoader` trains with."""
+def describe_own_loader(live: LiveLoader, length: Mapping[str, Any], tokenizer: Any = None) -> Run:
+    """Take the schedule that a `PlannedSampler` or a `PlannedLoader` trains with.
+
+    `tokenizer` counts the tokens in place of the sampler's own, if that changes no batch.
+    """
     position, store = live.sampler._position, getattr(live.sampler, "_store", None)
     position.update_ranks()
     # A `min_speed` would make it plan other batches than it does.
     effects = model_transforms([*list_maps(live.sampler), *live.cut_transforms], models_speed=False)
     table = None if store is None else store.read_as_files()
     schedule = position.remake_schedule(table, **length, **effects.fields)
+    if tokenizer is not None:
+        recounted = _count_tokens_again(schedule.supply.table, tokenizer)
+        is_same = np.array_equal(recounted.tokens, schedule.supply.table.tokens)
+        if not is_same and (position.loading or _plans_by_tokens(schedule)):
+            raise UsageError(
+                "These batches depend on the tokens, and were planned with another tokenizer. "
+                "Give the tokenizer to PlannedSampler, from_sampler or make_dataloader."
+            )
+        schedule = position.remake_schedule(recounted, **length, **effects.fields)
     method = schedule.method
     if list_maps(live.sampler):
         note = "The rows are this sampler's, before the functions given to its `map`."
@@ -106,6 +131,22 @@ def describe_own_loader(live: LiveLoader, length: Mapping[str, Any]) -> Run:
     method = effects.qualify(method)
     doubt = None if method == schedule.method else method
     return Run(schedule, effects.list_warnings(), position.loading, doubt)
+
+
+def _count_tokens_again(table: Table, tokenizer: Any) -> Table:
+    def set_tokenizer(holder: Any) -> Any:
+        return replace(holder, options=replace(holder.options, tokenizer=tokenizer))
+
+    files = tuple(tuple(map(set_tokenizer, sources)) for sources in table.corpus.files)
+    corpus = replace(set_tokenizer(table.corpus), files=files)
+    return read_table(corpus, jobs=1, lists_characters=tokenizer == "chars")
+
+
+def _plans_by_tokens(schedule: Schedule) -> bool:
+    config = schedule.config
+    limits_tokens = "U" in (config.budget or "") or config.memory_profile
+    has_token_buckets = config.token_buckets > 1 or config.has_token_bins
+    return bool(limits_tokens or has_token_buckets or schedule.supply.options.max_tokens)
 
 
 def _replay(live: LiveLoader, options: ReadOptions, config: SamplerConfig, effects: Effects) -> Run:
@@ -123,7 +164,22 @@ def _replay(live: LiveLoader, options: ReadOptions, config: SamplerConfig, effec
         notes=effects.list_warnings(),
         method=effects.qualify(method),
         method_when_changed=effects.qualify(when_changed),
+        bins_estimate_rows=_find_bins_estimate_rows(live.sampler, schedule),
     )
+
+
+def _find_bins_estimate_rows(sampler: Any, schedule: Schedule) -> int | None:
+    """Find from how many cuts a sampler has estimated its bins. None means that it was given them.
+
+    Lhotse does not keep which it was, so this estimates them again.
+    """
+    rows: int | None = getattr(sampler, "num_cuts_for_bins_estimate", None)
+    config = schedule.config
+    if not (rows and config.bins) or config.bucket_batch_sizes:
+        return None
+    estimating = replace(config, bins=None, bins_estimate_rows=rows)
+    is_same = tuple(make_schedule(schedule.supply, estimating).bins) == tuple(schedule.bins)
+    return rows if is_same else None
 
 
 def _simulate_without_bad_cuts(

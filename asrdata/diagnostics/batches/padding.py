@@ -242,7 +242,7 @@ def measure_padding(
             return None
         if number < len(starts):
             pieces = starts[number].keep_from(pieces)
-        return sum_epoch(schedule, number, pieces, groupings)
+        return sum_epoch(run, number, pieces, groupings)
 
     epochs = filter(None, run.map_epochs(summarize, jobs, max(run.config.epochs, len(starts))))
     first = next(epochs)

@@ -47,6 +47,11 @@ class RunSettings(ShortRepr):
     method_note: str
     particulars: tuple[str, ...] = ()  # in words, the settings that only this sampler has
     length: RunLength | None = None  # of the whole run, if a config's trainer gives one
+    live_library: Library | None = None  # whose live sampler or loader it is
+
+    def reword(self, advice: str) -> str:
+        """Put advice that names options in the words of whoever sets up this run."""
+        return replace_options(advice, self.live_library, self.sampler)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -72,6 +77,7 @@ class Run:
     length: RunLength | None = None
     last_epoch_steps: int | None = None  # if the trainer's max_steps ends the last epoch early
     live_library: Library | None = None  # if it is the run of a live sampler or loader
+    keeps_texts_apart: bool = False  # whether the dataset gives joined cuts a text for each part
 
     @property
     def supply(self) -> Supply:
@@ -117,6 +123,7 @@ class Run:
             method_note=method.note,
             particulars=tuple(schedule.describe()),
             length=self.length,
+            live_library=self.live_library,
         )
 
     @functools.cached_property

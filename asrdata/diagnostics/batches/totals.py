@@ -3,7 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from asrdata.diagnostics.batches.exposure import Draws, count_draws
 from asrdata.diagnostics.batches.grouping import Grouping
+from asrdata.diagnostics.batches.run import Run
 from asrdata.runtime.jit import compiled
 from asrdata.sampling.criteria import measure_budget_use
 from asrdata.sampling.epoch import PIECE_ROWS, Epoch, Integers, RowNumbers
 from asrdata.sampling.pool import Mask, Seconds
 from asrdata.sampling.schedule import Schedule
+from asrdata.sampling.shapes import measure_batches
 
 _FEWEST_ROWS_KEPT = 16 * PIECE_ROWS
 
@@ -85,8 +87,9 @@ class EpochStart:
 
 
 def sum_epoch(
-    schedule: Schedule, number: int, pieces: Iterator[Epoch], groupings: Sequence[Grouping] = ()
+    run: Run, number: int, pieces: Iterator[Epoch], groupings: Sequence[Grouping] = ()
 ) -> EpochTotals:
+    schedule = run.schedule
     steps = np.zeros(schedule.config.world_size, np.int64)
     seen, repeated = np.zeros(len(schedule.pool), bool), np.zeros(len(schedule.pool), bool)
     totals, underfilled, drawn_rows = None, None, 0
@@ -94,7 +97,7 @@ def sum_epoch(
     for piece in pieces:
         for place, grouping in enumerate(groupings):
             draws[place] += count_draws(piece.rows, grouping, schedule.pool)
-        own = _sum_piece(schedule, number, piece)
+        own = _sum_piece(run, number, piece)
         totals = own if totals is None else totals + own
         steps += np.bincount(piece.ranks, minlength=len(steps))
         _mark_rows(piece.rows, seen, repeated)
@@ -106,8 +109,12 @@ def sum_epoch(
     return EpochTotals(totals, own_steps, seen, repeated, underfilled, drawn_rows, draws)
 
 
-def _sum_piece(schedule: Schedule, number: int, piece: Epoch) -> BatchTotals:
-    shapes = schedule.measure(piece, number)
+def _sum_piece(run: Run, number: int, piece: Epoch) -> BatchTotals:
+    schedule = run.schedule
+    shapes = texts = schedule.measure(piece, number)
+    if run.keeps_texts_apart and run.config.concatenate:
+        epoch, pool, config = schedule.load(piece, number)
+        texts = measure_batches(epoch, pool, replace(config, concatenate=None))
     buckets = schedule.buckets[piece.rows[piece.bounds[:-1]]]
     bucket_count = len(schedule.bins) + 1
 
@@ -125,7 +132,7 @@ def _sum_piece(schedule: Schedule, number: int, piece: Epoch) -> BatchTotals:
         real_seconds=sum_by_bucket(shapes.total_seconds),
         padded_seconds=sum_by_bucket(shapes.padded_seconds),
         real_tokens=sum_by_bucket(shapes.total_tokens),
-        padded_tokens=sum_by_bucket(shapes.padded_tokens),
+        padded_tokens=sum_by_bucket(texts.padded_tokens),
         max_size=max_size,
         max_padded_seconds=float(shapes.padded_seconds.max()),
         sizes=_count_values(shapes.size),

@@ -111,7 +111,20 @@ def warn_if_already_better(
     message += f", unless you need {' or '.join(gains)}." if gains else "."
     if pads_less(before, trials[recommended]):
         message += f" --num-buckets {recommended} gives {trials[recommended].audio:.1%}."
+    elif after.settings.sampler.drop_last:
+        message += _offer_keeping_last_batches(before, trials)
     yield Notice("already_better", message)
+
+
+def _offer_keeping_last_batches(before: PaddingResult, trials: Trials) -> str:
+    """Name the fewest buckets that pad less, if they were passed over for what drop_last loses."""
+    for count, trial in trials.items():
+        if pads_less(before, trial) and (lost := _count_lost_rows(before, trial)) > 0:
+            return (
+                f" --num-buckets {count} gives {trial.audio:.1%}, but drops "
+                f"{counted(lost, 'row')} more than your run. Tune with --no-drop-last to keep them."
+            )
+    return ""
 
 
 def warn_of_costs(before: PaddingResult, after: PaddingResult) -> Iterator[Notice]:

@@ -99,9 +99,11 @@ class TuneResult(Result):
 
     def __str__(self) -> str:
         before, after = self.before, self.after
+        verdict = "" if self.improves else "Keep your run, which pads no more. With "
         return (
-            f"{len(self.bucket_batch_size)} tuned buckets: audio padding {before.audio:.2%} -> "
-            f"{after.audio:.2%}, token padding {before.tokens:.2%} -> {after.tokens:.2%}, "
+            f"{verdict}{len(self.bucket_batch_size)} tuned buckets: "
+            f"audio padding {before.audio:.2%} -> {after.audio:.2%}, "
+            f"token padding {before.tokens:.2%} -> {after.tokens:.2%}, "
             f"steps {before.steps:,} -> {after.steps:,}"
         )
 
@@ -203,13 +205,18 @@ def tune_run(tuning: Tuning, goals: Goals, jobs: int | None) -> TuneResult:
         trade_offs.warn_of_costs(own_pass, trials[chosen]),
         trade_offs.warn_if_already_better(before, after, trials, recommended),
     )
+    improves = trade_offs.pads_less(before, after)
+    snippet = make_lhotse_snippet(tuned.config, base.supply.options)
+    if not improves:
+        figures = f"{before.audio:.1%} of its audio, and this sampler {after.audio:.1%}"
+        snippet = f"# Your run pads {figures}, so it saves no padding.\n{snippet}"
     return TuneResult(
         bucket_duration_bins=tuple(tuned.config.bins or ()),
         bucket_batch_size=tuple(tuned.config.bucket_batch_sizes or ()),
         num_buckets=chosen,
         before=before,
         after=after,
-        improves=trade_offs.pads_less(before, after),
+        improves=improves,
         trade_offs=tuple(trade_offs.describe_trade_off(n, own_pass, trials[n]) for n in trials),
         recommended_buckets=recommended,
         outliers=tuple(tuner.find_outliers()),
@@ -217,7 +224,7 @@ def tune_run(tuning: Tuning, goals: Goals, jobs: int | None) -> TuneResult:
         nemo_yaml=nemo.yaml,
         nemo_overrides=nemo.overrides,
         nemo_snippet=nemo.train_ds_yaml,
-        lhotse_snippet=make_lhotse_snippet(tuned.config, base.supply.options),
+        lhotse_snippet=snippet,
         input_cfg=format_yaml({"input_cfg": blend}) if blend else None,
         warnings=tuned.reword_warnings(warnings),
     )

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from asrdata.audio.location import AudioFile
 from asrdata.data.audio_paths import find_audio_files
+from asrdata.data.cut_ids import CutIds
 from asrdata.data.ledger import Ledger, Problem, is_error
 from asrdata.data.reading import (
     Block,
@@ -180,7 +181,7 @@ class CorpusChecker:
             *self._find_file_problems(members_by_shard),
         ):
             ledger.add(problem)
-        problems = ledger.problems()
+        problems = list(map(CutIds(self._corpus).name_problem, ledger.problems()))
         of_config = *self._held_out_problems, *self._plan.problems, *self._find_stops(problems)
         warnings = list(self._warnings)
         if not self._usable:

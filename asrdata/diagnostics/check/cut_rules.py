@@ -56,6 +56,17 @@ def check_cut_rules(utterance: Utterance) -> list[Finding]:
     return findings
 
 
+def find_absent_texts(utterance: Utterance) -> Iterator[Finding]:
+    """Find the supervisions whose text is None. An empty text is one that can be trained on."""
+    for supervision in list_supervisions(utterance.row):
+        if supervision.get("text") is None:
+            name = excerpt(supervision["id"])
+            yield (
+                "missing_field",
+                f"the supervision {name} has the text None, which stops training",
+            )
+
+
 def _list_plain_parts(cut: Row, cut_type: str) -> Iterator[tuple[Row, str]]:
     """Yield a cut, or all the tracks of a mix but its padding, each with its type."""
     if cut_type == "MixedCut":

@@ -69,7 +69,7 @@ def _check_noise_loads(mix: CutMix, settings: CheckSettings, jobs: Jobs) -> Iter
     if errors:
         yield (
             f"The noise of CutMix has {counted(len(errors), 'error')}, the first in its cut "
-            f"{errors[0].line}: {errors[0].message}"
+            f"{errors[0].id!r}: {errors[0].message}"
         )
 
 

@@ -40,6 +40,7 @@ class CheckSettings:
     labels: frozenset[str] | None = None
     # What a trainer reads of a cut. If that is not known: its features, or else its audio.
     cut_input: CutInput | None = None
+    needs_texts: bool = False  # whether a supervision whose text is None stops training
     has_own_loader: bool = False  # whether `make_dataloader` will load the audio
     most_tokens: int | None = None  # the longest text that the model's decoder takes
     # The caller's encoder and loss, which take the place of `model`.

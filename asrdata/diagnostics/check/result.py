@@ -48,7 +48,8 @@ class CheckResult(Result):
         Each sample rate in Hz, with its number of usable rows.
     problems : tuple of Problem
         Each problem's `kind`, `severity`, `source`, `line` and `message`, in source order. Those
-        of a config and of its held-out sets come last.
+        of a config and of its held-out sets come last. A problem with a cut of a `CutSet` also has
+        the cut's `id`.
     shards : tuple of ShardUse
         For tarred data, each shard's `path`, `members` and `usable_rows`.
     settings : dict

@@ -19,7 +19,7 @@ from asrdata.data.reading import Block
 from asrdata.data.tokenizers import Tokenizer
 from asrdata.data.utterance import Utterance
 from asrdata.diagnostics.check.audio_checks import Opened, check_audio, check_cut_files
-from asrdata.diagnostics.check.cut_rules import check_cut_rules, is_lhotse_cut
+from asrdata.diagnostics.check.cut_rules import check_cut_rules, find_absent_texts, is_lhotse_cut
 from asrdata.diagnostics.check.nemo_rules import Finding, Loader, check_nemo_rules
 from asrdata.diagnostics.check.plan import CheckSettings
 from asrdata.diagnostics.check.signatures import Signature
@@ -165,8 +165,12 @@ def _check_files(task: Task, utterance: Utterance, settings: CheckSettings) -> O
         return Opened([(error.kind, error.message)])
     if settings.cut_input == "features" and not has_stored_features(utterance.row):
         findings.append(("bad_features", "the dataset reads stored features, and the cut has none"))
+    if settings.needs_texts:
+        findings += find_absent_texts(utterance)
     check = check_audio if settings.cut_input == "audio" else check_cut_files
     opened = check(task, utterance, settings.audio)
+    if settings.cut_input == "features":  # The dataset never opens the audio.
+        opened.findings = [each for each in opened.findings if each[0] != "features_without_audio"]
     opened.findings += findings
     return opened
 

@@ -7,6 +7,7 @@ from asrdata.diagnostics.batches.run import Run
 from asrdata.diagnostics.oom.allowances import NCCL_BYTES
 from asrdata.diagnostics.oom.batch_tester import BatchTester
 from asrdata.diagnostics.oom.candidates import Candidate
+from asrdata.diagnostics.oom.infinite_losses import describe_common_rows
 from asrdata.diagnostics.oom.probes import NO_OPTIMIZER_STEP, Outcome, ProbeSettings, format_bytes
 from asrdata.diagnostics.oom.recommendation import recommend_setting
 from asrdata.diagnostics.oom.result import OomResult, describe_probe
@@ -73,7 +74,9 @@ def _list_warnings(
             origins = run.supply.find_origins(candidate.rows)
             rows = ", ".join(f"{row.source}:{row.line} ({row.id})" for row in origins)
             place = f"epoch {epoch}, step {step}, rank {rank}"
-            yield Notice("loss_not_finite", f"The loss is not finite at {place}. Its rows: {rows}")
+            common = describe_common_rows(result.batches.values())
+            sentences = f"The loss is not finite at {place}.", common, f"Its rows: {rows}"
+            yield Notice("loss_not_finite", " ".join(filter(None, sentences)))
     if not result.fits and result.recommendation is None:
         message = (
             "No smaller setting was found to fit. The model itself may be too large for the limit, "

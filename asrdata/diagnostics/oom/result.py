@@ -101,7 +101,10 @@ class OomResult(Result):
 
     @property
     def fits(self) -> bool:
-        """Whether every batch fitted or, after a search, every bucket can hold a row."""
+        """Whether every batch fitted or, after a search, every bucket can hold a row.
+
+        It speaks only of memory. A loss that is not finite gives the warning `loss_not_finite`.
+        """
         if self.search:
             return all(bucket.batch_size for bucket in self.search.buckets)
         return all(batch.fits for batch in self.batches.values())
@@ -136,9 +139,11 @@ class OomResult(Result):
             sizes = [bucket.batch_size for bucket in self.search.buckets]
             return f"Batch sizes from {max(sizes)} to {min(sizes)} {fit} in {where}"
         tried = {(b.epoch, b.step, b.rank): b for b in self.batches.values()}.values()
+        infinite = sum(batch.loss_is_finite is False for batch in tried)
+        of_loss = f". The loss is not finite in {infinite} of them" if infinite else ""
         if self.fits:
             peak = format_bytes(max(batch.peak_bytes or 0 for batch in tried))
-            verdict = f"All {len(tried)} tried {fit} in {where}; the peak is {peak}"
+            verdict = f"All {len(tried)} tried {fit} in {where}; the peak is {peak}{of_loss}"
             if (length := self.settings.length) and not length.is_scanned_whole:
                 share = length.scanned_batches / length.batches
                 verdict += f". They are the worst of only the first {share:.2%} of the run"
@@ -148,6 +153,7 @@ class OomResult(Result):
         failed = (
             f"{sum(not batch.fits for batch in tried)} of {len(tried)} tried do not fit in {where}"
         )
+        failed += of_loss
         fits = "is estimated to fit" if self.is_gpu_estimate else "fits"
         return f"{failed}. This {fits}: {self.recommendation}" if self.recommendation else failed
 

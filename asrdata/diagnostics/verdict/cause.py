@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from asrdata.data.ledger import format_place
 from asrdata.reprs import ShortRepr
 
 BLAMED_ROWS = 5  # how many rows a cause names
@@ -15,13 +16,17 @@ class Blame:
     source: str
     line: int | None
     message: str
+    id: str | None = None  # of a cut that came as an object
 
     @property
     def place(self) -> str:
-        return self.source if self.line is None else f"{self.source}:{self.line}"
+        return format_place(self.source, self.line, self.id)
 
     def __str__(self) -> str:
         return f"{self.place}: {self.message}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if key != "id" or value}
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -48,4 +53,4 @@ class Cause(ShortRepr):
         return " ".join(filter(None, (self.title, *messages, self.evidence, self.advice, fix)))
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return {**asdict(self), "blamed": tuple(row.to_dict() for row in self.blamed)}

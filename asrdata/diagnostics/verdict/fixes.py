@@ -5,7 +5,7 @@ import math
 import os
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from asrdata.config.columns import format_columns
 from asrdata.config.nemo.loader_settings import SubConfig
 from asrdata.config.nemo.writing import format_overrides
 from asrdata.data.sources import Corpus
+from asrdata.diagnostics.verdict.cause import Cause
 from asrdata.errors import redact_urls
 from asrdata.runtime.storage import is_url
 
@@ -22,6 +23,14 @@ class Change(NamedTuple):
 
     name: str
     value: Any
+
+
+class Removal(NamedTuple):
+    """A line of Python that leaves out some cuts."""
+
+    code: str
+    rows: int  # how many it leaves out, which is more than were asked for if others share an id
+    explanation: str
 
 
 class FixWriter(ABC):
@@ -41,6 +50,24 @@ class FixWriter(ABC):
     def explain_change(self, change: Change) -> str:
         """Say what else has to be done for a change to reach the real run."""
         return ""
+
+    def advise_on_changes(self, changes: Sequence[Change]) -> str:
+        """Name some changes in words, and say where they go."""
+        settings = " and ".join(f"{name} to {value}" for name, value in changes)
+        where = self.explain_change(changes[0]) if self.write_change(*changes) else ""
+        return f"Set {settings}. {where}".rstrip()
+
+    def write_removal(self, places: Collection[tuple[str, int | None]]) -> Removal | None:
+        """Write a filter that leaves out the rows at these places."""
+        return None
+
+    def reword(self, advice: str) -> str:
+        """Put advice that names options and commands in the words of this form."""
+        return advice
+
+    def adapt_cause(self, cause: Cause) -> Cause:
+        """Name a cause's rows, and word its advice, as suits this form."""
+        return cause
 
     def explain_repair(self) -> str:
         """Say what else has to be done to train from a repaired manifest."""
@@ -149,52 +176,6 @@ _LHOTSE_LOADER_KEYS = {
     "bucket_batch_sizes": "bucket_batch_size",
     "buffer_size": "bucket_buffer_size",
 }
-
-
-_LHOTSE_ARGUMENTS = {
-    **{name: name for name in ("drop_last", "buffer_size", "quadratic_duration")},
-    "batch_size": "max_cuts",
-    "batch_duration": "max_duration",
-}
-
-
-@dataclass(frozen=True)
-class PythonFixes(FixWriter):
-    """For a run that is described by objects, which no command can name."""
-
-    is_lhotse_sampler: bool
-    is_live: bool
-    sampler_options: Mapping[str, Any]
-
-    def write_change(self, *changes: Change) -> str | None:
-        values = dict(changes)
-        if values.keys() & {"steps", "shard_seed"}:
-            return None
-        if self.is_lhotse_sampler:
-            if "max_duration" in values:
-                return f"cuts = cuts.filter(lambda cut: cut.duration <= {values['max_duration']!r})"
-            if values.keys() - _LHOTSE_ARGUMENTS.keys():
-                return None
-            values = {_LHOTSE_ARGUMENTS[name]: value for name, value in changes}
-        elif not self.is_live and values.keys().isdisjoint(("max_duration", "max_tokens")):
-            values = {"sampler": {**self.sampler_options, **values}}
-        return ", ".join(f"{name}={value!r}" for name, value in values.items())
-
-    def explain_change(self, change: Change) -> str:
-        if self.is_lhotse_sampler and change.name == "max_duration":
-            return "Filter the cuts before the sampler is made."
-        if self.is_live:
-            return "Give the setting to the sampler."
-        return "The argument changes only what asrdata describes, so set the same in your trainer."
-
-    def write_repair(self, drop: Sequence[str] = (), limit: Change | None = None) -> str | None:
-        return None
-
-    def write_tuning(self, num_buckets: int, reading: Sequence[Change]) -> str | None:
-        if not self.is_live:
-            return None
-        call = f'asrdata.tune(loader, sampler={{"num_buckets": {num_buckets}}})'
-        return f"print({call}.lhotse_snippet)"
 
 
 def can_repair(corpus: Corpus) -> bool:

@@ -117,6 +117,13 @@ def rank_causes(causes: Sequence[Cause], parts: Parts) -> tuple[Cause, ...]:
     return tuple(sorted(dict.fromkeys(causes), key=measure_urgency, reverse=True))
 
 
+def reword_gaps(gaps: Sequence[Gap], fixes: FixWriter) -> tuple[Gap, ...]:
+    return tuple(
+        replace(gap, subject=fixes.reword(gap.subject), reason=fixes.reword(gap.reason))
+        for gap in gaps
+    )
+
+
 def _measure_share(cause: Cause, parts: Parts) -> float:
     """Measure how much of the run a cause affects."""
     padding = parts.batches.trial.padding if parts.batches else None

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from asrdata.diagnostics.check.plan import Gap
+from asrdata.diagnostics.oom.infinite_losses import describe_common_rows
 from asrdata.diagnostics.oom.probes import format_bytes
 from asrdata.diagnostics.verdict.cause import BLAMED_ROWS, Blame, Cause
 from asrdata.diagnostics.verdict.fixes import Change, FixWriter
@@ -58,9 +59,7 @@ def judge_memory(file: OomFile | None, own: RunToMatch | None, fixes: FixWriter)
         return MemoryFindings(saved, (), (Gap("memory", obstacle, is_essential=True),))
     causes = [] if file.fits else [_describe_failure(file, saved, fixes)]
     if any(batch.loss_is_finite is False for batch in file.batches.values()):
-        advice = "`asrdata oom -o DIR` saves such batches."
-        title = "The loss of a tried batch is not finite."
-        causes.append(Cause(code="loss_not_finite", title=title, blocks=True, advice=advice))
+        causes.append(_describe_infinite_loss(file))
     gaps = []
     if file.probing.dry_run or not file.device.name.startswith("cuda"):
         how = (
@@ -92,6 +91,17 @@ def _summarize(file: OomFile, batches: tuple[TriedBatch, ...]) -> str:
     return f"The peak of {tried} is {peak}, which fits in {where}."
 
 
+def _describe_infinite_loss(file: OomFile) -> Cause:
+    return Cause(
+        code="loss_not_finite",
+        title="The loss of a tried batch is not finite.",
+        blocks=True,
+        evidence=describe_common_rows(file.batches.values()),
+        advice="A transcript may be too long for its frames, which --subsampling finds. "
+        "`asrdata oom -o DIR` saves such batches.",
+    )
+
+
 def _describe_failure(file: OomFile, saved: SavedOom, fixes: FixWriter) -> Cause:
     title, found = "The worst batches do not fit in memory.", file.recommendation
     if found is None:
@@ -106,9 +116,11 @@ def _describe_failure(file: OomFile, saved: SavedOom, fixes: FixWriter) -> Cause
     changes = [Change(name, value) for name, value in found.sampler.items()]
     fix = fixes.write_change(*changes) if changes else None
     steps = ["Remove these rows."] if found.remove else []
+    if removal := fixes.write_removal([(row.source, row.line) for row in found.remove]):
+        steps.append(removal.explanation)
+        fix = removal.code  # The advice names the sampler's changes.
     if changes:
-        settings = " and ".join(f"{name} to {value}" for name, value in changes)
-        steps += [f"Set {settings}.", fixes.explain_change(changes[0]) if fix else ""]
+        steps.append(fixes.advise_on_changes(changes))
     blamed = [Blame(row.source, row.line, "does not fit even alone") for row in found.remove]
     return Cause(
         code="out_of_memory",
@@ -119,5 +131,7 @@ def _describe_failure(file: OomFile, saved: SavedOom, fixes: FixWriter) -> Cause
         blamed=tuple(blamed[:BLAMED_ROWS]),
         advice=" ".join(filter(None, steps)),
         fix=fix,
-        effect=f"With that, `asrdata oom` found a peak of {format_bytes(found.peak_bytes)}.",
+        effect=fixes.reword(
+            f"With that, `asrdata oom` found a peak of {format_bytes(found.peak_bytes)}."
+        ),
     )

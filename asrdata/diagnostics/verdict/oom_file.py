@@ -33,6 +33,7 @@ class _Batch(msgspec.Struct):
     longest_tokens: int
     peak_bytes: int | None
     loss_is_finite: bool | None = None
+    ids: tuple[str, ...] = ()
 
     @property
     def shape(self) -> Shape:

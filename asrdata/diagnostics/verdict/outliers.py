@@ -102,6 +102,10 @@ def _find_long_transcripts(trial: Trial, fixes: FixWriter) -> Outliers | None:
     blamed = _blame_rows(trial, rows)
     # Few trainers can filter by tokens, so a manifest without these rows is the better fix.
     fix = fixes.write_repair(limit=change) or fixes.write_change(change)
+    advice = "Check that each transcript belongs to its audio, or train without these rows."
+    removal = fixes.write_removal([(each.source, each.line) for each in blamed])
+    if removal and removal.rows == len(rows):  # Otherwise it would not have the measured effect.
+        fix, advice = removal.code, f"{advice} {removal.explanation}"
     falls = f"the most padded tokens in a batch fall from {batch.value:,.0f} to {largest:,.0f}"
     cause = Cause(
         code="long_transcripts",
@@ -115,9 +119,9 @@ def _find_long_transcripts(trial: Trial, fixes: FixWriter) -> Outliers | None:
         ),
         rows=len(rows),
         blamed=tuple(blamed[:BLAMED_ROWS]),
-        advice="Check that each transcript belongs to its audio, or train without these rows.",
+        advice=advice,
         fix=fix,
-        effect=describe_effect(trial.padding, without.padding, falls),
+        effect=describe_effect(trial.padding, without.padding, falls) if fix else None,
     )
     return Outliers(cause, frozenset((each.source, each.line) for each in blamed), without)
 

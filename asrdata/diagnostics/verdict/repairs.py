@@ -57,10 +57,25 @@ class Repairs:
             done = f"rewrites {counted(rows, 'row') if rows else 'the file'}"
             return self._offer_repair(replace(cause, advice=""), done)
         if is_error(kind) and 0 < rows <= _MOST_BAD * self._check.rows:
-            return self._offer_repair(cause, f"leaves out {_name_rows(rows)}")
+            repair = self._offer_repair(cause, f"leaves out {_name_rows(rows)}")
+            return repair if repair.fix else self._offer_removal(cause, problems)
         if kind in _DROPPABLE and 0 < rows <= _MOST_DROPPED * self._check.rows:
-            return self._offer_repair(cause, f"leaves out {_name_rows(rows)}", drops_rows=True)
+            repair = self._offer_repair(cause, f"leaves out {_name_rows(rows)}", drops_rows=True)
+            return repair if repair.fix else self._offer_removal(cause, problems)
         return cause
+
+    def _offer_removal(self, cause: Cause, problems: Sequence[Problem]) -> Cause:
+        """Add a filter, for cuts that no command can name."""
+        if cause.code == "too_long":  # It gets a limit on the duration, which holds for any cut.
+            return cause
+        removal = self._fixes.write_removal([(each.source, each.line) for each in problems])
+        if removal is None:
+            return cause
+        effect = f"It leaves out {_name_rows(cause.rows)}"
+        if others := removal.rows - cause.rows:
+            effect += f", and {others:,} more with the same id"
+        advice = f"{cause.advice} Or train without such cuts. {removal.explanation}"
+        return replace(cause, advice=advice, fix=removal.code, effect=f"{effect}.")
 
     def _offer_repair(self, cause: Cause, done: str, *, drops_rows: bool = False) -> Cause:
         kinds = [*self._dropped_kinds, cause.code] if drops_rows else self._dropped_kinds

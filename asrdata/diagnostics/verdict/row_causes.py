@@ -20,6 +20,7 @@ _FAMILIES = (
         *("duration_mismatch", "span_shorter", "unalignable_for_ctc", "token_rate"),
     ),
     ("mostly_unknown", *STYLE_KINDS, "control_codes", "unknown_characters", "unknown_tokens"),
+    ("missing_field", "empty_text"),
     ("held_out_overlap", "held_out_text"),
     ("duplicate_audio", "duplicate_id"),
 )
@@ -36,6 +37,7 @@ class _Finding:
     kind: str
     problems: list[Problem]
     also: dict[str, int] = field(default_factory=dict)
+    unknown_tokens: Problem | None = None  # the first that one of those rows has
 
 
 def find_row_causes(
@@ -85,6 +87,8 @@ def _fold_family(findings: list[_Finding]) -> None:
                 own.append(problem)
             elif finding.kind in KINDS:
                 owner.also[finding.kind] = owner.also.get(finding.kind, 0) + 1
+                if finding.kind == "unknown_tokens":
+                    owner.unknown_tokens = owner.unknown_tokens or problem
         finding.problems = own
 
 
@@ -102,13 +106,18 @@ def _describe_finding(finding: _Finding, check: CheckResult, loader: Loader | No
     rows = sum(problem.line is not None for problem in problems)
     stops_loader = loader is not None and loader.stops_at(kind)
     evidence = [_describe_other_kinds(finding)]
+    title = KINDS[kind].title
+    if unknown := finding.unknown_tokens:  # That is the harm, and the kind is only its reason.
+        title += ", which give unknown tokens"
+        count = unknown.message.partition(": ")[0]
+        evidence.insert(0, f"The model would learn to write <unk>: in {unknown.place}, {count}.")
     if stops_loader:
         evidence.insert(0, f"{loader} stops at the first of them.")
     if KINDS[kind].effect == "stop":
         evidence.insert(0, "The rest of the file cannot be read.")
     return Cause(
         code=kind,
-        title=f"{KINDS[kind].title}{_describe_extent(problems, check)}.",
+        title=f"{title}{_describe_extent(problems, check)}.",
         severity="error" if is_error(kind) or stops_loader else "warning",
         blocks=_bars_run(kind, rows / max(check.rows, 1), loader),
         evidence=" ".join(filter(None, evidence)),

@@ -10,6 +10,7 @@ from asrdata.diagnostics.verdict.cause import Cause
 from asrdata.diagnostics.verdict.fixes import Change, FixWriter
 from asrdata.diagnostics.verdict.trials import (
     AUDIO_PADDING,
+    LARGEST_BATCH,
     MISSED_ROWS,
     MOST_ROWS,
     STEPS,
@@ -93,6 +94,8 @@ def find_warning_causes(
             continue
         if trial and _is_small_filter(warning.code, trial.padding.rows):
             continue
+        if trial and warning.code == "rows_missed" and _drops_few_rows(trial.padding):
+            continue
         cause = _describe_warning(warning, trial)
         causes.append(_try_remedy(cause, trial, fixes) if trial else cause)
     return causes
@@ -160,6 +163,13 @@ def _is_small_filter(code: str, rows: RowCounts) -> bool:
     return has_few_rows and lost.hours <= _FILTERED_HOURS * (rows.hours + lost.hours)
 
 
+def _drops_few_rows(padding: PaddingResult) -> bool:
+    """Tell whether drop_last, which is the user's choice, costs a few other rows in each epoch."""
+    sampler = padding.settings.sampler
+    are_few = max(padding.dropped.by_epoch) <= _FILTERED_ROWS * padding.rows.utterances
+    return sampler.drop_last and sampler.shuffle and are_few
+
+
 def _try_remedy(cause: Cause, trial: Trial, fixes: FixWriter) -> Cause:
     """Add a fix to a cause, if the run no longer has the warning with it."""
     if not (remedy := _REMEDIES.get(cause.code)):
@@ -175,5 +185,9 @@ def _try_remedy(cause: Cause, trial: Trial, fixes: FixWriter) -> Cause:
     changed = trial.try_change(change) if fix else None
     if changed is None or cause.code in (warning.code for warning in changed.padding.warnings):
         return cause
-    effect = describe_effect(trial.padding, changed.padding, *remedy.figures)
-    return replace(cause, advice=fixes.explain_change(change), fix=fix, effect=effect)
+    advice, figures = fixes.explain_change(change), remedy.figures
+    if change.name == "drop_last" and trial.run.config.world_size > 1:
+        advice += " The ranks then share an epoch's last batches, which can exceed the budget."
+        figures += (LARGEST_BATCH,)
+    effect = describe_effect(trial.padding, changed.padding, *figures)
+    return replace(cause, advice=advice, fix=fix, effect=effect)

@@ -44,10 +44,12 @@ def list_padding_facts(result: "PaddingResult") -> Facts:
     steps = f"{result.steps:,} per rank in epoch 0"
     if len(result.steps_by_epoch) > 1:
         steps += f"; at least {result.limit_train_batches:,} in every epoch"
+    if result.settings.live_library != "lhotse":
+        steps += " (for limit_train_batches)"
     facts = [
         ("Audio padding", f"{result.audio:.2%}"),
         ("Token padding", f"{result.tokens:.2%}"),
-        ("Steps", f"{steps} (for limit_train_batches)"),
+        ("Steps", steps),
         ("Batch size", _format_quantiles(result.batch_size, ",.0f")),
     ]
     if result.budget_use:

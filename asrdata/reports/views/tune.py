@@ -4,6 +4,7 @@ import shlex
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from asrdata.data.ledger import format_place
 from asrdata.reports.views.elements import (
     FactList,
     TextTable,
@@ -48,6 +49,8 @@ def render_tune(result: "TuneResult") -> View:
             map(shlex.quote, result.nemo_overrides)
         ),
     }
+    if result.before.settings.live_library == "lhotse":  # Its owner has no NeMo config.
+        advice.clear()
     if not models_config_loader(result.after.settings.sampler):
         advice["For Lhotse"] = result.lhotse_snippet
     for title, text in advice.items():
@@ -96,13 +99,15 @@ def tabulate_trade_offs(result: "TuneResult") -> TextTable:
         "One pass over the rows. Mates: pairs in a batch that meet again next epoch. "
         "Choose a row with --num-buckets."
     )
+    note = result.before.settings.reword(note)
     return TextTable(headings, rows, note)
 
 
 def _remark_on_trade_off(point: "TradeOff", result: "TuneResult") -> str:
     remarks = []
     if point.num_buckets == result.recommended_buckets:
-        remarks.append("recommended")
+        is_worse = point.num_buckets == result.num_buckets and not result.improves
+        remarks.append("no better than your run" if is_worse else "recommended")
     elif point.num_buckets == result.num_buckets:
         remarks.append("chosen")
     if point.costs:
@@ -111,9 +116,10 @@ def _remark_on_trade_off(point: "TradeOff", result: "TuneResult") -> str:
 
 
 def tabulate_outliers(result: "TuneResult") -> TextTable:
+    is_live = result.before.settings.live_library is not None
     rows = [
         (
-            f"{outlier.row.source}:{outlier.row.line}",
+            format_place(outlier.row.source, outlier.row.line, outlier.row.id if is_live else None),
             f"{outlier.seconds:.2f}",
             f"{outlier.tokens:,}",
             f"{outlier.batch_size:,}",
@@ -134,4 +140,5 @@ def tabulate_savings(result: "TuneResult") -> TextTable:
         )
         for saving in result.savings
     ]
-    return TextTable(("--max-duration", "rows lost", "hours lost", "audio padding", "steps"), rows)
+    limit = "longest cut" if result.before.settings.live_library else "--max-duration"
+    return TextTable((limit, "rows lost", "hours lost", "audio padding", "steps"), rows)
