@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from msgspec import structs
+
 from asrdata.data.ledger import Ledger, Problem, is_error
 from asrdata.data.reading import filter_by_length, stream_utterances
 from asrdata.data.sources import Corpus
@@ -70,7 +72,7 @@ def _read_for_comparison(
     )
     rows = list(check_tasks(tasks, settings, ledger, jobs))
     ledger.close(len(rows), 0.0)
-    found.signatures += (row.signature for row in rows)
+    found.signatures += map(_add_measured_length, rows)
     without_audio = sum(not row.has_audio for row in rows)
     if settings.audio != "none" and without_audio:
         message = (
@@ -78,6 +80,14 @@ def _read_for_comparison(
             "paths, text and lengths were compared."
         )
         found.warnings.append(Notice("held_out_without_audio", message))
+
+
+def _add_measured_length(row: CheckedRow) -> Signature:
+    """Give a row that states no duration the length of its audio, as a training row has it."""
+    if row.utterance.duration:
+        return row.signature
+    utterance = structs.replace(row.utterance, duration=row.seconds)
+    return structs.replace(row.signature, utterance=utterance)
 
 
 def _check_section(

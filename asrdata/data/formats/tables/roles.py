@@ -304,9 +304,9 @@ class _Assignment:
         audio, text = self.columns["audio"], self.columns["text"]
         if audio is None or text is None:
             return False
-        pairs = {
-            (row[audio], row[text]) for row in self._preview.rows if len(row) > max(audio, text)
-        }
+        rows = (row for row in self._preview.rows if len(row) > max(audio, text))
+        # Embedded audio shows as an empty cell, and is each row's own.
+        pairs = {(row[audio], row[text]) for row in rows if row[audio]}
         return len({name for name, _ in pairs}) < len(pairs)
 
     def _is_span(self, start: int, end: int) -> bool:
