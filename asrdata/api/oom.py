@@ -35,7 +35,7 @@ from asrdata.diagnostics.oom.batch_tester import BatchTester
 from asrdata.diagnostics.oom.candidates import ItemMaker, choose_short_shape, find_candidates
 from asrdata.diagnostics.oom.checking import check_candidates, describe_updates
 from asrdata.diagnostics.oom.files import claim_files, find_step_file, save_result
-from asrdata.diagnostics.oom.models.hugging_face import load_processor
+from asrdata.diagnostics.oom.models.hugging_face import find_padded_seconds, load_processor
 from asrdata.diagnostics.oom.models.nemo_choice import choose_nemo_model
 from asrdata.diagnostics.oom.probes import (
     AUTOCAST_TYPES,
@@ -324,8 +324,16 @@ def _describe_probing(settings: ProbeSettings, synthetic: bool, frontier: int) -
         "ddp": settings.model is not None and settings.training.uses_ddp,
         "stored_features": settings.stored is not None,
         "featurizer": settings.featurizer and _describe_feature_sizes(settings.featurizer),
+        "padded_seconds": _find_padded_seconds(settings),
         "frontier": frontier,
     }
+
+
+def _find_padded_seconds(settings: ProbeSettings) -> float | None:
+    """Find the one length to which the features fill or cut every row, as Whisper's do."""
+    if str(settings.model).startswith(HUGGING_FACE_PREFIX):
+        return find_padded_seconds(str(settings.model).removeprefix(HUGGING_FACE_PREFIX))
+    return (settings.featurizer.pad_audio or None) if settings.featurizer else None
 
 
 def _describe_feature_sizes(featurizer: FeaturizerConfig) -> dict[str, Any]:

@@ -141,6 +141,15 @@ def test_a_sequence_to_sequence_model_is_measured_really_and_in_a_dry_run(tiny_w
     assert find_peak(dry) == pytest.approx(trained, rel=0.1)
 
 
+def test_no_rows_length_is_blamed_where_whisper_pads_them_all(tiny_whisper, cli):
+    options = "--batch-size", "2", "--device", "cpu", "--dry-run", "--synthetic", "--frontier", "0"
+    ran = cli("oom", "m.json", "--model", f"hf:{tiny_whisper}", *options, "--memory-limit", "4MiB")
+    assert "every row padded to 2 s" in ran.out
+    blames = [line for line in ran.out.splitlines() if "pads a failing batch" in line]
+    assert blames
+    assert all(line.endswith("tokens.") for line in blames)
+
+
 def test_a_transcript_beyond_whispers_last_position_is_named(tiny_whisper):
     def check(letters):
         write_rows("m.json", [row(id="u1"), row(text="x" * letters, id="u2")])

@@ -22,9 +22,10 @@ if TYPE_CHECKING:
 
 
 def render_oom(result: "OomResult") -> View:
+    padded_seconds = result.probing.get("padded_seconds")
     yield FactList(
         [
-            *list_run_facts(result.rows, result.settings),
+            *list_run_facts(result.rows, result.settings, padded_seconds),
             *list_memory_facts(result),
         ]
     )
@@ -40,6 +41,8 @@ def render_oom(result: "OomResult") -> View:
         yield from render_snippets(result, search)
     failed = [batch for batch in result.batches.values() if not batch.fits]
     sizes = {batch.longest_row: f"{batch.longest_seconds:g} s" for batch in failed}
+    if padded_seconds:  # No row's length then decides that of its batch.
+        sizes = {}
     for batch in failed:
         sizes[batch.longest_transcript_row] = f"{batch.longest_tokens:,} tokens"
     for row, size in sizes.items():

@@ -24,8 +24,12 @@ FORMULAS = {
 SHAPE_LEGEND = "A batch has B rows, padded to T seconds and U tokens."
 
 
-def list_run_facts(rows: RowCounts, settings: "RunSettings") -> Facts:
+def list_run_facts(
+    rows: RowCounts, settings: "RunSettings", padded_seconds: float | None = None
+) -> Facts:
+    """Describe a run. `padded_seconds` is a fixed length that only its model's features have."""
     sampler, sources = settings.sampler, settings.sources
+    padded_seconds = sampler.pad_duration or padded_seconds
     more = f" and {len(sources) - 3:,} more" if len(sources) > 3 else ""
     described = [
         str(sampler.kind),
@@ -41,7 +45,7 @@ def list_run_facts(rows: RowCounts, settings: "RunSettings") -> Facts:
         sampler.perturb_speed and "three speeds",
         sampler.min_speed and f"slowed to {sampler.min_speed:g}",
         sampler.concatenate and f"concatenated (factor {sampler.concatenate:g})",
-        sampler.pad_duration and f"every row padded to {sampler.pad_duration:g} s",
+        padded_seconds and f"every row padded to {padded_seconds:g} s",
     ]
     run = f"{counted(sampler.epochs, 'epoch')} on {counted(sampler.world_size, 'rank')}"
     limit = f" of at most {counted(settings.steps, 'step')}" if settings.steps else ""

@@ -35,6 +35,13 @@ def load_processor(name: str) -> Any:
     return processor
 
 
+def find_padded_seconds(name: str) -> float | None:
+    """Find the length to which a model's feature extractor brings every row, if it has one."""
+    extractor = load_processor(name).feature_extractor
+    is_whispers = isinstance(extractor, _import_transformers().WhisperFeatureExtractor)
+    return float(extractor.chunk_length) if is_whispers else None
+
+
 def load_hugging_face_model(name: str) -> "Recognizer":
     """Load a model to train all of its weights with AdamW, as `transformers.Trainer` does."""
     import torch
