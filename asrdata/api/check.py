@@ -16,7 +16,7 @@ from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.data.ledger import KINDS
 from asrdata.data.sources import Sources
 from asrdata.diagnostics.check.corpus_checks import check_corpus
-from asrdata.diagnostics.check.fixing import check_and_fix
+from asrdata.diagnostics.check.fixing import check_and_fix, refuse_unfixable
 from asrdata.diagnostics.check.result import CheckResult
 from asrdata.errors import UsageError, unknown_name
 from asrdata.reports.csv_export import write_csv
@@ -73,6 +73,7 @@ def check(
         default, the preprocessor of `config`, or else the "nemo" preset.
     fix : path, optional
         A manifest for the usable rows, repaired. The others go to `<stem>.rejected.jsonl`.
+        For Parquet sources it is a Parquet file, which has those rows as they are.
     drop : str or list of str, optional
         Kinds of warning, such as "empty_text", whose rows `fix` leaves out as well.
     csv : path, optional
@@ -114,9 +115,8 @@ def check(
         loss=loss,
         fix=fix,
     )
-    for source in inputs.corpus:
-        if fix is not None and source.format.fix_refusal:
-            raise UsageError(source.format.fix_refusal)
+    if fix is not None:
+        refuse_unfixable(inputs.corpus, Path(fix))
     with (
         open_workers(jobs, executor, scheduler) as workers,
         open_outputs(inputs, find_labels_file(labels), held_out=plan.against) as outputs,

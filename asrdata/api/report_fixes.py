@@ -14,8 +14,10 @@ from asrdata.api.runs import RunOpener
 from asrdata.config.nemo.sections import uses_lhotse
 from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.data.cut_ids import CutIds
+from asrdata.data.sources import is_hf_dataset
 from asrdata.diagnostics.check.audio_checks import AudioMode
 from asrdata.diagnostics.verdict.cause import Cause
+from asrdata.diagnostics.verdict.dataset_fixes import DatasetFixes
 from asrdata.diagnostics.verdict.fixes import (
     Change,
     CommandFixes,
@@ -50,7 +52,8 @@ class ReportCall:
 
     def choose_fix_writer(self) -> FixWriter:
         opener = self.opener
-        commands = self._make_command_writer() or PythonFixes(
+        python_fixes = DatasetFixes if is_hf_dataset(self.sources) else PythonFixes
+        commands = self._make_command_writer() or python_fixes(
             opener.live_library,
             opener.settings,
             self._list_sampler_options(),

@@ -280,7 +280,7 @@ KINDS = {
     "empty_text": Kind(
         "note",
         "Rows without a transcript",
-        "Add the transcript, or name its key with --text-field.",
+        "Add the transcript. If it is under another key, name that with --text-field.",
     ),
     "unknown_characters": Kind(
         "note",

@@ -80,6 +80,13 @@ class Corpus:
     def shards(self) -> list[Shards]:
         return list(dict.fromkeys(source.shards for source in self if source.shards))
 
+    @property
+    def copy_suffix(self) -> str | None:
+        """The suffix of the one file that could take all rows as they are, if there is one."""
+        sources = list(self)
+        can_copy = bool(sources) and sources[0].format.can_copy_rows(sources)
+        return sources[0].format.copy_suffix if can_copy else None
+
     def input_paths(self) -> Iterator[str]:
         """Yield the files that hold, list or index the rows."""
         for dataset in list_datasets(self.data):

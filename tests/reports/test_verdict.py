@@ -454,6 +454,11 @@ def test_a_saved_oom_result_must_be_of_the_configs_training(sound):
     assert not explain_refusal(saved, config="run.yaml")
 
 
+def test_a_saved_oom_result_must_accumulate_gradients_also_without_a_config(sound):
+    sampler = {"batch_size": 4, "gradient_accumulation_steps": 8}
+    assert "accumulates gradients" in explain_refusal(run_oom("1GiB"), sound, sampler=sampler)
+
+
 def test_a_saved_oom_result_must_have_whispers_fixed_padding(sound):
     arguments = {"sampler": {"batch_size": 4}, "featurizer": "whisper"}
     assert not explain_refusal(run_oom("1GiB", featurizer="whisper"), sound, **arguments)

@@ -256,11 +256,11 @@ def test_the_manuals_path_from_parquet_to_a_fine_tune():
     rows = {"audio": clips, "text": [longest_text, "too long", longest_text + " the"]}
     Path("data/train").mkdir(parents=True)
     datasets.Dataset.from_dict(rows).to_parquet("data/train/0.parquet")
-    limits = {"max_duration": 30, "max_tokens": 444, "tokenizer": "openai/whisper-tiny"}
-    assert asrdata.padding("data/train", **limits).rows.utterances == 1
+    model = {"featurizer": "whisper", "tokenizer": "openai/whisper-tiny"}
+    asrdata.check("data/train", fix="fixed.parquet", drop="empty_text", **model)
 
     page = (ROOT / "docs/hugging-face.md").read_text("utf-8")
-    (example,) = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
+    example, normalizing = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
     names = {}
     exec(example, names)
     history = names["trainer"].state.log_history
@@ -269,6 +269,9 @@ def test_the_manuals_path_from_parquet_to_a_fine_tune():
     logged = [entry["padding/audio"] for entry in history if "padding/audio" in entry]
     assert logged == pytest.approx([0.9, 0.9], abs=1e-3)
     assert not names["model"]._forward_pre_hooks
+    exec(normalizing, names)
+    (cut,) = asrdata.read_cuts("normalized.parquet")
+    assert cut.supervisions[0].text == longest_text.upper()
     (events,) = Path("run").rglob("events.*")
     epochs = EventAccumulator(str(events)).Reload().Scalars("train/padding_epoch/audio")
     assert [epoch.value for epoch in epochs] == pytest.approx([0.9, 0.9], abs=1e-3)

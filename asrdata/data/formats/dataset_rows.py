@@ -27,7 +27,10 @@ class DatasetRows(Format):
 class DatasetCells(DatasetRows):
     """Rows of which some name the cells of Arrow files."""
 
-    fix_refusal = "fix rewrites manifests. For a Dataset, use convert(to='shar', skip_bad=True)."
+    fix_refusal = (
+        "fix rewrites manifests. Leave rows out of a Dataset with its `select`: a problem's row is "
+        "dataset[problem.line - 1], and `report` writes that call for you."
+    )
 
     def find_known_length(self, utterance: Utterance) -> float:
         cell = parse_cell_path(utterance.audio[0])

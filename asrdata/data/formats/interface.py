@@ -8,7 +8,7 @@ import contextlib
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import IO, TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import msgspec
 
@@ -33,6 +33,13 @@ class BadRecord(msgspec.Struct, frozen=True):
 
     error: RowError
     text: str
+
+
+class KeptRows(NamedTuple):
+    """The rows of a source that a copy of it is to have."""
+
+    source: Source
+    lines: Sequence[int]
 
 
 # Consecutive rows as they are written, each after its line. A value is a `Row`, a `BadRecord`, or
@@ -63,6 +70,8 @@ class Format:
     is_keyed_by_id: ClassVar[bool] = False
     # Why `check --fix` cannot repair such a source, and what to do instead.
     fix_refusal: ClassVar[str | None] = None
+    # The suffix of the file that `copy_rows` writes.
+    copy_suffix: ClassVar[str] = ""
 
     # Whether the output is a folder, for which the audio is always opened, or else one file.
     writes_folder: ClassVar[bool] = False
@@ -162,6 +171,17 @@ class Format:
                         yield from _list_cut_locations(row)
 
     # Writing
+
+    def can_copy_rows(self, sources: Sequence[Source]) -> bool:
+        """Tell whether one file of this format can take the rows of these sources as they are.
+
+        `check --fix` then writes such a copy, in spite of `fix_refusal`.
+        """
+        return False
+
+    def copy_rows(self, parts: Sequence[KeptRows], output: IO[bytes]) -> None:
+        """Write that file."""
+        raise NotImplementedError
 
     def check_options(self, given: Collection[str]) -> None:
         """Refuse those options, given by name, that the output could not carry."""

@@ -3,12 +3,14 @@
 import os
 import pickle
 import tempfile
+from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from asrdata.data.formats.interface import KeptRows
 from asrdata.data.formats.json_lines import encode_line
 from asrdata.data.ledger import KINDS, Problem
 from asrdata.data.sources import Corpus
@@ -23,7 +25,7 @@ from asrdata.diagnostics.check.repair import (
 )
 from asrdata.diagnostics.check.result import CheckResult
 from asrdata.diagnostics.check.row_checks import CheckedRow
-from asrdata.errors import AsrDataError, Notice, counted
+from asrdata.errors import AsrDataError, Notice, UsageError, counted
 from asrdata.results import add_warnings
 from asrdata.runtime.outputs import Outputs
 from asrdata.runtime.parallel import Jobs
@@ -35,6 +37,52 @@ class _WaitingRow(NamedTuple):
     place: Place
     repaired: bytes
     as_written: Row
+
+
+class _ManifestWriter:
+    """Writes each row repaired, as a line of JSON."""
+
+    def __init__(self, file: IO[bytes], path: Path) -> None:
+        self._file, self._folder = file, os.path.abspath(path.parent)
+
+    def encode(self, row: CheckedRow) -> bytes:
+        return encode_line(repair_row(row, self._folder))
+
+    def add(self, place: Place, encoded: bytes) -> None:
+        self._file.write(encoded)
+
+    def finish(self) -> None:
+        """Nothing is left to write."""
+
+
+class _CopyWriter:
+    """Notes which rows are kept, and then has their format copy them as they are."""
+
+    def __init__(self, file: IO[bytes], corpus: Corpus) -> None:
+        self._file = file
+        self._sources = {source.path: source for source in corpus}
+        self._lines = {path: array("q") for path in self._sources}
+
+    def encode(self, row: CheckedRow) -> bytes:
+        return b""
+
+    def add(self, place: Place, encoded: bytes) -> None:
+        source, line = place
+        assert line is not None
+        self._lines[source].append(line)
+
+    def finish(self) -> None:
+        parts = [KeptRows(source, self._lines[path]) for path, source in self._sources.items()]
+        parts[0].source.format.copy_rows(parts, self._file)
+
+
+def refuse_unfixable(corpus: Corpus, path: Path) -> None:
+    """Raise if `check_and_fix` cannot write this corpus to a file of this name."""
+    if path.suffix.lower() == corpus.copy_suffix:
+        return
+    for source in corpus:
+        if source.format.fix_refusal:
+            raise UsageError(source.format.fix_refusal)
 
 
 def check_and_fix(
@@ -49,7 +97,6 @@ def check_and_fix(
 
     A row with a warning of `dropped_kinds` counts among the others.
     """
-    folder = os.path.abspath(path.parent)
     rejections_path = name_rejections_file(path)
     outputs.claim_file(path)
     outputs.claim_file(rejections_path, was_written_by_fix)
@@ -58,14 +105,16 @@ def check_and_fix(
         outputs.open(rejections_path) as rejections_file,
         tempfile.TemporaryFile() as waiting,
     ):
+        is_copy = corpus.copy_suffix is not None
+        writer = _CopyWriter(fixed_file, corpus) if is_copy else _ManifestWriter(fixed_file, path)
 
         def write_row(row: CheckedRow) -> None:
-            line, utterance = encode_line(repair_row(row, folder)), row.utterance
+            line, utterance = writer.encode(row), row.utterance
+            place = utterance.source.path, utterance.line
             if dropped_kinds:  # Some warnings are known only once all rows have been compared.
-                place = utterance.source.path, utterance.line
                 pickle.dump(_WaitingRow(place, line, utterance.row), waiting)
             else:
-                fixed_file.write(line)
+                writer.add(place, line)
 
         result = check_corpus(corpus, plan, jobs, write_row)
         problems = _list_problems_of_rows(result, corpus, plan)
@@ -80,9 +129,10 @@ def check_and_fix(
                 dropped += 1
                 left_out += (replace(reason, row=row.as_written) for reason in reasons[row.place])
             else:
-                fixed_file.write(row.repaired)
+                writer.add(row.place, row.repaired)
         if dropped and dropped == result.usable:
             raise AsrDataError("--drop would leave out every usable row, so no file is written.")
+        writer.finish()
         order = {source: number for number, source in enumerate(corpus.names)}
         if reasons:
             left_out.sort(key=lambda each: (order.get(each.source, len(order)), each.line or 0))

@@ -36,6 +36,11 @@ class Removal(NamedTuple):
 class FixWriter(ABC):
     """Each method gives text to paste, or None if this form cannot express the fix."""
 
+    @property
+    def copies_rows(self) -> bool:
+        """Whether a repair only copies the rows that it keeps, and so corrects none."""
+        return False
+
     @abstractmethod
     def write_change(self, *changes: Change) -> str | None: ...
 
@@ -69,6 +74,10 @@ class FixWriter(ABC):
         """Name a cause's rows, and word its advice, as suits this form."""
         return cause
 
+    def write_selection(self, places: Collection[tuple[str, int | None]]) -> str | None:
+        """Write a line of Python that selects, by their numbers, all rows but these."""
+        return None
+
     def explain_repair(self) -> str:
         """Say what else has to be done to train from a repaired manifest."""
         return ""
@@ -82,6 +91,10 @@ class CommandFixes(FixWriter):
     arguments: tuple[str, ...]  # the sources, the config, its overrides and the reading options
     check_options: Mapping[str, Any]
     sampler_options: Mapping[str, Any]
+
+    @property
+    def copies_rows(self) -> bool:
+        return self.corpus.copy_suffix is not None
 
     def write_change(self, *changes: Change) -> str | None:
         options = dict(changes)
@@ -101,7 +114,7 @@ class CommandFixes(FixWriter):
         return self._write_command("check", options)
 
     def explain_repair(self) -> str:
-        if not self.corpus.is_tarred:
+        if self.copies_rows or not self.corpus.is_tarred:
             return ""
         return "It goes with the same shards, which --tarred or tarred_audio_filepaths must name."
 
@@ -123,6 +136,10 @@ class LaunchLineFixes(FixWriter):
     uses_lhotse: bool
     chosen: frozenset[str]  # the caller's options, which would hide an override
     sub_configs: Sequence[SubConfig]
+
+    @property
+    def copies_rows(self) -> bool:
+        return self.commands.copies_rows
 
     def write_change(self, *changes: Change) -> str | None:
         if any(change.name in self.chosen for change in changes):
@@ -179,11 +196,13 @@ _LHOTSE_LOADER_KEYS = {
 
 
 def can_repair(corpus: Corpus) -> bool:
-    """Tell whether the one manifest that `check --fix` writes can take the corpus's place."""
+    """Tell whether the one file that `check --fix` writes can take the corpus's place."""
     has_one_dataset = len(corpus.files) == 1
     has_one_set_of_shards = len(corpus.shards) <= 1
     is_refused = any(source.format.fix_refusal for source in corpus)
-    return has_one_dataset and has_one_set_of_shards and not is_refused
+    return (
+        has_one_dataset and has_one_set_of_shards and (not is_refused or bool(corpus.copy_suffix))
+    )
 
 
 def _name_repaired_file(corpus: Corpus) -> str:
@@ -191,6 +210,9 @@ def _name_repaired_file(corpus: Corpus) -> str:
     first = corpus.names[0]
     folder, name = os.path.split(first)
     stem, suffix = os.path.splitext(name.removesuffix(".gz"))
+    if suffix_of_copy := corpus.copy_suffix:
+        # Beside its source, a copy would be read with the folder, and give each row twice.
+        return f"{stem}.fixed{suffix_of_copy}" if "fixed" in stem else f"fixed{suffix_of_copy}"
     suffix = ".jsonl" if suffix == ".jsonl" else ".json"  # Lhotse opens cuts only by the former.
     if is_url(first) or len(corpus.names) > 1 or not os.access(folder or ".", os.W_OK):
         return f"fixed{suffix}"

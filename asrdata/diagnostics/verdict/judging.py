@@ -18,7 +18,8 @@ from asrdata.diagnostics.verdict.launch_causes import (
 )
 from asrdata.diagnostics.verdict.memory import MemoryFindings
 from asrdata.diagnostics.verdict.outliers import Outliers, offer_model_limit
-from asrdata.diagnostics.verdict.row_causes import find_row_causes
+from asrdata.diagnostics.verdict.row_causes import find_row_causes, name_filtered_rows
+from asrdata.diagnostics.verdict.sample_rates import find_mixed_rates_cause
 from asrdata.diagnostics.verdict.sampler_causes import find_lattice_cause, find_sampler_causes
 from asrdata.diagnostics.verdict.trials import Trial
 from asrdata.diagnostics.verdict.warning_causes import (
@@ -90,6 +91,8 @@ def find_causes(
             cause = offer_model_limit(cause, plan.settings, batches.trial, fixes)
         is_harmless = cause.code in _OUTLIER_CODES and memory.is_known_to_fit
         yield replace(cause, blocks=False) if is_harmless else cause
+    if loader is None and (mixed_rates := find_mixed_rates_cause(check)):  # NeMo resamples.
+        yield mixed_rates
     warnings = list(_list_untold_warnings(plan, parts))
     known = {cause.code for cause in causes}
     of_sampler = find_warning_causes(warnings, known, batches.trial if batches else None, fixes)
@@ -100,7 +103,7 @@ def find_causes(
         has_lattice = check.settings["loss"] in _TRANSDUCER_LOSSES
         if has_lattice and (lattice := find_lattice_cause(batches.usual, fixes)):
             of_sampler.append(lattice)
-    yield from fold_consequences(of_sampler)
+    yield from (name_filtered_rows(cause, check) for cause in fold_consequences(of_sampler))
     if check.passed:  # Otherwise the rows' errors are the reason.
         for failure in parts.failures.values():
             yield replace(describe_message("run_fails", str(failure)), severity="error")

@@ -66,6 +66,13 @@ def _compare_training(file: OomFile, own: RunToMatch) -> Iterator[str]:
     if file.fits and probing.optimizer_stepped is False:
         yield f"The optimizer never stepped in {file.path}, so its peaks are too low."
     if training is None:
+        steps = own.run.config.gradient_accumulation_steps
+        if file.fits and steps > 1 and file.training.accumulation == 1:
+            yield (
+                f"This run accumulates gradients, and the step of {file.path} does not, so its "
+                f"peaks are too low. Run `asrdata oom` again, with --gradient-accumulation-steps "
+                f"{steps} and a step that accumulates."
+            )
         return
     tried = file.training
     if (tried.autocast, tried.weights) != (training.autocast, training.weights):

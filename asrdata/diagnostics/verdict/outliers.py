@@ -1,6 +1,7 @@
 """A few rows that are far longer than the rest, and so decide how much memory the run needs."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -31,13 +32,14 @@ class Outliers:
     cause: Cause
     places: frozenset[Place]
     without: Trial  # the run without these rows
+    beyond_limit: frozenset[Place]  # these rows, and earlier outliers that their limit removes too
 
 
 def find_outliers(trial: Trial, worst: PessimisticResult, fixes: FixWriter) -> list[Outliers]:
     """Find the long rows, and then the long transcripts among the rest."""
     long_rows = _find_long_rows(trial, worst, fixes)
     rest = long_rows.without if long_rows else trial
-    return list(filter(None, (long_rows, _find_long_transcripts(rest, fixes))))
+    return list(filter(None, (long_rows, _find_long_transcripts(rest, trial, fixes))))
 
 
 def _find_long_rows(trial: Trial, worst: PessimisticResult, fixes: FixWriter) -> Outliers | None:
@@ -79,11 +81,14 @@ def _find_long_rows(trial: Trial, worst: PessimisticResult, fixes: FixWriter) ->
         fix=fix,
         effect=describe_effect(trial.padding, without.padding, *figures),
     )
-    return Outliers(cause, frozenset((each.source, each.line) for each in blamed), without)
+    return Outliers(cause, _list_places(blamed), without, _list_places(blamed))
 
 
-def _find_long_transcripts(trial: Trial, fixes: FixWriter) -> Outliers | None:
-    """Find the rows with far more tokens than the rest, if the worst batch shrinks without."""
+def _find_long_transcripts(trial: Trial, whole: Trial, fixes: FixWriter) -> Outliers | None:
+    """Find the rows with far more tokens than the rest, if the worst batch shrinks without.
+
+    `trial` is the `whole` run without its long rows.
+    """
     run = trial.run
     longest_usual = find_longest_usual(run.pool.tokens[run.supply.kept])
     if not longest_usual:
@@ -123,7 +128,32 @@ def _find_long_transcripts(trial: Trial, fixes: FixWriter) -> Outliers | None:
         fix=fix,
         effect=describe_effect(trial.padding, without.padding, falls) if fix else None,
     )
-    return Outliers(cause, frozenset((each.source, each.line) for each in blamed), without)
+    beyond = _sort_table_rows(whole, whole.run.pool.tokens > change.value, whole.run.pool.tokens)
+    return Outliers(
+        _state_conditions(cause, trial, change, fixes),
+        _list_places(blamed),
+        without,
+        _list_places(_blame_rows(whole, beyond)),
+    )
+
+
+def _state_conditions(cause: Cause, trial: Trial, change: Change, fixes: FixWriter) -> Cause:
+    """Say which run the figures of long transcripts are of, and what a limit on tokens means."""
+    if trial.changes:
+        seconds = trial.changes[0].value
+        condition = f"These figures and the effect leave aside the rows of over {seconds:g} s."
+        cause = replace(cause, evidence=f"{cause.evidence} {condition}")
+    if cause.fix and cause.fix == fixes.write_change(change):
+        cause = replace(cause, advice=f"{cause.advice} {fixes.explain_change(change)}")
+    has_limit = cause.fix is not None and re.search("max.tokens", cause.fix)
+    if has_limit and trial.run.supply.options.tokenizer == "chars":
+        meaning = "The limit counts characters, so it does not hold with a tokenizer."
+        cause = replace(cause, advice=f"{cause.advice} {meaning}")
+    return cause
+
+
+def _list_places(blamed: list[Blame]) -> frozenset[Place]:
+    return frozenset((each.source, each.line) for each in blamed)
 
 
 def offer_model_limit(cause: Cause, model: CheckSettings, trial: Trial, fixes: FixWriter) -> Cause:

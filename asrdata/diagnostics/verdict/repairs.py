@@ -43,7 +43,7 @@ class Repairs:
         for each in outliers:
             if each.cause.code == "long_transcripts":
                 self._token_limit = each.without.changes[-1]
-                self._dropped |= each.places - self._rejected
+                self._dropped |= each.beyond_limit - self._rejected
 
     def add_fix(self, cause: Cause, problems: Sequence[Problem]) -> Cause:
         """Add the call that writes a manifest without the fault, if there is one."""
@@ -52,6 +52,8 @@ class Repairs:
             return cause
         kind, rows = cause.code, cause.rows
         if kind in _REWRITTEN:
+            if self._fixes.copies_rows:
+                return cause
             if not all(map(self._can_rewrite, problems)):
                 return replace(cause, advice="Train from the output of `asrdata convert`.")
             done = f"rewrites {counted(rows, 'row') if rows else 'the file'}"
@@ -82,7 +84,7 @@ class Repairs:
         is_before_outliers = cause.severity == "error"
         fix = self._fixes.write_repair(kinds, None if is_before_outliers else self._token_limit)
         if not fix:
-            return cause
+            return cause if cause.code in _REWRITTEN else self._offer_selection(cause)
         usable = self._check.usable
         if is_before_outliers and self._check.rows - usable > cause.rows:
             done += f" and {self._check.rows - usable - cause.rows:,} more that cannot be used"
@@ -93,18 +95,41 @@ class Repairs:
                 self._note_dropped(cause.code)
             usable -= len(self._dropped)
         action = f"{cause.advice} Or train" if cause.advice else "Train"
-        advice = f"{action} from the manifest that this command writes."
+        file = "copy" if self._fixes.copies_rows else "manifest"
+        advice = f"{action} from the {file} that this command writes."
         return replace(
             cause,
             advice=f"{advice} {self._fixes.explain_repair()}".rstrip(),
             fix=fix,
-            effect=f"It {done}, and the new manifest has {counted(usable, 'row')}.",
+            effect=f"It {done}, and the new {file} has {counted(usable, 'row')}.",
         )
+
+    def _offer_selection(self, cause: Cause) -> Cause:
+        """Add a line that selects from a `Dataset`. Each starts anew, since numbers shift."""
+        places = self._rejected
+        if not is_error(cause.code):
+            places = places | self._dropped | self._list_places(cause.code)
+        places = {place for place in places if place[0] in self._sources and place[1] is not None}
+        if not (fix := self._fixes.write_selection(places)):
+            return cause
+        if not is_error(cause.code):
+            self._note_dropped(cause.code)
+        done = f"leaves out {_name_rows(cause.rows)}"
+        if others := len(places) - cause.rows:
+            done += f" and {others:,} more with other faults"
+        return replace(
+            cause,
+            advice=f"{cause.advice} Or train on `kept`, where `dataset` is the one of this report.",
+            fix=fix,
+            effect=f"It {done}, and keeps {counted(self._check.rows - len(places), 'row')}.",
+        )
+
+    def _list_places(self, kind: str) -> set[Place]:
+        return {(each.source, each.line) for each in self._check.problems if each.kind == kind}
 
     def _note_dropped(self, kind: str) -> None:
         self._dropped_kinds.append(kind)
-        places = {(each.source, each.line) for each in self._check.problems if each.kind == kind}
-        self._dropped |= places - self._rejected
+        self._dropped |= self._list_places(kind) - self._rejected
 
     def _can_rewrite(self, problem: Problem) -> bool:
         lacks_duration = self._check.settings["audio"] == "none" and "duration" in problem.message

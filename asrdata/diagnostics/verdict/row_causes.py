@@ -22,6 +22,7 @@ _FAMILIES = (
     ("mostly_unknown", *STYLE_KINDS, "control_codes", "unknown_characters", "unknown_tokens"),
     ("missing_field", "empty_text"),
     ("held_out_overlap", "held_out_text"),
+    ("empty_text", "token_rate"),  # White space has tokens.
     ("duplicate_audio", "duplicate_id"),
 )
 _BLOCKING = ("nemo_fails", "trainer_cannot_decode")
@@ -72,6 +73,16 @@ def find_row_causes(
     repairs = Repairs(check, outliers, fixes)
     for cause in causes:
         yield repairs.add_fix(cause, findings[cause.code].problems)
+
+
+def name_filtered_rows(cause: Cause, check: CheckResult) -> Cause:
+    """Add its rows to the cause that a filter is. Any other cause stays as it is."""
+    for group in check.groups:
+        if group.kind == cause.code and KINDS[group.kind].effect == "filter":
+            named = group.problems[:BLAMED_ROWS]
+            blamed = tuple(Blame(each.source, each.line, each.message) for each in named)
+            return replace(cause, rows=group.rows, blamed=blamed)
+    return cause
 
 
 def _fold_family(findings: list[_Finding]) -> None:

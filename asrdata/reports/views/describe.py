@@ -56,7 +56,7 @@ def list_facts(result: "DescribeResult") -> Facts:
         ("Data", f"{describe_rows(result.rows)}; tokens: {result.tokenizer}"),
         ("Speakers", _count_groups(result.speakers, total)),
         ("Languages", _count_groups(result.languages, total)),
-        ("Sample rates", _list_values(result.sample_rates, total, " Hz")),
+        ("Sample rates", _describe_sample_rates(result.sample_rates, total)),
         ("Channels", _list_values(result.channels, total)),
     ]
     if result.rows_without_text:
@@ -234,6 +234,11 @@ def _count_groups(breakdown: "Breakdown", total_rows: int) -> str:
     count = f"more than {len(groups):,}" if breakdown.unlisted.rows else f"{len(groups):,}"
     text = f"{count}, with {smallest} to {largest} each (median {median})"
     return _add_unknown([text], breakdown, total_rows)
+
+
+def _describe_sample_rates(rates: "Breakdown", total_rows: int) -> str:
+    listing = _list_values(rates, total_rows, " Hz")
+    return listing if rates.groups else f"{listing}; check reads them from the audio"
 
 
 def _list_values(breakdown: "Breakdown", total_rows: int, unit: str = "") -> str:

@@ -54,6 +54,9 @@ def _list_report_facts(result: "ReportResult") -> Facts:
             f"{counted(padding.steps, 'step')} per epoch and rank; {padding.audio:.1%} of the "
             f"audio is padding; the largest is {largest.size:,} × {largest.longest_seconds:,.1f} s"
         )
+        has_cut_rows = any(group.kind == "too_long" for group in result.check.groups)
+        if has_cut_rows and largest.longest_seconds > (padding.settings.sampler.pad_duration or 0):
+            batches += " before Whisper cuts it"
         facts += [*list_run_facts(padding.rows, padding.settings), ("Batches", batches)]
     if result.oom and result.oom.applies:
         facts.append(("Memory", result.oom.summary))

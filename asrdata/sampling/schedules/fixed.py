@@ -38,7 +38,10 @@ class FixedSchedule(StreamedSchedule):
         if self.config.nemo is None and self.datasets.is_blend:
             note = "The real order cannot be known: the fixed sampler does not mix by weight."
             return Method("simulation", note)
-        return Method("replay", "The very batches of a DataLoader over torch's DistributedSampler.")
+        note = "The very batches of a DataLoader over torch's DistributedSampler."
+        if self.config.nemo is None and self.config.shuffle:
+            note += " For Hugging Face's Trainer, which shuffles otherwise, they are only examples."
+        return Method("replay", note)
 
     def advise_on_sorted_rows(self) -> str | None:
         if self.config.shuffle and self.reads_shards:

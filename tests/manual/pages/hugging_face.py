@@ -14,3 +14,4 @@ def write_inputs():
     ]
     shutil.rmtree("data/train")
     write_parquet("data/train/0000.parquet", rows)
+    write_parquet("data/validation/0000.parquet", [rows[11]])

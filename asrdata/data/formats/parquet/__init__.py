@@ -6,11 +6,12 @@ Every format is asked about every source, so this module imports pyarrow only fo
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
+from typing import IO
 
 from asrdata.audio.location import AudioFile
 from asrdata.config.datasets import Dataset
 from asrdata.data.columnar.cells import Cell, locate_cell, parse_cell_path, require_pyarrow
-from asrdata.data.formats.interface import Format, Records
+from asrdata.data.formats.interface import Format, KeptRows, Records
 from asrdata.data.formats.shard_folders import list_shards
 from asrdata.data.ledger import Ledger
 from asrdata.data.measured_lengths import measure_lengths
@@ -26,7 +27,11 @@ class Parquet(Format):
     """A Parquet file. If any of its rows has embedded audio, it is a `ParquetShard`."""
 
     has_self_contained_rows = True
-    fix_refusal = "--fix rewrites manifests. For Parquet, use `convert --skip-bad --to shar`."
+    fix_refusal = (
+        "--fix copies the usable rows of Parquet files into one, so give it a name that ends in "
+        ".parquet, and only sources that have the same columns."
+    )
+    copy_suffix = _SUFFIX
 
     def recognize(self, path: str, head: str) -> bool:
         # A name in a table may start with these letters too, but no control code follows them.
@@ -76,6 +81,18 @@ class Parquet(Format):
 
         with contextlib.suppress(BrokenFile):
             yield from list_refusals(source, dataset)
+
+    def can_copy_rows(self, sources: Sequence[Source]) -> bool:
+        require_pyarrow(sources[0].path)
+        from asrdata.data.formats.parquet import copying
+
+        are_parquet = all(isinstance(source.format, Parquet) for source in sources)
+        return are_parquet and copying.have_same_columns(sources)
+
+    def copy_rows(self, parts: Sequence[KeptRows], output: IO[bytes]) -> None:
+        from asrdata.data.formats.parquet import copying
+
+        copying.copy_rows(parts, output)
 
 
 class ParquetShard(Parquet):
