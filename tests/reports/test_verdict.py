@@ -497,7 +497,8 @@ def test_a_run_that_does_not_fit_gets_the_setting_that_did(sound):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        ("", "is not JSON"),
+        ("{", "is not JSON"),
+        ("", "is empty"),
         ("[]", "is not a result of oom"),
         ('{"error": "The step failed."}', "that failed: The step failed"),
         ('{"format_version": 1, "bucket_batch_size": [4]}', "without --search"),

@@ -114,7 +114,10 @@ def load_oom_result(result: PathLike | OomResult) -> OomFile:
         return _parse_oom_result(result.to_dict(), "the result of oom")
     name = redact_urls(str(result))
     try:
-        content = json.loads(read_document(result, "the size of a memory profile"))
+        text = read_document(result, "the size of a memory profile")
+        if not text.strip():
+            raise UsageError(f"{name} is empty, as if `asrdata oom` did not finish. {_HOW_TO_SAVE}")
+        content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{name} is not JSON: {error}. {_HOW_TO_SAVE}") from error
     return _parse_oom_result(content, name)
