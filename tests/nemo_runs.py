@@ -1,9 +1,10 @@
 """A small run that NeMo can train, and the changes that make it refuse one."""
 
 import copy
+from pathlib import Path
 
-from tests.helpers import row, wav_bytes, write_audio, write_rows, write_tar
-from tests.tokenizer_files import write_tokenizer
+from tests.helpers import read_rows, row, wav_bytes, write_audio, write_rows, write_tar
+from tests.tokenizer_files import train_model, write_tokenizer
 
 MODULES = "nemo.collections.asr.modules"
 CONFORMER = {
@@ -39,6 +40,12 @@ BLEND = (
 SEMI_SORTED = "++model.train_ds.use_semi_sorted_batching=true"
 CUTS = "++model.train_ds.cuts_path=cuts.jsonl"
 INTERVAL = "++trainer.val_check_interval=3"
+STEREO = "model.train_ds.manifest_filepath=stereo.json"
+TARRED_STEREO = [
+    "model.train_ds.manifest_filepath=tarred_stereo.json",
+    "++model.train_ds={is_tarred:true,tarred_audio_filepaths:stereo_0.tar}",
+]
+ONE_BUCKET = ["++model.train_ds.use_bucketing=true", "++model.train_ds.num_buckets=1"]
 VALIDATE_WITH_LHOTSE = "++model.validation_ds.use_lhotse=true"
 
 # Each launch line, with words of the error that `check` gives, or None if NeMo trains on it.
@@ -83,7 +90,16 @@ LAUNCHES = {
     "missing_test_set": (["model.test_ds.manifest_filepath=gone.json"], "test_ds: "),
     "lhotse_test_without_data": (["++model.test_ds.use_lhotse=true"], "~model.test_ds"),
     "validation_without_audio": (["model.validation_ds.manifest_filepath=lost.json"], "lost.wav"),
-    "stereo": (["model.train_ds.manifest_filepath=stereo.json"], "of multi_channel"),
+    "stereo": ([STEREO], "of multi_channel"),
+    "stereo_averaged": ([STEREO, "++model.train_ds.channel_selector=average"], None),
+    "tarred_stereo": (
+        [*TARRED_STEREO, "++model.train_ds.channel_selector=average"],
+        "of nemo_fails",
+    ),
+    "tokenizer_without_list": (["model.tokenizer.dir=bare"], "needs a vocab.txt in bare"),
+    "tokenizer_as_file": (["model.tokenizer.dir=tokenizers/en/tokenizer.model"], "be a folder"),
+    "one_bucket": ([*LHOTSE, STEPS, *ONE_BUCKET], "num_buckets: 1"),
+    "one_bounded_bucket": ([*LHOTSE, STEPS, *ONE_BUCKET, "++model.train_ds.max_duration=9"], None),
     "blank_line": ([*LHOTSE, STEPS, "model.train_ds.manifest_filepath=gap.json"], "of nemo_fails"),
     "blank_line_classic": (["model.train_ds.manifest_filepath=gap.json"], None),
 }
@@ -118,6 +134,11 @@ def write_run():
     write_rows("stereo.json", [rows[0], row("stereo.wav", text="the dog")])
     write_tar("audio_0.tar", {f"t{n}.wav": wav_bytes(seed=10 + n) for n in range(4)})
     write_rows("tarred.json", [row(f"t{n}.wav", text=texts[n], shard_id=0) for n in range(4)])
+    stereo = Path("stereo.wav").read_bytes()
+    write_tar("stereo_0.tar", {f"t{n}.wav": stereo for n in range(4)})
+    write_rows("tarred_stereo.json", read_rows("tarred.json"))
+    Path("bare").mkdir(exist_ok=True)
+    Path("bare/tokenizer.model").write_bytes(train_model("en"))
     loader = {"sample_rate": 16_000, "batch_size": 2, "shuffle": False, "num_workers": 0}
     return {
         "model": {

@@ -20,6 +20,7 @@ from asrdata.api.inputs import (
 from asrdata.api.runs import RunOpener, RunSources
 from asrdata.config.features import FeaturizerConfig
 from asrdata.config.fields import check_choice, check_number
+from asrdata.config.nemo.model_identity import identify_model
 from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.config.reading import ReadKwargs, document_reading_options
 from asrdata.config.tokenizers import InMemory, TokenizerName
@@ -227,7 +228,7 @@ def oom(
             recommendation=None,
             search=None,
             device=tester.device,
-            probing=_describe_probing(settings, maker.synthetic, frontier),
+            probing=_describe_probing(settings, inputs, maker.synthetic, frontier),
             rows=run.rows,
             settings=run.settings,
             warnings=join_warnings(notes, setup_warnings, run.warnings, slowing_notes),
@@ -264,6 +265,12 @@ def add_model_tokenizer(reading: Mapping[str, Any], model: str | None) -> Mappin
         return reading
     name = str(model).removeprefix(HUGGING_FACE_PREFIX)
     return {**reading, "tokenizer": TokenizerName(name, InMemory(load_processor(name).tokenizer))}
+
+
+def identify_config_model(inputs: Inputs) -> dict[str, str]:
+    """Give the settings by which a report knows the model that `--model nemo` builds."""
+    tokenizer = inputs.config.tokenizer()
+    return identify_model(inputs.config, load_tokenizer(tokenizer).vocabulary if tokenizer else 0)
 
 
 def _choose_tokenizer(run: Run, inputs: Inputs) -> Tokenizer:
@@ -313,10 +320,13 @@ def _choose_sample_rate(
     return inputs.corpus.options.sample_rate or ASSUMED_SAMPLE_RATE
 
 
-def _describe_probing(settings: ProbeSettings, synthetic: bool, frontier: int) -> dict[str, Any]:
+def _describe_probing(
+    settings: ProbeSettings, inputs: Inputs, synthetic: bool, frontier: int
+) -> dict[str, Any]:
     step = settings.model or settings.step
     return {
         "step": step if isinstance(step, str) else getattr(step, "__name__", "a function"),
+        "model": identify_config_model(inputs) if settings.nemo else None,
         "synthetic": synthetic,
         "dry_run": settings.dry_run,
         "autocast": settings.training.autocast,

@@ -168,6 +168,7 @@ def report(
         causes = [
             *find_causes(plan, parts, memory, fixes, call.find_refusals),
             *call.find_options_beside_config(fixes),
+            *call.find_warmup_causes(batches.trial.padding if batches else None),
         ]
         result = ReportResult(
             output=str(output),

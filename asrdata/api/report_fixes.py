@@ -1,6 +1,7 @@
 """From the arguments of `report` to the form in which its fixes can be pasted."""
 
 import os
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -10,11 +11,15 @@ import numpy as np
 from asrdata.api.check_plan import plan_checks
 from asrdata.api.check_plan.draft import Draft
 from asrdata.api.inputs import FeaturizerLike, SamplerLike, open_inputs
+from asrdata.api.launch_options import find_reading_keys, list_unshared_options
 from asrdata.api.runs import RunOpener
+from asrdata.config.nemo.refusals import read_warmup_steps
 from asrdata.config.nemo.sections import uses_lhotse
 from asrdata.config.nemo.training_config import ConfigLike
+from asrdata.config.nemo.writing import format_overrides
 from asrdata.data.cut_ids import CutIds
 from asrdata.data.sources import is_hf_dataset
+from asrdata.diagnostics.batches.padding import PaddingResult
 from asrdata.diagnostics.check.audio_checks import AudioMode
 from asrdata.diagnostics.verdict.cause import Cause
 from asrdata.diagnostics.verdict.dataset_fixes import DatasetFixes
@@ -25,14 +30,16 @@ from asrdata.diagnostics.verdict.fixes import (
     LaunchLineFixes,
     format_options,
 )
-from asrdata.diagnostics.verdict.launch_causes import describe_options_beside_config
+from asrdata.diagnostics.verdict.launch_causes import (
+    describe_long_warmup,
+    describe_options_beside_config,
+)
 from asrdata.diagnostics.verdict.python_fixes import PythonFixes
 from asrdata.errors import AsrDataError
 from asrdata.sampling.choosing import list_chosen_fields, models_config_loader
 from asrdata.sampling.settings import SamplerConfig
 
 _AUDIO_OPTIONS = {"headers": {}, "decode": {"decode": True}, "none": {"no_audio": True}}
-_FILTERS = ("min_duration", "max_duration", "max_tokens")
 _BATCH_LIMITS = ("batch_size", "batch_duration", "quadratic_duration", "bins", "bucket_batch_sizes")
 _FILLED_FIELDS = ("nemo", "trainer", "pad_duration")  # of SamplerConfig. They have no option.
 
@@ -80,22 +87,39 @@ class ReportCall:
         return [problem.message for problem in plan.problems]
 
     def find_options_beside_config(self, fixes: FixWriter) -> Iterator[Cause]:
-        """Find the filters and limits that only this call has, and that the real run would lack."""
+        """Find the options that only this call has, and that the real run would lack."""
         inputs = self.opener.inputs
         if not isinstance(fixes, LaunchLineFixes) or inputs.replaces_config_data:
             return
-        of_config = inputs.config.read_reading_fields()
-        given = {name: self.reading.get(name) for name in _FILTERS}
-        if not self.opener.settings.takes_budget:  # That sampler takes the place of NeMo's loader.
-            of_config = {**of_config, **inputs.config.read_sampler_fields(True)[0]}
-            given |= {name: self._list_sampler_options().get(name) for name in _BATCH_LIMITS}
-        changes = [
-            Change(name, value)
-            for name, value in given.items()
-            if value is not None and not np.array_equal(value, of_config.get(name, ()))
-        ]
-        if changes:
-            yield describe_options_beside_config(changes, fixes.write_override(*changes))
+        changes = [*list_unshared_options(inputs), *self._list_unshared_limits()]
+        overrides = {change.name: self._write_override(change, fixes) for change in changes}
+        if with_override := [change for change in changes if overrides[change.name]]:
+            line = " ".join(filter(None, overrides.values()))
+            yield describe_options_beside_config(with_override, line)
+        if others := [change for change in changes if not overrides[change.name]]:
+            yield describe_options_beside_config(others, None)
+
+    def find_warmup_causes(self, padding: PaddingResult | None) -> Iterator[Cause]:
+        """Find a warm-up of the learning rate that the launch line's run never gets through."""
+        draft = Draft(self.opener.inputs)
+        warmup = read_warmup_steps(draft.config.model) if draft.is_launch else None
+        length = padding.settings.length if padding else None
+        if warmup and length and warmup > length.optimizer_steps:
+            yield describe_long_warmup(warmup, length.optimizer_steps, draft.prefix)
+
+    def _list_unshared_limits(self) -> Iterator[Change]:
+        if self.opener.settings.takes_budget:  # That sampler takes the place of NeMo's loader.
+            return
+        of_config = self.opener.inputs.config.read_sampler_fields(True)[0]
+        for name, value in self._list_sampler_options().items():
+            # Where the config leaves the number of ranks open, the option is the way to give it.
+            is_compared = name in _BATCH_LIMITS or (name == "world_size" and name in of_config)
+            if is_compared and not np.array_equal(value, of_config.get(name, ())):
+                yield Change(name, value)
+
+    def _write_override(self, change: Change, fixes: LaunchLineFixes) -> str | None:
+        keys = find_reading_keys(self.opener.inputs, change)
+        return shlex.join(format_overrides(keys)) if keys else fixes.write_override(change)
 
     @property
     def _is_launch_line(self) -> bool:

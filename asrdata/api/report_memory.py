@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from asrdata.api.oom import add_model_tokenizer
+from asrdata.api.oom import add_model_tokenizer, identify_config_model
 from asrdata.api.report_fixes import ReportCall
 from asrdata.api.runs import RunOpener
 from asrdata.config.features import FeaturizerConfig
@@ -20,11 +20,13 @@ def describe_run_to_match(
     """Describe the report's run as `oom` would, given the model that the file has tried."""
     config = call.opener.inputs.config
     training = read_training_setup(config, run.config, None) if config.trainer else None
+    names_model = config.describes_model or config.pretrained or config.absent_model
     return RunToMatch(
         run=_open_run_of_oom(call, run, file, jobs),
         training=training,
         featurizer=_find_stated_featurizer(call),
         has_own_model=config.describes_model,
+        model=identify_config_model(call.opener.inputs) if names_model else None,
         jobs=jobs,
     )
 

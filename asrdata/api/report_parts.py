@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 from asrdata.api.report_fixes import ReportCall
 from asrdata.diagnostics.batches.padding import measure_padding
@@ -10,6 +11,7 @@ from asrdata.diagnostics.batches.run import Run
 from asrdata.diagnostics.batches.tuning_preview import preview_tuning
 from asrdata.diagnostics.check.during_scan import CheckDuringScan
 from asrdata.diagnostics.check.plan import CheckPlan
+from asrdata.diagnostics.check.result import CheckResult
 from asrdata.diagnostics.describe.description import describe_table
 from asrdata.diagnostics.stats.corpus_stats import compute_stats
 from asrdata.diagnostics.verdict.fixes import FixWriter
@@ -66,6 +68,8 @@ def measure_parts(
         from asrdata.live.samplers import LiveLoader
 
         checks = check_live_dataset(LiveLoader.unwrap(call.sources), checks, plan.settings, workers)
+    if batches and plan.settings.loader and plan.settings.loader.name == "lhotse":
+        batches = _doubt_replay(batches, checks)
     return Parts(
         check=checks, description=description, batches=batches, stats=statistics, failures=failures
     )
@@ -78,6 +82,20 @@ def _measure_batches(run: Run, by: str | None, fixes: FixWriter, jobs: int | Non
     # What the outliers alone bring about is no cause of its own, and would set the tuned budget.
     usual = outliers[-1].without if outliers else trial
     return Batches(trial, worst, outliers, usual, preview_tuning(usual.run, usual.padding, jobs))
+
+
+def _doubt_replay(batches: Batches, checks: CheckResult) -> Batches:
+    """Withdraw a replay if a row's duration is wrong. The sampler reads only a few headers."""
+    padding, worst = batches.trial.padding, batches.worst
+    wrong = next((each for each in checks.problems if each.kind == "duration_mismatch"), None)
+    if wrong is None or padding.settings.method != "replay":
+        return batches
+    note = f"The real order cannot be known: {wrong.place} states another duration than it has."
+    padding = replace(
+        padding, settings=replace(padding.settings, method="simulation", method_note=note)
+    )
+    worst = replace(worst, settings=replace(worst.settings, method="simulation", method_note=note))
+    return replace(batches, trial=replace(batches.trial, padding=padding), worst=worst)
 
 
 @contextlib.contextmanager

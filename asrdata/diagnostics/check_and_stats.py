@@ -9,6 +9,7 @@ from asrdata.diagnostics.check.corpus_checks import CorpusChecker, check_corpus
 from asrdata.diagnostics.check.plan import CheckPlan, CheckSettings
 from asrdata.diagnostics.check.result import CheckResult
 from asrdata.diagnostics.check.row_checks import CheckedRow, CheckTask, check_task
+from asrdata.diagnostics.check.true_durations import is_beyond_limits
 from asrdata.diagnostics.stats.corpus_stats import gather_totals, make_stats_result
 from asrdata.diagnostics.stats.result import StatsResult
 from asrdata.diagnostics.stats.totals import StatsSettings, Totals, summarize_task
@@ -52,4 +53,6 @@ def _check_and_summarize(
 ) -> tuple[list[CheckedRow], Totals]:
     task.keeps_audio = True
     rows = check_task(task, check_settings)
+    # Statistics leave out a row that the check has kept only to name its wrong duration.
+    task.utterances = [each for each in task.utterances if not is_beyond_limits(each)]
     return rows, summarize_task(stats_settings, task)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from asrdata.api.check_plan.advice import advise_for_launch_line
 from asrdata.api.check_plan.draft import Draft
 from asrdata.api.check_plan.held_out import open_held_out_sets
 from asrdata.api.check_plan.labels import LabelsLike, read_labels
@@ -57,6 +58,7 @@ def plan_checks(
         problems=tuple(draft.problems),
         gaps=tuple(draft.gaps),
         warnings=tuple(draft.warnings),
+        advice=advise_for_launch_line(draft),
     )
 
 

@@ -18,6 +18,7 @@ from asrdata.config.nemo.refusals import (
     find_trainer_refusals,
 )
 from asrdata.config.nemo.sections import open_sub_configs, uses_lhotse
+from asrdata.config.nemo.tokenizer import find_tokenizer_refusals
 from asrdata.config.nemo.trainer import read_trainer_fields
 from asrdata.data.ledger import Ledger, Problem
 from asrdata.data.patterns import list_possible_paths
@@ -39,10 +40,13 @@ def check_launch(draft: Draft, held_out: list[HeldOutSet]) -> None:
     draft.refuse(find_model_refusals(draft.config.model, draft.prefix))
     if draft.config.describes_model and draft.config.trainer:
         draft.refuse(find_absent_shuffle_keys(draft.config.model, draft.prefix))
+    if draft.config.trainer and not draft.config.archive:
+        draft.refuse(find_tokenizer_refusals(draft.config.model, draft.prefix))
     _check_trainer(draft, tarred=[key for key, corpus in corpora.items() if corpus.is_tarred])
     check_starting_point(draft)
     _check_open_values(draft)
     _compare_sample_rates(draft)
+    _check_text_field(draft)
     preprocessor = get_subsection(draft.config.model, "preprocessor")
     if "wav2vec_modules" in str(preprocessor.get("_target_")):
         reason = "NeMo 3.0.0 cannot import its wav2vec modules, so the run needs another."
@@ -145,6 +149,18 @@ def _compare_sample_rates(draft: Draft) -> None:
                 f"so the features are wrong. Set {draft.prefix}{key}.sample_rate={expected}"
             )
             draft.warnings.append(Notice("sample_rates_differ", message))
+
+
+def _check_text_field(draft: Draft) -> None:
+    """Warn if only asrdata follows the config's `text_field`, as under the classic loader."""
+    train_ds = draft.config.train_ds
+    key = train_ds.get("text_field")
+    if key not in (None, "text") and draft.config.trainer and not uses_lhotse(train_ds):
+        message = (
+            f"NeMo's classic loader ignores text_field, so it would not train on {key!r}. "
+            'Rename that key to "text" in the manifest, or use the Lhotse loader.'
+        )
+        draft.warnings.append(Notice("text_field_ignored", message))
 
 
 def _check_trainer(draft: Draft, tarred: list[str]) -> None:

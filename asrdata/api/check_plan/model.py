@@ -76,7 +76,9 @@ def _leave_out_vocabulary(draft: Draft) -> None:
         reason = "The model is a classifier, and asrdata checks transcripts."
         draft.leave_out("the rows' classes", reason, is_essential=True)
     elif "tokenizer" in draft.config.model or draft.config.absent_model:
-        reason = "The config's tokenizer is not here. Give it with --tokenizer."
+        has_folder = "tokenizer" in draft.config.model and draft.is_launch
+        remedy = f"{draft.prefix}tokenizer.dir=FOLDER" if has_folder else "--tokenizer"
+        reason = f"The config's tokenizer is not here. Give it with {remedy}."
         draft.leave_out("the vocabulary", reason, is_essential=True)
     else:
         draft.leave_out("the vocabulary", "Give the model's --tokenizer, or its config.")

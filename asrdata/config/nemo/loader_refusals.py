@@ -1,5 +1,6 @@
 """The settings of one loader's section at which NeMo 3.0 stops. The peer tests try each."""
 
+import math
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -134,6 +135,10 @@ def _check_buckets(section: Mapping[str, Any]) -> Iterator[str]:
         yield "bucket_batch_size needs bucket_duration_bins, with an edge for each size."
     if has_token_bins and section.get("pretokenize") is False:
         yield "[seconds, tokens] bins need pretokenize: true."
+    # Given a max_duration, NeMo spaces the bins itself. Lhotse estimates no fewer than two.
+    estimates_bins = bins is None and section.get("max_duration") in (None, math.inf)
+    if section.get("use_bucketing") and estimates_bins and section.get("num_buckets") == 1:
+        yield "Without max_duration, NeMo fails on num_buckets: 1. Set use_bucketing: false."
     has_no_buffer = "shuffle_buffer_size" in section and section["shuffle_buffer_size"] is None
     is_bucketed = section.get("use_bucketing") or bins or sizes
     if has_no_buffer and section.get("shuffle", True) and not is_bucketed:

@@ -1,9 +1,11 @@
 """The combinations of a config's sections on which NeMo 3.0 or its Lightning trainer raises."""
 
 import difflib
+import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from asrdata.config.fields import is_number
 from asrdata.config.nemo.loader import shuffles_by_default
 from asrdata.config.nemo.references import get_subsection
 from asrdata.config.nemo.sections import uses_lhotse
@@ -98,6 +100,12 @@ def find_trainer_refusals(
             f"{_NO_LENGTH}, so Lightning cannot share it out among the ranks. "
             "Add ++trainer.use_distributed_sampler=false"
         )
+
+
+def read_warmup_steps(model: Mapping[str, Any]) -> int | None:
+    """Read the optimizer steps over which the learning rate rises, if the schedule states them."""
+    steps: Any = _get_schedule(model).get("warmup_steps")
+    return int(steps) if is_number(steps) and math.isfinite(steps) else None
 
 
 def _check_trainer_alone(trainer: Mapping[str, Any]) -> Iterator[str]:

@@ -27,8 +27,9 @@ from asrdata.data.paths import find_holding_file, is_url, resolve_path
 from asrdata.data.row_fields import get_stated_rate
 from asrdata.data.utterance import Row, Utterance
 from asrdata.diagnostics.check.cut_rules import is_lhotse_cut
-from asrdata.diagnostics.check.nemo_rules import NOTICEABLE_SECONDS, Finding
+from asrdata.diagnostics.check.nemo_rules import NOTICEABLE_SECONDS, Finding, Loader
 from asrdata.diagnostics.check.recordings import check_recordings
+from asrdata.diagnostics.check.true_durations import extend_to_whole_file, takes_whole_file
 from asrdata.errors import RowError
 from asrdata.runtime import storage
 
@@ -47,19 +48,25 @@ class Opened:
     digest: bytes | None = None  # of the samples, if they were decoded and are not silent
 
 
-def check_audio(task: Task, utterance: Utterance, mode: AudioMode) -> Opened:
-    """Check a row's audio, as far as `mode` says."""
+def check_audio(
+    task: Task, utterance: Utterance, mode: AudioMode, loader: Loader | None = None
+) -> Opened:
+    """Check a row's audio, as far as `mode` says. The clip has the length that `loader` takes."""
     opened = Opened()
     try:
         if mode == "none":
             _check_paths(utterance)
             return opened
-        clip = opened.clip = task.inspect(utterance)
+        clip = stated = task.inspect(utterance)
+        if takes_whole_file(loader, utterance):
+            clip = extend_to_whole_file(clip)
+        opened.clip = clip
         if is_lhotse_cut(utterance):
             opened.findings += check_recordings(clip, task.read_header)
         opened.findings += _check_headers(clip)
         if mode == "decode" and (clip.files or _has_audio(utterance.row)):
-            _check_samples(clip, _decode(task, clip), opened)
+            # The task keeps these samples for the statistics, which go by the stated span.
+            _check_samples(stated, _decode(task, stated), opened)
         if utterance.source.format.has_archived_features:
             _check_archived_features(clip, mode)
     except RowError as error:

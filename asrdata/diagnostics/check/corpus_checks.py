@@ -47,6 +47,11 @@ from asrdata.diagnostics.check.row_log import RowLog
 from asrdata.diagnostics.check.screened_reading import ReadRecords, ScreenedReader
 from asrdata.diagnostics.check.screening import Screen, SoundRows
 from asrdata.diagnostics.check.token_rates import find_token_rate_outliers
+from asrdata.diagnostics.check.true_durations import (
+    filter_by_true_length,
+    is_far_off,
+    warn_of_misstated_durations,
+)
 from asrdata.errors import Notice, RowError, counted
 from asrdata.runtime import progress
 from asrdata.runtime.parallel import Jobs
@@ -107,6 +112,7 @@ class CorpusChecker:
         self._warnings = [*plan.warnings, *held_out.warnings]
         # The rest counts usable rows.
         self._usable = 0
+        self._misstated_rows = 0
         self._rows_by_shard: Counter[str] = Counter()
         self._rows_by_sample_rate: Counter[int] = Counter()
 
@@ -123,10 +129,12 @@ class CorpusChecker:
             blocks = map(self._note_listed_members, blocks)
         if self._plan.settings.cut_input != "audio":
             blocks = map(self._feature_layouts.note_block, blocks)
-        utterances = filter_by_length(blocks, self._corpus, self.ledger)
-        return make_tasks(
-            utterances, self._tokenizer, self._plan.settings.loader, decoding=decoding
-        )
+        loader = self._plan.settings.loader
+        if loader and self._opens_audio:
+            utterances = filter_by_true_length(blocks, self._corpus, self.ledger, loader)
+        else:
+            utterances = filter_by_length(blocks, self._corpus, self.ledger)
+        return make_tasks(utterances, self._tokenizer, loader, decoding=decoding)
 
     def read_doubted_tasks(
         self, read: ReadRecords, advance: progress.Advance
@@ -164,6 +172,7 @@ class CorpusChecker:
         if not is_usable:
             return False
         self._usable += 1
+        self._misstated_rows += is_far_off(self._plan.settings.loader, utterance, row.seconds)
         if row.sample_rate is not None:
             self._rows_by_sample_rate[row.sample_rate] += 1
         if row.shard is not None:
@@ -184,6 +193,8 @@ class CorpusChecker:
         problems = list(map(CutIds(self._corpus).name_problem, ledger.problems()))
         of_config = *self._held_out_problems, *self._plan.problems, *self._find_stops(problems)
         warnings = list(self._warnings)
+        if self._misstated_rows:
+            warnings.append(warn_of_misstated_durations(self._misstated_rows))
         if not self._usable:
             headline = str(ledger.make_empty_error()).partition("\n")[0].rstrip(":")
             warnings.append(Notice("nothing_usable", headline))
@@ -200,6 +211,7 @@ class CorpusChecker:
             settings=self._describe_settings(),
             warnings=tuple(warnings),
             unchecked=self._plan.gaps,
+            _advice=tuple(self._plan.advice.items()),
         )
 
     def _add_sound_rows(self, rows: SoundRows, places: NDArray[np.int64]) -> None:

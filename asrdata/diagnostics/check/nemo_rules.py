@@ -61,6 +61,8 @@ def check_nemo_rules(
         return []
     check_audio = _check_plain_row if utterance.source.shards is None else _check_tarred_row
     quirks = *_check_fields(utterance), *_check_text(utterance), *check_audio(utterance, clip)
+    if loader and loader.name == "classic":  # Without a config, the channel is asrdata's own.
+        quirks = *quirks, *_check_selected_channel(utterance, clip)
     return [(quirk.kind, quirk.message) for quirk in quirks if _concerns(quirk.only, loader)]
 
 
@@ -150,6 +152,13 @@ def _check_tarred_row(utterance: Utterance, clip: Clip | None) -> Iterator[_Quir
     if clip.offset and clip.file_seconds - clip.duration < _WHOLE_MEMBER_SECONDS:
         deed = "ignores the offset of a span so close to the whole member"
         yield _blame(_LHOTSE, "nemo_misreads", deed)
+
+
+def _check_selected_channel(utterance: Utterance, clip: Clip | None) -> Iterator[_Quirk]:
+    source = utterance.source
+    if source.shards and source.options.channel is not None and clip and len(clip.channels) > 1:
+        deed = "ignores channel_selector on tarred data, and fails on several channels"
+        yield _blame(_CLASSIC, "nemo_fails", deed)
 
 
 def _seconds_after_end(clip: Clip) -> float:

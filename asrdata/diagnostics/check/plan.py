@@ -106,6 +106,7 @@ class CheckPlan:
     problems: tuple[Problem, ...] = ()  # of the config
     gaps: tuple[Gap, ...] = ()
     warnings: tuple[Notice, ...] = ()
+    advice: dict[str, str] = field(default_factory=dict)  # by kind, in place of that of `KINDS`
 
     @property
     def against(self) -> Corpus | None:

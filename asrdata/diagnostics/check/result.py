@@ -77,6 +77,7 @@ class CheckResult(Result):
     warnings: tuple[Notice, ...] = ()
     files: tuple[str, ...] = ()
     unchecked: tuple[Gap, ...] = ()
+    _advice: tuple[tuple[str, str], ...] = ()  # for some kinds, in place of the usual
 
     @cached_property
     def groups(self) -> tuple[ProblemGroup, ...]:
@@ -90,7 +91,7 @@ class CheckResult(Result):
                 severity=problems[0].severity,
                 rows=sum(problem.line is not None for problem in problems),
                 hours=sum(problem.seconds for problem in problems) / 3600,
-                advice=kind.advice,
+                advice=dict(self._advice).get(name, kind.advice),
                 problems=tuple(problems),
             )
             for name, kind in KINDS.items()

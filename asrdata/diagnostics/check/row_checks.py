@@ -158,7 +158,7 @@ def _check_row(
 
 def _check_files(task: Task, utterance: Utterance, settings: CheckSettings) -> Opened:
     if not is_lhotse_cut(utterance):
-        return check_audio(task, utterance, settings.audio)
+        return check_audio(task, utterance, settings.audio, settings.loader)
     try:
         findings = check_cut_rules(utterance)
     except RowError as error:  # What a malformed cut points to is not known.

@@ -7,6 +7,7 @@ from asrdata.diagnostics.batches.pessimistic import PessimisticResult
 from asrdata.diagnostics.batches.tuning_preview import TuningPreview
 from asrdata.diagnostics.check.plan import CheckPlan, Gap
 from asrdata.diagnostics.check.result import CheckResult
+from asrdata.diagnostics.check.true_durations import MISSTATED_DURATIONS
 from asrdata.diagnostics.describe.result import DescribeResult
 from asrdata.diagnostics.stats.result import StatsResult
 from asrdata.diagnostics.verdict.cause import Cause
@@ -15,6 +16,7 @@ from asrdata.diagnostics.verdict.launch_causes import (
     FindRefusals,
     find_refusal_causes,
     find_token_bins_cause,
+    offer_advised_override,
 )
 from asrdata.diagnostics.verdict.memory import MemoryFindings
 from asrdata.diagnostics.verdict.outliers import Outliers, offer_model_limit
@@ -83,7 +85,7 @@ def find_causes(
     causes = [
         # A refusal that the check adds to those of the plan is told with the rows that cause it.
         *find_refusal_causes(_list_refusals(plan), padding, find_refusals),
-        *find_row_causes(check, outliers, loader, fixes),
+        *map(offer_advised_override, find_row_causes(check, outliers, loader, fixes)),
         *memory.causes,
     ]
     for cause in causes:
@@ -155,10 +157,13 @@ def _list_untold_warnings(plan: CheckPlan, parts: Parts) -> Iterator[Notice]:
     if batches:
         of_batches = join_warnings(batches.trial.padding.warnings, batches.worst.warnings)
         ledger = batches.trial.run.supply.table.copy_ledger()
+        has_wrong_durations = any(each.code == MISSTATED_DURATIONS for each in check.warnings)
         told = {
             "bad_rows": ledger.tallies("bad").keys() <= checked_kinds,
             "caveats": ledger.tallies("note").keys() <= checked_kinds,
             "nemo_changes_rows": bool(check.errors or checked_kinds & _MISHANDLED_BY_NEMO),
+            # NeMo's Lhotse loader keeps the rows that only a wrong duration puts beyond a limit.
+            **dict.fromkeys({"min_duration", "max_duration"} - checked_kinds, has_wrong_durations),
             "unknown_world_size": True,  # It is among the gaps.
         }
         of_batches = [warning for warning in of_batches if not told.get(warning.code)]

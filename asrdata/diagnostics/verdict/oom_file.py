@@ -56,6 +56,7 @@ class _Probing(msgspec.Struct):
     step: str
     dry_run: bool
     frontier: Annotated[int, msgspec.Meta(ge=0)]
+    model: dict[str, str] | None = None
     autocast: str | None = None
     precision: str | None = None
     accumulation: int | None = None

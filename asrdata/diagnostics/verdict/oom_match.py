@@ -1,6 +1,7 @@
 """Whether a saved result of `oom` has tried this very run."""
 
 import math
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -24,6 +25,7 @@ class RunToMatch:
     training: TrainingSetup | None
     featurizer: FeaturizerConfig | None
     has_own_model: bool  # whether a config describes the model
+    model: dict[str, str] | None  # the settings of the model that a config describes or names
     jobs: int | None
 
 
@@ -50,6 +52,8 @@ def _compare_model(file: OomFile, own: RunToMatch) -> Iterator[str]:
             f"{file.path} has tried {file.probing.step}, which is not the config's model. Run "
             "`asrdata oom` with `--model nemo`, or with a --step of your own."
         )
+    if file.probing.step == "nemo" and own.model is not None:
+        yield from _compare_nemo_models(file, own.model)
     if own.featurizer is None or file.probing.featurizer is None:
         return
     tried = file.probing.featurizer
@@ -59,6 +63,17 @@ def _compare_model(file: OomFile, own: RunToMatch) -> Iterator[str]:
                 f"The features of {file.path} have {name}={tried[name]}, and those of this run "
                 f"{value}. {_RUN_AGAIN}"
             )
+
+
+def _compare_nemo_models(file: OomFile, model: dict[str, str]) -> Iterator[str]:
+    tried = file.probing.model
+    if tried is None:
+        yield f"{file.path} does not say which model it has tried. {_RUN_AGAIN}"
+        return
+    for key in {**model, **tried}:
+        if tried.get(key) != model.get(key):
+            old, new = (textwrap.shorten(each.get(key, "null"), 60) for each in (tried, model))
+            yield f"The model of {file.path} has {key}={old}, and this run's {new}. {_RUN_AGAIN}"
 
 
 def _compare_training(file: OomFile, own: RunToMatch) -> Iterator[str]:

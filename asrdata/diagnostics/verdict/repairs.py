@@ -20,7 +20,10 @@ _DROPPABLE = (
     *("duplicate_audio", "held_out_text", "span_shorter"),
 )
 # These words mark the faults that a rewritten row still has.
-_BEYOND_REWRITING = ("list of files", "into Parquet", "-subN", "second dot", "ignores the offset")
+_BEYOND_REWRITING = (
+    *("list of files", "into Parquet", "-subN", "second dot", "ignores the offset"),
+    "ignores channel_selector",
+)
 # Beyond these shares of the rows, leaving them out would hide the fault and not mend it.
 _MOST_BAD, _MOST_DROPPED = 0.5, 0.1
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from asrdata.data.ledger import KINDS, STYLE_KINDS, Problem, is_error
 from asrdata.diagnostics.check.nemo_rules import Loader
 from asrdata.diagnostics.check.result import CheckResult
+from asrdata.diagnostics.check.true_durations import MISSTATED_DURATIONS
 from asrdata.diagnostics.verdict.cause import BLAMED_ROWS, Blame, Cause
 from asrdata.diagnostics.verdict.fixes import FixWriter
 from asrdata.diagnostics.verdict.outliers import Outliers, Place
@@ -130,13 +131,13 @@ def _describe_finding(finding: _Finding, check: CheckResult, loader: Loader | No
         code=kind,
         title=f"{title}{_describe_extent(problems, check)}.",
         severity="error" if is_error(kind) or stops_loader else "warning",
-        blocks=_bars_run(kind, rows / max(check.rows, 1), loader),
+        blocks=_bars_run(kind, rows, check, loader),
         evidence=" ".join(filter(None, evidence)),
         rows=rows,
         blamed=tuple(
             Blame(each.source, each.line, each.message) for each in problems[:BLAMED_ROWS]
         ),
-        advice=KINDS[kind].advice,
+        advice=next(group.advice for group in check.groups if group.kind == kind),
     )
 
 
@@ -154,8 +155,11 @@ def _describe_extent(problems: Sequence[Problem], check: CheckResult) -> str:
     return f": {', and '.join(counts)}" if counts else ""
 
 
-def _bars_run(kind: str, share: float, loader: Loader | None) -> bool:
-    """Tell whether a warning that such a share of the rows have bars the run."""
+def _bars_run(kind: str, rows: int, check: CheckResult, loader: Loader | None) -> bool:
+    """Tell whether a warning that so many rows have bars the run."""
+    share = rows / max(check.rows, 1)
+    if kind == "duration_mismatch":
+        return any(warning.code == MISSTATED_DURATIONS for warning in check.warnings)
     if kind in _MISLEADING:
         return loader is not None and share > _MOST_MISREAD
     if kind == "empty_text":  # The transcripts are under another key, or are not there.

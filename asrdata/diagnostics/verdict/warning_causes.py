@@ -25,7 +25,7 @@ from asrdata.sampling.settings import DEFAULT_BATCH_SECONDS, SamplerConfig
 _BLOCKING = (
     *("uneven_ranks", "identical_ranks", "same_batches", "unsharded_ranks", "no_batch_limit"),
     *("beyond_bins", "beyond_fixed_length", "sample_rates_differ", "cropped_transcripts"),
-    "unmodelled_hf_data_cfg",
+    *("unmodelled_hf_data_cfg", "misstated_durations", "text_field_ignored"),
 )
 # Each of these warnings only follows from another cause, if that is there.
 _FOLLOWS_FROM = {
@@ -34,6 +34,8 @@ _FOLLOWS_FROM = {
     "unrepresentative_bins": "sorted_manifest",
     "no_batch_limit": "nemo_refuses",
     "use_lhotse_assumed": "nemo_refuses",
+    "tokenizer_missing": "nemo_refuses",
+    "misstated_durations": "duration_mismatch",
 }
 # Each of these causes is told as evidence of the first of the others that is there.
 _CONSEQUENCES = {
