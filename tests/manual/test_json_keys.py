@@ -71,6 +71,7 @@ def run_oom_checks():
     return [
         asrdata.oom("messy.json", **run, **tight, output="too-large"),
         asrdata.oom("dev.json", **run, **estimate),
+        asrdata.oom("dev.json", **run, **estimate, featurizer={"pad_audio": 30}),
         asrdata.oom("dev.json", **run, **estimate, search=True),
     ]
 
