@@ -36,6 +36,7 @@ COMMAND_LINES = """
     cache
 """
 ONLY_ON_A_GPU = [("tried-batch", "reserved_bytes")]
+ONLY_WITH_NEMO = [("oom", "probing.model")]
 
 
 def make_step(device):
@@ -92,7 +93,8 @@ def test_the_tables_of_keys_agree_with_what_the_commands_print(cli):
         tables.check_object(json.loads(json.dumps(result)), name)
     tables.check_object(cli("padding", "messy.json", "--json").json, "failure")
     assert len(tables.seen) > 350
-    assert [key for key in tables.list_unseen_keys() if key[0] != "demo"] == ONLY_ON_A_GPU
+    unseen = [key for key in tables.list_unseen_keys() if key[0] != "demo"]
+    assert unseen == [*ONLY_WITH_NEMO, *ONLY_ON_A_GPU]
 
 
 def test_the_table_of_the_demo_agrees_with_its_result(demo):
