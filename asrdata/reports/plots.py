@@ -159,12 +159,16 @@ def plot_cost_per_step(
 def plot_trade_offs(result: "TuneResult") -> bytes:
     points = result.trade_offs
     counts = [point.num_buckets for point in points]
-    fewest = min(point.steps for point in points)
+    # Dropping rows saves steps too, so the steps are compared for the rows that are kept.
+    rows = result.after.rows.utterances
+    steps_per_row = np.array([point.steps / max(rows - point.dropped, 1) for point in points])
+    more_steps = steps_per_row / steps_per_row.min() - 1
+    steps_label = "more steps per row" + (" (up to 100%)" if more_steps.max() > 1 else "")
     series = (
         ("audio padding", BLUE, [point.audio or 0 for point in points]),
         ("token padding", ORANGE, [point.tokens or 0 for point in points]),
         ("mates", RED, [point.mates or 0 for point in points]),
-        (f"steps beyond {fewest:,}", GREY, [point.steps / fewest - 1 for point in points]),
+        (steps_label, GREY, np.minimum(more_steps, 1).tolist()),
     )
     shown = [*counts, result.recommended_buckets]
     chart = Chart(

@@ -2,6 +2,7 @@
 
 import random
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from lhotse.utils import fastcopy
 from torch.utils.data import DataLoader
 
 import asrdata
+from asrdata.reports.plots import plot_trade_offs
 from tests.tokenizer_files import load_processor
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -210,3 +212,22 @@ def test_tune_says_to_keep_a_run_that_it_cannot_improve(cuts):
     shown = result._repr_html_()
     assert "TunedSampler" in shown
     assert not re.search("NeMo|--num-buckets|limit_train_batches", shown)
+
+
+def test_the_page_names_cuts_by_their_ids(cuts):
+    set_text(cuts, 7, "")
+    cuts[7] = cuts[7].with_id("<b>7")
+    report(make_loader(cuts, num_buckets=2), audio="none")
+    page = Path("run.html").read_text("utf-8")
+    places = re.findall('<bdi class="place">(.*?)</bdi>', page)
+    assert len(places) > 5
+    assert {place for place in places if not place.startswith("cut-")} == {"CutSet", "&lt;b&gt;7"}
+    assert not re.search("--text-field|--listen|--num-buckets", page)
+
+
+def test_dropped_rows_do_not_set_the_scale_of_the_plot_of_tune(cuts):
+    result = asrdata.tune(make_loader(cuts, drop_last=True))
+    steps = [point.steps for point in result.trade_offs]
+    assert max(steps) > 3 * min(steps)
+    shares = re.findall(r">(\d+)%<", plot_trade_offs(result).decode())
+    assert 0 < max(map(int, shares)) <= 100

@@ -3,7 +3,10 @@
 Every list on it has a limit, so its size does not grow with the corpus or with its problems.
 """
 
+from collections.abc import Callable
+
 from asrdata import __version__
+from asrdata.data.cut_ids import CutIds
 from asrdata.data.ledger import KINDS
 from asrdata.diagnostics.batches.grouping import find_common_folder
 from asrdata.diagnostics.batches.run import Run
@@ -43,6 +46,9 @@ def render_page(result: ReportResult, run: Run | None, listen: int = 0) -> str:
         result=result,
         sources=sources,
         folder=find_common_folder(sources),
+        find_cut_id=_make_cut_id_finder(result, run),
+        is_live=bool(run and run.live_library),
+        reword=run.reword if run else str,
         causes=causes,
         refer_to_earlier_fix=refer_to_earlier_fix,
         batches=batches,
@@ -60,3 +66,13 @@ def render_page(result: ReportResult, run: Run | None, listen: int = 0) -> str:
         tables=tables,
         views=_VIEWS,
     )
+
+
+def _make_cut_id_finder(
+    result: ReportResult, run: Run | None
+) -> Callable[[str, int | None], str | None]:
+    """Make a function from a place to its cut's id. Without a run, only problems have places."""
+    if run:
+        return CutIds(run.corpus).find
+    ids = {(each.source, each.line): each.id for each in result.check.problems if each.id}
+    return lambda source, line: ids.get((source, line))
