@@ -246,7 +246,7 @@ def test_a_live_loader_is_not_ready_if_its_noise_or_a_transform_would_stop_it():
     noise = supervised.drop_supervisions()
     good = store_features(noise)
     assert report_with(good).startswith("Ready to train")
-    assert "the first in its cut 2" in report_with(good, noise.with_id("bare"))
+    assert "the first in its cut 'bare'" in report_with(good, noise.with_id("bare"))
     assert "more texts than inputs" in report_with(store_features(supervised))
     other_bins = report_with(store_features(noise, bins=40))
     assert other_bins.startswith("Fix the data")
