@@ -64,7 +64,8 @@ def list_arguments(value):
         return set(value.__annotations__)
     if inspect.isclass(value) and not {"__init__", "__new__"} & vars(value).keys():
         return set()
-    return set(inspect.signature(value).parameters) - {"self"}
+    names = inspect.signature(value).parameters
+    return {name for name in names if name != "self" and not name.startswith("_")}
 
 
 @pytest.mark.parametrize("name", CALLABLES)

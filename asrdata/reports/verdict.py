@@ -48,6 +48,7 @@ class ReportResult(Result):
     --------
     >>> result = asrdata.report("dev.json", output="report.html", audio="none")
     >>> fixes = [cause.fix for cause in result.causes]
+    >>> causes = result.to_frame()
     """
 
     output: str
