@@ -113,3 +113,11 @@ def test_mixed_sample_rates_are_one_cause(rows):
 def test_a_filter_names_its_rows(rows):
     cause = find_causes("train", max_duration=1.385)["max_duration"]
     assert [blame.place for blame in cause.blamed] == ["train/1.parquet:20"]
+
+
+def test_the_page_sets_an_option_with_its_number_and_says_whose_rates_it_counts(rows):
+    rows[0]["audio"]["bytes"] = encode_noise(31)
+    find_causes(write_parquet("t.parquet", rows[:3]), featurizer="whisper")
+    page = Path("r.html").read_text("utf-8")
+    assert "<code>--max-duration 30</code>." in page
+    assert "16000 Hz in 2 rows (of the usable rows)" in page

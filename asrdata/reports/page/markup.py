@@ -17,7 +17,8 @@ _URL_CHARACTERS = 4096
 # Persian and Indic scripts need the joiners, and Chinese and French have these spaces.
 _BETWEEN_ORDINARY_BLANKS = re.compile("[^\u200c\u200d\u00a0\u202f\u3000]+")
 _OPTION = re.compile(r"(?<![\w-])(--[a-z][a-z-]+)")
-_CODE = re.compile(f"`([^`]+)`|{_OPTION.pattern}")
+# Text in backticks, or an option with the number that it takes.
+_CODE = re.compile(r"`([^`]+)`|(?<![\w-])(--[a-z][a-z-]+(?: \d+(?:\.\d+)?(?=[.,;]?(?: |$)))?)")
 
 
 def fill_page(**values: object) -> str:

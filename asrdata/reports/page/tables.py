@@ -50,6 +50,8 @@ def list_contents(description: DescribeResult, check: CheckResult) -> Facts:
         if len(rates) > _MOST_RATES:
             parts.append(f"{len(rates) - _MOST_RATES:,} more")
         facts["Sample rates"] = "; ".join(parts)
+        if check.usable < check.rows:
+            facts["Sample rates"] += " (of the usable rows)"
         del breakdowns["Sample rates"]
     if unstated := [name for name, breakdown in breakdowns.items() if not breakdown.groups]:
         facts["Not stated"] = ", ".join(unstated).lower()
