@@ -40,7 +40,7 @@ from .extraction.storing import FeaturesResult as FeaturesResult
 from .frontend.featurizer import Featurizer as Featurizer
 from .frontend.streaming import FeatureStream as FeatureStream
 from .reports.picture import Picture as Picture
-from .reports.verdict import ReportResult as ReportResult
+from .reports.result import ReportResult as ReportResult
 from .sampling.settings import SamplerConfig as SamplerConfig
 from .training.batch import Batch as Batch
 from .training.callbacks import PaddingCallback as PaddingCallback

@@ -13,7 +13,7 @@ import pytest
 import asrdata
 from asrdata.cli.commands import commands
 from asrdata.config.reading import ReadOptions
-from asrdata.data.ledger import KINDS
+from asrdata.data.problem_kinds import KINDS
 from tests.manual.blocks import (
     FENCED,
     PAGES,

@@ -13,7 +13,7 @@ from asrdata.api.outputs import open_outputs
 from asrdata.api.workers import ExecutorLike, open_workers
 from asrdata.config.nemo.training_config import ConfigLike
 from asrdata.config.reading import ReadKwargs, document_reading_options
-from asrdata.data.ledger import KINDS
+from asrdata.data.problem_kinds import KINDS
 from asrdata.data.sources import Sources
 from asrdata.diagnostics.check.corpus_checks import check_corpus
 from asrdata.diagnostics.check.fixing import check_and_fix, refuse_unfixable

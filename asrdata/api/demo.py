@@ -19,7 +19,7 @@ from asrdata.diagnostics.batches.tune import TuneResult
 from asrdata.diagnostics.oom.result import OomResult
 from asrdata.diagnostics.stats.result import StatsResult
 from asrdata.errors import Notice
-from asrdata.reports.verdict import ReportResult
+from asrdata.reports.result import ReportResult
 from asrdata.results import Result, result_dict
 from asrdata.runtime.outputs import atomic_outputs
 from asrdata.runtime.storage import PathLike, read_start

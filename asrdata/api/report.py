@@ -22,7 +22,7 @@ from asrdata.diagnostics.oom.result import OomResult
 from asrdata.diagnostics.verdict.judging import find_causes, rank_causes, reword_gaps
 from asrdata.diagnostics.verdict.memory import judge_memory
 from asrdata.diagnostics.verdict.oom_file import load_oom_result
-from asrdata.reports.verdict import ReportResult
+from asrdata.reports.result import ReportResult
 from asrdata.runtime.storage import PathLike
 
 

@@ -18,7 +18,8 @@ from asrdata.corpora.path_index import (
 from asrdata.data.formats.interface import BadRecord
 from asrdata.data.formats.json_lines import decode_line
 from asrdata.data.formats.tables.folders import recognize_table
-from asrdata.data.ledger import KINDS, escape_control_codes
+from asrdata.data.ledger import escape_control_codes
+from asrdata.data.problem_kinds import KINDS
 from asrdata.data.row_fields import as_text
 from asrdata.data.sample_rates import read_sample_rate
 from asrdata.data.utterance import ASSUMED_SAMPLE_RATE, Row, Source

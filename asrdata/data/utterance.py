@@ -9,7 +9,8 @@ import msgspec
 
 from asrdata.config.reading import ReadOptions
 from asrdata.data.formats import load_default_format
-from asrdata.data.ledger import KINDS, Problem, escape_control_codes
+from asrdata.data.ledger import Problem, escape_control_codes
+from asrdata.data.problem_kinds import KINDS
 from asrdata.errors import AsrDataError, RowError
 from asrdata.runtime.remote.access import Access
 from asrdata.runtime.storage import locate_path

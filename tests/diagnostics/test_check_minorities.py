@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import asrdata
-from asrdata.data.ledger import STYLE_KINDS
+from asrdata.data.problem_kinds import STYLE_KINDS
 from asrdata.diagnostics.check import text_styles
 from tests.diagnostics.cut_damage import make_cut
 from tests.helpers import row, write_audio, write_rows

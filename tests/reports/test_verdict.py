@@ -113,6 +113,14 @@ def test_a_repair_includes_those_above_it(messy, cli):
     assert list_codes(report("m.fixed.json")) == ["long_rows"]
 
 
+def test_a_repair_has_no_limit_that_no_cause_explains():
+    rows = make_rows()
+    rows[10]["text"], rows[20]["text"] = SENTENCE * 5, ""
+    result = report(write_rows("m.json", rows), subsampling="conformer")
+    assert list_codes(result) == ["unalignable", "empty_text"]
+    assert "--max-tokens" not in result.causes[1].fix
+
+
 def test_a_long_command_is_printed_once(messy, cli):
     out = cli("report", messy, "--no-audio", "-o", "r.html", "--remap", f"/{'x' * 200}=/y").out
     assert out.count("asrdata check m.json") == 1

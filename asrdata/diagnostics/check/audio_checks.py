@@ -21,9 +21,9 @@ from asrdata.data.clip_chunks import is_long, load_audio_chunks
 from asrdata.data.clips import Clip, check_channel, describe_wrong_scale
 from asrdata.data.cut_features import check_features, load_features
 from asrdata.data.cut_fields import has_stored_features, list_plain_cuts
-from asrdata.data.ledger import is_error
 from asrdata.data.passes import Task
 from asrdata.data.paths import find_holding_file, is_url, resolve_path
+from asrdata.data.problem_kinds import is_error
 from asrdata.data.row_fields import get_stated_rate
 from asrdata.data.utterance import Row, Utterance
 from asrdata.diagnostics.check.cut_rules import is_lhotse_cut

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from asrdata.audio.location import AudioFile
 from asrdata.data.audio_paths import find_audio_files
 from asrdata.data.cut_ids import CutIds
-from asrdata.data.ledger import Ledger, Problem, is_error
+from asrdata.data.ledger import Ledger, Problem
+from asrdata.data.problem_kinds import is_error
 from asrdata.data.reading import (
     Block,
     LengthFilter,

@@ -11,7 +11,8 @@ from typing import Any
 from asrdata.data import lhotse_objects
 from asrdata.data.clips import OVERRUN_SECONDS
 from asrdata.data.cut_fields import MALFORMED_ERRORS, describe_malformed_cut, list_supervisions
-from asrdata.data.ledger import excerpt, is_error
+from asrdata.data.ledger import excerpt
+from asrdata.data.problem_kinds import is_error
 from asrdata.data.utterance import Row, Utterance
 from asrdata.diagnostics.check.cut_schema import (
     Channels,

@@ -12,7 +12,8 @@ from typing import IO, NamedTuple
 
 from asrdata.data.formats.interface import KeptRows
 from asrdata.data.formats.json_lines import encode_line
-from asrdata.data.ledger import KINDS, Problem
+from asrdata.data.ledger import Problem
+from asrdata.data.problem_kinds import KINDS
 from asrdata.data.sources import Corpus
 from asrdata.data.utterance import Row
 from asrdata.diagnostics.check.corpus_checks import check_corpus

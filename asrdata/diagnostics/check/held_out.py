@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
-from asrdata.data.ledger import Ledger, Problem, is_error
+from asrdata.data.ledger import Ledger, Problem
+from asrdata.data.problem_kinds import is_error
 from asrdata.data.reading import filter_by_length, stream_utterances
 from asrdata.data.sources import Corpus
 from asrdata.data.tokenizers import load_tokenizer

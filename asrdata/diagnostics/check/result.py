@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from asrdata.data.ledger import KINDS, Problem
+from asrdata.data.ledger import Problem
+from asrdata.data.problem_kinds import KINDS
 from asrdata.diagnostics.check.plan import Gap
 from asrdata.errors import Notice, counted
 from asrdata.reprs import ShortRepr

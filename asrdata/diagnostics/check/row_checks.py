@@ -11,9 +11,10 @@ from msgspec.structs import astuple
 
 from asrdata.data.clips import Clip
 from asrdata.data.cut_fields import find_stored_parts, has_stored_features
-from asrdata.data.ledger import KINDS, Ledger, Problem, is_error
+from asrdata.data.ledger import Ledger, Problem
 from asrdata.data.passes import Task, run_pass, split_into_tasks
 from asrdata.data.paths import resolve_path
+from asrdata.data.problem_kinds import KINDS, is_error
 from asrdata.data.prompts import find_prompt_fault
 from asrdata.data.reading import Block
 from asrdata.data.tokenizers import Tokenizer

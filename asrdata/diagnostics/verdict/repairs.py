@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from asrdata.data.ledger import KINDS, STYLE_KINDS, Problem, is_error
+from asrdata.data.ledger import Problem
+from asrdata.data.problem_kinds import KINDS, STYLE_KINDS, is_error
 from asrdata.diagnostics.check.result import CheckResult
 from asrdata.diagnostics.verdict.cause import Cause
 from asrdata.diagnostics.verdict.fixes import Change, FixWriter

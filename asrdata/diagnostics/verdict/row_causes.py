@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from asrdata.data.ledger import KINDS, STYLE_KINDS, Problem, is_error
+from asrdata.data.ledger import Problem
+from asrdata.data.problem_kinds import KINDS, STYLE_KINDS, is_error
 from asrdata.diagnostics.check.nemo_rules import Loader
 from asrdata.diagnostics.check.result import CheckResult
 from asrdata.diagnostics.check.true_durations import MISSTATED_DURATIONS
@@ -57,9 +58,11 @@ def find_row_causes(
     for family in _FAMILIES:
         _fold_family([findings[kind] for kind in family if kind in findings])
 
+    told = []  # An outlier that is an error as well has been told under that.
     for each in outliers:
         finding = findings.pop(each.cause.code)
         if finding.problems:
+            told.append(each)
             evidence = f"{each.cause.evidence} {_describe_other_kinds(finding)}"
             yield replace(each.cause, evidence=evidence.rstrip())
     causes = [
@@ -71,7 +74,7 @@ def find_row_causes(
     causes.sort(
         key=lambda cause: (cause.severity == "error", cause.blocks, cause.rows), reverse=True
     )
-    repairs = Repairs(check, outliers, fixes)
+    repairs = Repairs(check, told, fixes)
     for cause in causes:
         yield repairs.add_fix(cause, findings[cause.code].problems)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from asrdata.data.ledger import is_error
+from asrdata.data.problem_kinds import is_error
 from asrdata.diagnostics.batches.pessimistic import PessimisticResult, find_worst_batches
 from asrdata.diagnostics.batches.tuning_preview import TuningPreview
 from asrdata.diagnostics.verdict.cause import Cause

@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from asrdata.data.ledger import KINDS, RowCounts
+from asrdata.data.ledger import RowCounts
+from asrdata.data.problem_kinds import KINDS
 from asrdata.diagnostics.batches.padding import PaddingResult
 from asrdata.diagnostics.verdict.cause import Cause
 from asrdata.diagnostics.verdict.fixes import Change, FixWriter

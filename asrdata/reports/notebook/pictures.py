@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from asrdata.diagnostics.oom.search import SearchResult
     from asrdata.diagnostics.stats.result import StatsResult
     from asrdata.extraction.comparison import CompareResult
-    from asrdata.reports.verdict import ReportResult
+    from asrdata.reports.result import ReportResult
 
 
 _SIZE = (720, 300)  # pixels. JupyterLab cuts off a picture that is wider than its cell.

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from asrdata.api.cache import CacheResult
     from asrdata.api.demo import DemoResult
     from asrdata.diagnostics.check.result import CheckResult
-    from asrdata.reports.verdict import ReportResult
+    from asrdata.reports.result import ReportResult
 
 
 def render_check_with_counts(result: "CheckResult") -> View:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from asrdata import __version__
 from asrdata.data.cut_ids import CutIds
-from asrdata.data.ledger import KINDS
+from asrdata.data.problem_kinds import KINDS
 from asrdata.diagnostics.batches.grouping import find_common_folder
 from asrdata.diagnostics.batches.run import Run
 from asrdata.reports import plots
@@ -15,7 +15,7 @@ from asrdata.reports.page import listening, tables, worst_batches
 from asrdata.reports.page.lengths import plot_lengths
 from asrdata.reports.page.markup import fill_page
 from asrdata.reports.page.suspects import list_suspects
-from asrdata.reports.verdict import ReportResult
+from asrdata.reports.result import ReportResult
 from asrdata.reports.views import describe, exposure, features, padding, pessimistic
 from asrdata.reports.views import run as run_view
 from asrdata.reports.views.report import refer_to_earlier_fix

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from asrdata.data.ledger import KINDS, Problem
+from asrdata.data.ledger import Problem
+from asrdata.data.problem_kinds import KINDS
 from asrdata.data.table import Table
 from asrdata.data.utterance import Utterance
 from asrdata.diagnostics.batches.run import Run

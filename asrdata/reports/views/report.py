@@ -19,7 +19,7 @@ from asrdata.reports.views.run import list_run_facts
 
 if TYPE_CHECKING:
     from asrdata.diagnostics.verdict.cause import Cause
-    from asrdata.reports.verdict import ReportResult
+    from asrdata.reports.result import ReportResult
 
 _LISTED_ROWS = 3
 _LONG_FIX_CHARACTERS = 160

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from asrdata.data.ledger import KINDS
+from asrdata.data.problem_kinds import KINDS
 from asrdata.diagnostics.batches.padding import PaddingResult
 from asrdata.diagnostics.batches.pessimistic import PessimisticResult
 from asrdata.diagnostics.batches.tuning_preview import TuningPreview
