@@ -11,6 +11,15 @@ from asrdata.errors import AsrDataError, Notice, counted, redact_urls
 LISTED = 20
 
 
+SourceLine = tuple[str, int | None]  # a source, and a line of it
+
+
+def format_place(source: str, line: int | None, cut_id: str | None = None) -> str:
+    """Name a file or a row. A cut that came as an object can only be found by its id."""
+    place = source if line is None else f"{source}:{line}"
+    return place if cut_id is None else f"{place} ({escape_control_codes(cut_id)})"
+
+
 @dataclass(frozen=True, slots=True)
 class Problem:
     kind: str

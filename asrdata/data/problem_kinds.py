@@ -385,9 +385,3 @@ STYLE_KINDS = (
 def is_error(kind: str) -> bool:
     """Tell whether a kind of problem is an error, and not a warning."""
     return KINDS[kind].effect in ("stop", "bad")
-
-
-def format_place(source: str, line: int | None, cut_id: str | None = None) -> str:
-    """Name a file or a row. A cut that came as an object can only be found by its id."""
-    place = source if line is None else f"{source}:{line}"
-    return place if cut_id is None else f"{place} ({escape_control_codes(cut_id)})"

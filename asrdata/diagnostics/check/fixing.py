@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 
 from asrdata.data.formats.interface import KeptRows
 from asrdata.data.formats.json_lines import encode_line
-from asrdata.data.ledger import Problem
+from asrdata.data.ledger import Problem, SourceLine
 from asrdata.data.problem_kinds import KINDS
 from asrdata.data.sources import Corpus
 from asrdata.data.utterance import Row
@@ -31,11 +31,9 @@ from asrdata.results import add_warnings
 from asrdata.runtime.outputs import Outputs
 from asrdata.runtime.parallel import Jobs
 
-Place = tuple[str, int | None]  # a source, and a line of it
-
 
 class _WaitingRow(NamedTuple):
-    place: Place
+    place: SourceLine
     repaired: bytes
     as_written: Row
 
@@ -49,7 +47,7 @@ class _ManifestWriter:
     def encode(self, row: CheckedRow) -> bytes:
         return encode_line(repair_row(row, self._folder))
 
-    def add(self, place: Place, encoded: bytes) -> None:
+    def add(self, place: SourceLine, encoded: bytes) -> None:
         self._file.write(encoded)
 
     def finish(self) -> None:
@@ -67,7 +65,7 @@ class _CopyWriter:
     def encode(self, row: CheckedRow) -> bytes:
         return b""
 
-    def add(self, place: Place, encoded: bytes) -> None:
+    def add(self, place: SourceLine, encoded: bytes) -> None:
         source, line = place
         assert line is not None
         self._lines[source].append(line)
@@ -120,7 +118,7 @@ def check_and_fix(
         result = check_corpus(corpus, plan, jobs, write_row)
         problems = _list_problems_of_rows(result, corpus, plan)
         left_out = [problem for problem in problems if KINDS[problem.kind].effect != "note"]
-        reasons: dict[Place, list[Problem]] = defaultdict(list)
+        reasons: dict[SourceLine, list[Problem]] = defaultdict(list)
         for problem in problems:
             if problem.kind in dropped_kinds:
                 reasons[problem.source, problem.line].append(problem)

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from asrdata.data.problem_kinds import format_place
+from asrdata.data.ledger import format_place
 from asrdata.reprs import ShortRepr
 
 BLAMED_ROWS = 5  # how many rows a cause names

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from asrdata.data.ledger import SourceLine
 from asrdata.diagnostics.batches.pessimistic import PessimisticResult, find_worst_batches
 from asrdata.diagnostics.check.plan import CheckSettings
 from asrdata.diagnostics.verdict.cause import BLAMED_ROWS, Blame, Cause
@@ -15,8 +16,6 @@ from asrdata.diagnostics.verdict.fixes import Change, FixWriter
 from asrdata.diagnostics.verdict.trials import LARGEST_BATCH, Figure, Trial, describe_effect
 from asrdata.errors import counted
 from asrdata.sampling.pool import Mask
-
-Place = tuple[str, int | None]  # a source, and a line of it
 
 _FEWEST_ROWS = 20  # Among fewer, no length is usual.
 _OUTLIER_SHARE = 0.02  # More long rows than this are the corpus's nature.
@@ -30,9 +29,11 @@ _NOTABLE, _DANGEROUS = 1.2, 1.5
 @dataclass(frozen=True)
 class Outliers:
     cause: Cause
-    places: frozenset[Place]
+    places: frozenset[SourceLine]
     without: Trial  # the run without these rows
-    beyond_limit: frozenset[Place]  # these rows, and earlier outliers that their limit removes too
+    beyond_limit: frozenset[
+        SourceLine
+    ]  # these rows, and earlier outliers that their limit removes too
 
 
 def find_outliers(trial: Trial, worst: PessimisticResult, fixes: FixWriter) -> list[Outliers]:
@@ -152,7 +153,7 @@ def _state_conditions(cause: Cause, trial: Trial, change: Change, fixes: FixWrit
     return cause
 
 
-def _list_places(blamed: list[Blame]) -> frozenset[Place]:
+def _list_places(blamed: list[Blame]) -> frozenset[SourceLine]:
     return frozenset((each.source, each.line) for each in blamed)
 
 

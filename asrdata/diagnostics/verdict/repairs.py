@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from asrdata.data.ledger import Problem
+from asrdata.data.ledger import Problem, SourceLine
 from asrdata.data.problem_kinds import KINDS, STYLE_KINDS, is_error
 from asrdata.diagnostics.check.result import CheckResult
 from asrdata.diagnostics.verdict.cause import Cause
 from asrdata.diagnostics.verdict.fixes import Change, FixWriter
-from asrdata.diagnostics.verdict.outliers import Outliers, Place
+from asrdata.diagnostics.verdict.outliers import Outliers
 from asrdata.errors import counted
 
 # `check --fix` rewrites the rows with these warnings.
@@ -42,7 +42,7 @@ class Repairs:
         }
         self._is_possible = check.usable > 0 and not any(each.ends_file for each in check.problems)
         self._dropped_kinds: list[str] = []
-        self._dropped: set[Place] = set()  # the usable rows that the calls so far leave out
+        self._dropped: set[SourceLine] = set()  # the usable rows that the calls so far leave out
         self._token_limit: Change | None = None
         for each in outliers:
             if each.cause.code == "long_transcripts":
@@ -128,7 +128,7 @@ class Repairs:
             effect=f"It {done}, and keeps {counted(self._check.rows - len(places), 'row')}.",
         )
 
-    def _list_places(self, kind: str) -> set[Place]:
+    def _list_places(self, kind: str) -> set[SourceLine]:
         return {(each.source, each.line) for each in self._check.problems if each.kind == kind}
 
     def _note_dropped(self, kind: str) -> None:

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from asrdata.data.ledger import Problem
+from asrdata.data.ledger import Problem, SourceLine
 from asrdata.data.problem_kinds import KINDS, STYLE_KINDS, is_error
 from asrdata.diagnostics.check.nemo_rules import Loader
 from asrdata.diagnostics.check.result import CheckResult
 from asrdata.diagnostics.check.true_durations import MISSTATED_DURATIONS
 from asrdata.diagnostics.verdict.cause import BLAMED_ROWS, Blame, Cause
 from asrdata.diagnostics.verdict.fixes import FixWriter
-from asrdata.diagnostics.verdict.outliers import Outliers, Place
+from asrdata.diagnostics.verdict.outliers import Outliers
 from asrdata.diagnostics.verdict.repairs import Repairs
 from asrdata.errors import counted
 
@@ -93,7 +93,7 @@ def _fold_family(findings: list[_Finding]) -> None:
     """Leave each row in the first finding that has it, and note there what else it has."""
     if len(findings) < 2:
         return
-    owners: dict[Place, _Finding] = {}
+    owners: dict[SourceLine, _Finding] = {}
     for finding in findings:
         own = []
         for problem in finding.problems:

@@ -4,7 +4,7 @@ import shlex
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from asrdata.data.problem_kinds import format_place
+from asrdata.data.ledger import format_place
 from asrdata.reports.views.elements import (
     FactList,
     TextTable,
