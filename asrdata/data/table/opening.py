@@ -87,7 +87,8 @@ def _read_through_cache(
     inputs = list_inputs()
     # A table that was read for a fuller description serves as well.
     for detail in range(inputs.detail, len(_DETAILS)):
-        if columns := _map_file(cache.name_entry("table", inputs._replace(detail=detail)).open()):
+        entry = cache.name_entry("table", inputs._replace(detail=detail))
+        if columns := _map_file(entry.open()):
             return columns
     entry = cache.name_entry("table", inputs)
     with entry.take_turn():

@@ -31,9 +31,8 @@ class Outliers:
     cause: Cause
     places: frozenset[SourceLine]
     without: Trial  # the run without these rows
-    beyond_limit: frozenset[
-        SourceLine
-    ]  # these rows, and earlier outliers that their limit removes too
+    # These rows, and the earlier outliers that their limit removes too.
+    beyond_limit: frozenset[SourceLine]
 
 
 def find_outliers(trial: Trial, worst: PessimisticResult, fixes: FixWriter) -> list[Outliers]:
