@@ -1,6 +1,7 @@
 """Which workers a pass gets, on a clock that the tasks themselves advance."""
 
 import itertools
+import operator
 import os
 import pickle
 import signal
@@ -155,3 +156,12 @@ def test_a_killed_process_is_named_as_ours():
         pytest.raises(asrdata.AsrDataError, match="asrdata started was killed by signal 9"),
     ):
         list(map_tasks(signal.raise_signal, [signal.SIGKILL], workers))
+
+
+def test_torch_has_one_thread_in_a_worker_process(monkeypatch):
+    import torch
+
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    with start_processes(1) as workers:
+        (threads,) = map_tasks(operator.methodcaller("__call__"), [torch.get_num_threads], workers)
+    assert threads == 1

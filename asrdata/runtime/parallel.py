@@ -161,7 +161,8 @@ class _ProcessPool(Executor):
             [sys.executable, "-c", _WORKER_PROGRAM, _PACKAGE_PARENT, *map(str, sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+            # The processes fill the cores. Lhotse resamples with torch, whose threads would too.
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
             start_new_session=True,  # Ctrl-C is for us to handle.
         )
         self._started.append(process)
