@@ -31,7 +31,7 @@ help:
 	@echo "make demo               run everything on a small synthetic corpus (OUT=data/demo)"
 	@echo "make prepare-<corpus>   write manifests and cuts to OUT=data/<corpus>, from CORPUS=<folder>"
 	@echo "                        or else from a download (PARTS=a,b or all; MIRROR=<url>)"
-	@echo "make report-<corpus>    padding and worst batches, and OUT/report.html"
+	@echo "make report-<corpus>    the verdict, and OUT/report.html with padding and worst batches"
 	@echo "make stats-<corpus>     normalization statistics, in OUT/stats"
 	@echo "                        <corpus> is one of: $(RECIPES). ARGS=... adds options."
 	@echo "make icefall-librispeech CORPUS=<folder> MUSAN=<folder>"

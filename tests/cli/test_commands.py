@@ -154,8 +154,9 @@ def test_the_make_targets_of_a_recipe(demo_folder, tmp_path):
         f"CORPUS={demo_folder}/synthetic-corpus",
     )
     assert ran.returncode == 0, ran.stderr
-    assert all(text in ran.stdout for text in ("Audio padding", "padded_lattice", "80 mel bins"))
-    assert (out / "report.html").exists()
+    for text in "of the audio is padding", "the largest is", "Ready to train", "80 mel bins":
+        assert text in ran.stdout
+    assert "padded_lattice" in (out / "report.html").read_text()
     assert (out / "stats/mean.npy").exists()
 
 
